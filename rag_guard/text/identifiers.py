@@ -1,0 +1,69 @@
+"""Finding URLs, e-mail addresses, phone numbers and code identifiers."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Container, Iterator
+
+from rag_guard.text.lexicon import common
+from rag_guard.text.values import Value
+
+_HINT = re.compile(r"[\d@_`/]|--|\.[A-Za-z]|[a-z][A-Z]")
+_PATH = r"[\w\-./?#=&%~+:@]{0,500}"
+_IDENTIFIER = re.compile(
+    r"`(?P<quoted>[^`\n]{1,200})`"
+    r"|(?<![\w@./-])(?=[a-z]{0,40}+[\d@_/.A-Z(+:-])(?:"
+    r"(?P<email>[\w.+-]{1,64}@[\w-]{1,63}(?:\.[\w-]{1,63}){1,5})"
+    rf"|(?P<url>(?:https?://|www\.){_PATH}"
+    rf"|(?:[a-z\d-]{{1,63}}\.){{1,5}}(?:com|org|net|io|gov|edu|dev|app|eu|de|fr|uk)\b(?:/{_PATH})?)"
+    r"|(?P<phone>(?:\+\d{1,3}[ .-]?(?:\(\d{1,4}\)[ .-]?)?|\(\d{2,5}\)[ .-]?|(?=0\d))"
+    r"\d{1,10}(?:[ ./-]\d{2,10}){0,5}|(?:1[-.])?\d{3,4}[-. ]\d{3,4}[-. ]\d{4}|\d{3}-\d{4})(?![\w:])"
+    r"|(?P<code>--[a-z][\w-]{1,60}|\d{1,4}(?:\.\d{1,4}){2,3}(?!\d)"
+    r"|/[a-z][\w-]{0,60}(?:/[\w.{}-]{1,60}){1,10}"
+    r"|[A-Za-z][A-Za-z\d]{0,40}(?:_[A-Za-z\d]{1,40}){1,10}"
+    r"|[a-z]{2,20}(?:[A-Z][a-z]{1,20}){1,8}(?!\w)"
+    r"|(?:[A-Z]{1,10}-){1,3}\d[A-Z\d]{0,30}(?:-[A-Z\d]{1,20}){0,6}(?!\w)"
+    r"|(?=[\w]{0,30}\d)(?=\d{0,30}[A-Za-z])[A-Za-z\d]{2,40}(?:[-.](?=[A-Z\d])[A-Z\d]{1,20}\b){0,6}))",
+    re.ASCII,
+)
+_MEASURE = re.compile(r"\d+([A-Za-z]+)(?:\d\d)?(?:[-.]\w+)*|(?:USD|EUR|GBP|CHF|Rs|[xT])\d+[-.\w]*")
+_PLAIN_NUMBER = re.compile(r"[\d.,:%$ -]+")
+_NOT_A_PHONE = re.compile(r"\d\d?[./-]\d\d?[./-]\d{2,4}\b.*|\d{1,3}(?:\.\d{3})+|\d\d\.\d\d-[\d.]+")
+_LEAST_PHONE_DIGITS = 7
+
+
+def identifiers(text: str, units: Container[str]) -> Iterator[tuple[int, int, Value]]:
+    """The identifiers of `text`, in order and with offsets. `units` tells "5GB" from "4F7A"."""
+    if not _HINT.search(text):
+        return
+    for match in _IDENTIFIER.finditer(text):
+        kind = match.lastgroup or ""
+        start, written = match.start(kind), match[kind].rstrip(".,:?")
+        if kind == "quoted":
+            inner = _IDENTIFIER.fullmatch(written)
+            if not written.strip() or _PLAIN_NUMBER.fullmatch(written):
+                continue
+            kind = inner.lastgroup or "" if inner else "code"
+        if value := _value(kind, written, units):
+            yield start, start + len(written), value
+
+
+def _value(kind: str, written: str, units: Container[str]) -> Value | None:
+    if kind == "email":
+        return Value("email", key=written.lower())
+    if kind == "url":
+        key = re.sub(r"^(?:https?://)?(?:www\.)?", "", written.lower()).rstrip("/")
+        return Value("url", key=key) if key else None
+    if kind == "phone":
+        digits = re.sub(r"\(0\)|\D", "", written)
+        is_range = re.fullmatch(r"\d\d0-\d{3}0", written)
+        if len(digits) < _LEAST_PHONE_DIGITS or is_range or _NOT_A_PHONE.fullmatch(written):
+            return None
+        return Value("phone", key=digits)
+    if measure := _MEASURE.fullmatch(written):
+        ending = (measure[1] or "").lower()
+        if not ending or ending in units or ending in common("number_endings") or len(ending) > 3:
+            return None
+    if re.fullmatch(r"\d{1,3}(?:\.\d{3})+|\d\d?\.\d\d?\.\d{4}|\d{4}\.\d\d?\.\d\d?|\d\d\.\d\d\.\d\d", written):
+        return None
+    return Value("code", key=written.lower())

@@ -1,0 +1,72 @@
+"""Markdown and citation marks: finding them, and blanking them so that offsets hold."""
+
+from __future__ import annotations
+
+import re
+
+_SOURCE = (
+    r"(?i:passages?|sources?|doc(?:ument[oe]?)?s?|contexts?|chunks?|excerpts?|refs?|quellen?"
+    r"|dokumente?|fuentes?|fontes?|pasajes?|bron|文档|来源|资料|資料|出典)"
+)
+_NUMBERS = r"\d{1,3}(?: ?(?:[,&–-]|,? and|und|et|y) ?(?:" + _SOURCE + r" ?)?\d{1,3}){0,12}"
+CITATION = (
+    rf"\[\^?(?:{_SOURCE}[ :_#]{{0,2}})?{_NUMBERS}\](?:\([^\s)]{{1,300}}\))?"
+    rf"|【(?:{_SOURCE} ?)?{_NUMBERS}(?:[:†][^】]{{0,60}})?】"
+    rf"|[(（](?i:see |from |in |per |source: )?{_SOURCE}[ :#]{{0,2}}{_NUMBERS}[)）]"
+)
+_CITATIONS = re.compile(rf"`[^`\n]{{1,200}}`|({CITATION}|\b(?i:passages?) {_NUMBERS}\b)")
+_NAMED_SOURCE = re.compile(
+    rf"(?i:according to|per|in|from|see|laut|selon|según) {_SOURCE} #?\d{{1,2}}\b"
+    rf"|[(\[]{_SOURCE}: [^)\]\n]{{1,120}}[)\]]"
+)
+_DECORATION = re.compile(
+    r"`[^`\n]{1,200}`|(\*{2,3}|~~|(?<![\w*])[*_]{1,2}(?=[^\W_])|(?<=[^\W_])[*_]{1,2}(?![\w*])"
+    r"|^#{1,6} |^> |</?(?:b|i|u|p|br|em|strong|li|ul|ol|sup|div|span|code) ?/?>"
+    r"|!?\[(?=[^\]\n]{1,200}\]\()|\](?=\())"
+)
+_GAP = "\u2063"
+"""Stands for a removed character: invisible, and neither a letter nor a space."""
+_LOOSE_SPACE = re.compile(r" (?=[.,;。，；])")
+
+
+def blank(text: str) -> str:
+    """`text` at the same length, with its emphasis and citation marks turned into spaces."""
+    return _masked(text).replace(_GAP, " ")
+
+
+def plain(text: str) -> str:
+    """`text` as it would be read aloud: no markdown, no citation marks."""
+    words = _masked(text).replace(_GAP, "").replace("`", "").split()
+    return _LOOSE_SPACE.sub("", " ".join(words))
+
+
+def cited(text: str) -> list[int]:
+    """The passage numbers that `text` cites, as written."""
+    numbers: list[int] = []
+    for match in _CITATIONS.finditer(text):
+        mark = re.split(r"\]\(|†|(?<=\d):", match[1] or "")[0]
+        for first, last in re.findall(r"(\d+)(?: ?[–-] ?(\d+))?", mark):
+            numbers += range(int(first), int(last or first) + 1)[:20]
+    return list(dict.fromkeys(numbers))
+
+
+def cells(row: str) -> list[tuple[int, int]]:
+    """The offsets of the cells of a table row, empty ones included."""
+    bars = [match.start() for match in re.finditer(r"(?<!\\)\|", row)]
+    edges = [*([] if row.startswith("|") else [-1]), *bars]
+    edges += [] if row.endswith("|") else [len(row)]
+    return [(left + 1, right) for left, right in zip(edges, edges[1:], strict=False)]
+
+
+def is_rule(line: str) -> bool:
+    """Whether a line only draws a rule, such as the one under a table's header."""
+    return not line.strip("|-:=+_* \t")
+
+
+def _masked(text: str) -> str:
+    def hide(match: re.Match[str]) -> str:
+        return _GAP * len(match[0]) if match[1] else match[0]
+
+    if any(map(str.isdigit, text)) or ":" in text:
+        text = _NAMED_SOURCE.sub(lambda match: _GAP * len(match[0]), _CITATIONS.sub(hide, text))
+    return _DECORATION.sub(hide, text)

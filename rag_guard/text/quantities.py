@@ -1,0 +1,209 @@
+"""Reading numbers, in digits or words, with their units."""
+
+from __future__ import annotations
+
+import re
+from functools import cache
+
+from rag_guard.text.lexicon import WORD_END, Lexicon, any_of, common, entries, table
+from rag_guard.text.values import NO_UNIT, Unit, Value
+
+_DIGITS = (
+    r"\d{1,3}(?:[ ']\d{3}){1,5}(?!\d)(?:[.,]\d{1,9})?|\d{1,18}(?:[.,]\d{1,18}){0,6}"
+)
+_FRACTIONS = {"½": 0.5, "¼": 0.25, "¾": 0.75, "⅓": 1 / 3, "⅔": 2 / 3}
+_FRACTION = re.compile(r" ?([½¼¾⅓⅔])|(?: ([1-7]))?/([2348])(?![\d/])")
+_SUFFIXES = {"k": 1e3, "m": 1e6, "mn": 1e6, "b": 1e9, "bn": 1e9}
+_YEARS = range(1500, 2101)
+
+
+class QuantityReader:
+    """Reads the quantities of one language."""
+
+    def __init__(self, lexicon: Lexicon) -> None:
+        self._numerals = lexicon.numerals
+        self._decimal = lexicon.table.get("decimal")
+        self._unspaced = lexicon.table.get("unspaced", False)
+        self._articles = frozenset(lexicon.listed("articles"))
+        self.units: dict[str, Unit] = {}
+        """Each unit, by the symbols and words for it."""
+        named = {}
+        for name, (dimension, size, symbols) in table("common")["units"].items():
+            named[name] = Unit(name, dimension, size)
+            self.units |= dict.fromkeys(entries(symbols), named[name])
+        for name, words in lexicon.table.get("units", {}).items():
+            self.units |= dict.fromkeys(entries(words), named[name])
+        self._amounts = {
+            phrase: Value("number", (amount,), named[unit], loose=True)
+            for phrase, (amount, unit) in lexicon.table.get("amounts", {}).items()
+        }
+
+        def listed(name: str) -> str:
+            return any_of(lexicon.listed(name))
+
+        # Where endings attach to a unit, as in Korean and Turkish, only a symbol must end there.
+        ends = r"(?:(?<=[^\W\d_]{3})|(?<=[^\x00-\xff])|(?![^\W\d_]))"
+        ends = ends if lexicon.table.get("suffixing") else WORD_END
+        unit, numeral = any_of(self.units), any_of(self._numerals)
+        scale = any_of(word for word, amount in self._numerals.items() if amount >= 100)
+        self._amount = re.compile(any_of(self._amounts) + WORD_END)
+        self._leading = re.compile(rf"({any_of([*common('leading'), *lexicon.listed('leading')])}) ?")
+        self._digits = re.compile(_DIGITS)
+        self._scale = re.compile(rf"[ -]?({scale}){ends}\.?(?<![a-z]{{4}}\.)|(k|mn?|bn?){WORD_END}")
+        self._numeral = re.compile(rf"([ -]?(?:{listed('number_links')}[ -]?)?)({numeral})")
+        self._article = re.compile(listed("articles") + WORD_END)
+        self._ends = re.compile(ends)
+        self._half = re.compile(rf" ?{listed('and_a_half')}{WORD_END}")
+        self._ordinal = re.compile(listed("ordinal_endings") + WORD_END)
+        self._unit = re.compile(rf"\+?[ -]{{0,3}}(?:{listed('unit_links')} ?)?({unit}){ends}(?!')")
+        self._later_unit = re.compile(rf"[ -]{listed('unit_adjectives')}[ -]({unit}){ends}")
+        self._range = re.compile(rf" ?(?:[-–—~〜]|{listed('range')}) ?(?=\S)")
+
+    def read(self, text: str, start: int, *, ranges: bool = True) -> tuple[Value, int] | None:
+        """The quantity at `start` of a text in lower case, and where it ends."""
+        if known := self._amount.match(text, start):
+            return self._amounts[known[0]], known.end()
+        unit = NO_UNIT
+        if leading := self._leading.match(text, start):
+            unit, start = self.units[leading[1]], leading.end()
+        number = self._number(text, start, has_unit=bool(leading))
+        if number is None:
+            return None
+        value, end = number
+        value, end = self._with_half(value, text, end)
+        after = self._unit.match(text, end) or self._later_unit.match(text, end)
+        if after and (not leading or self.units[after[1]] == unit):
+            unit = self.units[after[1]]
+            value, end = self._with_half(value, text, after.end())
+        elif ordinal := self._ordinal.match(text, end):
+            return value, ordinal.end()
+        elif ranges and (link := self._range.match(text, end)):
+            value, unit = self._as_start_of_range(value, unit, text, link.end())
+        if not unit.name:
+            written = text[start:end]
+            if written in self._articles or (value.spelled and self._unspaced):
+                return None
+            if len(written) == 4 and written.isdecimal() and int(written) in _YEARS:
+                return Value("date", dates=((int(written), None, None),)), end
+        elif unit.name == "count":
+            return value._replace(loose=value.spelled and value.amounts == (1,)), end
+        return value._replace(unit=unit), end
+
+    def _as_start_of_range(self, value: Value, unit: Unit, text: str, at: int) -> tuple[Value, Unit]:
+        """In "3 to 5 million euros" the first number shares the scale and unit of the second."""
+        second = self.read(text, at, ranges=False)
+        if not second or second[0].kind != "number" or second[0].loose:
+            return value, unit
+        last = second[0]
+        if last.step >= 100 > value.step and value.amounts[0] < 1000:
+            scale = 1000 ** ((len(f"{last.amounts[0]:.0f}") - 1) // 3)
+            value = value._replace(amounts=(value.amounts[0] * scale, *value.amounts))
+        is_year = value.amounts[0] in _YEARS and last.amounts[0] < value.amounts[0]
+        return value, unit if unit.name or is_year else last.unit
+
+    def _with_half(self, value: Value, text: str, end: int) -> tuple[Value, int]:
+        if half := self._half.match(text, end):
+            amounts = (value.amounts[0] + 0.5,)
+            return value._replace(amounts=amounts, step=0.1, loose=False), half.end()
+        return value, end
+
+    def _number(self, text: str, start: int, *, has_unit: bool) -> tuple[Value, int] | None:
+        digits = self._digits.match(text, start)
+        if not digits:
+            return self._spelled(text, start)
+        amounts, step = _readings(digits[0], self._decimal)
+        end = digits.end()
+        if (part := _FRACTION.match(text, end)) and (part[1] or part[2]):
+            extra = _FRACTIONS[part[1]] if part[1] else int(part[2]) / int(part[3])
+            return Value("number", (amounts[0] + extra,), step=0.01), part.end()
+        if part and amounts[0] < int(part[3]):
+            return Value("number", (amounts[0] / int(part[3]),), step=0.01), part.end()
+        for _ in range(2):
+            scale = self._scale.match(text, end)
+            if not scale:
+                break
+            size = self._numerals[scale[1]] if scale[1] else _SUFFIXES[scale[2]]
+            scaled = tuple(amount * size for amount in amounts)
+            if scale[2] == "m" and not has_unit:
+                # Millions, or metres.
+                return Value("number", amounts + scaled, step=step), scale.end()
+            amounts, step, end = scaled, step * size, scale.end()
+            # Scripts that count in ten thousands go on in digits: "1万2000".
+            if text[end - 1] > "\u3400" and (rest := self._number_below(size, text, end)):
+                return rest[0]._replace(amounts=(amounts[0] + rest[0].amounts[0],)), rest[1]
+        return Value("number", amounts, step=step), end
+
+    def _number_below(self, size: float, text: str, at: int) -> tuple[Value, int] | None:
+        digits = self._digits.match(text, at)
+        if not digits:
+            return None
+        scale = self._scale.match(text, digits.end())
+        factor = self._numerals[scale[1]] if scale and scale[1] else 1
+        amount = _readings(digits[0], self._decimal)[0][0] * factor
+        end = scale.end() if scale and scale[1] else digits.end()
+        return (Value("number", (amount,)), end) if amount < size else None
+
+    def _spelled(self, text: str, start: int) -> tuple[Value, int] | None:
+        article = self._article.match(text, start)
+        total, group, step = 0.0, 0.0, 1.0
+        best = (Value("number", (1,), loose=True), article.end()) if article else None
+        end = article.end() if article else start
+        for position in range(12):
+            match = self._numeral.match(text, end)
+            if not match:
+                break
+            amount, linked = self._numerals[match[2]], len(match[1]) > 1
+            if amount >= 1000 and not linked:
+                total, group, step = total + (group or 1) * amount, 0, amount
+            elif amount in (10, 12, 100) and 0 < group % 100 < 10 and self._multiplies(match[2]):
+                group += group % 100 * (amount - 1)
+            elif amount == 100 and not linked:
+                group = (group or 1) * amount
+            elif (article and not position) or not _continues(group, amount, match[1], position):
+                break
+            else:
+                group, step = group + amount, 1
+            end = match.end()
+            if self._ends.match(text, end):
+                loose = total + group <= 1 and not position
+                best = Value("number", (total + group,), step=step, spelled=True, loose=loose), end
+        return best
+
+    def _multiplies(self, numeral: str) -> bool:
+        return self._unspaced or self._numerals[numeral] != 10
+
+
+def _continues(group: float, amount: float, link: str, position: int) -> bool:
+    """Whether a numeral adds to those before it, unlike the "three" of "two and three"."""
+    rest = group % 100
+    if not position or rest == 0:
+        return not position or amount < 1000
+    if rest % 10 == 0:
+        return amount < 10
+    return rest < 10 and amount % 10 == 0 and bool(link) and " " not in link
+
+
+def _readings(digits: str, decimal: str | None) -> tuple[tuple[float, ...], float]:
+    """What digits may mean, the likeliest first, and the worth of the last digit."""
+    if digits.isdecimal():
+        return (float(digits),), 1
+    digits = digits.replace(" ", "").replace("'", "")
+    *head, tail = re.split("[.,]", digits)
+    whole = float("".join(head) + tail)
+    marks = re.findall("[.,]", digits)
+    if not marks or (len(marks) > 1 and len(set(marks)) == 1 and len(tail) == 3):
+        return (whole,), 1
+    step = 10.0 ** -len(tail)
+    fraction = float(f"{''.join(head)}.{tail}")
+    if len(tail) != 3 or len(marks) > 1 or head[0] == "0" or len(head[0]) > 3:
+        return (fraction,), step
+    # "1.200" follows the language, though writers carry a source's spelling over.
+    if marks[0] == decimal:
+        return (fraction, whole), step
+    return (whole, fraction), step
+
+
+@cache
+def quantity_reader(lexicon: Lexicon) -> QuantityReader:
+    """The reader for a language, built once."""
+    return QuantityReader(lexicon)

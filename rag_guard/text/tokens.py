@@ -1,0 +1,114 @@
+"""Reading a sentence as words and values, each with its place and its clause."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from rag_guard.text.dates import date_reader
+from rag_guard.text.identifiers import identifiers
+from rag_guard.text.lexicon import Lexicon, lower
+from rag_guard.text.quantities import quantity_reader
+from rag_guard.text.values import Value
+
+_NONE: frozenset[str] = frozenset()
+_STARTS_CLAUSE = frozenset({"breaks", "contrast", "conditions"})
+_DENIES = frozenset({"negation", "negative"})
+
+
+@dataclass(slots=True)
+class Token:
+    """A word, a known phrase or a value."""
+
+    term: str
+    weight: float
+    roles: frozenset[str]
+    sides: tuple[tuple[str, int], ...]
+    start: int
+    end: int
+    clause: int
+    capital: bool = False
+    value: Value | None = None
+
+    @property
+    def denies(self) -> bool:
+        """Whether it turns its clause round, as "not" and "excluded" do."""
+        return not self.roles.isdisjoint(_DENIES)
+
+
+def tokenize(text: str, lexicon: Lexicon, offset: int = 0) -> list[Token]:
+    """The tokens of `text`, which starts at `offset` of the text that it was cut from."""
+    low, look_up = lower(text), lexicon.word
+    dates, quantities = date_reader(lexicon), quantity_reader(lexicon)
+    pending = list(identifiers(text, quantities.units))[::-1]
+    tokens: list[Token] = []
+    clause = done = 0
+    for match in lexicon.pieces.finditer(low):
+        start, end = match.span()
+        if start < done:
+            continue
+        if pending and end > pending[-1][0]:
+            start, done, value = pending.pop()
+            start = max(start, tokens[-1].end - offset) if tokens else start
+            if start < done:
+                span = (offset + start, offset + done)
+                tokens.append(Token(value.term, 1, _NONE, (), *span, clause, False, value))
+            continue
+        term, weight, roles, sides = look_up(match[0])
+        found = None
+        if roles:
+            if "pause" in roles:
+                clause += 1
+                continue
+            if "value" in roles:
+                found = dates.read(low, start) or quantities.read(low, start)
+            clause += not roles.isdisjoint(_STARTS_CLAUSE)
+        token = Token(term, weight, roles, sides, offset + start, offset + end, clause)
+        if found:
+            token.value = found[0]
+            if not found[0].loose:
+                token.term, token.weight, token.sides = found[0].term, 1, ()
+            if not found[0].loose or found[1] > end:
+                done, token.end = found[1], offset + found[1]
+        else:
+            token.capital = text[start].isupper()
+        tokens.append(token)
+    return tokens
+
+
+def hedge(tokens: Sequence[Token], index: int) -> str:
+    """How the value at `index` is hedged: "about", "above", "below" or not at all."""
+    for token in (*reversed(tokens[max(0, index - 2) : index]), *tokens[index + 1 : index + 2]):
+        for role in ("about", "above", "below"):
+            if role in token.roles and token.clause == tokens[index].clause:
+                return role
+    return ""
+
+
+def surroundings(tokens: Sequence[Token], first: int, last: int) -> dict[str, float]:
+    """The terms around `tokens[first : last + 1]`, each with its closeness from 0 to 1."""
+    near: dict[str, float] = {}
+    clause = tokens[first].clause
+    for side in (tokens[max(0, first - 30) : first][::-1], tokens[last + 1 : last + 31]):
+        closeness = 1.0
+        for token in side:
+            if token.weight:
+                here = closeness if token.clause == clause else 0.6 * closeness
+                if here > near.get(token.term, 0):
+                    near[token.term] = here
+                # Words beyond another value are more likely to be about that one.
+                closeness *= 0.6 if token.value else 0.87
+    return near
+
+
+def names(tokens: Sequence[Token]) -> list[tuple[int, int]]:
+    """The runs of capitalised words, as first and last index. A first word counts too."""
+    runs: list[tuple[int, int]] = []
+    for index, token in enumerate(tokens):
+        if token.capital and token.weight > 0.5:
+            joins = runs and runs[-1][1] == index - 1 and tokens[index - 1].clause == token.clause
+            if joins and token.start - tokens[index - 1].end <= 1:
+                runs[-1] = (runs[-1][0], index)
+            else:
+                runs.append((index, index))
+    return runs

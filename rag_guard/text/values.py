@@ -1,0 +1,147 @@
+"""Typed values, and when two of them mean the same."""
+
+from __future__ import annotations
+
+import math
+from typing import Literal, NamedTuple
+
+Kind = Literal["number", "date", "time", "weekday", "url", "email", "phone", "code"]
+Date = tuple[int | None, int | None, int | None]
+IDENTIFIERS = ("url", "email", "phone", "code")
+
+_CONVERSION_ERROR = 0.025
+_ABOUT = 0.1
+_BOUND = 0.25
+
+
+class Unit(NamedTuple):
+    """A unit of measurement; `size` is relative to the others of its `dimension`."""
+
+    name: str = ""
+    dimension: str = ""
+    size: float = 1
+
+
+NO_UNIT = Unit()
+
+
+class Value(NamedTuple):
+    """A value as it was written. Where the spelling is ambiguous, each reading is kept."""
+
+    kind: Kind
+    amounts: tuple[float, ...] = ()
+    """A number in its unit, a time in minutes, or days of the week from 0."""
+    unit: Unit = NO_UNIT
+    step: float = 1
+    """What its last digit is worth."""
+    dates: tuple[Date, ...] = ()
+    """Year, month and day, as far as they are given."""
+    key: str = ""
+    """The normal form of an identifier."""
+    loose: bool = False
+    """Whether the words may be no value at all, as in "a day". It supports, and claims nothing."""
+    spelled: bool = False
+
+    @property
+    def term(self) -> str:
+        """What stands for the value among the terms of a sentence."""
+        return f"#{self.key or (self.dates[0][1:] if self.dates else self.amounts[0])}"
+
+
+def comparable(a: Value, b: Value) -> bool:
+    """Whether one could stand in the other's place."""
+    if a.kind != b.kind:
+        return {a.kind, b.kind} <= {"url", "email", "phone"}
+    if a.kind == "date":
+        return any(x and y for x, y in zip(a.dates[0], b.dates[0], strict=True))
+    return a.unit.dimension == b.unit.dimension
+
+
+def same(said: Value, given: Value, hedge: str = "") -> bool:
+    """Whether `given` bears out `said`, which follows a hedge: "about", "above" or "below"."""
+    if said.kind != given.kind:
+        return _same_across_kinds(said, given) or _same_across_kinds(given, said)
+    if said.kind == "number":
+        return any(
+            _same_amount(amount, said, other, given, hedge)
+            for amount in said.amounts
+            for other in given.amounts
+        )
+    if said.kind == "date":
+        return any(_same_date(a, b) for a in said.dates for b in given.dates)
+    if said.kind == "weekday":
+        return not set(said.amounts).isdisjoint(given.amounts)
+    if said.kind == "time":
+        return any(amount in given.amounts for amount in said.amounts)
+    if said.kind == "phone":
+        # One of them may lack the country code, or the zero that stands for it.
+        short, long = sorted((said.key.lstrip("0"), given.key.lstrip("0")), key=len)
+        return long.endswith(short)
+    return said.key == given.key or (said.kind == "url" and given.key.startswith(said.key + "/"))
+
+
+def close(amount: float, said: Value, exact: float, hedge: str = "") -> bool:
+    """Whether `amount`, a reading of `said`, is `exact` as a person would round it."""
+    gap = abs(amount - exact)
+    if gap <= 1e-9 * amount or (gap <= said.step / 2 and gap <= 0.05 * exact):
+        return True
+    if hedge == "about":
+        return gap <= max(_ABOUT * exact, said.step / 2) and _is_round(amount, said.step, exact)
+    if hedge:
+        right_side = amount < exact if hedge == "above" else amount > exact
+        return right_side and gap <= _BOUND * exact and _is_round(amount, said.step, exact)
+    return False
+
+
+def _is_round(amount: float, step: float, exact: float) -> bool:
+    """Whether `amount` could be `exact` with digits dropped, and not just another number."""
+    while amount and step < amount and math.isclose(amount / step / 10, round(amount / step / 10)):
+        step *= 10
+    return abs(amount - exact) < step
+
+
+def _same_amount(amount: float, said: Value, other: float, given: Value, hedge: str) -> bool:
+    ours, theirs = said.unit, given.unit
+    if ours == theirs or not (ours.name and theirs.name):
+        if close(amount, said, other, hedge):
+            return True
+        # Records give shares as fractions.
+        return ours.name == "percent" and not theirs.name and close(amount, said, other * 100)
+    if ours.dimension != theirs.dimension:
+        names = {ours.name, theirs.name}
+        if names == {"pound", "pound_weight"} or "count" in names:
+            return amount == other
+        if "cent" in names and {ours.dimension, theirs.dimension} & {"dollars", "euros", "pounds"}:
+            return math.isclose(amount * ours.size, other * theirs.size)
+        return False
+    if ours.dimension == "temperature" and "degree" not in (ours.name, theirs.name):
+        exact = other * 1.8 + 32 if ours.name == "fahrenheit" else (other - 32) / 1.8
+    else:
+        exact = other * theirs.size / ours.size
+    # A month is four weeks or thirty days, and a gigabyte 1,024 megabytes.
+    slack = 0.09 if {ours.name, theirs.name} == {"week", "month"} else _CONVERSION_ERROR
+    return close(amount, said, exact, hedge) or abs(amount - exact) <= slack * abs(exact)
+
+
+def _same_date(said: Date, given: Date) -> bool:
+    if any(a and b and a != b for a, b in zip(said, given, strict=True)):
+        return False
+    # The year is often left to be understood; a day or a month is not.
+    finest = 2 if said[2] else 1 if said[1] else 0
+    return given[finest] is not None
+
+
+def _same_across_kinds(number: Value, other: Value) -> bool:
+    """A bare number may be part of a date, or the hour in "9 to 5 pm"."""
+    if number.kind != "number":
+        return False
+    amount = number.amounts[0]
+    if other.kind == "date":
+        year, month, day = other.dates[0]
+        if not month:
+            return amount == year
+        return not number.unit.name and amount in (year, day)
+    if other.kind == "time" and number.unit.name in ("", "hour") and amount <= 24:
+        minutes = int(amount) * 60 + round(amount % 1 * 100)
+        return any(minutes % 720 == time % 720 for time in other.amounts)
+    return other.kind == "phone" and other.key == f"{amount:.0f}"

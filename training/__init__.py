@@ -1,0 +1,1 @@
+"""Scripts that rebuild the fitted weights. Nothing here is needed at run time."""

@@ -1,0 +1,119 @@
+"""Labelled answers for fitting: the public sets of a data folder, and the everyday cases."""
+
+from __future__ import annotations
+
+import gzip
+import json
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from rag_guard.assessment import Span
+from rag_guard.exchange import Exchange, Passage, Turn
+
+FIT_SETS = (
+    "ragtruth",
+    "qafeedback",
+    "expertqa",
+    "summedits",
+    "fm2",
+    "factcg",
+    "quintd",
+    "d2teval",
+    "wice",
+)
+_ROOT = Path(__file__).parent.parent
+
+
+@dataclass(frozen=True)
+class Case:
+    """One labelled answer."""
+
+    id: str
+    dataset: str
+    task: str
+    group: str
+    """Shared by the answers to one source or scenario, which belong in the same fold."""
+    exchange: Exchange
+    bad: bool
+    spans: tuple[Span, ...] = ()
+    """The faulty parts of the answer, where the set marks them."""
+    unchecked: tuple[Span, ...] = ()
+    """Parts that the labellers did not check."""
+    kind: str = ""
+    abstains: bool = False
+    language: str = "en"
+
+
+def load_fit(data_dir: Path, name: str) -> list[Case]:
+    """Read `fit/<name>.jsonl.gz` of the data folder."""
+    with gzip.open(data_dir / "fit" / f"{name}.jsonl.gz", "rt", encoding="utf-8") as lines:
+        return [_public_case(name, json.loads(line)) for line in lines]
+
+
+def load_everyday() -> list[Case]:
+    """Read the model-labelled everyday cases: the tests' copy, and `training/cases`."""
+    paths = [_ROOT / "tests/data/everyday.jsonl", *sorted(_ROOT.glob("training/cases/*.jsonl"))]
+    return [
+        _everyday_case(path.stem, json.loads(line))
+        for path in paths
+        for line in path.read_text(encoding="utf-8").splitlines()
+    ]
+
+
+def claim_label(case: Case, start: int, end: int) -> bool | None:
+    """Whether that part of the answer is faulty; `None` where the labels do not say."""
+    if any(span.start < end and start < span.end for span in case.spans):
+        return True
+    if any(span.start < end and start < span.end for span in case.unchecked):
+        return None
+    return None if case.bad and not case.spans else False
+
+
+def fold(group: str, folds: int) -> int:
+    """The cross-validation fold of a source or scenario, the same in every run."""
+    return zlib.crc32(group.encode()) % folds
+
+
+def _exchange(row: dict[str, Any]) -> Exchange:
+    return Exchange(
+        question=row["question"],
+        answer=row["answer"],
+        contexts=tuple(Passage(text=text) for text in row["contexts"]),
+        history=tuple(Turn(**turn) for turn in row.get("history", ())),
+    )
+
+
+def _public_case(name: str, row: dict[str, Any]) -> Case:
+    def spans(field: str) -> tuple[Span, ...]:
+        return tuple(Span(span["start"], span["end"]) for span in row.get(field, ()))
+
+    return Case(
+        id=str(row["id"]),
+        dataset=name,
+        task=row["task"],
+        group=f"{name}/{row['source_id']}",
+        exchange=_exchange(row),
+        bad=bool(row["hallucinated"]),
+        spans=spans("spans"),
+        unchecked=spans("unchecked_spans"),
+    )
+
+
+def _everyday_case(name: str, row: dict[str, Any]) -> Case:
+    wrong = row.get("wrong") or ""
+    # A substring that occurs twice does not say which claim is at fault.
+    start = row["answer"].find(wrong) if wrong and row["answer"].count(wrong) == 1 else -1
+    return Case(
+        id=row["id"],
+        dataset=name,
+        task="everyday",
+        group=row["id"].rsplit("-", 1)[0],
+        exchange=_exchange(row),
+        bad=row["expected"] == "unsupported",
+        spans=(Span(start, start + len(wrong)),) if start >= 0 else (),
+        kind=row["kind"],
+        abstains=row["expected"] == "abstained",
+        language=row["language"],
+    )
