@@ -1,0 +1,1 @@
+"""Rebuilds the files of the `local` scorer: see README.md beside this file."""

@@ -1,0 +1,111 @@
+"""The adapter's training examples, and the sources that are kept from it."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from random import Random
+
+from rag_guard.scorers.local.premise import Passages
+from rag_guard.text import markup, segmentation
+from training.datasets import FIT_SETS, Case, claim_label, fold, load_everyday, load_fit
+from training.local import written
+from training.local.edits import Editor
+from training.local.pair import Label, Pair
+
+_MOST = {
+    "ragtruth": 2000,
+    "qafeedback": 1000,
+    "expertqa": 300,
+    "summedits": 800,
+    "fm2": 1700,
+    "factcg": 1500,
+    "quintd": 500,
+    "d2teval": 400,
+    "wice": 300,
+    "everyday": 700,
+}
+_SERIES = ("openweather", "owid", "football")
+"""Long runs of numbers, whose claims no few fields can settle."""
+_EDITED = ("ragtruth", "qafeedback", "summedits", "factcg", "fm2", "everyday")
+_EDITS, _QUESTIONS, _AMENITIES, _HOURS = 2600, 400, 400, 150
+_SHORT = 30
+
+
+def held_out(case: Case) -> bool:
+    """Whether the case is kept from the adapter, for the combiner and the thresholds."""
+    if case.dataset == "everyday":
+        return True
+    return fold(case.group, 10) < (1 if case.task == "claim" else 4)
+
+
+def load_cases(data_dir: Path) -> dict[str, list[Case]]:
+    """The fit sets and the everyday cases, by name."""
+    return {name: load_fit(data_dir, name) for name in FIT_SETS} | {"everyday": load_everyday()}
+
+
+def training_pairs(data_dir: Path, random: Random) -> list[Pair]:
+    """Labelled claims, edits of the good ones, and our own pairs, shuffled."""
+    pairs: list[Pair] = []
+    good: list[Pair] = []
+    for name, cases in load_cases(data_dir).items():
+        found = list(dict.fromkeys(labelled([c for c in cases if not held_out(c)], random)))
+        if name in ("ragtruth", "everyday"):  # Few faults, and the ones that matter most.
+            found += [pair for pair in found if pair.label != Label.SUPPORTED]
+        found = random.sample(found, min(len(found), _MOST[name]))
+        pairs += found
+        if name in _EDITED:
+            weight = 3 if name in ("summedits", "everyday") else 1
+            good += [pair for pair in found if pair.label == Label.SUPPORTED] * weight
+    editor = Editor(good, random)
+    pairs += filter(None, map(editor.edited, random.sample(good, _EDITS)))
+    pairs += list(filter(None, map(editor.asked, random.sample(good, len(good)))))[:_QUESTIONS]
+    pairs += [*written.contrasts(random), *written.contrasts(random)]
+    pairs += (written.amenities(random) for _ in range(_AMENITIES))
+    pairs += (written.opening_hours(random) for _ in range(_HOURS))
+    random.shuffle(pairs)
+    return pairs
+
+
+def labelled(cases: Sequence[Case], random: Random) -> Iterator[Pair]:
+    """The English sentences whose label is known, each with a premise of a random size."""
+    sound: dict[str, set[str]] = defaultdict(set)
+    for case in cases:
+        if not case.bad:
+            sound[case.group].update(text for _, _, text in _statements(case))
+    for case in cases:
+        if case.language != "en" or case.abstains or any(s in case.group for s in _SERIES):
+            continue
+        passages = Passages(case.exchange.passages)
+        for text, faulty in _labels(case, sound[case.group]):
+            premise = passages.premise(text, case.exchange.question, random.randint(380, 720))
+            yield Pair(premise.text, text, Label.FAULTY if faulty else Label.SUPPORTED)
+
+
+def _labels(case: Case, sound: set[str]) -> Iterator[tuple[str, bool]]:
+    statements = list(_statements(case))
+    if case.bad and not case.spans:
+        # The fault lies in whatever no good answer to the same source says.
+        if new := [text for _, _, text in statements if text not in sound]:
+            yield " ".join(new), True
+        return
+    for start, end, text in statements:
+        if (faulty := claim_label(case, start, end)) is not None:
+            yield text, faulty
+
+
+def _statements(case: Case) -> Iterator[tuple[int, int, str]]:
+    answer, lead = case.exchange.answer, ""
+    if len(answer) < _SHORT:
+        yield 0, len(answer), f"{case.exchange.question} {markup.plain(answer)}".strip()
+        return
+    for start, end in segmentation.sentences(answer):
+        bullet = segmentation.BULLET.match(answer, start, end)
+        text = markup.plain(answer[bullet.end() if bullet else start : end])
+        if text.endswith(":"):
+            lead = text
+        elif bullet and len(text) < _SHORT:
+            yield start, end, f"{lead} {text}".strip()
+        elif len(text) >= _SHORT // 2 and not text.startswith("|") and not text.endswith("?"):
+            yield start, end, text
