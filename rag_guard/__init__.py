@@ -1,1 +1,69 @@
 """Stops a RAG application from serving answers that its sources do not support."""
+
+from rag_guard.assessment import (
+    Assessment,
+    Claim,
+    ClaimStatus,
+    Evidence,
+    Finding,
+    Grounding,
+    Scorer,
+    Thresholds,
+)
+from rag_guard.errors import (
+    ConfigError,
+    GuardError,
+    InputError,
+    MissingExtraError,
+    StoreError,
+    needs_extra,
+)
+from rag_guard.exchange import Exchange, Passage, Turn
+from rag_guard.guard import Guard
+from rag_guard.record import Hop, Pipeline, Record, Retrieved
+from rag_guard.request import CheckOptions, current_trace, to_passages
+from rag_guard.review.queue import ReviewItem
+from rag_guard.sinks import Delivery, Score, Sink
+from rag_guard.streaming import AsyncGuardedStream, GuardedStream
+from rag_guard.text import RELEVANT, relevance
+from rag_guard.verdict import Action, AnswerBlocked, Served, Verdict
+
+__all__ = [
+    "RELEVANT",
+    "Action",
+    "AnswerBlocked",
+    "Assessment",
+    "AsyncGuardedStream",
+    "CheckOptions",
+    "Claim",
+    "ClaimStatus",
+    "ConfigError",
+    "Delivery",
+    "Evidence",
+    "Exchange",
+    "Finding",
+    "Grounding",
+    "Guard",
+    "GuardError",
+    "GuardedStream",
+    "Hop",
+    "InputError",
+    "MissingExtraError",
+    "Passage",
+    "Pipeline",
+    "Record",
+    "Retrieved",
+    "ReviewItem",
+    "Score",
+    "Scorer",
+    "Served",
+    "Sink",
+    "StoreError",
+    "Thresholds",
+    "Turn",
+    "Verdict",
+    "current_trace",
+    "needs_extra",
+    "relevance",
+    "to_passages",
+]

@@ -1,0 +1,143 @@
+"""The inline check: rules, then the scorer under its deadline, then the policy."""
+
+from __future__ import annotations
+
+import os
+import time
+
+from rag_guard import deadline, rules
+from rag_guard.assessment import Assessment, ClaimStatus, Finding, Grounding, Scorer
+from rag_guard.exchange import Exchange
+from rag_guard.logs import Warnings, describe
+from rag_guard.policy import Policy, strictest
+from rag_guard.record import Decision, Stage
+from rag_guard.redaction import redacted
+from rag_guard.request import MAX_ANSWER, Request
+from rag_guard.scorers.quick import QuickScorer
+from rag_guard.settings import Settings
+from rag_guard.threads import Pool
+
+# The part of the deadline kept for `quick`, should a slower scorer use up the rest.
+_RESERVE = 0.05
+
+
+class Checker:
+    """Decides on one answer. It raises nothing, stores nothing and serves nothing."""
+
+    def __init__(self, settings: Settings, inline: Scorer, background: Scorer | None) -> None:
+        self.scorer = inline
+        self.remote: bool = getattr(inline, "remote", False)
+        self._settings = settings
+        self._quick = inline if isinstance(inline, QuickScorer) else QuickScorer()
+        self.policy = Policy(settings, [s for s in (inline, self._quick, background) if s])
+        self._threads = Pool("scorer", 256)
+        self._warn = Warnings()
+        self._loaded_in: int | None = None
+        self._load()
+
+    def close(self) -> None:
+        self._threads.close()
+
+    def decide(self, request: Request, stage: Stage = Stage.INLINE) -> Decision:
+        """Decide on a whole answer."""
+        whole = request.refusal is None and len(request.answer) <= MAX_ANSWER
+        if whole and rules.is_empty(request.exchange.answer):
+            empty = Assessment(grounding=Grounding.NO_CLAIMS, findings=(rules.EMPTY,))
+            return self.policy.decide(empty, self.scorer.name, stage)
+        decision = self.decide_part(request, stage)
+        found = self._findings(request, decision.grounding)
+        if not found:
+            return decision
+        decision = decision.model_copy(update={"findings": (*found, *decision.findings)})
+        action = strictest([decision.action, self.policy.action(decision, decision.scorer)])
+        return decision.model_copy(update={"action": action})
+
+    def decide_part(self, request: Request, stage: Stage = Stage.INLINE) -> Decision:
+        """Decide on the claims alone: the rules do not apply to a part of an answer."""
+        assessment, ends_at = self._assess(request)
+        decision = self.policy.decide(assessment, self.scorer.name, stage)
+        failed = assessment.grounding == Grounding.UNCHECKED and assessment.risk is None
+        if failed and ends_at and self.scorer is not self._quick:
+            return self._with_quick_faults(decision, request.exchange, ends_at)
+        return decision
+
+    def _assess(self, request: Request) -> tuple[Assessment, float | None]:
+        """The assessment and, if the inline scorer was tried, when its deadline falls."""
+        if request.refusal:
+            return Assessment.unchecked(request.refusal), None
+        if len(request.answer) > MAX_ANSWER:
+            cause = f"the answer is longer than {MAX_ANSWER:,} characters"
+            return Assessment.unchecked(cause), None
+        seconds = self._settings.deadline
+        if not request.captured:
+            read = self._run(self._quick, request.exchange, time.monotonic() + seconds)
+            if read.grounding in (Grounding.ABSTAINED, Grounding.NO_CLAIMS):
+                return Assessment(grounding=read.grounding), None
+            return Assessment.unchecked("the context was not captured"), None
+        try:
+            self._load()
+        except Exception as error:
+            return self._failure(self.scorer, error), time.monotonic() + seconds
+        ends_at = time.monotonic() + seconds
+        reserve = 0 if self.scorer is self._quick else seconds * _RESERVE
+        return self._run(self.scorer, request.exchange, ends_at - reserve), ends_at
+
+    def _load(self) -> None:
+        # Once per process: what a model holds does not survive a fork.
+        if self._loaded_in != os.getpid():
+            getattr(self.scorer, "load", lambda: None)()
+            self._loaded_in = os.getpid()
+
+    def _run(self, scorer: Scorer, exchange: Exchange, ends_at: float) -> Assessment:
+        try:
+            with deadline.until(ends_at):
+                # `quick` watches the deadline itself, which saves a hand-over between threads.
+                if scorer is self._quick:
+                    return scorer.score(exchange)
+                if self.remote:
+                    exchange = redacted(exchange, self._settings.redact)
+                future = self._threads.submit(assess, scorer, exchange)
+                try:
+                    return future.result(deadline.time_left())
+                finally:
+                    future.cancel()
+        except Exception as error:
+            return self._failure(scorer, error)
+
+    def _failure(self, scorer: Scorer, error: Exception) -> Assessment:
+        if isinstance(error, TimeoutError):
+            self._warn(f"Scorer {scorer.name} missed the deadline; answers are unchecked.")
+            return Assessment.unchecked("the check missed its deadline", retryable=True)
+        self._warn(f"Scorer {scorer.name} failed ({describe(error)}); answers are unchecked.")
+        return Assessment.unchecked(f"the scorer raised {type(error).__name__}", retryable=True)
+
+    def _with_quick_faults(self, failed: Decision, exchange: Exchange, ends_at: float) -> Decision:
+        """A deeper scorer that fails must not let through what `quick` would have stopped."""
+        quick = self._run(self._quick, exchange, ends_at)
+        if quick.grounding != Grounding.UNSUPPORTED:
+            return failed
+        unchecked = {"status": ClaimStatus.UNCHECKED, "risk": None, "reason": ""}
+        claims = tuple(c if c.faulty else c.model_copy(update=unchecked) for c in quick.claims)
+        action = strictest([failed.action, self.policy.action(quick, self._quick.name)])
+        return failed.model_copy(
+            update={"grounding": quick.grounding, "claims": claims, "action": action}
+        )
+
+    def _findings(self, request: Request, grounding: Grounding) -> tuple[Finding, ...]:
+        if request.refusal or len(request.answer) > MAX_ANSWER:
+            return ()
+        found: list[Finding] = []
+        try:
+            for finding in rules.findings(request, grounding, self._settings):
+                found.append(finding)
+        except Exception as error:
+            self._warn(f"A rule failed and was skipped ({describe(error)}).")
+        return tuple(found)
+
+
+def assess(scorer: Scorer, exchange: Exchange) -> Assessment:
+    """Call a scorer that may be the user's own."""
+    assessment = scorer.score(exchange)
+    if not isinstance(assessment, Assessment):
+        raise TypeError("a scorer must return an Assessment")
+    return assessment

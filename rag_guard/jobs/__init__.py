@@ -1,0 +1,1 @@
+"""Work after serving: background scores, hooks, deliveries to sinks and upkeep."""

@@ -1,0 +1,78 @@
+"""Sends the outbox to one sink. A score leaves the outbox only when the sink accepts it."""
+
+from __future__ import annotations
+
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+
+from rag_guard.logs import Warnings, describe
+from rag_guard.sinks import Delivery, Score, Sink, addressed
+from rag_guard.store import Store, counters, leases
+from rag_guard.store.tables import outbox
+
+BATCH = 100
+GATHER_SECONDS = 2.0
+"""The rest between batches that are not full. It keeps to 30 requests a minute."""
+_LONGEST_BACKOFF = 60.0
+_LONGEST_RETRY_AFTER = 3_600.0
+
+
+class Courier:
+    """Delivers one sink's scores, and leaves the sink alone while it fails."""
+
+    def __init__(self, store: Store, held: leases.Leases, sink: Sink) -> None:
+        self._store, self._leases, self._sink = store, held, sink
+        self._batch = BATCH
+        self._backoff = self._quiet_until = 0.0
+        self._warn = Warnings()
+
+    def step(self) -> float:
+        """Send one batch. Returns the seconds to rest."""
+        if (quiet := self._quiet_until - time.monotonic()) > 0:
+            return quiet
+        if not self._leases.any_due(outbox, self._sink.name):
+            return GATHER_SECONDS
+        size = self._batch
+        with self._leases.take(outbox, self._sink.name, size) as tasks:
+            if not tasks:
+                return GATHER_SECONDS
+            deliveries = self._send([Score.model_validate(task.score) for task in tasks])
+            self._settle(tasks, deliveries)
+        if all(delivery.status == "retry" for delivery in deliveries):
+            self._backoff = min(max(2 * self._backoff, 1), _LONGEST_BACKOFF)
+            return self._backoff
+        self._backoff = 0
+        return 0 if len(tasks) == size else GATHER_SECONDS
+
+    def _send(self, scores: list[Score]) -> Sequence[Delivery]:
+        sink = self._sink
+        try:
+            answers = sink.send(addressed(scores, [sink.name], {sink.name: sink})[sink.name])
+            pairs = zip(scores, answers, strict=True)
+            deliveries = [Delivery.model_validate(answer) for _, answer in pairs]
+        except BaseException as error:
+            # Smaller batches let the others past a score that the sink chokes on.
+            self._batch = max(len(scores) // 2, 1)
+            return [Delivery(status="retry", detail=describe(error))] * len(scores)
+        self._batch = min(2 * self._batch, BATCH)
+        return deliveries
+
+    def _settle(self, tasks: Sequence[leases.Task], deliveries: Sequence[Delivery]) -> None:
+        alike = defaultdict(list)
+        for task, delivery in zip(tasks, deliveries, strict=True):
+            alike[delivery].append(task)
+        name = self._sink.name
+        with self._store.write() as connection:
+            for delivery, group in alike.items():
+                if delivery.status == "accepted":
+                    done = leases.finish(connection, outbox, group)
+                    counters.add(connection, self._store.guard, f"delivered:{name}", done)
+                elif delivery.status == "refused":
+                    self._warn(f"Sink {name} refused scores, which are kept: {delivery.detail}")
+                    leases.postpone(connection, outbox, group, None, delivery.detail)
+                else:
+                    self._warn(f"Sink {name} failed, and its scores wait: {delivery.detail}")
+                    pause = min(delivery.retry_after or 0, _LONGEST_RETRY_AFTER)
+                    self._quiet_until = max(self._quiet_until, time.monotonic() + pause)
+                    leases.postpone(connection, outbox, group, pause, delivery.detail)

@@ -1,0 +1,130 @@
+"""What each job does, whichever worker runs it."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+import sqlalchemy as sa
+
+from rag_guard import deadline, hooks
+from rag_guard.assessment import Assessment, Grounding, Scorer
+from rag_guard.checker import assess
+from rag_guard.errors import StoreError
+from rag_guard.logs import Warnings, describe
+from rag_guard.policy import Policy
+from rag_guard.record import Record, Stage
+from rag_guard.settings import Settings
+from rag_guard.sinks import Sink, addressed, scores_of
+from rag_guard.store import Store, counters, leases, queue, records, work
+from rag_guard.store.tables import jobs
+from rag_guard.store.work import Job
+from rag_guard.threads import Pool
+
+RETRY_SECONDS = (5, 30, 180, 900)
+"""The pauses between attempts. After the last attempt a job is set aside."""
+TIME_LIMIT = 120.0
+
+_STAGES = {Job.SCORE: Stage.BACKGROUND, Job.RECHECK: Stage.RECHECK}
+
+Result = Callable[[sa.Connection], object]
+"""Writes what a job found, in the transaction that ends the job."""
+
+
+class Tasks:
+    """The jobs that a guard with these settings can run."""
+
+    def __init__(
+        self,
+        store: Store,
+        settings: Settings,
+        policy: Policy,
+        scorers: Mapping[Job, Scorer],
+        sinks: Mapping[str, Sink],
+    ) -> None:
+        self._store, self._settings, self._policy = store, settings, policy
+        self.scorers, self._sinks = scorers, sinks
+        self.kinds = (*scorers, *([Job.NOTIFY] if settings.on_flag else []))
+        self._threads = Pool("job", 64)
+        self._loaded_in: dict[Job, int] = {}
+        self._warn = Warnings()
+
+    def load(self, job: Job) -> None:
+        """Do the slow set-up of the job's scorer, once in each process."""
+        if self._loaded_in.get(job) != os.getpid():
+            getattr(self.scorers.get(job), "load", lambda: None)()
+            self._loaded_in[job] = os.getpid()
+
+    def close(self) -> None:
+        self._threads.close()
+
+    def run(self, task: leases.Task) -> None:
+        """Run a job that this process holds, and finish, postpone or set aside its row."""
+        if task.attempts > len(RETRY_SECONDS) + 1:
+            return self._fail(task, "its process died on every attempt")
+        with self._store.read() as connection:
+            record = records.load(connection, [task.record]).get(task.record)
+        if record is None:
+            return None
+        try:
+            result = (self._notify if task.lane == Job.NOTIFY else self._score)(task, record)
+        except StoreError:
+            raise
+        except BaseException as error:  # Users' code may even call `sys.exit`.
+            return self._fail(task, describe(error))
+        if isinstance(result, str):
+            return self._fail(task, result)
+        with self._store.write() as connection:
+            if leases.finish(connection, jobs, [task]):
+                result(connection)
+                records.expire_texts(connection, only=task.record)
+        return None
+
+    def _notify(self, task: leases.Task, record: Record) -> Result:
+        self._in_time(hooks.call, self._settings.on_flag, record)
+        return lambda connection: None
+
+    def _score(self, task: leases.Task, record: Record) -> Result | str:
+        """The result, or the cause of a failure that another attempt could mend."""
+        job = Job(task.lane)
+        scorer, exchange = self.scorers[job], record.exchange()
+        if exchange is None:
+            assessment = Assessment.unchecked("the texts had expired")
+        else:
+            assessment = self._in_time(assess, scorer, exchange)
+        if assessment.retryable and assessment.grounding == Grounding.UNCHECKED:
+            return assessment.cause or "the scorer asked for another attempt"
+        return partial(self._save, task, record, assessment, scorer.name)
+
+    def _save(
+        self,
+        task: leases.Task,
+        record: Record,
+        assessment: Assessment,
+        scorer: str,
+        connection: sa.Connection,
+    ) -> None:
+        guard, pk = self._store.guard, task.record
+        decision = self._policy.decide(assessment, scorer, _STAGES[Job(task.lane)])
+        records.add_decision(connection, pk, decision, with_texts=record.answer is not None)
+        if decision.grounding == Grounding.UNCHECKED:
+            counters.add(connection, guard, f"{decision.stage}_unchecked")
+            return
+        if queue.add_later(connection, pk, decision) and self._settings.on_flag:
+            work.add_job(connection, guard, pk, Job.NOTIFY)
+        scores = addressed(scores_of(record, decision), record.sinks, self._sinks)
+        work.add_scores(connection, guard, pk, scores)
+
+    def _in_time(self, function: Callable[..., Any], *args: Any) -> Any:
+        with deadline.until(time.monotonic() + TIME_LIMIT):
+            return self._threads.submit(function, *args).result(TIME_LIMIT)
+
+    def _fail(self, task: leases.Task, cause: str) -> None:
+        pause = RETRY_SECONDS[task.attempts - 1] if task.attempts <= len(RETRY_SECONDS) else None
+        then = "is set aside" if pause is None else "will be tried again"
+        self._warn(f"A {task.lane} job failed and {then}: {cause}")
+        with self._store.write() as connection:
+            leases.postpone(connection, jobs, [task], pause, cause)

@@ -1,0 +1,134 @@
+"""Runs a guard's background work inside the application's process."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from functools import partial
+
+import sqlalchemy as sa
+
+from rag_guard.errors import StoreError
+from rag_guard.jobs import upkeep
+from rag_guard.jobs.delivery import Courier
+from rag_guard.jobs.lane import Lane
+from rag_guard.jobs.tasks import Tasks
+from rag_guard.sinks import Sink
+from rag_guard.store import Store, leases
+from rag_guard.store.tables import jobs, outbox
+from rag_guard.store.work import Job
+from rag_guard.threads import ForkSafe
+
+_POLL_SECONDS = 2.0
+_REMOTE_THREADS = 4
+
+
+class Worker(ForkSafe):
+    """One lane for each kind of job and for each sink. None starts before the first use."""
+
+    def __init__(self, store: Store, tasks: Tasks, sinks: Mapping[str, Sink]) -> None:
+        self._store, self._tasks = store, tasks
+        self._leases = leases.Leases(store)
+        self._jobs = {job: self._lane_for(job) for job in tasks.kinds}
+        self._sinks = {
+            name: Lane(f"sink-{name}", Courier(store, self._leases, sink).step)
+            for name, sink in sinks.items()
+        }
+        self._lanes = [
+            *self._jobs.values(),
+            *self._sinks.values(),
+            Lane("heartbeat", self._beat),
+            Lane("upkeep", partial(upkeep.expire, store)),
+        ]
+        super().__init__()
+
+    def _reset(self) -> None:
+        self._started = False
+
+    def start(self) -> None:
+        if not self._started:
+            for lane in self._lanes:
+                lane.start()
+            self._started = True
+
+    def wake(self, kinds: Iterable[Job]) -> None:
+        """Say that jobs were added. Sinks are not woken: their scores gather into batches."""
+        for job in kinds:
+            if job in self._jobs:
+                self._jobs[job].wake()
+
+    def flush(self, ends_at: float) -> bool:
+        """Wait until no job is due and no score waits, here or in another process."""
+        self.start()
+        next_call = 0.0
+        while True:
+            with suppress(StoreError):
+                if not self._work_remains():
+                    return True
+            now = time.monotonic()
+            if now >= ends_at or self._lanes[0].stopped:
+                return False
+            if now >= next_call:
+                next_call = now + 0.5
+                for lane in (*self._jobs.values(), *self._sinks.values()):
+                    lane.wake()
+            time.sleep(0.02)
+
+    def abandon(self) -> None:
+        """Let the lanes end after their next rest. It takes no lock, so a finaliser may call it."""
+        for lane in self._lanes:
+            lane.stopped = True
+
+    def stop(self) -> None:
+        """End the lanes, and leave unfinished work to the next process."""
+        self.abandon()
+        for lane in self._lanes:
+            lane.wake()
+        ends_at = time.monotonic() + 0.2
+        for lane in self._lanes:
+            lane.join(max(ends_at - time.monotonic(), 0))
+        self._tasks.close()
+        with suppress(StoreError):  # Then the leases run out by themselves.
+            self._leases.give_back()
+
+    @property
+    def started(self) -> bool:
+        return self._started
+
+    def _at_exit(self) -> None:
+        self.stop()
+
+    def _lane_for(self, job: Job) -> Lane:
+        remote = getattr(self._tasks.scorers.get(job), "remote", False)
+        return Lane(job, partial(self._run_one, job), _REMOTE_THREADS if remote else 1)
+
+    def _run_one(self, job: Job) -> float:
+        if not self._leases.any_due(jobs, job):
+            return _POLL_SECONDS
+        # First, so that a model that cannot be had costs the job none of its attempts.
+        self._tasks.load(job)
+        if not self._jobs[job].stopped:
+            with self._leases.take(jobs, job, 1) as tasks:
+                for task in tasks:
+                    self._tasks.run(task)
+            self.wake([Job.NOTIFY] if job != Job.NOTIFY else [])
+        return 0
+
+    def _beat(self) -> float:
+        self._leases.renew()
+        self._store.tidy()
+        return _POLL_SECONDS
+
+    def _work_remains(self) -> bool:
+        guard = self._store.guard
+        job = sa.exists().where(
+            jobs.c.guard == guard,
+            jobs.c.lane.in_(self._jobs),
+            sa.or_(jobs.c.due_at <= time.time(), jobs.c.lease.is_not(None)),
+        )
+        score = sa.exists().where(
+            outbox.c.guard == guard, outbox.c.lane.in_(self._sinks), outbox.c.due_at.is_not(None)
+        )
+        with self._store.read() as connection:
+            return bool(connection.scalar(sa.select(sa.or_(job, score))))

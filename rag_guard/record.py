@@ -1,0 +1,130 @@
+"""What the store keeps about one answer."""
+
+from __future__ import annotations
+
+from datetime import datetime
+from enum import StrEnum
+from typing import Any
+
+from rag_guard.assessment import Assessment
+from rag_guard.exchange import Exchange, Model, Passage, Text, Turn, without_reasoning
+from rag_guard.verdict import Action, Outcome
+
+
+class Retrieved(Model):
+    """One document that a retrieval returned."""
+
+    id: Text | None = None
+    score: float | None = None
+    """The retriever's own score."""
+    relevance: float | None = None
+    """Our estimate of its relevance to the query, where one was made."""
+
+
+class Hop(Model):
+    """One retrieval."""
+
+    query: Text | None = None
+    documents: tuple[Retrieved, ...] = ()
+    latency_ms: float | None = None
+
+
+class Pipeline(Model):
+    """How the application produced an answer, as far as its framework tells."""
+
+    hops: tuple[Hop, ...] = ()
+    model: Text | None = None
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    retrieval_ms: float | None = None
+    generation_ms: float | None = None
+    total_ms: float | None = None
+    run_id: Text | None = None
+    """The framework's own id of the run, such as LangChain's."""
+
+
+class Stage(StrEnum):
+    """When an assessment was made. An answer has at most one per stage."""
+
+    INLINE = "inline"
+    REPAIR = "repair"
+    """Of the trimmed or regenerated answer."""
+    RECHECK = "recheck"
+    """By the inline scorer, later, because it failed the first time."""
+    BACKGROUND = "background"
+
+
+class Decision(Assessment):
+    """An assessment, who made it, and what the policy made of it."""
+
+    stage: Stage
+    scorer: str
+    settings_version: str
+    action: Action
+    answer: Text | None = None
+    """The text that was assessed, where it is not the record's answer."""
+    contexts: tuple[Passage, ...] | None = None
+    """Its passages, where they are not the record's."""
+
+
+class Label(Model):
+    """A reviewer's judgement of an answer. Later labels outrank earlier ones."""
+
+    grounded: bool
+    reviewer: Text
+    correction: Text | None = None
+    note: Text | None = None
+    created_at: datetime
+
+
+class Feedback(Model):
+    """What an end user thought of an answer."""
+
+    helpful: bool | None = None
+    rating: float | None = None
+    comment: Text | None = None
+    created_at: datetime
+
+
+class Record(Outcome):
+    """A stored answer. Once its texts have expired they are `None`, and it has no claims."""
+
+    created_at: datetime
+    question: Text | None = None
+    answer: Text | None = None
+    text: Text | None = None
+    """What the user was served."""
+    contexts: tuple[Passage, ...] | None = None
+    history: tuple[Turn, ...] = ()
+    assessments: tuple[Decision, ...] = ()
+    labels: tuple[Label, ...] = ()
+    feedback: tuple[Feedback, ...] = ()
+    sample_chance: float = 0
+    """The chance that this answer had of being scored in the background."""
+    check_ms: float | None = None
+    pipeline: Pipeline = Pipeline()
+    user_id: Text | None = None
+    session_id: Text | None = None
+    trace_id: Text | None = None
+    observation_id: Text | None = None
+    variant: Text | None = None
+    tags: tuple[Text, ...] = ()
+    metadata: dict[str, Any] = {}  # noqa: RUF012 - pydantic copies defaults
+    sinks: tuple[str, ...] = ()
+    """Where its scores go, so that a label from another process follows them."""
+
+    @property
+    def background(self) -> Decision | None:
+        """The background scorer's assessment, once it has arrived."""
+        return next((a for a in self.assessments if a.stage == Stage.BACKGROUND), None)
+
+    def exchange(self) -> Exchange | None:
+        """The texts as a scorer reads them, or `None` if they are not all there."""
+        if self.answer is None or self.contexts is None:
+            return None
+        return Exchange(
+            question=self.question or "",
+            answer=without_reasoning(self.answer),
+            contexts=self.contexts,
+            history=self.history,
+        )

@@ -1,0 +1,110 @@
+"""Turns a verdict into what is stored: the record, masked, with the work that it calls for."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+
+from rag_guard import hooks
+from rag_guard.logs import Warnings, describe
+from rag_guard.record import Decision, Record
+from rag_guard.redaction import realigned, redacted
+from rag_guard.request import MAX_ANSWER, Request
+from rag_guard.rules import is_empty
+from rag_guard.settings import Settings
+from rag_guard.sinks import Sink, addressed, scores_of
+from rag_guard.store import leases
+from rag_guard.store.counters import DAY
+from rag_guard.store.entry import Entry
+from rag_guard.store.work import Job
+from rag_guard.verdict import Action, Outcome, Verdict
+
+
+def drawn(id: str, purpose: str, chance: float) -> bool:
+    """A draw that is the same for an id in every process, and independent between purposes."""
+    digest = hashlib.sha256(f"{purpose}/{id}".encode()).digest()
+    return int.from_bytes(digest[:6]) < chance * 2**48
+
+
+class Recorder:
+    def __init__(self, settings: Settings, sinks: Mapping[str, Sink]) -> None:
+        self._settings, self._sinks = settings, sinks
+        self._warn = Warnings()
+
+    def entry(
+        self, request: Request, verdict: Verdict, decisions: Sequence[Decision], check_ms: float
+    ) -> Entry:
+        settings, exchange = self._settings, request.exchange
+        whole = Record(
+            **{name: getattr(verdict, name) for name in Outcome.model_fields} | request.details,
+            created_at=datetime.now(UTC),
+            question=exchange.question,
+            answer=request.answer[:MAX_ANSWER],
+            text=verdict.text[:MAX_ANSWER],
+            contexts=exchange.contexts if request.captured else None,
+            history=exchange.history,
+            assessments=tuple(decisions),
+            check_ms=check_ms,
+            sinks=tuple(self._sinks),
+        )
+        record = self._masked(whole)
+        fingerprint = _fingerprint(record)
+
+        jobs, rank, chance = [], leases.URGENT, 0.0
+        if record.answer is not None and request.checkable and not is_empty(exchange.answer):
+            if settings.background:
+                priority = record.action != Action.PASS or self._always_score(whole)
+                chance, rank = (1, rank) if priority else (settings.sample_rate, leases.ROUTINE)
+            if drawn(record.id, "sample", chance):
+                jobs.append(Job.SCORE)
+            if decisions[0].retryable:
+                jobs.append(Job.RECHECK)
+        if record.action != Action.PASS and settings.on_flag:
+            jobs.append(Job.NOTIFY)
+
+        expires_at = None
+        if record.action == Action.PASS:
+            expires_at = record.created_at.timestamp() + settings.keep_texts_days * DAY
+            if not settings.keep_texts_days and not jobs:
+                record = _without_texts(record)
+        record = record.model_copy(update={"sample_chance": chance})
+        decided = record.assessments if self._sinks else ()
+        scores = [score for decision in decided for score in scores_of(record, decision)]
+        by_sink = addressed(scores, record.sinks, self._sinks)
+        return Entry(record, fingerprint, expires_at, jobs, rank, by_sink)
+
+    def _masked(self, record: Record) -> Record:
+        if self._settings.redact is None:
+            return record
+        try:
+            record = redacted(record, self._settings.redact)
+        except Exception as error:
+            self._warn(f"redact failed ({describe(error)}); records are stored without texts.")
+            return _without_texts(record).model_copy(update={"metadata": {}})
+        decisions = [realigned(d, d.answer or record.answer or "") for d in record.assessments]
+        return record.model_copy(update={"assessments": tuple(decisions)})
+
+    def _always_score(self, record: Record) -> bool:
+        predicate = self._settings.always_score
+        try:
+            return predicate is not None and bool(hooks.call(predicate, record))
+        except Exception as error:
+            self._warn(f"always_score failed ({describe(error)}); answers are sampled as usual.")
+            return False
+
+
+def _fingerprint(record: Record) -> str:
+    """The same for repeats of a question, its answer and its passages."""
+    if record.answer is None:
+        parts = [record.id]
+    else:
+        parts = [record.question or "", record.answer, *(p.text for p in record.contexts or ())]
+    return hashlib.sha256("\0".join(parts).encode()).hexdigest()[:32]
+
+
+def _without_texts(record: Record) -> Record:
+    quoting = {"claims": (), "findings": (), "answer": None, "contexts": None}
+    decisions = tuple(decision.model_copy(update=quoting) for decision in record.assessments)
+    gone = {"question": None, "text": None, "history": (), "assessments": decisions}
+    return record.model_copy(update=quoting | gone)

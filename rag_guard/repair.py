@@ -1,0 +1,123 @@
+"""Mends a blocked answer: cuts its faulty sentences, or asks for a new one."""
+
+from __future__ import annotations
+
+import inspect
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from rag_guard.assessment import Claim, Span
+from rag_guard.record import Decision
+from rag_guard.text import sentences
+from rag_guard.text.outline import LINE_PREFIX, TABLE_RULE, depth, opens_section
+
+_CUT = "\x00"  # Stands for a removed character; `clean` leaves none in an answer.
+_EMPHASIS = ("**", "__", "~~", "`")
+
+
+def trim(answer: str, claims: Sequence[Claim], keep: int = 0) -> str:
+    """`answer` without the sentences of its faulty claims, and without what they leave hollow.
+
+    The first `keep` characters have been streamed already, and stay as they are.
+    """
+    faults = [claim for claim in claims if claim.faulty]
+    marked = list(answer)
+    for start, end in sentences(answer):
+        if start >= keep and any(c.start < end and start < c.end for c in faults):
+            start, end = _with_spaces(answer, Span(start, end))
+            marked[start:end] = (c if c == "\n" else _CUT for c in answer[start:end])
+    originals = answer.split("\n")
+    lines = [_rest_of(*pair) for pair in zip(originals, "".join(marked).split("\n"), strict=True)]
+    _drop_hollow(originals, lines, first=answer.count("\n", 0, keep))
+    trimmed = "\n".join(line for line in lines if line is not None)
+    if not trimmed.startswith(answer[:keep].rstrip()):
+        return answer[:keep]
+    rest = trimmed[len(answer[:keep].rstrip()) :]
+    return answer[:keep] + re.sub(r"\n{3,}", "\n\n", _after(answer[:keep], rest)).rstrip()
+
+
+def _after(sent: str, rest: str) -> str:
+    """`rest` without the leading white space that `sent` already ends with."""
+    if not sent:
+        return rest.lstrip("\n")
+    gap = rest[: len(rest) - len(rest.lstrip())]
+    owed = gap.count("\n") - sent[len(sent.rstrip()) :].count("\n")
+    return "\n" * max(owed, 0) + (gap.rpartition("\n")[2] if "\n" in gap else "") + rest.lstrip()
+
+
+def _with_spaces(answer: str, span: Span) -> Span:
+    """The sentence with its trailing spaces, but without the bullet that its line still needs."""
+    line_start = answer.rfind("\n", 0, span.start) + 1
+    prefix = LINE_PREFIX.match(answer, line_start)
+    end = span.end
+    while end < len(answer) and answer[end] in " \t":
+        end += 1
+    return Span(min(max(span.start, prefix.end() if prefix else 0), end), end)
+
+
+def _rest_of(original: str, marked: str) -> str | None:
+    """What remains of a line, or `None` if no word does."""
+    if _CUT not in marked:
+        return original
+    rest = marked.replace(_CUT, "").rstrip()
+    if not re.search(r"\w", LINE_PREFIX.sub("", rest + " ", count=1)):
+        return None
+    for mark in _EMPHASIS:
+        if rest.count(mark) % 2 and not original.count(mark) % 2:
+            rest = rest.replace(mark, "")
+    return rest
+
+
+def _drop_hollow(originals: list[str], lines: list[str | None], first: int) -> None:
+    """Remove the items under a removed line, and the headings and lead-ins with nothing left."""
+    for index in reversed(range(first, len(lines))):
+        line = lines[index]
+        if not originals[index].strip() or TABLE_RULE.match(originals[index]):
+            continue
+        below = _section(originals, index)
+        if line is None:
+            # Items under a faulty parent would lose their subject, or gain a wrong one.
+            if depth(originals[index]) > 0:
+                lines[index : below.stop] = [None] * (below.stop - index)
+        elif below and not any(_has_content(lines[i]) for i in below):
+            lines[index : below.stop] = [None] * (below.stop - index)
+            if depth(line) == 0 and len(spans := sentences(line)) > 1:
+                lines[index] = line[: spans[-1].start].rstrip()
+
+
+def _section(lines: list[str], index: int) -> range:
+    """The lines that the heading, lead-in, table header or list item at `index` introduces."""
+    level = opens_section(lines[index], lines[index + 1] if index + 1 < len(lines) else "")
+    last = index
+    if level is not None:
+        for at in range(index + 1, len(lines)):
+            if lines[at].strip():
+                if depth(lines[at]) <= level:
+                    break
+                last = at
+    return range(index + 1, last + 1)
+
+
+def _has_content(line: str | None) -> bool:
+    return bool(line and line.strip() and not TABLE_RULE.match(line))
+
+
+def call_regenerate(regenerate: Callable[..., Any], blocked: Decision) -> Any:
+    """Call the user's function, with a note that names the faults if it takes one."""
+    try:
+        inspect.signature(regenerate).bind("")
+    except TypeError:
+        return regenerate()
+    faults = [f"- {_quoted(c.text)} ({c.reason})" for c in blocked.claims if c.faulty]
+    faults += [f"- {finding.message}" for finding in blocked.findings]
+    return regenerate(
+        "Your previous answer was withheld for these reasons:\n"
+        + "\n".join(faults or ["- it could not be verified"])
+        + "\nAnswer again, stating only what the sources support. "
+        "If they do not hold the answer, say so. Do not mention this note."
+    )
+
+
+def _quoted(text: str) -> str:
+    return '"' + " ".join(text.replace('"', "'").split()) + '"'

@@ -1,0 +1,1 @@
+"""Human review: the queue, and what is learned from its labels."""

@@ -1,0 +1,159 @@
+"""The guard's settings: keyword arguments, then `RAG_GUARD_*`, then `rag_guard.toml`."""
+
+from __future__ import annotations
+
+import difflib
+import json
+import os
+import re
+import tomllib
+from collections.abc import Callable
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BaseModel,
+    DirectoryPath,
+    Field,
+    InstanceOf,
+    SecretStr,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
+from pydantic_settings import (
+    BaseSettings,
+    NoDecode,
+    PydanticBaseSettingsSource,
+    SettingsConfigDict,
+    SettingsError,
+    TomlConfigSettingsSource,
+)
+
+from rag_guard.assessment import Scorer, Share
+from rag_guard.errors import ConfigError
+from rag_guard.record import Record
+from rag_guard.request import OnBlock
+from rag_guard.sinks import Sink
+
+FILE = "rag_guard.toml"
+_PREFIX = "RAG_GUARD_"
+# Kubernetes gives every pod such variables for a service whose name starts with "rag-guard".
+_INJECTED = re.compile(r"_SERVICE_(HOST|PORT)|_PORT($|_\d)")
+
+Threshold = Share | dict[str, Share] | None
+
+
+class Settings(BaseSettings):
+    """Every setting of a `Guard`. docs/settings.md describes them."""
+
+    model_config = SettingsConfigDict(
+        env_prefix=_PREFIX,
+        env_nested_delimiter="__",
+        env_ignore_empty=True,
+        toml_file=FILE,
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        hide_input_in_errors=True,
+    )
+
+    name: str = Field("default", min_length=1, max_length=100)
+    mode: Literal["enforce", "observe"] = "enforce"
+
+    inline: str | InstanceOf[Scorer] = "quick"
+    background: str | InstanceOf[Scorer] | None = None
+    sample_rate: Share = 0.1
+    always_score: Callable[[Record], bool] | None = None
+    deadline: float = Field(3.0, gt=0)
+    local_model: DirectoryPath | None = None
+
+    min_length: int | None = Field(None, ge=0)
+    max_length: int | None = Field(None, ge=1)
+    format: type[BaseModel] | re.Pattern[str] | None = None
+    off_topic: bool = True
+
+    flag_at: Threshold = None
+    block_at: Threshold = None
+    min_faithfulness: Share | None = None
+    min_relevancy: Share | None = None
+    on_unchecked: Literal["flag", "block"] = "flag"
+    on_block: OnBlock = "fallback"
+    fallback_text: str = "I'm sorry, I can't give a reliable answer to that from my sources."
+    stream: Literal["sentence", "answer", "after"] = "sentence"
+
+    store: bool = True
+    database_url: SecretStr | None = None
+    keep_texts_days: float = Field(7, ge=0)
+    redact: Callable[[str], str] | None = None
+    on_flag: Callable[[Record], object] | None = None
+    sinks: Annotated[tuple[str | InstanceOf[Sink], ...], NoDecode] = ()
+
+    @classmethod
+    def load(cls, **given: Any) -> Self:
+        """Read all three sources, or raise a `ConfigError` that names the faulty setting."""
+        cls._refuse_unknown_variables()
+        try:
+            return cls(**given)
+        except ValidationError as error:
+            raise ConfigError(cls._explain(error)) from None
+        except tomllib.TOMLDecodeError as error:
+            raise ConfigError(f"{FILE} is not valid TOML: {error}") from None
+        except SettingsError as error:
+            raise ConfigError(str(error)) from None
+
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],
+        init_settings: PydanticBaseSettingsSource,
+        env_settings: PydanticBaseSettingsSource,
+        dotenv_settings: PydanticBaseSettingsSource,
+        file_secret_settings: PydanticBaseSettingsSource,
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        return init_settings, env_settings, TomlConfigSettingsSource(settings_cls)
+
+    @field_validator("sinks", mode="before")
+    @classmethod
+    def _list_sinks(cls, value: Any) -> Any:
+        if isinstance(value, str):
+            return json.loads(value) if value.startswith("[") else value.replace(",", " ").split()
+        return [value] if isinstance(value, Sink) else value or ()
+
+    @model_validator(mode="after")
+    def _refuse_contradictions(self) -> Self:
+        if self.background is None:
+            for name in ("sample_rate", "always_score"):
+                if name in self.model_fields_set and getattr(self, name) is not None:
+                    raise ValueError(f'{name} needs a scorer: also set background, e.g. "local"')
+        if not self.store:
+            for name in ("background", "sinks", "on_flag"):
+                if getattr(self, name):
+                    raise ValueError(f"{name} works from the store, but store is false")
+        if self.max_length is not None and (self.min_length or 0) > self.max_length:
+            raise ValueError("min_length is above max_length")
+        return self
+
+    @classmethod
+    def _refuse_unknown_variables(cls) -> None:
+        for variable in os.environ:
+            if variable.startswith(_PREFIX) and not _INJECTED.search(variable):
+                name = variable.removeprefix(_PREFIX).lower().partition("__")[0]
+                if name not in cls.model_fields:
+                    raise ConfigError(f"{variable}: {cls._unknown(name)}")
+
+    @classmethod
+    def _unknown(cls, name: str) -> str:
+        close = difflib.get_close_matches(name, cls.model_fields, n=1)
+        return "no such setting" + (f"; did you mean {close[0]}?" if close else "")
+
+    @classmethod
+    def _explain(cls, error: ValidationError) -> str:
+        faults: dict[str, list[str]] = {}
+        for fault in error.errors():
+            name = str(fault["loc"][0]) if fault["loc"] else "settings"
+            message = fault["msg"].removeprefix("Value error, ")
+            if fault["type"] == "extra_forbidden":
+                name = ".".join(map(str, fault["loc"]))
+                message = cls._unknown(name)
+            faults.setdefault(name, []).append(message)
+        return "; ".join(f"{name}: {', or '.join(texts)}" for name, texts in faults.items())

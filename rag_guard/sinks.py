@@ -1,0 +1,113 @@
+"""The protocol of sinks, and the scores that they receive."""
+
+from __future__ import annotations
+
+import uuid
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
+from typing import Literal, Protocol, runtime_checkable
+
+from rag_guard.exchange import Model
+from rag_guard.record import Decision, Record, Stage
+
+_NAMESPACE = uuid.UUID("0c6f6d5e-8f0b-4c57-9d0e-7a1b6f3c2e44")
+
+
+class Score(Model):
+    """One named value about one answer.
+
+    `id` and `timestamp` are the same whenever a name is sent again for the same answer,
+    so that a receiver can overwrite instead of duplicating.
+    """
+
+    id: str
+    name: str
+    value: bool | float | str
+    timestamp: datetime
+    record_id: str
+    trace_id: str | None = None
+    observation_id: str | None = None
+    run_id: str | None = None
+    user_id: str | None = None
+    session_id: str | None = None
+    metadata: dict[str, str] = {}  # noqa: RUF012 - pydantic copies defaults
+    """Who made the score. Never users' text."""
+    comment: str | None = None
+    """Reasons or remarks that quote users' text; only for sinks with `send_text`."""
+
+
+class Delivery(Model):
+    """What became of one score."""
+
+    status: Literal["accepted", "retry", "refused"]
+    detail: str = ""
+    """The cause of a retry or refusal. It is logged, so it holds no key and no users' text."""
+    retry_after: float | None = None
+    """Seconds for which the receiver asked to be left alone."""
+
+
+@runtime_checkable
+class Sink(Protocol):
+    """A batch of scores in, one `Delivery` for each out. If `send` raises, all are retried.
+
+    A sink with `send_text = True` also gets comments. One with `close()` is closed with the guard.
+    """
+
+    @property
+    def name(self) -> str: ...
+
+    def send(self, scores: Sequence[Score]) -> Sequence[Delivery]: ...
+
+
+def addressed(
+    scores: Sequence[Score], names: Iterable[str], sinks: Mapping[str, Sink]
+) -> dict[str, Sequence[Score]]:
+    """`scores` for each named sink, without users' text unless that sink asked for it."""
+    bare = [s.model_copy(update={"comment": None}) if s.comment else s for s in scores]
+    return {n: scores if getattr(sinks.get(n), "send_text", False) else bare for n in names}
+
+
+def score_of(
+    record: Record,
+    name: str,
+    value: bool | float | str,
+    metadata: Mapping[str, str] | None = None,
+    comment: str | None = None,
+) -> Score:
+    """A score that lands on the trace of `record`."""
+    return Score(
+        id=str(uuid.uuid5(_NAMESPACE, f"{record.id}/{record.created_at.timestamp()}/{name}")),
+        name=name,
+        value=value,
+        timestamp=record.created_at,
+        record_id=record.id,
+        trace_id=record.trace_id,
+        observation_id=record.observation_id,
+        run_id=record.pipeline.run_id,
+        user_id=record.user_id,
+        session_id=record.session_id,
+        metadata=dict(metadata or {}),
+        comment=comment,
+    )
+
+
+def scores_of(record: Record, decision: Decision) -> list[Score]:
+    """The scores that `decision` measured, named by its stage unless that is inline."""
+    prefix = "" if decision.stage == Stage.INLINE else f"{decision.stage}_"
+    metadata = {"scorer": decision.scorer, "settings_version": decision.settings_version}
+    if decision.model:
+        metadata["model"] = decision.model
+    measured = {
+        "faithfulness": decision.faithfulness,
+        "risk": decision.risk,
+        f"relevancy_{decision.relevancy_method or decision.scorer}": decision.relevancy,
+    }
+    scores = [
+        score_of(record, prefix + name, value, metadata)
+        for name, value in measured.items()
+        if value is not None
+    ]
+    about = {**metadata, "grounding": decision.grounding, "served": record.served}
+    reasons = "\n".join(claim.reason for claim in decision.claims if claim.faulty)
+    action = score_of(record, f"{prefix}action", decision.action.value, about, reasons or None)
+    return [*scores, action]

@@ -1,0 +1,5 @@
+"""The database: its tables, its migrations and the queries on them."""
+
+from rag_guard.store.database import Store
+
+__all__ = ["Store"]

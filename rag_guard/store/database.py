@@ -1,0 +1,162 @@
+"""Connections and transactions."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import sqlalchemy as sa
+from pydantic_core import to_json
+
+from rag_guard.errors import ConfigError, StoreError
+from rag_guard.settings import Settings
+from rag_guard.store import migrations
+from rag_guard.store.postgres import PostgreSQL
+from rag_guard.store.sqlite import BUSY_SECONDS, FOLDER, SQLite
+from rag_guard.threads import ForkSafe
+
+DEFAULT_URL = f"sqlite:///{FOLDER}/store.db"
+
+
+class RejectedError(StoreError):
+    """The database works, but will not take this data."""
+
+
+class Store(ForkSafe):
+    """One guard's view of a database. It opens, and migrates, on first use."""
+
+    def __init__(self, url: str, guard: str = "default") -> None:
+        self.guard = guard
+        self.backend = _backend(url)
+        self._opened = False
+        super().__init__()
+
+    @classmethod
+    def of(cls, settings: Settings) -> Store:
+        if not settings.store:
+            return cls("sqlite://", settings.name)
+        url = settings.database_url.get_secret_value() if settings.database_url else DEFAULT_URL
+        return cls(url, settings.name)
+
+    def open(self) -> None:
+        """Create or migrate the tables. A store from a newer release is refused, untouched."""
+        if self._opened:
+            return
+        with _as_store_error():
+            self.backend.create()
+        with self._connect(write=True) as connection:
+            behind = migrations.is_behind(connection)
+            self.backend.prepare(connection)
+            if behind:
+                self.backend.begin(connection, write=True)
+                self.backend.lock_schema(connection)
+                if migrations.is_behind(connection):
+                    migrations.upgrade(connection)
+                connection.commit()
+        self._opened = True
+
+    @contextmanager
+    def read(self) -> Iterator[sa.Connection]:
+        self.open()
+        with self._connect(write=False) as connection:
+            self.backend.begin(connection, write=False)
+            yield connection
+
+    @contextmanager
+    def write(self) -> Iterator[sa.Connection]:
+        """A transaction that commits at the end of the block. Do not nest them."""
+        self.open()
+        with self._connect(write=True) as connection:
+            self.backend.begin(connection, write=True)
+            yield connection
+            connection.commit()
+
+    def tidy(self) -> None:
+        with self._connect(write=False) as connection:
+            self.backend.tidy(connection)
+
+    def close(self) -> None:
+        """Close the idle connections. The next use makes new ones."""
+        if not self.backend.in_memory:
+            self.backend.engine.dispose()
+
+    @contextmanager
+    def _connect(self, *, write: bool) -> Iterator[sa.Connection]:
+        # Threads pass on a lock sooner than SQLite, which sleeps and tries again.
+        alone = self.backend.in_memory or (write and self.backend.one_writer)
+        turn = self._turn
+        if alone and not turn.acquire(timeout=2 * BUSY_SECONDS):
+            raise StoreError("the store failed: database is locked")
+        with self._idle:
+            self._idle.wait_for(lambda: not self._forking)
+            self._users += 1
+        try:
+            with _as_store_error(), self.backend.engine.connect() as connection:
+                yield connection
+        finally:
+            with self._idle:
+                self._users -= 1
+                self._idle.notify_all()
+            if alone:
+                turn.release()
+
+    def _reset(self) -> None:
+        self._turn = threading.Lock()
+        self._idle = threading.Condition()
+        self._users = 0
+        self._forking = False
+        if not self.backend.in_memory:
+            self.backend.engine.dispose(close=False)
+
+    def _before_fork(self) -> None:
+        # A child that inherits a SQLite connection believes that it holds the parent's locks.
+        with self._idle:
+            self._forking = True
+            self._idle.wait_for(lambda: not self._users, 1)
+        self.close()
+
+    def _after_fork(self) -> None:
+        with self._idle:
+            self._forking = False
+            self._idle.notify_all()
+
+
+def upsert(connection: sa.Connection, table: sa.Table) -> Any:
+    """An INSERT with the ON CONFLICT clauses, which both databases spell alike."""
+    if connection.dialect.name == "sqlite":
+        from sqlalchemy.dialects import sqlite
+
+        return sqlite.insert(table)
+    from sqlalchemy.dialects import postgresql
+
+    return postgresql.insert(table)
+
+
+def _backend(url: str) -> SQLite | PostgreSQL:
+    advice = "database_url: give sqlite:///path/to/file.db or postgresql://user@host/database"
+    try:
+        parsed = sa.make_url(url)
+    except (sa.exc.ArgumentError, ValueError):
+        raise ConfigError(advice) from None
+    options = {"hide_parameters": True, "json_serializer": lambda value: to_json(value).decode()}
+    if parsed.get_backend_name() == "sqlite":
+        return SQLite(parsed.set(drivername="sqlite"), **options)
+    if parsed.get_backend_name() in ("postgresql", "postgres"):
+        return PostgreSQL(parsed, **options)
+    raise ConfigError(advice)
+
+
+@contextmanager
+def _as_store_error() -> Iterator[None]:
+    """Drivers quote the offending values, so their errors are not passed on, or chained."""
+    try:
+        yield
+    except (sa.exc.IntegrityError, sa.exc.DataError) as error:
+        raise RejectedError(f"the store rejected a value ({type(error.orig).__name__})") from None
+    except sa.exc.DBAPIError as error:
+        cause = str(error.orig).partition("\n")[0]
+        raise StoreError(f"the store failed: {cause}") from None
+    except (sa.exc.TimeoutError, OSError) as error:
+        raise StoreError(f"the store failed: {error}") from None

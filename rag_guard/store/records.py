@@ -1,0 +1,143 @@
+"""Writes and reads records, and lets their texts expire."""
+
+from __future__ import annotations
+
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import sqlalchemy as sa
+
+from rag_guard.errors import InputError
+from rag_guard.record import Decision, Feedback, Label, Record, Stage
+from rag_guard.store.tables import assessments, feedback, jobs, labels, records, texts
+
+_RECORD_COLUMNS = tuple(c.name for c in records.c if c.name in Record.model_fields)
+_DECISION_COLUMNS = tuple(c.name for c in assessments.c if c.name in Decision.model_fields)
+_DETAIL = ("claims", "findings", "answer", "contexts")
+_CHUNK = 500
+
+# Made once: building a statement costs more than running it.
+_INSERT_RECORD = sa.insert(records)
+_INSERT_TEXTS = sa.insert(texts)
+_INSERT_ASSESSMENT = sa.insert(assessments)
+
+
+def add(
+    connection: sa.Connection,
+    guard: str,
+    record: Record,
+    fingerprint: str,
+    expires_at: float | None,
+) -> int:
+    """Insert `record` with its assessments, and its texts if it has any. Returns its key."""
+    row = {name: getattr(record, name) for name in _RECORD_COLUMNS}
+    row.update(guard=guard, fingerprint=fingerprint, created_at=record.created_at.timestamp())
+    row["pipeline"] = record.pipeline.model_dump(
+        exclude={"hops": {"__all__": {"query"}}}, exclude_defaults=True
+    )
+    (pk,) = connection.execute(_INSERT_RECORD, row).inserted_primary_key or ()
+    if record.answer is not None:
+        written = {
+            "record": pk,
+            "expires_at": expires_at,
+            "question": record.question,
+            "answer": record.answer,
+            "text": None if record.text == record.answer else record.text,
+            "history": record.history,
+            "queries": [hop.query for hop in record.pipeline.hops],
+            "contexts": record.contexts,
+        }
+        connection.execute(_INSERT_TEXTS, written)
+    for decision in record.assessments:
+        add_decision(connection, pk, decision, with_texts=record.answer is not None)
+    return int(pk)
+
+
+def add_decision(
+    connection: sa.Connection, pk: int, decision: Decision, *, with_texts: bool = True
+) -> None:
+    row = {name: getattr(decision, name) for name in _DECISION_COLUMNS}
+    detail = {name: getattr(decision, name) for name in _DETAIL} if with_texts else None
+    row.update(record=pk, created_at=time.time(), detail=detail)
+    connection.execute(_INSERT_ASSESSMENT, row)
+
+
+def find(connection: sa.Connection, guard: str, id: str) -> sa.Row[Any] | None:
+    """The row of the record that has this id."""
+    query = sa.select(records).where(records.c.guard == guard, records.c.id == id)
+    return connection.execute(query).first()
+
+
+def key_of(connection: sa.Connection, guard: str, id: str) -> int:
+    row = find(connection, guard, id)
+    if row is None:
+        raise InputError(f"guard {guard!r} has no answer with the id {id!r}")
+    return int(row.pk)
+
+
+def load(connection: sa.Connection, pks: Sequence[int]) -> dict[int, Record]:
+    """Whole records by key. One that was purged is left out."""
+    found: dict[int, Record] = {}
+    for start in range(0, len(pks), _CHUNK):
+        chunk = pks[start : start + _CHUNK]
+        written = _rows_by_record(connection, texts, chunk)
+        decided = _rows_by_record(connection, assessments, chunk)
+        labelled = _rows_by_record(connection, labels, chunk)
+        told = _rows_by_record(connection, feedback, chunk)
+        for row in connection.execute(sa.select(records).where(records.c.pk.in_(chunk))).mappings():
+            pk = row["pk"]
+            fields = _fields(Record, row) | _decided(decided[pk])
+            fields |= _written(written[pk][0], row["pipeline"]) if written[pk] else {}
+            fields["labels"] = [_fields(Label, each) for each in labelled[pk]]
+            fields["feedback"] = [_fields(Feedback, each) for each in told[pk]]
+            found[pk] = Record.model_validate(fields)
+    return found
+
+
+def keep_texts(connection: sa.Connection, pk: int) -> None:
+    connection.execute(sa.update(texts).where(texts.c.record == pk).values(expires_at=None))
+
+
+def expire_texts(connection: sa.Connection, only: int | None = None) -> bool:
+    """Delete one batch of the texts that are due and that no job needs. True if there is more."""
+    needed = sa.exists().where(jobs.c.record == texts.c.record, jobs.c.due_at.is_not(None))
+    due = sa.select(texts.c.record).where(texts.c.expires_at <= time.time(), ~needed)
+    if only is not None:
+        due = due.where(texts.c.record == only)
+    pks = connection.scalars(due.limit(_CHUNK)).all()
+    if pks:
+        connection.execute(sa.delete(texts).where(texts.c.record.in_(pks)))
+        emptied = sa.update(assessments).where(assessments.c.record.in_(pks)).values(detail=None)
+        connection.execute(emptied)
+    return len(pks) == _CHUNK
+
+
+def _rows_by_record(
+    connection: sa.Connection, table: sa.Table, pks: Sequence[int]
+) -> dict[int, list[sa.RowMapping]]:
+    rows = defaultdict(list)
+    query = sa.select(table).where(table.c.record.in_(pks)).order_by(*table.primary_key)
+    for row in connection.execute(query).mappings():
+        rows[row["record"]].append(row)
+    return rows
+
+
+def _fields(model: Any, row: sa.RowMapping) -> dict[str, Any]:
+    return {name: row[name] for name in model.model_fields if name in row}
+
+
+def _decided(rows: list[sa.RowMapping]) -> dict[str, Any]:
+    in_order = sorted(rows, key=lambda row: list(Stage).index(row["stage"]))
+    decisions = [Decision(**_fields(Decision, row), **(row["detail"] or {})) for row in in_order]
+    inline = decisions[0]
+    return {"assessments": decisions, "claims": inline.claims, "findings": inline.findings}
+
+
+def _written(row: sa.RowMapping, pipeline: dict[str, Any]) -> dict[str, Any]:
+    fields = _fields(Record, row)
+    hops = zip(pipeline.get("hops", ()), row["queries"], strict=True)
+    fields["pipeline"] = {**pipeline, "hops": [{**hop, "query": query} for hop, query in hops]}
+    fields["text"] = row["answer"] if row["text"] is None else row["text"]
+    return fields

@@ -1,0 +1,21 @@
+"""Every table. A change here needs a migration; a test compares the two."""
+
+from rag_guard.store.tables.answers import assessments, records, texts
+from rag_guard.store.tables.base import metadata
+from rag_guard.store.tables.review import feedback, labels, review_items
+from rag_guard.store.tables.work import cache, counters, jobs, notes, outbox
+
+__all__ = [
+    "assessments",
+    "cache",
+    "counters",
+    "feedback",
+    "jobs",
+    "labels",
+    "metadata",
+    "notes",
+    "outbox",
+    "records",
+    "review_items",
+    "texts",
+]

@@ -1,0 +1,176 @@
+"""Commits entries on a thread of its own, so that a store that hangs cannot hold a caller."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from rag_guard.errors import StoreError
+from rag_guard.logs import Warnings, describe, log
+from rag_guard.store import counters
+from rag_guard.store.database import RejectedError, Store
+from rag_guard.store.entry import Entry
+from rag_guard.threads import IDLE_SECONDS, ForkSafe, spawn
+from rag_guard.verdict import Action
+
+WAIT_SECONDS = 0.25
+BUFFER_BYTES = 64_000_000
+LOST = "records_lost"
+
+_BATCH = 100
+_RETRY_SECONDS = 0.5
+_EXIT_SECONDS = 2.0
+
+
+@dataclass
+class _Waiting:
+    entry: Entry
+    size: int
+    tried: threading.Event = field(default_factory=threading.Event)
+    stored_as: str | None = None
+
+
+class Writer(ForkSafe):
+    """A bounded buffer in front of the store. Entries that wait together commit together."""
+
+    def __init__(self, store: Store, on_commit: Callable[[Entry], None]) -> None:
+        self._store, self._on_commit = store, on_commit
+        self._warn = Warnings()
+        super().__init__()
+
+    def _reset(self) -> None:
+        # A forked child starts empty: the parent writes what it had buffered.
+        self._changed = threading.Condition()
+        self._doubtful: deque[_Waiting] = deque()
+        self._passed: deque[_Waiting] = deque()
+        self._bytes = self._unwritten = self._lost = 0
+        self._running = self._news = False
+        self._linger = IDLE_SECONDS
+        self._writing_since: float | None = None
+
+    def write(self, entry: Entry) -> str | None:
+        """The id under which `entry` was committed, or `None` if it still waits."""
+        waiting = _Waiting(entry, entry.size)
+        with self._changed:
+            self._line_of(waiting).append(waiting)
+            self._bytes += waiting.size
+            self._unwritten += 1
+            self._shed()
+            if not self._running:
+                spawn("writer", self._run)
+                self._running = True
+            self._news = True
+            self._changed.notify_all()
+            since = self._writing_since
+        # Once the store is known to be stuck, waiting would only slow every caller down.
+        if since is None or time.monotonic() - since < WAIT_SECONDS:
+            waiting.tried.wait(WAIT_SECONDS)
+        if not waiting.tried.is_set():
+            self._warn("The store is slow; records wait in memory. Answers are still checked.")
+        return waiting.stored_as
+
+    def drain(self, timeout: float) -> bool:
+        """Wait until nothing is left to write."""
+        with self._changed:
+            self._news = bool(self._unwritten)
+            self._changed.notify_all()
+            return self._changed.wait_for(lambda: not self._unwritten, timeout)
+
+    def close(self) -> None:
+        """Let the thread end as soon as all is written."""
+        with self._changed:
+            self._linger = 0
+            self._changed.notify_all()
+
+    def _at_exit(self) -> None:
+        if not self.drain(_EXIT_SECONDS):
+            log.error("%d records were lost: the store failed until the exit.", self._unwritten)
+
+    def _line_of(self, waiting: _Waiting) -> deque[_Waiting]:
+        return self._passed if waiting.entry.record.action == Action.PASS else self._doubtful
+
+    def _shed(self) -> None:
+        """Keep to the bound, giving up passed answers before any that need a review."""
+        while self._bytes > BUFFER_BYTES and (line := self._passed or self._doubtful):
+            self._lose(line.popleft(), "the buffer in front of the store is full")
+
+    def _lose(self, waiting: _Waiting, cause: str) -> None:
+        with self._changed:
+            self._lost += 1
+            self._done(waiting)
+        self._warn(f"Records are being lost: {cause}. `rag-guard status` counts them.")
+
+    def _done(self, waiting: _Waiting) -> None:
+        self._bytes -= waiting.size
+        self._unwritten -= 1
+        waiting.tried.set()
+
+    def _run(self) -> None:
+        while batch := self._next_batch():
+            try:
+                self._commit(batch)
+            except StoreError as error:
+                self._warn(f"Records wait in memory, because {error}. Answers are still checked.")
+                self._put_back(batch)
+
+    def _next_batch(self) -> deque[_Waiting]:
+        batch: deque[_Waiting] = deque()
+        with self._changed:
+            self._writing_since = None
+            self._changed.notify_all()
+            self._changed.wait_for(lambda: self._unwritten or not self._linger, self._linger)
+            while len(batch) < _BATCH and (line := self._doubtful or self._passed):
+                batch.append(line.popleft())
+            self._running, self._news = bool(batch), False
+            self._writing_since = time.monotonic() if batch else None
+        return batch
+
+    def _put_back(self, batch: deque[_Waiting]) -> None:
+        with self._changed:
+            self._writing_since = None
+            for waiting in reversed(batch):
+                self._line_of(waiting).appendleft(waiting)
+            for line in (self._doubtful, self._passed):
+                for waiting in reversed(line):
+                    if waiting.tried.is_set():
+                        break
+                    waiting.tried.set()
+            # A new entry tries again at once, so that it is stored if the store is back.
+            self._news = False
+            self._changed.wait_for(lambda: self._news, _RETRY_SECONDS)
+
+    def _commit(self, batch: deque[_Waiting]) -> None:
+        """Write `batch`. If the store fails, what remains in `batch` was not written."""
+        if self._try(list(batch), Entry.write) is None:
+            batch.clear()
+        # A taken id or a value that the database rejects must not take the others with it.
+        while batch:
+            # The second try finds an id that another process took during the first.
+            if self._try([batch[0]], Entry.write_once) and (
+                cause := self._try([batch[0]], Entry.write_once)
+            ):
+                self._lose(batch[0], cause)
+            batch.popleft()
+
+    def _try(self, batch: list[_Waiting], write: Callable[..., str]) -> str | None:
+        """One transaction. Returns why its data was rejected, if it was."""
+        lost = self._lost
+        try:
+            with self._store.write() as connection:
+                ids = [write(waiting.entry, connection, self._store.guard) for waiting in batch]
+                counters.add(connection, self._store.guard, LOST, lost)
+        except Exception as error:
+            if isinstance(error, StoreError) and not isinstance(error, RejectedError):
+                raise
+            return describe(error)
+        for waiting in batch:
+            self._on_commit(waiting.entry)
+        with self._changed:
+            self._lost -= lost
+            for waiting, id in zip(batch, ids, strict=True):
+                waiting.stored_as = id
+                self._done(waiting)
+        return None

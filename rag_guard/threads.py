@@ -1,0 +1,127 @@
+"""Threads that neither hold up an exit nor break in a forked child."""
+
+from __future__ import annotations
+
+import asyncio
+import atexit
+import contextvars
+import os
+import threading
+import weakref
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future
+from functools import partial
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+IDLE_SECONDS = 10.0
+
+
+class ForkSafe:
+    """An object whose threads and locks, made by `_reset`, are made anew in a forked child."""
+
+    def __init__(self) -> None:
+        self._reset()
+        _FORK_SAFE.add(self)
+
+    def _reset(self) -> None:
+        raise NotImplementedError
+
+    def _before_fork(self) -> None:
+        """Let go of what must not be inherited."""
+
+    def _after_fork(self) -> None:
+        """In the parent, undo `_before_fork`."""
+
+    def _at_exit(self) -> None:
+        """Save what can be saved, promptly."""
+
+
+_FORK_SAFE: weakref.WeakSet[ForkSafe] = weakref.WeakSet()
+
+
+def _tell_all(method: str) -> None:
+    for each in list(_FORK_SAFE):
+        getattr(each, method)()
+
+
+atexit.register(_tell_all, "_at_exit")
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=partial(_tell_all, "_before_fork"),
+        after_in_parent=partial(_tell_all, "_after_fork"),
+        after_in_child=partial(_tell_all, "_reset"),
+    )
+
+
+def spawn(name: str, target: Callable[[], object]) -> threading.Thread:
+    thread = threading.Thread(target=target, name=f"rag-guard-{name}", daemon=True)
+    thread.start()
+    return thread
+
+
+class Pool(ForkSafe):
+    """Runs calls on up to `size` threads, which start on demand and end when idle.
+
+    `ThreadPoolExecutor` would make the interpreter wait at exit for a scorer that hangs.
+    """
+
+    def __init__(self, name: str, size: int) -> None:
+        self._name, self._size = name, size
+        super().__init__()
+
+    def _reset(self) -> None:
+        lock = threading.Lock()
+        self._work, self._done = threading.Condition(lock), threading.Condition(lock)
+        self._calls: deque[tuple[Future[Any], Callable[[], Any]]] = deque()
+        self._threads = self._unfinished = 0
+        self._linger = IDLE_SECONDS
+
+    def submit(self, function: Callable[..., T], *args: Any) -> Future[T]:
+        """Call `function` on a thread of the pool, with the caller's context variables."""
+        future: Future[T] = Future()
+        with self._work:
+            if self._threads <= min(self._unfinished, self._size - 1):
+                spawn(self._name, self._serve)
+                self._threads += 1
+            self._calls.append((future, partial(contextvars.copy_context().run, function, *args)))
+            self._unfinished += 1
+            self._work.notify()
+        return future
+
+    async def call(self, function: Callable[..., T], *args: Any) -> T:
+        """Await `function`, which runs to its end even if the awaiting task is cancelled."""
+        return await asyncio.shield(asyncio.wrap_future(self.submit(function, *args)))
+
+    def drain(self, timeout: float) -> bool:
+        with self._done:
+            return self._done.wait_for(lambda: not self._unfinished, timeout)
+
+    def close(self) -> None:
+        """Let each thread end as soon as it has nothing to do."""
+        with self._work:
+            self._linger = 0
+            self._work.notify_all()
+
+    def _serve(self) -> None:
+        while self._serve_one():
+            pass
+
+    def _serve_one(self) -> bool:
+        with self._work:
+            self._work.wait_for(lambda: self._calls or not self._linger, self._linger)
+            if not self._calls:
+                self._threads -= 1
+                return False
+            future, call = self._calls.popleft()
+        try:
+            if future.set_running_or_notify_cancel():
+                future.set_result(call())
+        except BaseException as error:
+            future.set_exception(error)
+        with self._done:
+            self._unfinished -= 1
+            self._done.notify_all()
+        return True
