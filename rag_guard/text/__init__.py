@@ -2,5 +2,6 @@
 
 from rag_guard.text.language import detect_language
 from rag_guard.text.segmentation import sentences
+from rag_guard.text.topic import RELEVANT, off_topic, relevance
 
-__all__ = ["detect_language", "sentences"]
+__all__ = ["RELEVANT", "detect_language", "off_topic", "relevance", "sentences"]
