@@ -40,6 +40,18 @@ class Store(ForkSafe):
         url = settings.database_url.get_secret_value() if settings.database_url else DEFAULT_URL
         return cls(url, settings.name)
 
+    @property
+    def place(self) -> str:
+        """Where the store is, without any password."""
+        url = self.backend.engine.url
+        return f"{url.host or ''}/{url.database}" if url.host else url.database or "memory"
+
+    def exists(self) -> bool:
+        """False if opening it would create a file."""
+        return not isinstance(self.backend, SQLite) or bool(
+            self.backend.path and self.backend.path.exists()
+        )
+
     def open(self) -> None:
         """Create or migrate the tables. A store from a newer release is refused, untouched."""
         if self._opened:

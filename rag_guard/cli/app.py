@@ -1,0 +1,47 @@
+"""Gathers the commands, and turns our errors into a message and an exit code."""
+
+from __future__ import annotations
+
+import logging
+import sys
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from rag_guard.cli import queue
+from rag_guard.cli.common import BAD_INPUT, shown, stderr
+from rag_guard.errors import GuardError
+
+# A traceback with local variables would show keys and users' texts.
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+app.add_typer(queue.app, name="queue")
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"rag-guard {version('rag-guard')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    _: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Check RAG answers against their sources, and review the doubtful ones.
+
+    Settings come from RAG_GUARD_* variables and rag_guard.toml.
+    """
+
+
+def main() -> None:
+    logging.basicConfig(format="rag-guard: %(message)s")
+    try:
+        app(prog_name="rag-guard")
+    except GuardError as error:
+        stderr.print(shown(f"rag-guard: {error}"), soft_wrap=True)
+        sys.exit(BAD_INPUT)

@@ -1,0 +1,68 @@
+"""What the commands share: options, exit codes, the store, and safe output."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from typing import Annotated, Any
+
+import typer
+from pydantic_core import to_json
+from rich.console import Console
+from rich.text import Text
+
+from rag_guard.assessment import Claim
+from rag_guard.errors import InputError
+from rag_guard.settings import Settings
+from rag_guard.store import Store
+
+GATE_FAILED, BAD_INPUT = 1, 2
+
+stdout = Console(highlight=False, markup=False, emoji=False)
+stderr = Console(highlight=False, markup=False, emoji=False, stderr=True)
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+GuardName = Annotated[
+    str | None, typer.Option("--name", help="The guard's name, where several share a store.")
+]
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def existing_store(name: str | None) -> tuple[Settings, Store]:
+    """The application's store. In the wrong folder, a new empty one would look like good news."""
+    settings = Settings.load(**({"name": name} if name else {}))
+    store = Store.of(settings)
+    if not store.exists():
+        raise InputError(
+            f"there is no store at {store.place}. Run this in the application's folder, "
+            "or set RAG_GUARD_DATABASE_URL."
+        )
+    return settings, store
+
+
+def print_json(value: Any) -> None:
+    """One line on standard output."""
+    typer.echo(to_json(value, inf_nan_mode="null"))
+
+
+def shown(text: str, style: str = "") -> Text:
+    """Users' text, with nothing in it that a terminal would obey. Offsets hold."""
+    return Text(_CONTROL.sub(" ", text), style)
+
+
+def marked(answer: str, claims: Iterable[Claim]) -> Text:
+    """`answer` with its unsupported words in [[brackets]], which survive a pipe, and in red."""
+    spans = (span for c in claims if c.faulty for span in c.marks or [(c.start, c.end)])
+    text, position = Text(), 0
+    for start, end in sorted(spans):
+        if end > position:
+            start = max(start, position)
+            text += shown(answer[position:start]) + shown(f"[[{answer[start:end]}]]", "bold red")
+            position = end
+    return text + shown(answer[position:])
+
+
+def figure(value: float | None) -> str:
+    """A score, or a dash where none was measured."""
+    return "-" if value is None else f"{value:.2f}"

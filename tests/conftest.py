@@ -1,0 +1,72 @@
+"""Keeps every test in a folder of its own and away from the cloud."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from rag_guard import Guard
+
+ROOT = Path(__file__).parent.parent
+NEVER_SKIPPED_IN_CI = ("model", "postgres", "browser")
+_NOWHERE = "http://127.0.0.1:9"
+
+for _name in list(os.environ):
+    if _name.startswith(("RAG_GUARD_", "OPENAI_", "AZURE_OPENAI_", "OTEL_", "LANGFUSE_")):
+        del os.environ[_name]
+os.environ.update(
+    ORT_DISABLE_TELEMETRY="1",
+    OPENAI_BASE_URL=_NOWHERE,
+    LANGFUSE_BASE_URL=_NOWHERE,
+    LANGSMITH_ENDPOINT=_NOWHERE,
+    LANGCHAIN_ENDPOINT=_NOWHERE,
+    LANGSMITH_TRACING="false",
+    LANGCHAIN_TRACING_V2="false",
+)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--data", default=ROOT.parent / "shared" / "data", help="the public data")
+    parser.addoption("--complete", action="store_true", help="fail where a service is missing")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    needed = any(item.get_closest_marker(name) for name in NEVER_SKIPPED_IN_CI)
+    if report.skipped and needed and item.config.getoption("--complete"):
+        report.outcome = "failed"
+        report.longrepr = f"skipped, which --complete forbids: {report.longrepr[2]}"
+    return report
+
+
+@pytest.fixture(autouse=True)
+def _own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def data_dir(request):
+    folder = request.config.invocation_params.dir / request.config.getoption("--data")
+    if not folder.is_dir():
+        pytest.skip(f"the public data is not at {folder}; give --data")
+    return folder
+
+
+@pytest.fixture
+def make_guard():
+    """Makes guards that are closed after the test."""
+    made = []
+
+    def make(**settings):
+        made.append(Guard(**settings))
+        return made[-1]
+
+    yield make
+    for each in made:
+        each.close()
+
+
+@pytest.fixture
+def guard(make_guard):
+    return make_guard()
