@@ -14,7 +14,19 @@ M = TypeVar("M", bound=Model)
 
 # The fields of the vocabulary that hold what users or models wrote.
 _TEXT_FIELDS = frozenset(
-    ["question", "answer", "text", "content", "query", "reason", "message", "correction", "note", "comment", "metadata"]
+    [
+        "question",
+        "answer",
+        "text",
+        "content",
+        "query",
+        "reason",
+        "message",
+        "correction",
+        "note",
+        "comment",
+        "metadata",
+    ]
 )
 
 
