@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import os
 import time
 
@@ -137,7 +138,11 @@ class Checker:
 
 def assess(scorer: Scorer, exchange: Exchange) -> Assessment:
     """Call a scorer that may be the user's own."""
-    assessment = scorer.score(exchange)
+    try:
+        assessment = scorer.score(exchange)
+    except (SystemExit, asyncio.CancelledError) as error:
+        # On a thread of ours, these mean only that the scorer failed.
+        raise RuntimeError("the scorer ended without a result") from error
     if not isinstance(assessment, Assessment):
         raise TypeError("a scorer must return an Assessment")
     return assessment

@@ -13,6 +13,7 @@ from rag_guard.text import sentences
 from rag_guard.text.outline import LINE_PREFIX, TABLE_RULE, depth, opens_section
 
 _CUT = "\x00"  # Stands for a removed character; `clean` leaves none in an answer.
+_NUMBERED = re.compile(r"([ \t]*)(\d{1,3})(?=[.)][ \t])")
 _EMPHASIS = ("**", "__", "~~", "`")
 
 
@@ -30,6 +31,7 @@ def trim(answer: str, claims: Sequence[Claim], keep: int = 0) -> str:
     originals = answer.split("\n")
     lines = [_rest_of(*pair) for pair in zip(originals, "".join(marked).split("\n"), strict=True)]
     _drop_hollow(originals, lines, first=answer.count("\n", 0, keep))
+    _renumber(originals, lines)
     trimmed = "\n".join(line for line in lines if line is not None)
     if not trimmed.startswith(answer[:keep].rstrip()):
         return answer[:keep]
@@ -84,6 +86,19 @@ def _drop_hollow(originals: list[str], lines: list[str | None], first: int) -> N
             lines[index : below.stop] = [None] * (below.stop - index)
             if depth(line) == 0 and len(spans := sentences(line)) > 1:
                 lines[index] = line[: spans[-1].start].rstrip()
+
+
+def _renumber(originals: list[str], lines: list[str | None]) -> None:
+    """Close the gaps that removed items leave in numbered lists."""
+    lists: dict[str, tuple[int, int]] = {}  # By indent: the last number, and how many are gone.
+    for index, original in enumerate(originals):
+        if item := _NUMBERED.match(original):
+            indent, number, line = item[1], int(item[2]), lines[index]
+            last, gone = lists.get(indent, (0, 0))
+            gone = gone if number == last + 1 else 0
+            lists[indent] = number, gone + (line is None)
+            if gone and line and line.startswith(item[0]):
+                lines[index] = f"{indent}{number - gone}{line[item.end() :]}"
 
 
 def _section(lines: list[str], index: int) -> range:
