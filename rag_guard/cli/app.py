@@ -9,13 +9,14 @@ from typing import Annotated
 
 import typer
 
-from rag_guard.cli import queue
+from rag_guard.cli import check, queue
 from rag_guard.cli.common import BAD_INPUT, shown, stderr
 from rag_guard.errors import GuardError
 
 # A traceback with local variables would show keys and users' texts.
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
+app.command()(check.check)
 app.add_typer(queue.app, name="queue")
 
 

@@ -1,0 +1,130 @@
+"""`rag-guard check`: the guard's verdict on each row of a file."""
+
+from __future__ import annotations
+
+from collections import Counter
+from contextlib import closing
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+from rich.text import Text
+
+from rag_guard import files
+from rag_guard.cli.common import (
+    BAD_INPUT,
+    GATE_FAILED,
+    GuardName,
+    figure,
+    marked,
+    print_json,
+    shown,
+    stderr,
+    stdout,
+)
+from rag_guard.cli.rows import (
+    ColumnNames,
+    File,
+    ScorerName,
+    chosen_columns,
+    counted,
+    progress,
+    warn,
+)
+from rag_guard.evaluation.offline import REMOTE_WORKERS, Offline, in_order, offline_settings
+from rag_guard.files import Row, RowError
+from rag_guard.settings import Settings
+from rag_guard.verdict import Action, Verdict
+
+_STYLES = {Action.PASS: "green", Action.FLAG: "yellow", Action.BLOCK: "bold red"}
+_HEADER = f"{'row':>5}  {'action':<6}  {'grounding':<11}  risk  "
+
+
+class Level(StrEnum):
+    FLAG = "flag"
+    BLOCK = "block"
+
+
+def check(
+    file: File,
+    scorer: ScorerName = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one verdict per line.")] = False,
+    store: Annotated[
+        bool, typer.Option("--store", help="Record the answers, and queue the doubtful ones.")
+    ] = False,
+    fail_on: Annotated[
+        Level | None, typer.Option(help="Exit with 1 if an answer gets this action or a stricter.")
+    ] = None,
+    column: ColumnNames = None,
+    name: GuardName = None,
+) -> None:
+    """Check the answers in a file against their passages."""
+    rows = files.read(file, columns=chosen_columns(column))
+    settings = Settings.load(**({"name": name} if name else {}))
+    seen: Counter[str] = Counter()
+    report = progress("checked")
+    with closing(Offline(offline_settings(settings, scorer, store=store), keep=store)) as offline:
+
+        def judge(row: Row | RowError) -> tuple[Row, Verdict] | RowError:
+            return row if isinstance(row, RowError) else (row, offline.check(row.request()))
+
+        for result in in_order(judge, rows, REMOTE_WORKERS if offline.checker.remote else 1):
+            if isinstance(result, RowError):
+                seen["bad"] += 1
+                warn(f"{file}: {result}")
+                continue
+            row, verdict = result
+            if as_json:
+                # A random id would lead nowhere, and make two runs differ.
+                own_id = row.id or verdict.stored
+                print_json(verdict if own_id else dict(verdict) | {"id": str(row.position)})
+            else:
+                _show(row, verdict, first=not seen["checked"])
+            seen.update(["checked", verdict.action])
+            seen["uncaptured"] += row.contexts is None
+            seen["unstored"] += store and not verdict.stored
+            if as_json or not stdout.is_terminal:
+                report(seen["checked"])
+    _sum_up(seen, as_json)
+    if seen["bad"] or seen["unstored"]:
+        raise typer.Exit(BAD_INPUT)
+    if fail_on and (seen[Action.BLOCK] or seen[fail_on]):
+        raise typer.Exit(GATE_FAILED)
+
+
+def _show(row: Row, verdict: Verdict, *, first: bool) -> None:
+    """One row of the table at once, since the file may be long."""
+    if first:
+        stdout.print(_HEADER + "answer, with [[unsupported words]]", style="bold", soft_wrap=True)
+    width = max(stdout.width - len(_HEADER), 30)
+    named = shown(f"{row.id}: " if row.id else "", "dim")
+    if verdict.action == Action.PASS:
+        lines = [named + shown(" ".join((row.answer or "")[: 2 * width].split()))]
+        lines[0].truncate(width, overflow="ellipsis")
+    else:
+        parts = [named + shown((row.question or "")[:300], "dim")]
+        parts.append(marked(row.answer or "", verdict.claims))
+        parts += [shown(f"- {reason}", "yellow") for reason in dict.fromkeys(verdict.reasons)]
+        lines = [line for part in parts for line in part.split() if line.plain.strip()]
+        if stdout.is_terminal:  # In a pipe, whole lines are easier to search.
+            lines = [piece for line in lines for piece in line.wrap(stdout, width)]
+    start = Text.assemble(
+        f"{row.position:>5}  ",
+        (f"{verdict.action:<6}", _STYLES[verdict.action]),
+        f"  {verdict.grounding:<11}  {figure(verdict.risk):>4}  ",
+    )
+    stdout.print(start + Text("\n" + " " * len(_HEADER)).join(lines), soft_wrap=True)
+
+
+def _sum_up(seen: Counter[str], as_json: bool) -> None:
+    actions = ", ".join(f"{seen[action]:,} {action}" for action in Action)
+    unread = f"; {counted(seen['bad'], 'row')} could not be read" if seen["bad"] else ""
+    summary = f"{counted(seen['checked'], 'answer')}: {actions}{unread}."
+    (stderr if as_json else stdout).print(summary, soft_wrap=True)
+    if seen["uncaptured"]:
+        warn(
+            f"no contexts in {counted(seen['uncaptured'], 'row')}, so nothing there is supported. "
+            "If the column has another name, give --column contexts=NAME."
+        )
+    if seen["unstored"]:
+        warn(f"{counted(seen['unstored'], 'answer')} could not be stored.")

@@ -1,0 +1,197 @@
+"""One row of a file, and how its cells become fields."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeVar
+
+from rag_guard.errors import InputError
+from rag_guard.exchange import Exchange, Passage, Turn, clean
+from rag_guard.files import cells
+from rag_guard.files.columns import NAMES, Columns, key
+from rag_guard.request import MAX_ID, Request, to_passages
+
+T = TypeVar("T")
+
+# DeepEval saves its passages joined by "|". A markdown table has spaces around its bars.
+_JOINED = ("retrievalcontext", "context")
+_BAR = re.compile(r"(?<=[^\s|:-])\|(?=[^\s|:-])")
+
+
+class RowError(InputError):
+    """One row cannot be used. The message names its place and field, and quotes nothing."""
+
+    def __init__(self, place: str, field: str | None, problem: str) -> None:
+        super().__init__(place, field, problem)
+        self.place, self.field, self.problem = place, field, problem
+
+    def __str__(self) -> str:
+        return ": ".join(filter(None, (self.place, self.field, self.problem)))
+
+
+class Step(NamedTuple):
+    """One retrieval of a multi-hop pipeline."""
+
+    query: str
+    contexts: tuple[Passage, ...]
+
+
+@dataclass(frozen=True)
+class Row:
+    """One case. A field that the row lacks is `None`."""
+
+    position: int
+    """Counts the rows from 1, bad ones too."""
+    place: str
+    """For messages: "line 7", or "row 6" where there are no lines."""
+    id: str | None = None
+    question: str | None = None
+    answer: str | None = None
+    contexts: tuple[Passage, ...] | None = None
+    """`None`: not captured. Empty: nothing was retrieved."""
+    history: tuple[Turn, ...] = ()
+    ground_truth: str | None = None
+    retrieved_ids: tuple[str, ...] | None = None
+    relevant_ids: Mapping[str, float] | None = None
+    """Each with its grade."""
+    hops: tuple[Step, ...] | None = None
+    extra: Mapping[str, Any] = field(default_factory=dict)
+    """The other columns, as they were read."""
+
+    def request(self) -> Request:
+        """The row as a call to the guard."""
+        options: Any = {"id": self.id, "history": self.history}
+        return Request.parse(self.question, self.answer, self.contexts, options)
+
+    def exchange(self) -> Exchange | None:
+        """The texts as a scorer reads them, or `None` if they are missing or past the limits."""
+        request = self.request()
+        return request.exchange if request.checkable and self.answer is not None else None
+
+    def has(self, column: str) -> bool:
+        return any(key(name) == key(column) for name in self.extra)
+
+    def get(self, column: str) -> Any:
+        """The cell of an extra column, however its name is spelled; `None` if it is empty."""
+        value = next((v for name, v in self.extra.items() if key(name) == key(column)), None)
+        return None if isinstance(value, str) and not value.strip() else value
+
+    def truth(self, column: str) -> bool | None:
+        """An extra column as true or false. Raises `RowError` if it is neither."""
+        return _read(self.place, column, cells.truth, self.get(column))
+
+    def number(self, column: str) -> float | None:
+        """An extra column as a number. Raises `RowError` if it is none."""
+        return _read(self.place, column, cells.number, self.get(column))
+
+    def data(self) -> dict[str, Any]:
+        """The row under our names, which the reader reads back to the same row."""
+        grades = self.relevant_ids
+        fields = {name: getattr(self, name) for name in NAMES} | {
+            "contexts": self.contexts and _written(self.contexts),
+            "history": [dict(turn) for turn in self.history] or None,
+            "relevant_ids": list(grades) if grades and set(grades.values()) == {1} else grades,
+            "hops": self.hops and [{"query": q, "contexts": _written(c)} for q, c in self.hops],
+        }
+        return {name: value for name, value in fields.items() if value is not None} | {**self.extra}
+
+
+def to_row(
+    position: int, place: str, given: Any, columns: Columns, require: Collection[str]
+) -> Row:
+    """Raises `RowError`."""
+    if not isinstance(given, Mapping):
+        raise RowError(place, None, f"must be an object with named fields, not {cells.kind(given)}")
+    values = {str(name): _read(place, str(name), cells.plain, v) for name, v in given.items()}
+    matched = _read(place, None, columns.match, values)
+    for name in require:
+        if name not in matched:
+            raise RowError(place, name, f"missing ({columns.advice(name)})")
+    fields: dict[str, Any] = {}
+    for name, column in matched.items():
+        value = values.pop(column)
+        if name in ("question", "answer"):
+            fields[name] = _read(place, column, cells.text, value)
+        elif name == "ground_truth":  # "None" can be the right answer.
+            fields[name] = _read(place, column, _ground_truth, value)
+        elif name == "relevant_ids" and value in (fields.get("retrieved_ids") or ()):
+            fields[name] = {value: 1.0}  # One id, even if it holds a comma.
+        elif not cells.is_nothing(value):
+            joined = name == "contexts" and key(column) in _JOINED
+            fields[name] = _read(place, column, _joined if joined else _READERS[name], value)
+    return Row(position, place, **fields, extra=values)
+
+
+def _read(place: str, column: str | None, reader: Callable[[Any], T], value: Any) -> T:
+    try:
+        return reader(value)
+    except ValueError as error:
+        raise RowError(place, column, str(error)) from None
+    except RecursionError:
+        raise RowError(place, column, "is nested too deeply") from None
+
+
+def _id(value: Any) -> str:
+    if len(name := cells.name(value)) > MAX_ID:
+        raise ValueError(f"is longer than {MAX_ID} characters")
+    return name
+
+
+def _contexts(value: Any) -> tuple[Passage, ...]:
+    passages = []
+    for item in cells.items(value):
+        if item is None or isinstance(item, int | float | list):
+            found = "an empty item" if item is None else cells.kind(item)
+            raise ValueError(f"must be text or a list of texts, but holds {found}")
+        if isinstance(item, Mapping) and isinstance(item.get("page_content"), str):
+            about = item.get("metadata")
+            named = about.get("id", about.get("source")) if isinstance(about, Mapping) else None
+            item = {"text": item["page_content"], "id": item.get("id") or named}
+        passages.append(item)
+    return to_passages(passages) or ()
+
+
+def _joined(value: Any) -> tuple[Passage, ...]:
+    if isinstance(value, str) and cells.items(value) == [value] and "|\n" not in value:
+        value = _BAR.split(value)
+    return _contexts(value)
+
+
+def _history(value: Any) -> tuple[Turn, ...]:
+    return Request.parse("", "", None, {"history": cells.items(value)}).exchange.history
+
+
+def _ground_truth(value: Any) -> str | None:
+    parts = [part for part in cells.items(value) if part is not None]
+    if any(isinstance(part, list | dict) for part in parts):
+        # A structured answer, or code that starts with a bracket.
+        return clean(value if isinstance(value, str) else json.dumps(value, default=str))
+    texts = (clean(part) if isinstance(part, str) else cells.name(part) for part in parts)
+    return "\n".join(texts).strip() or None
+
+
+def _hops(value: Any) -> tuple[Step, ...]:
+    steps = []
+    for hop in cells.items(value):
+        if not isinstance(hop, Mapping) or hop.get("query") is None or hop.get("contexts") is None:
+            raise ValueError('must be a list of objects, each with "query" and "contexts"')
+        steps.append(Step(clean(cells.text(hop["query"])), _contexts(hop["contexts"])))
+    return tuple(steps)
+
+
+def _written(passages: tuple[Passage, ...]) -> list[Any]:
+    bare = all(passage.id is None and passage.score is None for passage in passages)
+    return [p.text if bare else p.model_dump(exclude_none=True) for p in passages]
+
+
+_READERS: dict[str, Callable[[Any], Any]] = {
+    "id": _id,
+    "contexts": _contexts,
+    "history": _history,
+    "retrieved_ids": cells.ranking,
+    "relevant_ids": cells.ids,
+    "hops": _hops,
+}
