@@ -45,7 +45,7 @@ _NAME = re.compile(r"(?<=[a-z,] )[A-Z][a-z]{2,}(?: [A-Z][a-z]{2,})*")
 _WORD = re.compile(r"\b[a-z]{3,}\b")
 _NOUN = re.compile(r"\b(the|a|an|of|for|and|to|with|in) ([a-z]{4,})\b")
 _AUXILIARY = re.compile(r"\b(is|are|was|were|will|can|should|must|may|could)( not|not|n't)? ")
-_CLAUSE = re.compile(r"(?:, (?:and|which|including|with|as)| because| due to| after) [^,.]{15,80}")
+_CLAUSE = re.compile(r"(?:, (?:and|which|including|with|as)| because| due to| after) [^,.]{15,80}\b")
 
 
 class Editor:

@@ -15,27 +15,27 @@ from training.local.edits import Editor
 from training.local.pair import Label, Pair
 
 _MOST = {
-    "ragtruth": 2000,
+    "ragtruth": 2400,
     "qafeedback": 1000,
-    "expertqa": 300,
-    "summedits": 800,
-    "fm2": 1700,
+    "expertqa": 150,
+    "summedits": 550,
+    "fm2": 1200,
     "factcg": 1500,
-    "quintd": 500,
-    "d2teval": 400,
-    "wice": 300,
+    "quintd": 350,
+    "d2teval": 300,
+    "wice": 100,
     "everyday": 700,
 }
 _SERIES = ("openweather", "owid", "football")
 """Long runs of numbers, whose claims no few fields can settle."""
 _EDITED = ("ragtruth", "qafeedback", "summedits", "factcg", "fm2", "everyday")
-_EDITS, _QUESTIONS, _AMENITIES, _HOURS = 2600, 400, 400, 150
+_EDITS, _QUESTIONS, _AMENITIES, _HOURS = 3600, 400, 500, 200
 _SHORT = 30
 
 
 def held_out(case: Case) -> bool:
     """Whether the case is kept from the adapter, for the combiner and the thresholds."""
-    if case.dataset == "everyday":
+    if case.dataset == "everyday":  # The tests hold these, so they stay unseen.
         return True
     return fold(case.group, 10) < (1 if case.task == "claim" else 4)
 
@@ -79,7 +79,7 @@ def labelled(cases: Sequence[Case], random: Random) -> Iterator[Pair]:
             continue
         passages = Passages(case.exchange.passages)
         for text, faulty in _labels(case, sound[case.group]):
-            premise = passages.premise(text, case.exchange.question, random.randint(380, 720))
+            premise = passages.premise(text, case.exchange.question, random.randint(340, 680))
             yield Pair(premise.text, text, Label.FAULTY if faulty else Label.SUPPORTED)
 
 

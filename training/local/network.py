@@ -1,4 +1,4 @@
-"""DeBERTa-v3 in bfloat16 with a low-rank adapter, written to train quickly on one CPU core."""
+"""DeBERTa-v3 with a low-rank adapter, written to train quickly on one CPU core."""
 
 from __future__ import annotations
 
@@ -13,8 +13,8 @@ from torch.nn import functional
 from rag_guard.scorers.local import weights
 from rag_guard.scorers.local.weights import ATTENTION_SCALE, HEADS, LAYERS, MAX_TOKENS, WIDTH
 
-RANK = 16
-FIRST_ADAPTED_LAYER = 4
+RANK = 24
+FIRST_ADAPTED_LAYER = 3
 # Queries and keys also project the positions; leaving them alone keeps those constant.
 _ADAPTED = (
     "attention.self.value_proj",
@@ -28,7 +28,7 @@ class Network:
     """Maps pairs of premise and claim, as tokens, to the logits of the three labels."""
 
     def __init__(self, checkpoint: Path) -> None:
-        self._weights = {name: w.bfloat16() for name, w in load_file(checkpoint).items()}
+        self._weights = load_file(checkpoint)
         self._buckets = torch.from_numpy(weights.position_buckets())
         table = self._weights["deberta.encoder.rel_embeddings.weight"]
         self.adapter: dict[str, Tensor] = {}
@@ -54,8 +54,7 @@ class Network:
 
     def __call__(self, pairs: Sequence[Sequence[int]]) -> Tensor:
         ids = torch.nn.utils.rnn.pad_sequence([torch.tensor(p) for p in pairs], batch_first=True)
-        ids = functional.pad(ids, (0, -ids.shape[1] % 4))  # Each new shape compiles new kernels.
-        mask = torch.where(ids == 0, -1e4, 0.0).bfloat16()[:, None, None]
+        mask = torch.where(ids == 0, -1e4, 0.0)[:, None, None]
         words = self._weights["deberta.embeddings.word_embeddings.weight"][ids]
         state = self._norm(words, "deberta.embeddings.LayerNorm")
         for index in range(LAYERS):
@@ -69,7 +68,7 @@ class Network:
             state = state + self._linear(hidden, f"{layer}.output.dense")
             state = self._norm(state, f"{layer}.output.LayerNorm")
         pooled = functional.gelu(self._linear(state[:, 0], "pooler.dense"))
-        return self._linear(pooled, "classifier").float()
+        return self._linear(pooled, "classifier")
 
     def _attend(self, state: Tensor, mask: Tensor, module: str) -> Tensor:
         query, key, value = (
@@ -100,7 +99,7 @@ class Network:
         output = functional.linear(state, self._weights[name], self._weights[f"{module}.bias"])
         if f"{name}.up" not in self.adapter:
             return output
-        up, down = (self.adapter[f"{name}.{part}"].bfloat16() for part in ("up", "down"))
+        up, down = (self.adapter[f"{name}.{part}"] for part in ("up", "down"))
         change = state.flatten(0, 1) @ down.T
         return torch.addmm(output.flatten(0, 1), change, up.T).view_as(output)
 

@@ -15,8 +15,8 @@ from safetensors.numpy import load_file
 from rag_guard.errors import GuardError
 from rag_guard.scorers.local import weights
 
-REPOSITORY = "cross-encoder/nli-deberta-v3-base"
-REVISION = "6c749ce3425cd33b46d187e45b92bbf96ee12ec7"
+REPOSITORY = "cross-encoder/nli-deberta-v3-xsmall"
+REVISION = "a150876415327c80daeff35ca6f68f5ed8cf5c24"
 CHECKPOINT = "model.safetensors"
 WEIGHTS = "weights.bin"
 GRAPH = Path(__file__).with_name("graph.onnx")

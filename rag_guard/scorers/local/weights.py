@@ -17,8 +17,8 @@ from safetensors import safe_open
 Array = NDArray[Any]
 
 LAYERS = 12
-HEADS = 12
-WIDTH = 768
+HEADS = 6
+WIDTH = 384
 MAX_TOKENS = 512
 EPSILON = 1e-7
 ATTENTION_SCALE = (3 * WIDTH // HEADS) ** -0.5
