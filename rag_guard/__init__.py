@@ -20,10 +20,10 @@ from rag_guard.errors import (
 )
 from rag_guard.exchange import Exchange, Passage, Turn
 from rag_guard.guard import Guard
-from rag_guard.record import Hop, Pipeline, Record, Retrieved
+from rag_guard.record import Hop, Label, Pipeline, Record, Retrieved
 from rag_guard.request import CheckOptions, current_trace, to_passages
 from rag_guard.review.queue import ReviewItem
-from rag_guard.sinks import Delivery, Score, Sink
+from rag_guard.sinks import Delivery, Mirror, Score, Sink
 from rag_guard.streaming import AsyncGuardedStream, GuardedStream
 from rag_guard.text import RELEVANT, relevance
 from rag_guard.verdict import Action, AnswerBlocked, Served, Verdict
@@ -48,6 +48,8 @@ __all__ = [
     "GuardedStream",
     "Hop",
     "InputError",
+    "Label",
+    "Mirror",
     "MissingExtraError",
     "Passage",
     "Pipeline",

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import math
+import time
 import uuid
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
-from typing import Literal, Protocol, runtime_checkable
+from email.utils import mktime_tz, parsedate_tz
+from typing import Literal, Protocol, Self, runtime_checkable
 
-from rag_guard.exchange import Model
-from rag_guard.record import Decision, Record, Stage
+from rag_guard.exchange import Exchange, Model
+from rag_guard.record import Decision, Label, Record, Stage
 
 _NAMESPACE = uuid.UUID("0c6f6d5e-8f0b-4c57-9d0e-7a1b6f3c2e44")
+_FAULTS_OF_THE_BODY = (400, 409, 413, 422)
+_ADVICE = {401: "check the keys", 403: "check the keys and the plan", 404: "check the URL"}
 
 
 class Score(Model):
@@ -34,6 +39,10 @@ class Score(Model):
     """Who made the score. Never users' text."""
     comment: str | None = None
     """Reasons or remarks that quote users' text; only for sinks with `send_text`."""
+    exchange: Exchange | None = None
+    """On the `action` score of an answer that has no trace; only for sinks with `send_text`."""
+    repeat: bool = False
+    """Whether an earlier attempt was made, which may have reached the receiver."""
 
 
 class Delivery(Model):
@@ -45,18 +54,62 @@ class Delivery(Model):
     retry_after: float | None = None
     """Seconds for which the receiver asked to be left alone."""
 
+    @classmethod
+    def of_http(cls, status: int, retry_after: str | None = None) -> Self:
+        """What an HTTP status and its `Retry-After` header mean for the scores in the request.
+
+        Only a fault of the body refuses them. A wrong key or URL can be mended, so they wait.
+        """
+        if 200 <= status < 300:
+            return cls(status="accepted")
+        detail = f"HTTP {status}"
+        if status in _FAULTS_OF_THE_BODY:
+            return cls(status="refused", detail=detail)
+        if advice := _ADVICE.get(404 if 300 <= status < 400 else status):
+            detail += f"; {advice}"
+        return cls(status="retry", detail=detail, retry_after=_seconds(retry_after or ""))
+
+
+def _seconds(retry_after: str) -> float | None:
+    try:
+        date = parsedate_tz(retry_after)
+        seconds = mktime_tz(date) - time.time() if date else float(retry_after)
+    except (ValueError, OverflowError):
+        return None
+    return max(seconds, 0) if math.isfinite(seconds) else None
+
 
 @runtime_checkable
 class Sink(Protocol):
     """A batch of scores in, one `Delivery` for each out. If `send` raises, all are retried.
 
     A sink with `send_text = True` also gets comments. One with `close()` is closed with the guard.
+    One whose `mirror` is a `Mirror` also gets the review queue.
     """
 
     @property
     def name(self) -> str: ...
 
     def send(self, scores: Sequence[Score]) -> Sequence[Delivery]: ...
+
+
+class Mirror(Protocol):
+    """A review queue elsewhere, which shows our items. A call that raises is repeated later."""
+
+    def target(self, record: Record) -> str:
+        """What the other queue knows this answer by. It sends nothing."""
+
+    def find(self, targets: Sequence[str]) -> Mapping[str, str]:
+        """The ids of the items that exist for `targets`, by target."""
+
+    def add(self, target: str) -> str:
+        """Queue `target`, and return the new item's id."""
+
+    def complete(self, item: str) -> None:
+        """Take an item out of the other queue. One that is gone is no error."""
+
+    def labels(self, since: datetime) -> Mapping[str, Label]:
+        """The newest label of each target, among those given from `since` on."""
 
 
 def addressed(

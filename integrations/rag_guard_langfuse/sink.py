@@ -1,0 +1,134 @@
+"""Writes scores, in whichever of the two formats the server takes."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from rag_guard import ConfigError, Delivery, Score
+from rag_guard_langfuse import traces
+from rag_guard_langfuse.annotations import AnnotationQueue
+from rag_guard_langfuse.api import Api, Rejected, Unavailable, batches, variable
+
+_ENVIRONMENT = re.compile(r"(?!langfuse)[a-z0-9_-]{1,40}")
+_TYPES = {bool: "BOOLEAN", float: "NUMERIC", str: "CATEGORICAL"}
+_ACCEPTED = Delivery(status="accepted")
+
+Body = dict[str, Any]
+
+
+class LangfuseSink:
+    """Puts each answer's scores on its Langfuse trace, and makes a trace where it has none.
+
+    Arguments that are left out come from the `LANGFUSE_*` variables of Langfuse's own SDK.
+    With `send_text`, reasons and remarks go along as comments, and a trace that is made here
+    shows the question, the passages and the answer. `review_queue` names an annotation queue
+    that mirrors the guard's review queue; it is created if it does not exist.
+    """
+
+    def __init__(
+        self,
+        *,
+        public_key: str | None = None,
+        secret_key: str | None = None,
+        base_url: str | None = None,
+        environment: str | None = None,
+        timeout: float | None = None,
+        send_text: bool = False,
+        review_queue: str | None = None,
+        name: str = "langfuse",
+    ) -> None:
+        self.name, self.send_text = name, send_text
+        self._api = Api(public_key, secret_key, base_url, timeout)
+        self._environment = environment or variable("LANGFUSE_TRACING_ENVIRONMENT") or None
+        if self._environment and not _ENVIRONMENT.fullmatch(self._environment):
+            raise ConfigError(
+                "LANGFUSE_TRACING_ENVIRONMENT: Langfuse takes up to 40 lowercase letters, digits, "
+                "hyphens and underscores, not starting with 'langfuse'"
+            )
+        self.mirror = AnnotationQueue(self._api, review_queue) if review_queue else None
+        self._takes_lists = True
+
+    def send(self, scores: Sequence[Score]) -> list[Delivery]:
+        bodies = {place: self._body(score) for place, score in enumerate(scores)}
+        done: dict[int, Delivery] = {}
+        others = _ACCEPTED
+        try:
+            for batch in batches(bodies):
+                for place, delivery in self._write({place: bodies[place] for place in batch}):
+                    done[place] = delivery
+        except Unavailable as error:
+            others = error.delivery
+        # Traces go last: a score can be repeated without harm, and a trace cannot.
+        taken = [place for place, delivery in done.items() if delivery == _ACCEPTED]
+        if untraced := [place for place in taken if traces.needs_trace(scores[place])]:
+            done |= dict.fromkeys(untraced, self._trace([scores[place] for place in untraced]))
+        return [done.get(place, others) for place in bodies]
+
+    def close(self) -> None:
+        self._api.close()
+
+    def __repr__(self) -> str:
+        return f"LangfuseSink(base_url={str(self._api.url)!r}, send_text={self.send_text})"
+
+    def _body(self, score: Score) -> Body:
+        target = traces.score_target(score)
+        comment = score.comment if self.send_text else None
+        body = {
+            "id": score.id,
+            "timestamp": traces.api_time(score.timestamp),
+            "traceId": target.trace,
+            "observationId": target.observation,
+            "name": score.name,
+            "value": int(score.value) if isinstance(score.value, bool) else score.value,
+            "dataType": _TYPES[type(score.value)],
+            "environment": self._environment,
+            "metadata": {**score.metadata, "rag_guard_id": score.record_id},
+            "comment": traces.shortened(comment) if comment else None,
+        }
+        return {key: value for key, value in body.items() if value is not None}
+
+    def _write(self, bodies: dict[int, Body]) -> Iterator[tuple[int, Delivery]]:
+        """The server does not say which scores of a list it rejects, so halve the list."""
+        places = list(bodies)
+        if len(places) == 1:
+            yield places[0], self._write_one(bodies[places[0]])
+        elif self._takes_lists and self._post(list(bodies.values())) is None:
+            yield from ((place, _ACCEPTED) for place in places)
+        else:
+            for half in (places[: len(places) // 2], places[len(places) // 2 :]):
+                yield from self._write({place: bodies[place] for place in half})
+
+    def _write_one(self, body: Body) -> Delivery:
+        # Servers before 4.59 take one score, which has no timestamp, in place of a list.
+        single = {key: value for key, value in body.items() if key != "timestamp"}
+        usual, other = ([body], single) if self._takes_lists else (single, [body])
+        if (fault := self._post(usual)) is None:
+            return _ACCEPTED
+        # A 207 shows that the format was understood.
+        if str(fault) != "HTTP 207" and self._post(other) is None:
+            self._takes_lists = not self._takes_lists
+            return _ACCEPTED
+        reply = "" if "comment" in body else f": {self._api.quote(fault.reply)}"
+        return Delivery(status="refused", detail=f"{fault}{reply}")
+
+    def _post(self, body: Body | list[Body]) -> Rejected | None:
+        try:
+            reply = self._api.call("POST", "scores", body)
+        except Rejected as error:
+            return error
+        if reply.get("rejected") or reply.get("errors"):
+            return Rejected("HTTP 207", "; ".join(each["message"] for each in reply["errors"]))
+        return None
+
+    def _trace(self, scores: Sequence[Score]) -> Delivery:
+        if not self.send_text:
+            scores = [score.model_copy(update={"exchange": None}) for score in scores]
+        try:
+            traces.create(self._api, scores, self._environment)
+        except Unavailable as error:
+            return error.delivery
+        except Rejected as error:
+            return Delivery(status="refused", detail=f"{error} for the trace")
+        return _ACCEPTED
