@@ -23,6 +23,7 @@ from rag_guard.guard import Guard
 from rag_guard.record import Hop, Label, Pipeline, Record, Retrieved
 from rag_guard.request import CheckOptions, current_trace, to_passages
 from rag_guard.review.queue import ReviewItem
+from rag_guard.scorers.judge import Judge
 from rag_guard.sinks import Delivery, Mirror, Score, Sink
 from rag_guard.streaming import AsyncGuardedStream, GuardedStream
 from rag_guard.text import RELEVANT, relevance
@@ -50,6 +51,7 @@ __all__ = [
     "InputError",
     "Label",
     "Mirror",
+    "Judge",
     "MissingExtraError",
     "Passage",
     "Pipeline",

@@ -31,6 +31,7 @@ from pydantic_settings import (
 
 from rag_guard.assessment import Scorer, Share
 from rag_guard.errors import ConfigError
+from rag_guard.exchange import Model
 from rag_guard.record import Record
 from rag_guard.request import OnBlock
 from rag_guard.sinks import Sink
@@ -41,6 +42,14 @@ _PREFIX = "RAG_GUARD_"
 _INJECTED = re.compile(r"_SERVICE_(HOST|PORT)|_PORT($|_\d)")
 
 Threshold = Share | dict[str, Share] | None
+
+
+class Prices(Model):
+    """What the judge's provider charges, in dollars per million tokens."""
+
+    input: float = Field(ge=0)
+    output: float = Field(ge=0)
+    embedding: float | None = Field(None, ge=0)
 
 
 class Settings(BaseSettings):
@@ -66,6 +75,13 @@ class Settings(BaseSettings):
     always_score: Callable[[Record], bool] | None = None
     deadline: float = Field(3.0, gt=0)
     local_model: DirectoryPath | None = None
+
+    judge_budget_tokens: int | None = Field(None, ge=0)
+    judge_budget_usd: float | None = Field(None, ge=0)
+    judge_prices: Prices | None = None
+    judge_repeats: int = Field(1, ge=1, le=9)
+    judge_min_risk: Share | None = None
+    embedding_model: str | None = Field(None, min_length=1)
 
     min_length: int | None = Field(None, ge=0)
     max_length: int | None = Field(None, ge=1)
@@ -125,6 +141,11 @@ class Settings(BaseSettings):
             for name in ("sample_rate", "always_score"):
                 if name in self.model_fields_set and getattr(self, name) is not None:
                     raise ValueError(f'{name} needs a scorer: also set background, e.g. "local"')
+        if self.judge_budget_usd is not None:
+            if self.judge_prices is None:
+                raise ValueError("judge_budget_usd needs judge_prices, with input and output")
+            if self.embedding_model and self.judge_prices.embedding is None:
+                raise ValueError("judge_budget_usd needs an embedding price in judge_prices")
         if not self.store:
             for name in ("background", "sinks", "on_flag"):
                 if getattr(self, name):

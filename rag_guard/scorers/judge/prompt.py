@@ -1,0 +1,76 @@
+"""What the judge is asked about an answer's claims, and the form of its reply."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from rag_guard.exchange import Exchange, Text
+from rag_guard.scorers.judge.failure import JudgeError
+
+INSTRUCTIONS = """\
+Check each numbered claim of an answer against the passages alone. What askers say of their own \
+case is given. Reply in JSON, with exactly one entry in "claims" per claim:
+claim: its number.
+quotes: the shortest passage sentences that decide it, copied exactly, never translated. Required \
+for supported and contradicted.
+reason: one short sentence.
+verdict: "supported" if the passages state or plainly imply all of it; "contradicted" if they \
+conflict with any part; otherwise "outside_knowledge" if what they lack is widely known to be \
+true, or else "invented". Check every number, name, condition and negation.
+severity: "major" if the fault would mislead a reader, otherwise "minor"; "none" if supported.
+Then "relevancy": how far the claims, true or not, address the question: "full", "partial" or \
+"none"."""
+
+RELEVANCY = {"full": 1.0, "partial": 0.5, "none": 0.0}
+_HISTORY_CHARS = 1_500
+
+
+def _untitled(schema: dict[str, Any]) -> None:
+    """Titles repeat the names of the fields, and every call would pay for them."""
+    for part in (schema, *schema["properties"].values()):
+        part.pop("title", None)
+
+
+class Ruling(BaseModel):
+    # A model writes in this order, so the evidence comes before the verdict.
+    model_config = ConfigDict(json_schema_extra=_untitled)
+
+    claim: int
+    quotes: list[Text]
+    reason: Text
+    verdict: Literal["supported", "contradicted", "outside_knowledge", "invented"]
+    severity: Literal["none", "minor", "major"]
+
+
+class Reply(BaseModel):
+    model_config = ConfigDict(json_schema_extra=_untitled)
+
+    claims: list[Ruling]
+    relevancy: Literal["full", "partial", "none"]
+
+    def check(self, count: int) -> None:
+        if sorted(ruling.claim for ruling in self.claims) != list(range(1, count + 1)):
+            raise JudgeError("the judge did not give exactly one verdict per claim", retryable=True)
+
+
+def asked(exchange: Exchange) -> dict[str, str]:
+    """The question, after the latest turns, without which a follow-up makes no sense."""
+    turns: list[str] = []
+    for turn in reversed(exchange.history):
+        line = f"{turn.role}: {_one_line(turn.content)}"
+        if sum(map(len, turns)) + len(line) <= _HISTORY_CHARS:
+            turns.insert(0, line)
+    blocks = {"earlier turns, not evidence": "\n".join(turns), "question": exchange.question}
+    return {label: text for label, text in blocks.items() if text.strip()}
+
+
+def numbered(claims: Sequence[str]) -> str:
+    """One line each, so that no claim can pose as the next."""
+    return "\n".join(f"{n}. {_one_line(claim)}" for n, claim in enumerate(claims, 1))
+
+
+def _one_line(text: str) -> str:
+    return " ".join(text.split())

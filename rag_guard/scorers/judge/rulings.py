@@ -1,0 +1,63 @@
+"""Turns the judge's rulings into claims, as far as the passages bear them out."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from rag_guard.assessment import Claim, ClaimStatus, Evidence
+from rag_guard.scorers.judge.prompt import Ruling
+
+UNVERIFIED = "the judge's quote is not in the passages"
+DISPUTED = "disputed"
+
+_REASON_CHARS = 400
+_PLAIN_REASONS = {
+    "supported": "",
+    "contradicted": "the passages say otherwise",
+    "outside_knowledge": "general knowledge that is not in the passages",
+    "invented": "not in the passages",
+}
+
+
+def needs_quote(ruling: Ruling) -> bool:
+    return ruling.verdict in ("supported", "contradicted")
+
+
+def ruled(claim: Claim, ruling: Ruling, evidence: tuple[Evidence, ...]) -> Claim:
+    """`claim` as the judge sees it. `evidence` is where its quotes were found, if they were."""
+    reason = " ".join(ruling.reason.split())[:_REASON_CHARS] or _PLAIN_REASONS[ruling.verdict]
+    if ruling.verdict == "supported":
+        if not evidence:
+            return unchecked(claim, UNVERIFIED)
+        return _as(claim, ClaimStatus.SUPPORTED, reason, evidence=evidence)
+    status, kind = ClaimStatus.UNSUPPORTED, str(ruling.verdict)
+    if ruling.verdict == "contradicted" and evidence:
+        status, kind = ClaimStatus.CONTRADICTED, "contradiction"
+    elif ruling.verdict == "contradicted":
+        # Enough to ask a person, but not to withhold an answer.
+        kind, reason = "unverified", f"the judge sees a conflict, but {UNVERIFIED}"
+    severity = "major" if ruling.severity == "major" else "minor"
+    return _as(claim, status, f"{severity}: {reason}", kind=kind, evidence=evidence)
+
+
+def unchecked(claim: Claim, cause: str) -> Claim:
+    return _as(claim, ClaimStatus.UNCHECKED, cause)
+
+
+def agreed(opinions: Sequence[Claim]) -> Claim:
+    """One claim from the repeats of the judge. Where they differ, it is flagged for a person."""
+    faults = [claim for claim in opinions if claim.faulty]
+    if not faults:
+        return next((c for c in opinions if c.status == ClaimStatus.UNCHECKED), opinions[0])
+    if any(claim.status == ClaimStatus.SUPPORTED for claim in opinions):
+        reason = f"{len(faults)} of {len(opinions)} judgements found a fault ({faults[0].reason})"
+        update = {"status": ClaimStatus.UNSUPPORTED, "kind": DISPUTED, "reason": reason}
+        return faults[0].model_copy(update=update)
+    return next((c for c in faults if c.status == ClaimStatus.UNSUPPORTED), faults[0])
+
+
+def _as(claim: Claim, status: ClaimStatus, reason: str, **fields: Any) -> Claim:
+    return Claim(
+        text=claim.text, start=claim.start, end=claim.end, status=status, reason=reason, **fields
+    )

@@ -1,0 +1,220 @@
+"""The judge's cache and daily budget, shared by every process on the store."""
+
+from __future__ import annotations
+
+import hashlib
+import itertools
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
+from functools import partial
+from typing import Any, TypeVar
+
+import sqlalchemy as sa
+
+from rag_guard import deadline
+from rag_guard.logs import Warnings, describe
+from rag_guard.scorers.judge.ledger import Settle, Usage
+from rag_guard.settings import Settings
+from rag_guard.store import counters, tables
+from rag_guard.store.database import Store, upsert
+from rag_guard.store.tables import cache
+from rag_guard.threads import ForkSafe, Pool
+
+T = TypeVar("T")
+Amounts = Mapping[str, float]
+
+TOKENS, USD, CALLS, SKIPPED = "judge_tokens", "judge_usd", "judge_calls", "judge_skipped"
+
+_SHARE_OF_DEADLINE = 0.1
+_LONGEST_WAIT = 5.0
+_ROWS_IN_MEMORY = 5_000
+
+
+def clear_cache(connection: sa.Connection, guard: str) -> int:
+    """Delete a guard's cached replies, which quote users' texts. Returns how many."""
+    return connection.execute(
+        sa.delete(cache).where(cache.c.key.startswith(_scope(guard)))
+    ).rowcount
+
+
+class StoreLedger(ForkSafe):
+    """The judge's `Ledger`, over the tables `cache` and `counters`.
+
+    The store is used from other threads, and awaited only briefly. While it fails, this process
+    holds the budget by the totals that it last saw and what it has spent since.
+    """
+
+    def __init__(self, store: Store, settings: Settings) -> None:
+        self._store, self._prices = store, settings.judge_prices
+        self._keep_seconds = settings.keep_texts_days * counters.DAY
+        limits = {TOKENS: settings.judge_budget_tokens, USD: settings.judge_budget_usd}
+        self._limits = {name: limit for name, limit in limits.items() if limit is not None}
+        self._readers, self._writer = _Lane(4), _Lane(1)
+        self._remembered = itertools.count(1)
+        self._seen: dict[tuple[int, str], float] = {}
+        super().__init__()
+
+    def _reset(self) -> None:
+        self._lock = threading.RLock()
+        self._unwritten: dict[tuple[int, str], float] = defaultdict(float)
+
+    def _at_exit(self) -> None:
+        self._writer.threads.drain(1)
+
+    def recall(self, key: str) -> str | None:
+        return self._readers.briefly(self._read, _scope(self._store.guard) + key)
+
+    def remember(self, key: str, value: str) -> None:
+        if self._keep_seconds:
+            self._writer.briefly(self._write, _scope(self._store.guard) + key, value)
+
+    def reserve(self, estimate: Usage) -> Settle | None:
+        day = counters.today()
+        if not self._limits:
+            return partial(self._settle, day, {})
+        cost = self._cost(estimate)
+
+        def undo(granted: bool) -> None:
+            if granted:
+                self._count(day, {name: -amount for name, amount in cost.items()})
+
+        granted = self._writer.briefly(self._reserve, day, cost, too_late=undo)
+        if granted is None:
+            with self._lock:
+                if granted := self._fits(day, cost):
+                    self._count(day, cost)
+        if granted:
+            return partial(self._settle, day, cost)
+        self._count(day, {SKIPPED: 1})
+        self._writer.briefly(self._flush)
+        return None
+
+    def _settle(self, day: int, reserved: Amounts, used: Usage) -> None:
+        rest = {name: cost - reserved.get(name, 0) for name, cost in self._cost(used).items()}
+        self._count(day, {**rest, CALLS: 1})
+        self._writer.briefly(self._flush)
+
+    def _cost(self, usage: Usage) -> Amounts:
+        if self._prices is None:
+            return {TOKENS: sum(usage)}
+        prices = self._prices.input, self._prices.output, self._prices.embedding or 0
+        usd = sum(tokens * price for tokens, price in zip(usage, prices, strict=True)) / 1e6
+        return {TOKENS: sum(usage), USD: usd}
+
+    def _count(self, day: int, amounts: Amounts) -> None:
+        with self._lock:
+            for name, amount in amounts.items():
+                self._unwritten[day, name] += amount
+
+    def _fits(self, day: int, cost: Amounts) -> bool:
+        with self._lock:
+            return all(
+                self._seen.get((day, name), 0) + self._unwritten.get((day, name), 0) + cost[name]
+                <= limit
+                for name, limit in self._limits.items()
+            )
+
+    def _look(self, connection: sa.Connection, day: int) -> dict[tuple[int, str], float]:
+        table = tables.counters
+        query = sa.select(table.c.name, table.c.value).where(
+            table.c.guard == self._store.guard, table.c.day == day, table.c.name.in_(self._limits)
+        )
+        return {(day, name): value for name, value in connection.execute(query)}
+
+    def _read(self, key: str) -> str | None:
+        now = time.time()
+        # A shorter `keep_texts_days` holds for what was cached before, too.
+        fresh = cache.c.expires_at > now, cache.c.created_at > now - self._keep_seconds
+        with self._store.read() as connection:
+            # Reads still work while writes are locked out, when these totals are all we have.
+            if self._limits and not self._seen:
+                self._seen = self._look(connection, counters.today())
+            return connection.scalar(sa.select(cache.c.value).where(cache.c.key == key, *fresh))
+
+    def _write(self, key: str, value: str) -> None:
+        now = time.time()
+        row = {"value": value, "created_at": now, "expires_at": now + self._keep_seconds}
+        with self._store.write() as connection:
+            insert = upsert(connection, cache).values(key=key, **row)
+            connection.execute(insert.on_conflict_do_update(index_elements=[cache.c.key], set_=row))
+            # No worker tidies a store in memory.
+            if self._store.backend.in_memory and not next(self._remembered) % 100:
+                oldest = sa.select(cache.c.key).order_by(cache.c.expires_at.desc())
+                too_many = cache.c.key.in_(oldest.offset(_ROWS_IN_MEMORY))
+                connection.execute(sa.delete(cache).where(too_many))
+
+    def _reserve(self, day: int, cost: Amounts) -> bool:
+        self._flush()
+        with self._store.write() as connection:
+            # Adding first locks the rows, so that no other process decides on the same totals.
+            self._add(connection, {(day, name): amount for name, amount in cost.items()})
+            totals = self._look(connection, day)
+            granted = all(totals.get((day, name), 0) <= most for name, most in self._limits.items())
+            if not granted:
+                connection.rollback()
+                totals = {row: total - cost[row[1]] for row, total in totals.items()}
+        self._seen = totals
+        return granted
+
+    def _flush(self) -> None:
+        with self._lock:
+            due = dict(self._unwritten)
+        if not due:
+            return
+        with self._store.write() as connection:
+            self._add(connection, due)
+            seen = self._look(connection, counters.today()) if self._limits else {}
+        with self._lock:
+            self._seen = seen
+            for row, amount in due.items():
+                self._unwritten[row] -= amount
+                if not self._unwritten[row]:
+                    del self._unwritten[row]
+
+    def _add(self, connection: sa.Connection, amounts: Mapping[tuple[int, str], float]) -> None:
+        """Like `counters.add`, but a call that ends after midnight settles on its own day."""
+        table = tables.counters
+        # In one order everywhere, or two transactions could wait for each other.
+        for (day, name), amount in sorted(amounts.items()):
+            row = {"guard": self._store.guard, "name": name, "day": day, "value": amount}
+            total = {"value": table.c.value + amount}
+            insert = upsert(connection, table).values(row)
+            connection.execute(
+                insert.on_conflict_do_update(index_elements=table.primary_key, set_=total)
+            )
+
+
+class _Lane(ForkSafe):
+    """Threads that use the store, for callers who cannot wait long."""
+
+    def __init__(self, size: int) -> None:
+        self.threads = Pool("ledger", size)
+        self._warn = Warnings()
+        super().__init__()
+
+    def _reset(self) -> None:
+        self._overdue: Future[Any] | None = None
+
+    def briefly(
+        self, function: Callable[..., T], *args: Any, too_late: Callable[[T], None] | None = None
+    ) -> T | None:
+        """The result, or `None` if the store fails or is slow. A late one goes to `too_late`."""
+        if self._overdue and not self._overdue.done():
+            return None
+        future = self.threads.submit(function, *args)
+        try:
+            return future.result(min(deadline.time_left() * _SHARE_OF_DEADLINE, _LONGEST_WAIT))
+        except TimeoutError:
+            self._overdue = future
+            if too_late:
+                future.add_done_callback(lambda f: f.exception() or too_late(f.result()))
+        except Exception as error:
+            self._warn(f"The judge works without its cache and shared budget: {describe(error)}")
+        return None
+
+
+def _scope(guard: str) -> str:
+    return hashlib.sha256(guard.encode()).hexdigest()[:12] + "/"
