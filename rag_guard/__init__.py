@@ -20,6 +20,7 @@ from rag_guard.errors import (
 )
 from rag_guard.exchange import Exchange, Passage, Turn
 from rag_guard.guard import Guard
+from rag_guard.masking import Masker
 from rag_guard.record import Hop, Label, Pipeline, Record, Retrieved
 from rag_guard.request import CheckOptions, current_trace, to_passages
 from rag_guard.review.queue import ReviewItem
@@ -49,9 +50,10 @@ __all__ = [
     "GuardedStream",
     "Hop",
     "InputError",
-    "Label",
-    "Mirror",
     "Judge",
+    "Label",
+    "Masker",
+    "Mirror",
     "MissingExtraError",
     "Passage",
     "Pipeline",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 import time
 import weakref
 from collections.abc import AsyncIterable
@@ -51,7 +52,7 @@ class Guard:
         checker = Checker(self.settings, inline, scorers.get(Job.SCORE))
 
         tasks = Tasks(self._store, self.settings, checker.policy, scorers, self._sinks)
-        self._worker = worker = Worker(self._store, tasks, self._sinks)
+        self._worker = worker = Worker(self._store, self.settings, tasks, self._sinks)
         self._writer = Writer(self._store, lambda entry: worker.wake(entry.jobs))
         self._recorder = Recorder(self.settings, self._sinks)
         # More threads would only make `quick` fight the event loop for the interpreter.
@@ -156,10 +157,16 @@ class Guard:
                 return False
         return not self.settings.store or self._worker.flush(ends_at)
 
+    def work(self, stop: threading.Event) -> None:
+        """Do this guard's background work until `stop` is set, as `rag-guard worker` does."""
+        self._worker.work(stop)
+
     def close(self) -> None:
         """Give due work two seconds, then stop. The next process resumes what remains."""
-        if self._worker.started:
+        if self._worker.started and self._worker.resident:
             self.flush(_CLOSE_SECONDS)
+        else:
+            self._writer.drain(_CLOSE_SECONDS)
         self._worker.stop()
         for part in (self._writer, self._server.threads, self._server.checker, self._store):
             part.close()

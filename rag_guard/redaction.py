@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 from rag_guard.assessment import Claim, Span
-from rag_guard.exchange import Model, clean
-from rag_guard.record import Decision
+from rag_guard.exchange import Model, Passage, clean
+from rag_guard.record import Decision, Retrieved
 
 Redact = Callable[[str], str]
 M = TypeVar("M", bound=Model)
@@ -26,6 +27,7 @@ _TEXT_FIELDS = frozenset(
         "note",
         "comment",
         "metadata",
+        "tags",
     ]
 )
 
@@ -36,8 +38,10 @@ def redacted(model: M, redact: Redact | None) -> M:
         return model
     changes: dict[str, Any] = {}
     for name, value in model:
-        if name in _TEXT_FIELDS:
+        if name in _TEXT_FIELDS or (name == "id" and isinstance(model, Passage | Retrieved)):
             changes[name] = _masked(value, redact)
+        elif name in ("user_id", "session_id") and value and redact(value) != value:
+            changes[name] = pseudonym(value)
         elif isinstance(value, Model):
             changes[name] = redacted(value, redact)
         elif isinstance(value, tuple) and value and isinstance(value[0], Model):
@@ -45,13 +49,21 @@ def redacted(model: M, redact: Redact | None) -> M:
     return model.model_copy(update=changes)
 
 
+def pseudonym(id: str) -> str:
+    """What stands for a private id. A hook's own mask might make all users one, or be unknown
+    to the process that must find and purge them."""
+    return "~" + hashlib.sha256(clean(id).encode()).hexdigest()[:32]
+
+
 def _masked(value: Any, redact: Redact) -> Any:
     if isinstance(value, str):
         return clean(redact(value))
     if isinstance(value, dict):
-        return {key: _masked(each, redact) for key, each in value.items()}
-    if isinstance(value, list):
-        return [_masked(each, redact) for each in value]
+        return {_masked(key, redact): _masked(each, redact) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return type(value)(_masked(each, redact) for each in value)
+    if isinstance(value, int) and (masked := redact(str(value))) != str(value):
+        return masked
     return value
 
 

@@ -17,6 +17,7 @@ from pydantic import (
     InstanceOf,
     SecretStr,
     ValidationError,
+    ValidationInfo,
     field_validator,
     model_validator,
 )
@@ -32,6 +33,7 @@ from pydantic_settings import (
 from rag_guard.assessment import Scorer, Share
 from rag_guard.errors import ConfigError
 from rag_guard.exchange import Model
+from rag_guard.masking import Masker
 from rag_guard.record import Record
 from rag_guard.request import OnBlock
 from rag_guard.sinks import Sink
@@ -100,7 +102,10 @@ class Settings(BaseSettings):
     store: bool = True
     database_url: SecretStr | None = None
     keep_texts_days: float = Field(7, ge=0)
-    redact: Callable[[str], str] | None = None
+    redact_key: SecretStr | None = None
+    redact: Callable[[str], str] | None = Field(None, validate_default=True)
+    worker: bool | None = None
+    max_backlog: int = Field(10_000, ge=1)
     on_flag: Callable[[Record], object] | None = None
     sinks: Annotated[tuple[str | InstanceOf[Sink], ...], NoDecode] = ()
 
@@ -134,6 +139,12 @@ class Settings(BaseSettings):
         if isinstance(value, str):
             return json.loads(value) if value.startswith("[") else value.replace(",", " ").split()
         return [value] if isinstance(value, Sink) else value or ()
+
+    @field_validator("redact")
+    @classmethod
+    def _mask_with_key(cls, hook: Any, info: ValidationInfo) -> Any:
+        key = info.data.get("redact_key")
+        return Masker(key.get_secret_value()) if hook is None and key else hook
 
     @model_validator(mode="after")
     def _refuse_contradictions(self) -> Self:

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from rag_guard import Guard
+from tests import postgres as postgres_server
 
 ROOT = Path(__file__).parent.parent
 NEVER_SKIPPED_IN_CI = ("model", "postgres", "browser")
@@ -51,6 +52,25 @@ def data_dir(request):
     if not folder.is_dir():
         pytest.skip(f"the public data is not at {folder}; give --data")
     return folder
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    if not postgres_server.programs():
+        pytest.skip("PostgreSQL's server programs are not installed")
+    with postgres_server.Server() as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.postgres)])
+def database(request, tmp_path, monkeypatch):
+    """Runs a test on both databases. Guards and commands find it through its variable."""
+    if request.param == "sqlite":
+        url = f"sqlite:///{tmp_path}/store.db"
+    else:
+        url = request.getfixturevalue("postgres").new_database()
+    monkeypatch.setenv("RAG_GUARD_DATABASE_URL", url)
+    return url
 
 
 @pytest.fixture

@@ -11,6 +11,7 @@ import typer
 
 from rag_guard.cli import check, queue
 from rag_guard.cli.common import BAD_INPUT, shown, stderr
+from rag_guard.cli.worker import worker
 from rag_guard.errors import GuardError
 
 # A traceback with local variables would show keys and users' texts.
@@ -18,6 +19,7 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 
 app.command()(check.check)
 app.add_typer(queue.app, name="queue")
+app.command()(worker)
 
 
 def _print_version(asked: bool) -> None:

@@ -1,9 +1,10 @@
-"""Runs a guard's background work inside the application's process."""
+"""Runs a guard's background work, in the application or in a process of its own."""
 
 from __future__ import annotations
 
+import threading
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from functools import partial
 
@@ -11,39 +12,55 @@ import sqlalchemy as sa
 
 from rag_guard.errors import StoreError
 from rag_guard.jobs import upkeep
+from rag_guard.jobs.backlog import Backlog
 from rag_guard.jobs.delivery import Courier
 from rag_guard.jobs.lane import Lane
 from rag_guard.jobs.tasks import Tasks
+from rag_guard.settings import Settings
 from rag_guard.sinks import Sink
-from rag_guard.store import Store, leases
+from rag_guard.store import Store, leases, tickets
 from rag_guard.store.tables import jobs, outbox
 from rag_guard.store.work import Job
 from rag_guard.threads import ForkSafe
 
 _POLL_SECONDS = 2.0
+_RECONCILE_SECONDS = 5.0
 _REMOTE_THREADS = 4
 
 
 class Worker(ForkSafe):
     """One lane for each kind of job and for each sink. None starts before the first use."""
 
-    def __init__(self, store: Store, tasks: Tasks, sinks: Mapping[str, Sink]) -> None:
+    def __init__(
+        self, store: Store, settings: Settings, tasks: Tasks, sinks: Mapping[str, Sink]
+    ) -> None:
         self._store, self._tasks = store, tasks
+        self.resident = not store.on_postgres if settings.worker is None else settings.worker
+        """Whether this process does the work. If not, it only helps during `flush`."""
+        self._dispatched = False
         self._leases = leases.Leases(store)
-        self._jobs = {job: self._lane_for(job) for job in tasks.kinds}
+        self._jobs = {
+            job: Lane(job, self._on_duty(partial(self._run_one, job)), self._threads_for(job))
+            for job in tasks.kinds
+        }
         self._sinks = {
-            name: Lane(f"sink-{name}", Courier(store, self._leases, sink).step)
+            name: Lane(f"sink-{name}", self._on_duty(Courier(store, self._leases, sink).step))
             for name, sink in sinks.items()
         }
+        backlog = Backlog(store, settings.max_backlog)
         self._lanes = [
             *self._jobs.values(),
             *self._sinks.values(),
             Lane("heartbeat", self._beat),
             Lane("upkeep", partial(upkeep.expire, store)),
+            *([Lane("shed", backlog.shed)] if Job.SCORE in tasks.kinds else []),
+            *([Lane("tickets", self._reconcile)] if store.on_postgres else []),
+            *([] if self.resident else [Lane("watch", backlog.watch)]),
         ]
         super().__init__()
 
     def _reset(self) -> None:
+        self._flushing: list[object] = []
         self._started = False
 
     def start(self) -> None:
@@ -60,7 +77,28 @@ class Worker(ForkSafe):
 
     def flush(self, ends_at: float) -> bool:
         """Wait until no job is due and no score waits, here or in another process."""
+        self._flushing.append(ends_at)
+        try:
+            self.start()
+            return self._wait_for_work(ends_at)
+        finally:
+            self._flushing.remove(ends_at)
+
+    def work(self, stop: threading.Event) -> None:
+        """Do the work until `stop` is set. A model that cannot be loaded raises at once."""
+        self._store.open()
+        for job in self._tasks.kinds:
+            self._tasks.load(job)
+        self.resident, self._dispatched = True, self._store.on_postgres
         self.start()
+        if self._dispatched:
+            from rag_guard.jobs.fleet import Fleet
+
+            threads = {job: self._threads_for(job) for job in self._tasks.kinds}
+            Fleet(self._store, self._run, threads).work(stop)
+        stop.wait()
+
+    def _wait_for_work(self, ends_at: float) -> bool:
         next_call = 0.0
         while True:
             with suppress(StoreError):
@@ -99,21 +137,33 @@ class Worker(ForkSafe):
     def _at_exit(self) -> None:
         self.stop()
 
-    def _lane_for(self, job: Job) -> Lane:
-        remote = getattr(self._tasks.scorers.get(job), "remote", False)
-        return Lane(job, partial(self._run_one, job), _REMOTE_THREADS if remote else 1)
+    def _on_duty(self, step: Callable[[], float]) -> Callable[[], float]:
+        return lambda: step() if self.resident or self._flushing else _POLL_SECONDS
+
+    def _threads_for(self, job: Job) -> int:
+        return _REMOTE_THREADS if getattr(self._tasks.scorers.get(job), "remote", False) else 1
 
     def _run_one(self, job: Job) -> float:
-        if not self._leases.any_due(jobs, job):
+        if self._dispatched or not self._leases.any_due(jobs, job):
             return _POLL_SECONDS
         # First, so that a model that cannot be had costs the job none of its attempts.
         self._tasks.load(job)
         if not self._jobs[job].stopped:
-            with self._leases.take(jobs, job, 1) as tasks:
-                for task in tasks:
-                    self._tasks.run(task)
+            self._run(job)
             self.wake([Job.NOTIFY] if job != Job.NOTIFY else [])
         return 0
+
+    def _run(self, job: Job, only: int | None = None) -> None:
+        with self._leases.take(jobs, job, 1, only) as tasks:
+            for task in tasks:
+                self._tasks.run(task)
+
+    def _reconcile(self) -> float:
+        if self.resident or self._flushing:
+            for job in self._tasks.kinds:
+                with self._store.write() as connection:
+                    tickets.reconcile(connection, self._store.guard, job)
+        return _RECONCILE_SECONDS
 
     def _beat(self) -> float:
         self._leases.renew()

@@ -41,6 +41,10 @@ class Store(ForkSafe):
         return cls(url, settings.name)
 
     @property
+    def on_postgres(self) -> bool:
+        return isinstance(self.backend, PostgreSQL)
+
+    @property
     def place(self) -> str:
         """Where the store is, without any password."""
         url = self.backend.engine.url
@@ -56,7 +60,7 @@ class Store(ForkSafe):
         """Create or migrate the tables. A store from a newer release is refused, untouched."""
         if self._opened:
             return
-        with _as_store_error():
+        with self._errors():
             self.backend.create()
         with self._connect(write=True) as connection:
             behind = migrations.is_behind(connection)
@@ -105,7 +109,7 @@ class Store(ForkSafe):
             self._idle.wait_for(lambda: not self._forking)
             self._users += 1
         try:
-            with _as_store_error(), self.backend.engine.connect() as connection:
+            with self._errors(), self.backend.engine.connect() as connection:
                 yield connection
         finally:
             with self._idle:
@@ -113,6 +117,18 @@ class Store(ForkSafe):
                 self._idle.notify_all()
             if alone:
                 turn.release()
+
+    @contextmanager
+    def _errors(self) -> Iterator[None]:
+        """Drivers quote the offending values, so their errors are not passed on, or chained."""
+        try:
+            yield
+        except (sa.exc.IntegrityError, sa.exc.DataError) as error:
+            kind = type(error.orig).__name__
+            raise RejectedError(f"the store rejected a value ({kind})") from None
+        except (sa.exc.DBAPIError, sa.exc.TimeoutError, OSError, *self.backend.errors) as error:
+            cause = str(getattr(error, "orig", error)).partition("\n")[0]
+            raise StoreError(f"the store failed: {cause}") from None
 
     def _reset(self) -> None:
         self._turn = threading.Lock()
@@ -158,17 +174,3 @@ def _backend(url: str) -> SQLite | PostgreSQL:
     if parsed.get_backend_name() in ("postgresql", "postgres"):
         return PostgreSQL(parsed, **options)
     raise ConfigError(advice)
-
-
-@contextmanager
-def _as_store_error() -> Iterator[None]:
-    """Drivers quote the offending values, so their errors are not passed on, or chained."""
-    try:
-        yield
-    except (sa.exc.IntegrityError, sa.exc.DataError) as error:
-        raise RejectedError(f"the store rejected a value ({type(error.orig).__name__})") from None
-    except sa.exc.DBAPIError as error:
-        cause = str(error.orig).partition("\n")[0]
-        raise StoreError(f"the store failed: {cause}") from None
-    except (sa.exc.TimeoutError, OSError) as error:
-        raise StoreError(f"the store failed: {error}") from None

@@ -75,11 +75,15 @@ class Leases(ForkSafe):
             return connection.scalar(self._due(table, lane, 1)) is not None
 
     @contextmanager
-    def take(self, table: sa.Table, lane: str, limit: int) -> Iterator[Sequence[Task]]:
+    def take(
+        self, table: sa.Table, lane: str, limit: int, only: int | None = None
+    ) -> Iterator[Sequence[Task]]:
         """Hold up to `limit` due tasks for the block. The attempt counts even if we crash."""
         lease = uuid.uuid4().hex
         with self._store.write() as connection:
             due = self._due(table, lane, limit).with_for_update(skip_locked=True)
+            if only is not None:
+                due = due.where(table.c.pk == only)
             taken = (
                 sa.update(table)
                 .where(table.c.pk.in_(connection.scalars(due).all()))

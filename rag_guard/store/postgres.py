@@ -7,8 +7,11 @@ from typing import Any
 import sqlalchemy as sa
 
 from rag_guard.errors import needs_extra
+from rag_guard.store import tickets
 
 _SCHEMA_LOCK = int.from_bytes(b"ragguard")
+# Without these, a server that vanishes holds a connection for a quarter of an hour.
+_TIMEOUTS = {"connect_timeout": "5", "tcp_user_timeout": "15000", "keepalives_idle": "10"}
 
 
 class PostgreSQL:
@@ -18,15 +21,24 @@ class PostgreSQL:
     in_memory = False
 
     def __init__(self, url: sa.URL, **options: Any) -> None:
-        url = url.set(drivername="postgresql+psycopg", query={"connect_timeout": "5", **url.query})
+        url = url.set(drivername="postgresql+psycopg", query={**_TIMEOUTS, **url.query})
         with needs_extra("postgres"):
-            self.engine = sa.create_engine(url, **options)
+            import procrastinate
+            import psycopg
+        self.engine = sa.create_engine(url, pool_recycle=300, **options)
+        self.errors = (psycopg.Error, procrastinate.exceptions.ConnectorException)
+        """What Procrastinate's statements raise, which do not pass through SQLAlchemy."""
 
     def create(self) -> None:
         """The database is its administrator's to create."""
 
     def prepare(self, connection: sa.Connection) -> None:
-        """The server's settings serve as they are."""
+        """Install Procrastinate, which has versions of its own."""
+        if tickets.is_behind(connection):
+            self.lock_schema(connection)
+            if tickets.is_behind(connection):
+                tickets.install(connection)
+            connection.commit()
 
     def begin(self, connection: sa.Connection, *, write: bool) -> None:
         """The driver begins with the first statement."""

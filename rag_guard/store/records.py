@@ -10,6 +10,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from rag_guard.errors import InputError
+from rag_guard.exchange import clean
 from rag_guard.record import Decision, Feedback, Label, Record, Stage
 from rag_guard.store.tables import assessments, feedback, jobs, labels, records, texts
 
@@ -66,7 +67,7 @@ def add_decision(
 
 def find(connection: sa.Connection, guard: str, id: str) -> sa.Row[Any] | None:
     """The row of the record that has this id."""
-    query = sa.select(records).where(records.c.guard == guard, records.c.id == id)
+    query = sa.select(records).where(records.c.guard == guard, records.c.id == clean(id))
     return connection.execute(query).first()
 
 

@@ -26,6 +26,7 @@ class SQLite:
     """One SQLite file, or a database in memory."""
 
     one_writer = True
+    errors: tuple[type[Exception], ...] = ()
 
     def __init__(self, url: sa.URL, **options: Any) -> None:
         self.in_memory = url.database in (None, "", ":memory:")

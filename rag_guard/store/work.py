@@ -8,7 +8,7 @@ from enum import StrEnum
 import sqlalchemy as sa
 
 from rag_guard.sinks import Score
-from rag_guard.store import leases
+from rag_guard.store import leases, tickets
 from rag_guard.store.tables import jobs, outbox
 
 _INSERT_JOB = sa.insert(jobs)
@@ -27,7 +27,9 @@ class Job(StrEnum):
 def add_job(
     connection: sa.Connection, guard: str, record: int, job: Job, rank: int = leases.URGENT
 ) -> None:
-    connection.execute(_INSERT_JOB, leases.task(guard, job, record, rank))
+    inserted = connection.execute(_INSERT_JOB, leases.task(guard, job, record, rank))
+    if connection.dialect.name == "postgresql":
+        tickets.issue(connection, guard, job, rank, *inserted.inserted_primary_key or ())
 
 
 def add_scores(

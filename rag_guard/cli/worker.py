@@ -1,0 +1,48 @@
+"""`rag-guard worker`: a process that does a guard's background work."""
+
+from __future__ import annotations
+
+import pkgutil
+import signal
+import sys
+import threading
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from rag_guard.cli.common import GuardName, existing_store, shown, stderr
+from rag_guard.errors import InputError
+from rag_guard.guard import Guard
+
+App = Annotated[
+    str | None,
+    typer.Option(metavar="MODULE:GUARD", help="Your own guard, with its hooks and sinks."),
+]
+
+
+def worker(app: App = None, name: GuardName = None) -> None:
+    """Score, notify and deliver in the background, until stopped."""
+    if app and name:
+        raise InputError("--name does not go with --app, whose guard has its own name")
+    if not app:
+        existing_store(name)
+    stop = threading.Event()
+    with _imported(app) if app else Guard(**({"name": name} if name else {})) as guard:
+        if not guard.settings.store:
+            raise InputError("this guard has no store, so it has no background work")
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda *_: stop.set())
+        stderr.print(shown(f"Working for the guard {guard.settings.name!r}. Ctrl-C stops."))
+        guard.work(stop)
+
+
+def _imported(app: str) -> Guard:
+    sys.path.insert(0, str(Path.cwd()))
+    try:
+        guard = pkgutil.resolve_name(app)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise InputError(f"--app {app}: {error}") from None
+    if not isinstance(guard, Guard):
+        raise InputError(f"--app {app} is a {type(guard).__name__}; give module:name of a Guard")
+    return guard
