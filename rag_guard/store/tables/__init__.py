@@ -3,7 +3,7 @@
 from rag_guard.store.tables.answers import assessments, records, texts
 from rag_guard.store.tables.base import metadata
 from rag_guard.store.tables.review import feedback, labels, review_items
-from rag_guard.store.tables.work import cache, counters, jobs, notes, outbox
+from rag_guard.store.tables.work import cache, counters, jobs, mirrored, notes, outbox
 
 __all__ = [
     "assessments",
@@ -13,6 +13,7 @@ __all__ = [
     "jobs",
     "labels",
     "metadata",
+    "mirrored",
     "notes",
     "outbox",
     "records",

@@ -34,6 +34,17 @@ jobs = _leased("jobs")
 outbox = _leased("outbox", required("name", sa.Text), required("score", Json))
 """Its lanes are the names of sinks."""
 
+mirrored = _leased(
+    "mirrored",
+    required("target", sa.Text),  # What the sink's own review queue knows the answer by.
+    sa.Column("item", sa.Text),  # Its id there.
+    required("shown", sa.Boolean),  # Whether it still waits there.
+    sa.Column("labelled_at", sa.Double),  # Of the last label that came from there.
+    sa.UniqueConstraint("lane", "record"),
+    sa.Index(None, "target"),
+)
+"""Its lanes are the names of sinks. A row stays, and is due while the sink lags behind it."""
+
 counters = table(
     "counters",
     required("guard", sa.Text, primary_key=True),

@@ -142,6 +142,31 @@ def upgrade() -> None:
     )
     op.create_index("rg_labels_record_ix", "rg_labels", ["record"])
     op.create_table(
+        "rg_mirrored",
+        sa.Column("pk", KEY, nullable=False),
+        sa.Column("guard", sa.Text(), nullable=False),
+        sa.Column("lane", sa.Text(), nullable=False),
+        sa.Column("record", KEY, nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.Column("rank", sa.Integer(), nullable=False),
+        sa.Column("due_at", sa.Double()),
+        sa.Column("lease", sa.Text()),
+        sa.Column("attempts", sa.Integer(), nullable=False),
+        sa.Column("error", sa.Text()),
+        sa.Column("target", sa.Text(), nullable=False),
+        sa.Column("item", sa.Text()),
+        sa.Column("shown", sa.Boolean(), nullable=False),
+        sa.Column("labelled_at", sa.Double()),
+        _of_record("rg_mirrored"),
+        sa.PrimaryKeyConstraint("pk", name="rg_mirrored_pk"),
+        sa.UniqueConstraint("lane", "record", name="rg_mirrored_lane_record_uq"),
+    )
+    op.create_index(
+        "rg_mirrored_guard_lane_rank_due_at_ix", "rg_mirrored", ["guard", "lane", "rank", "due_at"]
+    )
+    op.create_index("rg_mirrored_record_ix", "rg_mirrored", ["record"])
+    op.create_index("rg_mirrored_target_ix", "rg_mirrored", ["target"])
+    op.create_table(
         "rg_outbox",
         sa.Column("pk", KEY, nullable=False),
         sa.Column("guard", sa.Text(), nullable=False),
