@@ -6,6 +6,8 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Any
 
+from pydantic import Field
+
 from rag_guard.assessment import Assessment
 from rag_guard.exchange import Exchange, Model, Passage, Text, Turn, without_reasoning
 from rag_guard.verdict import Action, Outcome
@@ -67,14 +69,30 @@ class Decision(Assessment):
     """Its passages, where they are not the record's."""
 
 
+class Issue(StrEnum):
+    """What a reviewer found wrong with an answer."""
+
+    CONTRADICTED = "contradicted"
+    INVENTED = "invented"
+    INCOMPLETE = "incomplete"
+    OFF_TOPIC = "off_topic"
+    BAD_RETRIEVAL = "bad_retrieval"
+    OUTDATED_SOURCE = "outdated_source"
+    TONE = "tone"
+    OTHER = "other"
+
+
 class Label(Model):
     """A reviewer's judgement of an answer. Later labels outrank earlier ones."""
 
     grounded: bool
     reviewer: Text
-    correction: Text | None = None
-    note: Text | None = None
+    correction: Text | None = Field(None, max_length=100_000)
+    note: Text | None = Field(None, max_length=100_000)
+    issues: tuple[Issue, ...] = ()
+    rating: int | None = Field(None, ge=1, le=5)
     created_at: datetime
+    undone_at: datetime | None = None
 
 
 class Feedback(Model):
@@ -98,9 +116,13 @@ class Record(Outcome):
     history: tuple[Turn, ...] = ()
     assessments: tuple[Decision, ...] = ()
     labels: tuple[Label, ...] = ()
+    """Oldest first, without those that were undone."""
+    undone_labels: tuple[Label, ...] = ()
     feedback: tuple[Feedback, ...] = ()
     sample_chance: float = 0
     """The chance that this answer had of being scored in the background."""
+    audit_chance: float | None = None
+    """If this answer was drawn for an audit, the chance that it had."""
     check_ms: float | None = None
     pipeline: Pipeline = Pipeline()
     user_id: Text | None = None
@@ -117,6 +139,11 @@ class Record(Outcome):
     def background(self) -> Decision | None:
         """The background scorer's assessment, once it has arrived."""
         return next((a for a in self.assessments if a.stage == Stage.BACKGROUND), None)
+
+    @property
+    def label(self) -> Label | None:
+        """The label that stands."""
+        return self.labels[-1] if self.labels else None
 
     def exchange(self) -> Exchange | None:
         """The texts as a scorer reads them, or `None` if they are not all there."""

@@ -11,6 +11,7 @@ from rag_guard.logs import Warnings, describe
 from rag_guard.record import Decision, Record
 from rag_guard.redaction import realigned, redacted
 from rag_guard.request import MAX_ANSWER, Request
+from rag_guard.review.sampling import candidate, ticket
 from rag_guard.rules import is_empty
 from rag_guard.settings import Settings
 from rag_guard.sinks import Sink, addressed, scores_of
@@ -19,12 +20,6 @@ from rag_guard.store.counters import DAY
 from rag_guard.store.entry import Entry
 from rag_guard.store.work import Job
 from rag_guard.verdict import Action, Outcome, Verdict
-
-
-def drawn(id: str, purpose: str, chance: float) -> bool:
-    """A draw that is the same for an id in every process, and independent between purposes."""
-    digest = hashlib.sha256(f"{purpose}/{id}".encode()).digest()
-    return int.from_bytes(digest[:6]) < chance * 2**48
 
 
 class Recorder:
@@ -56,23 +51,24 @@ class Recorder:
             if settings.background:
                 priority = record.action != Action.PASS or self._always_score(whole)
                 chance, rank = (1, rank) if priority else (settings.sample_rate, leases.ROUTINE)
-            if drawn(record.id, "sample", chance):
+            if ticket(record.id, "sample") < chance:
                 jobs.append(Job.SCORE)
             if decisions[0].retryable:
                 jobs.append(Job.RECHECK)
         if record.action != Action.PASS and settings.on_flag:
             jobs.append(Job.NOTIFY)
 
-        expires_at = None
+        record = record.model_copy(update={"sample_chance": chance})
+        audit = None if record.answer is None else candidate(record.id, record.action, settings)
+        expires_at, for_audit = None, record if audit else None
         if record.action == Action.PASS:
             expires_at = record.created_at.timestamp() + settings.keep_texts_days * DAY
             if not settings.keep_texts_days and not jobs:
                 record = _without_texts(record)
-        record = record.model_copy(update={"sample_chance": chance})
         decided = record.assessments if self._sinks else ()
         scores = [score for decision in decided for score in scores_of(record, decision)]
         by_sink = addressed(scores, record.sinks, self._sinks)
-        return Entry(record, fingerprint, expires_at, jobs, rank, by_sink)
+        return Entry(record, fingerprint, expires_at, jobs, rank, by_sink, audit, for_audit)
 
     def _masked(self, record: Record) -> Record:
         if self._settings.redact is None:

@@ -99,6 +99,10 @@ class Settings(BaseSettings):
     fallback_text: str = "I'm sorry, I can't give a reliable answer to that from my sources."
     stream: Literal["sentence", "answer", "after"] = "sentence"
 
+    audit_rate: Share = 0.01
+    audit_share: float = Field(1 / 3, gt=0, le=1)
+    reviews_per_day: int = Field(300, ge=1)
+
     store: bool = True
     database_url: SecretStr | None = None
     keep_texts_days: float = Field(7, ge=0)

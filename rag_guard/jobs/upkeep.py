@@ -1,4 +1,4 @@
-"""Deletes what has expired."""
+"""Deletes what has expired, and keeps the rollups up to date."""
 
 from __future__ import annotations
 
@@ -6,10 +6,11 @@ import time
 
 import sqlalchemy as sa
 
-from rag_guard.store import Store, records
+from rag_guard.store import Store, audits, records, rollups
 from rag_guard.store.tables import cache
 
 _EVERY_SECONDS = 600.0
+_COUNT_SECONDS = 5.0
 
 
 def expire(store: Store) -> float:
@@ -18,4 +19,11 @@ def expire(store: Store) -> float:
         if records.expire_texts(connection):
             return 0.2
         connection.execute(sa.delete(cache).where(cache.c.expires_at <= time.time()))
+        audits.lapse(connection, store.guard)
+        rollups.forget_minutes(connection, store.guard)
     return _EVERY_SECONDS
+
+
+def count(store: Store) -> float:
+    """Add one batch of new records to the rollups. Returns the seconds to rest."""
+    return 0.05 if rollups.count_batch(store) else _COUNT_SECONDS

@@ -53,6 +53,7 @@ class Worker(ForkSafe):
             *self._sinks.values(),
             Lane("heartbeat", self._beat),
             Lane("upkeep", partial(upkeep.expire, store)),
+            Lane("rollups", partial(upkeep.count, store)),
             *([Lane("shed", backlog.shed)] if Job.SCORE in tasks.kinds else []),
             *([Lane("tickets", self._reconcile)] if store.on_postgres else []),
             *([] if self.resident else [Lane("watch", backlog.watch)]),

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import time
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 
@@ -9,16 +11,25 @@ import sqlalchemy as sa
 from pydantic import ValidationError
 
 from rag_guard.errors import InputError
-from rag_guard.exchange import Model
+from rag_guard.exchange import Model, clean
 from rag_guard.record import Feedback, Label, Record
 from rag_guard.redaction import redacted
 from rag_guard.settings import Settings
 from rag_guard.sinks import Score, score_of
-from rag_guard.store import Store, queue, records, tables, work
+from rag_guard.store import Store, audits, counters, holds, queue, records, tables, work
+from rag_guard.store.counters import DAY
 from rag_guard.store.queue import Reason
+from rag_guard.store.tables import review_items as items
+from rag_guard.store.tables.review import STANDS
 from rag_guard.store.work import Job
 
 Remark = TypeVar("Remark", bound=Model)
+
+WITHDRAWN = "withdrawn"
+"""The value that overwrites a reviewer's score after an undo, since sinks cannot delete."""
+
+_LONGEST_NAME = 200
+_ARCHIVE_BATCH = 2_000
 
 
 class ReviewItem(Record):
@@ -28,6 +39,16 @@ class ReviewItem(Record):
     count: int
     """How many answers it stands for: repeats, or answers unchecked for the same cause."""
     queued_at: datetime
+    urgent: bool = False
+    """Whether it was blocked or complained about."""
+    held_by: str | None = None
+
+
+class Archived(Model):
+    items: int
+    answers: int
+    audits_kept: int
+    """Items that matched, but stay because an estimate waits for their label."""
 
 
 class ReviewQueue:
@@ -37,21 +58,40 @@ class ReviewQueue:
         self._store, self._settings = store, settings
 
     def pending(self, limit: int | None = None) -> list[ReviewItem]:
-        """Blocked answers and complaints first, then by risk."""
+        """Blocked answers and complaints first, then by risk, then the audits of passed answers."""
         with self._store.read() as connection:
-            query = queue.pending(self._store.guard).limit(limit)
-            items = connection.execute(query).mappings().all()
-            loaded = records.load(connection, [item["record"] for item in items])
-        return [
-            ReviewItem(
-                **dict(loaded[item["record"]]),
-                reason=item["reason"],
-                count=item["count"],
-                queued_at=item["created_at"],
-            )
-            for item in items
-            if item["record"] in loaded
-        ]
+            return _load(connection, queue.pending(self._store.guard).limit(limit))
+
+    def get(self, id: str) -> Record:
+        """Any stored answer. It is a `ReviewItem` if it waits for review."""
+        with self._store.read() as connection:
+            pk = records.key_of(connection, self._store.guard, id)
+            waiting = sa.select(items).where(items.c.pk == _item_of(pk))
+            found = _load(connection, waiting.where(items.c.closed_day.is_(None)), pk)
+            return found[0] if found else records.load(connection, [pk])[pk]
+
+    def take(self, reviewer: str) -> ReviewItem | None:
+        """The next item, which no other reviewer gets for 15 minutes. Audits get their share.
+
+        Until it is labelled or skipped, another call returns the same item and renews the hold.
+        """
+        reviewer, share = _name(reviewer), self._settings.audit_share
+        with self._store.write() as connection:
+            key = holds.take(connection, self._store.guard, reviewer, share)
+            return next(iter(_load(connection, sa.select(items).where(items.c.pk == key))), None)
+
+    def skip(self, id: str, *, reviewer: str) -> None:
+        """Leave an item to the others. This reviewer is not offered it for 12 hours."""
+        reviewer, guard = _name(reviewer), self._store.guard
+        with self._store.write() as connection:
+            item = connection.scalar(sa.select(_item_of(records.key_of(connection, guard, id))))
+            if item is not None:
+                holds.skip(connection, guard, reviewer, item)
+
+    def release(self, reviewer: str) -> None:
+        """Give back what a reviewer holds, without waiting for the hold to run out."""
+        with self._store.write() as connection:
+            holds.release(connection, self._store.guard, _name(reviewer))
 
     def resolve(
         self,
@@ -61,20 +101,89 @@ class ReviewQueue:
         reviewer: str,
         correction: str | None = None,
         note: str | None = None,
+        issues: Iterable[str] = (),
+        rating: int | None = None,
     ) -> Label:
         """Label an answer, queued or not. An earlier label stays in its history."""
         label = self._remark(
-            Label, grounded=grounded, reviewer=reviewer, correction=correction, note=note
+            Label,
+            grounded=grounded,
+            reviewer=_name(reviewer),
+            correction=correction or None,
+            note=note or None,
+            issues=(issues,) if isinstance(issues, str) else issues,
+            rating=rating,
         )
-        if not label.reviewer.strip():
-            raise InputError("reviewer: a label needs its author's name")
         with self._store.write() as connection:
             pk, record = self._add(connection, tables.labels, id, label)
-            queue.close(connection, pk)
-            comment = label.note or label.correction
-            score = score_of(record, "review_grounded", label.grounded, comment=comment)
-            self._forward(connection, pk, record, [score])
+            queue.after_label(connection, pk)
+            audits.advance(connection, self._store.guard)
+            self._forward(connection, pk, record, _review_scores(record))
         return label
+
+    def undo(self, reviewer: str, id: str | None = None) -> Record | None:
+        """Withdraw the reviewer's latest label, or their latest on `id`. None if there is none.
+
+        The label stays in `undone_labels`. If no other stands, the item is theirs again.
+        """
+        reviewer, guard, labels = _name(reviewer), self._store.guard, tables.labels
+        ours = sa.exists().where(
+            tables.records.c.pk == labels.c.record, tables.records.c.guard == guard
+        )
+        latest = sa.select(labels).where(labels.c.reviewer == reviewer, STANDS, ours)
+        with self._store.write() as connection:
+            if id is not None:
+                latest = latest.where(labels.c.record == records.key_of(connection, guard, id))
+            label = connection.execute(latest.order_by(labels.c.pk.desc()).limit(1)).first()
+            if label is None:
+                return None
+            pk = label.record
+            connection.execute(
+                sa.insert(tables.undos).values(label=label.pk, created_at=time.time())
+            )
+            if reopened := queue.after_undo(connection, pk):
+                holds.hold(connection, guard, reviewer, reopened)
+            record = records.load(connection, [pk])[pk]
+            self._forward(connection, pk, record, _review_scores(record))
+        return self.get(record.id)
+
+    def archive(
+        self,
+        *,
+        older_than_days: float,
+        below_risk: float | None = None,
+        reason: str | None = None,
+    ) -> Archived:
+        """Close items unreviewed, and count them. Their records stay, and can still be labelled.
+
+        Items that a reviewer holds stay. So do audits, unless `reason` is "audit": archiving
+        some of them by risk would bias the estimates.
+        """
+        guard, now = self._store.guard, time.time()
+        if not older_than_days >= 0:
+            raise InputError("older_than_days: must be 0 or more")
+        if below_risk is not None and not 0 <= below_risk <= 1:
+            raise InputError("below_risk: must be from 0 to 1")
+        if reason is not None and reason not in list(Reason):
+            raise InputError(f"reason: must be one of {', '.join(Reason)}")
+        if reason == Reason.AUDIT and below_risk is not None:
+            raise InputError("audits are archived by age alone, or estimates would be biased")
+
+        matching = sa.select(items.c.pk).where(items.c.guard == guard, items.c.status == "pending")
+        matching = matching.where(
+            items.c.created_at <= now - older_than_days * DAY,
+            sa.func.coalesce(items.c.held_until, 0) <= now,
+            sa.true() if below_risk is None else queue.below(below_risk),
+            sa.true() if reason is None else items.c.reason == reason,
+        )
+        waited_for = audits.items_in_turn(guard).order_by(None)
+        audited = items.c.pk.in_(waited_for.where(tables.records.c.item.is_not(None)))
+        counts = self._archive(matching.where(sa.true() if reason == Reason.AUDIT else ~audited))
+        with self._store.write() as connection:
+            if reason == Reason.AUDIT:
+                audits.lapse(connection, guard, older_than_days)
+            kept = len(connection.scalars(matching.where(audited)).all())
+        return Archived(items=len(counts), answers=sum(counts), audits_kept=kept)
 
     def add_feedback(self, id: str, **fields: Any) -> Feedback:
         feedback = self._remark(Feedback, **fields)
@@ -94,6 +203,21 @@ class ReviewQueue:
             self._forward(connection, pk, record, scores)
         return feedback
 
+    def _archive(self, keys: sa.Select[Any]) -> list[int]:
+        """In batches, so that checks get their turn at the store. Returns each item's count."""
+        guard, counts = self._store.guard, list[int]()
+        closed = {"status": "archived", "closed_day": counters.today(), **queue.FREE}
+        while True:
+            with self._store.write() as connection:
+                batch = connection.scalars(keys.limit(_ARCHIVE_BATCH).with_for_update()).all()
+                change = sa.update(items).where(items.c.pk.in_(batch)).values(closed)
+                done = connection.scalars(change.returning(items.c["count"])).all()
+                counters.add(connection, guard, queue.ARCHIVED_ITEMS, len(done))
+                counters.add(connection, guard, queue.ARCHIVED_ANSWERS, sum(done))
+            counts += done
+            if len(batch) < _ARCHIVE_BATCH:
+                return counts
+
     def _remark(self, kind: type[Remark], **fields: Any) -> Remark:
         try:
             remark = kind.model_validate({**fields, "created_at": datetime.now(UTC)})
@@ -106,7 +230,8 @@ class ReviewQueue:
         self, connection: sa.Connection, table: sa.Table, id: str, remark: Label | Feedback
     ) -> tuple[int, Record]:
         pk = records.key_of(connection, self._store.guard, id)
-        row = {**dict(remark), "record": pk, "created_at": remark.created_at.timestamp()}
+        row = {name: value for name, value in remark if name in table.c}
+        row |= {"record": pk, "created_at": remark.created_at.timestamp()}
         connection.execute(sa.insert(table), row)
         return pk, records.load(connection, [pk])[pk]
 
@@ -115,3 +240,50 @@ class ReviewQueue:
     ) -> None:
         # This process may have no sinks. Whichever sends the scores drops unwanted comments.
         work.replace_scores(connection, self._store.guard, pk, dict.fromkeys(record.sinks, scores))
+
+
+def _name(reviewer: str) -> str:
+    name = clean(reviewer).strip() if isinstance(reviewer, str) else ""
+    if not 0 < len(name) <= _LONGEST_NAME:
+        raise InputError(f"reviewer: give a name of 1 to {_LONGEST_NAME} characters")
+    return name
+
+
+def _item_of(pk: int) -> sa.ScalarSelect[int]:
+    return sa.select(tables.records.c.item).where(tables.records.c.pk == pk).scalar_subquery()
+
+
+def _load(
+    connection: sa.Connection, query: sa.Select[Any], showing: int | None = None
+) -> list[ReviewItem]:
+    rows = [(showing or row["record"], row) for row in connection.execute(query).mappings()]
+    loaded = records.load(connection, [pk for pk, _ in rows])
+    return [
+        ReviewItem(
+            **dict(loaded[pk]),
+            reason=row["reason"],
+            count=row["count"],
+            queued_at=row["created_at"],
+            urgent=row["urgent"],
+            held_by=row["held_by"] if (row["held_until"] or 0) > time.time() else None,
+        )
+        for pk, row in rows
+        if pk in loaded
+    ]
+
+
+def _review_scores(record: Record) -> list[Score]:
+    """The scores of the label that stands. They also overwrite all that earlier labels sent."""
+
+    def values(label: Label) -> dict[str, bool | float | str]:
+        issues = ", ".join(label.issues) or None
+        named = {"grounded": label.grounded, "rating": label.rating, "issues": issues}
+        return {f"review_{name}": value for name, value in named.items() if value is not None}
+
+    ever = (*record.labels, *record.undone_labels)
+    current: dict[str, bool | float | str] = {n: WITHDRAWN for each in ever for n in values(each)}
+    comments = {}
+    if label := record.label:
+        current |= values(label)
+        comments["review_grounded"] = label.note or label.correction
+    return [score_of(record, n, value, comment=comments.get(n)) for n, value in current.items()]

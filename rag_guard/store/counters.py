@@ -32,3 +32,19 @@ def totals(connection: sa.Connection, guard: str, since_day: int = 0) -> dict[st
         .group_by(counters.c.name)
     )
     return {name: float(value) for name, value in connection.execute(query)}
+
+
+def total(connection: sa.Connection, guard: str, name: str) -> int:
+    """One counter, over all days."""
+    query = sa.select(sa.func.sum(counters.c.value))
+    return round(
+        connection.scalar(query.where(counters.c.guard == guard, counters.c.name == name)) or 0
+    )
+
+
+def by_day(connection: sa.Connection, guard: str, since_day: int) -> dict[int, dict[str, float]]:
+    days: dict[int, dict[str, float]] = {}
+    query = sa.select(counters).where(counters.c.guard == guard, counters.c.day >= since_day)
+    for row in connection.execute(query):
+        days.setdefault(row.day, {})[row.name] = row.value
+    return days

@@ -9,8 +9,9 @@ from dataclasses import dataclass, field, replace
 import sqlalchemy as sa
 
 from rag_guard.record import Record
+from rag_guard.review.sampling import Candidate
 from rag_guard.sinks import Score
-from rag_guard.store import leases, queue, records, work
+from rag_guard.store import audits, leases, queue, records, work
 from rag_guard.store.work import Job
 from rag_guard.verdict import Action
 
@@ -25,21 +26,31 @@ class Entry:
     rank: int = leases.URGENT
     """Of its jobs. Random samples are routine, and the first to be given up."""
     scores: Mapping[str, Sequence[Score]] = field(default_factory=dict)
+    audit: Candidate | None = None
+    whole: Record | None = None
+    """The record with its texts, where only an audit would need them."""
 
     @property
     def size(self) -> int:
         """Roughly, the bytes that it holds while it waits."""
-        record = self.record
+        record = self.whole or self.record
         texts = [record.question, record.answer, *(p.text for p in record.contexts or ())]
         texts += [turn.content for turn in record.history]
         return 4_000 + sum(len(text or "") for text in texts)
 
     def write(self, connection: sa.Connection, guard: str) -> str:
         """Insert it all, and return the record's id."""
-        record = self.record
-        pk = records.add(connection, guard, record, self.fingerprint, self.expires_at)
+        record, expires_at, audit = self.record, self.expires_at, self.audit
+        chance = audits.draw(connection, guard, record, audit) if audit else None
+        if chance:
+            record, expires_at = (self.whole or record).model_copy(update={"id": record.id}), None
+        pk = records.add(connection, guard, record, self.fingerprint, expires_at)
         if record.action != Action.PASS:
-            queue.add_inline(connection, guard, pk, self.fingerprint, record.assessments[0])
+            queue.add_inline(connection, guard, pk, self.fingerprint, record, alone=bool(chance))
+        if audit and chance:
+            if record.action == Action.PASS:
+                queue.add_audit(connection, guard, pk, self.fingerprint, record, audit.turn)
+            audits.add(connection, guard, pk, record, audit, chance, self.expires_at)
         for job in self.jobs:
             work.add_job(connection, guard, pk, job, self.rank)
         work.add_scores(connection, guard, pk, self.scores)

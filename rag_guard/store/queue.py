@@ -1,24 +1,37 @@
-"""Puts answers into the review queue, and orders it."""
+"""Puts answers into the review queue, orders it, and takes them out again."""
 
 from __future__ import annotations
 
+import json
 import time
+from collections.abc import Iterable, Sequence
 from enum import StrEnum
 from typing import Any
 
 import sqlalchemy as sa
 
 from rag_guard.assessment import Grounding
-from rag_guard.record import Decision
+from rag_guard.record import Decision, Record
+from rag_guard.store import counters
+from rag_guard.store.counters import DAY, today
 from rag_guard.store.database import upsert
 from rag_guard.store.records import keep_texts
-from rag_guard.store.tables import labels, records
+from rag_guard.store.tables import audits, labels, records
 from rag_guard.store.tables import review_items as items
-from rag_guard.store.tables.review import PENDING
+from rag_guard.store.tables.review import PENDING, STANDS
 from rag_guard.verdict import Action
+
+ARCHIVED_ITEMS, ARCHIVED_ANSWERS = "archived_items", "archived_answers"
+FREE = {"held_by": None, "held_until": None}
 
 # The place in the queue of a decision that has no risk. It orders, and is never shown as a score.
 _PRIORITY = {Action.PASS: 0.0, Action.FLAG: 0.5, Action.BLOCK: 1.0}
+_URGENT = 2.0
+_BY_CAUSE = "unchecked: "
+# PostgreSQL refuses an index entry of more than about 2,700 bytes.
+_TAG_BYTES = 2_000
+
+Row = sa.Row[Any]
 
 
 class Reason(StrEnum):
@@ -30,18 +43,40 @@ class Reason(StrEnum):
     BACKGROUND = "background"
     """A later check doubts an answer that was served."""
     COMPLAINT = "complaint"
+    AUDIT = "audit"
+    """It passed, and was drawn at random."""
 
 
 def add_inline(
-    connection: sa.Connection, guard: str, pk: int, fingerprint: str, decision: Decision
+    connection: sa.Connection, guard: str, pk: int, fingerprint: str, record: Record, *, alone: bool
 ) -> None:
-    """Queue a new answer that did not pass."""
+    """Queue a new answer that did not pass. `alone` lets it fold only with its own repeats."""
+    decision = record.assessments[0]
     blocked = decision.action == Action.BLOCK
+    reason, fold = Reason.BLOCKED if blocked else Reason.FLAGGED, fingerprint
     if decision.grounding == Grounding.UNCHECKED and not decision.findings:
-        reason, fold = Reason.UNCHECKED, f"unchecked: {decision.cause}"
-    else:
-        reason, fold = Reason.BLOCKED if blocked else Reason.FLAGGED, fingerprint
-    _add(connection, guard, pk, fold, reason, urgent=blocked, priority=_priority(decision))
+        reason = Reason.UNCHECKED
+        fold = fingerprint if alone else f"{_BY_CAUSE}{decision.cause}"
+    item = _item(guard, fold, reason, record.tags, record.created_at.timestamp())
+    _add(connection, pk, item | _order(_priority(decision), urgent=blocked))
+
+
+def add_audit(
+    connection: sa.Connection, guard: str, pk: int, fingerprint: str, record: Record, turn: float
+) -> None:
+    """Queue a new answer that passed, behind all that are in doubt."""
+    since = record.created_at.timestamp()
+    item = _item(guard, f"audit: {fingerprint}", Reason.AUDIT, record.tags, since)
+    _add(connection, pk, item | {"urgent": False, "place": 1 + turn})
+
+
+def drop_audit(connection: sa.Connection, pk: int) -> bool:
+    """Take out an answer that waits only as an audit. False if it is wanted for more than that."""
+    record, item = _with_item(connection, pk)
+    if item is None or item.reason != Reason.AUDIT or item.status != "pending":
+        return False
+    _leave(connection, pk, item)
+    return not _is_labelled(connection, record)
 
 
 def add_later(connection: sa.Connection, pk: int, decision: Decision) -> bool:
@@ -50,39 +85,72 @@ def add_later(connection: sa.Connection, pk: int, decision: Decision) -> bool:
         return False
     record, item = _with_item(connection, pk)
     urgent, priority = decision.action == Action.BLOCK, _priority(decision)
-    if item is not None and item.reason != Reason.UNCHECKED:
-        change = {"priority": priority, "urgent": item.urgent or urgent}
-        connection.execute(sa.update(items).where(items.c.pk == item.pk).values(change))
+    if item is not None and _waits_in_doubt(item):
+        _change(connection, item, _order(priority, urgent=item.urgent or urgent))
         return False
-    if decision.action == Action.PASS or _is_labelled(connection, pk):
+    if decision.action == Action.PASS or _is_labelled(connection, record):
         return False
-    _move(connection, record, item, Reason.BACKGROUND, urgent=urgent, priority=priority)
+    _move(connection, record, item, Reason.BACKGROUND, _order(priority, urgent=urgent))
     return True
 
 
 def add_complaint(connection: sa.Connection, pk: int) -> bool:
     """Bring an answer to the front. True if it has a new place of its own."""
     record, item = _with_item(connection, pk)
-    if item is not None and item.status == "pending" and item.reason != Reason.UNCHECKED:
-        connection.execute(sa.update(items).where(items.c.pk == item.pk).values(urgent=True))
+    if item is not None and _waits_in_doubt(item):
+        if not item.urgent:
+            _change(connection, item, _order(-item.place, urgent=True))
         return False
-    if _is_labelled(connection, pk):
+    if _is_labelled(connection, record):
         return False
-    _move(connection, record, item, Reason.COMPLAINT, urgent=True, priority=record.risk or 0)
+    _move(connection, record, item, Reason.COMPLAINT, _order(record.risk or 0, urgent=True))
     return True
 
 
-def close(connection: sa.Connection, pk: int) -> None:
-    """Take a labelled answer out of the queue, with its repeats."""
+def after_label(connection: sa.Connection, pk: int) -> None:
+    """Take a labelled answer out of the queue, with its repeats.
+
+    An item of unchecked answers holds different ones. A label on the one that is shown closes
+    it, but says nothing of the others, which are counted as archived.
+    """
     keep_texts(connection, pk)
     record, item = _with_item(connection, pk)
-    if item is None or item.status != "pending":
-        return
-    if item.reason == Reason.UNCHECKED and item.record != pk:
-        _leave(connection, record, item)
-    else:
-        done = {"status": "resolved", "closed_at": time.time()}
-        connection.execute(sa.update(items).where(items.c.pk == item.pk).values(done))
+    if item is not None and item.status == "pending":
+        if item.fold.startswith(_BY_CAUSE) and item.record != pk:
+            _move(connection, record, item, Reason.UNCHECKED, _order(0.5, urgent=item.urgent))
+            return after_label(connection, pk)
+        _change(connection, item, {"status": "resolved", "closed_day": today(), **FREE})
+        counters.add(connection, record.guard, ARCHIVED_ANSWERS, _unlike(connection, record, item))
+    return _label_audits(connection, record)
+
+
+def after_undo(connection: sa.Connection, pk: int) -> int | None:
+    """Reopen the answer's item if no label on it stands any more. Returns its key if so."""
+    record, item = _with_item(connection, pk)
+    _label_audits(connection, record)
+    if item is None or item.status != "resolved":
+        return None
+    shown = connection.execute(sa.select(records).where(records.c.pk == item.record)).one()
+    if _is_labelled(connection, shown):
+        return None
+    counters.add(connection, record.guard, ARCHIVED_ANSWERS, -_unlike(connection, shown, item))
+    change: dict[str, Any] = {"status": "pending", "closed_day": None}
+    # Repeats that came in the meantime have started an item of their own.
+    newer = sa.delete(items).where(items.c.guard == item.guard, items.c.fold == item.fold)
+    if twin := connection.execute(newer.where(sa.text(PENDING)).returning(items)).first():
+        connection.execute(sa.update(records).where(records.c.item == twin.pk).values(item=item.pk))
+        change["count"] = items.c["count"] + twin._mapping["count"]
+        change |= {"urgent": item.urgent or twin.urgent, "place": min(item.place, twin.place)}
+    _change(connection, item, change)
+    return int(item.pk)
+
+
+def forget(connection: sa.Connection, pks: Sequence[int]) -> None:
+    """Call before deleting records, so that the answers folded with them keep their items."""
+    queued = sa.select(records.c.pk).where(records.c.pk.in_(pks), records.c.item.is_not(None))
+    for pk in connection.scalars(queued).all():
+        if (item := _with_item(connection, pk)[1]) is not None:
+            _leave(connection, pk, item)
 
 
 def pending(guard: str) -> sa.Select[Any]:
@@ -90,77 +158,114 @@ def pending(guard: str) -> sa.Select[Any]:
     return (
         sa.select(items)
         .where(items.c.guard == guard, items.c.status == "pending")
-        .order_by(items.c.urgent.desc(), items.c.priority.desc(), items.c.pk)
+        .order_by(items.c.place, items.c.pk)
     )
+
+
+def below(risk: float) -> sa.ColumnElement[bool]:
+    """Items that are neither blocked nor complained about, and rank below `risk`."""
+    return items.c.place > -risk
 
 
 def _priority(decision: Decision) -> float:
     return _PRIORITY[decision.action] if decision.risk is None else decision.risk
 
 
-def _with_item(connection: sa.Connection, pk: int) -> tuple[sa.Row[Any], sa.Row[Any] | None]:
+def _order(priority: float, *, urgent: bool) -> dict[str, Any]:
+    return {"urgent": urgent, "place": -priority - _URGENT * urgent}
+
+
+def _item(guard: str, fold: str, reason: Reason, tags: Iterable[str], at: float) -> dict[str, Any]:
+    kept = sorted(set(tags), key=lambda tag: (len(tag), tag))
+    while len(json.dumps(kept)) > _TAG_BYTES:
+        kept = kept[: len(kept) * 3 // 4]
+    item = {"guard": guard, "fold": fold, "reason": reason, "tags": json.dumps(kept)}
+    return item | {"created_at": at, "opened_day": int(at // DAY)}
+
+
+def _waits_in_doubt(item: Row) -> bool:
+    return item.status == "pending" and item.reason not in (Reason.UNCHECKED, Reason.AUDIT)
+
+
+def _with_item(connection: sa.Connection, pk: int) -> tuple[Row, Row | None]:
     locked = sa.select(records).where(records.c.pk == pk).with_for_update(key_share=True)
     record = connection.execute(locked).one()
+    if record.item is None:
+        return record, None
     item = sa.select(items).where(items.c.pk == record.item).with_for_update()
     return record, connection.execute(item).first()
 
 
-def _is_labelled(connection: sa.Connection, pk: int) -> bool:
-    return bool(connection.scalar(sa.select(sa.exists().where(labels.c.record == pk))))
+def _repeats(record: Row) -> sa.ColumnElement[bool]:
+    """The answer, and its repeats in the same item. One label holds for them all."""
+    if record.item is None:
+        return records.c.pk == int(record.pk)
+    return sa.and_(records.c.item == record.item, records.c.fingerprint == record.fingerprint)
 
 
-def _add(
-    connection: sa.Connection,
-    guard: str,
-    pk: int,
-    fold: str,
-    reason: Reason,
-    *,
-    urgent: bool,
-    priority: float,
-) -> None:
-    row = upsert(connection, items).values(
-        guard=guard,
-        record=pk,
-        fold=fold,
-        count=1,
-        reason=reason,
-        urgent=urgent,
-        priority=priority,
-        status="pending",
-        created_at=time.time(),
-    )
-    folded = row.on_conflict_do_update(
+def _label_of(connection: sa.Connection, record: Row) -> bool | None:
+    query = sa.select(labels.c.grounded).join(records).where(_repeats(record), STANDS)
+    return connection.scalar(query.order_by(labels.c.pk.desc()).limit(1))
+
+
+def _is_labelled(connection: sa.Connection, record: Row) -> bool:
+    return _label_of(connection, record) is not None
+
+
+def _label_audits(connection: sa.Connection, record: Row) -> None:
+    covered = audits.c.record.in_(sa.select(records.c.pk).where(_repeats(record)))
+    change: dict[str, Any] = {"grounded": _label_of(connection, record)}
+    if change["grounded"] is None:
+        change["state"] = "waiting"
+    connection.execute(sa.update(audits).where(covered).values(change))
+
+
+def _unlike(connection: sa.Connection, record: Row, item: Row) -> int:
+    """How many answers of the item are no repeats of `record`."""
+    if not item.fold.startswith(_BY_CAUSE):
+        return 0
+    others = (records.c.item == item.pk, records.c.fingerprint != record.fingerprint)
+    return connection.scalar(sa.select(sa.func.count()).where(*others)) or 0
+
+
+def _change(connection: sa.Connection, item: Row, values: dict[str, Any]) -> None:
+    connection.execute(sa.update(items).where(items.c.pk == item.pk).values(values))
+
+
+def _add(connection: sa.Connection, pk: int, item: dict[str, Any]) -> None:
+    insert = upsert(connection, items)
+    new = insert.excluded
+    folded = insert.on_conflict_do_update(
         index_elements=["guard", "fold"],
         index_where=sa.text(PENDING),
-        set_={"count": items.c["count"] + 1, "urgent": sa.or_(items.c.urgent, urgent)},
+        set_={
+            "count": items.c["count"] + 1,
+            "urgent": sa.or_(items.c.urgent, new.urgent),
+            "place": sa.case((new.place < items.c.place, new.place), else_=items.c.place),
+        },
     )
-    item = connection.scalar(folded.returning(items.c.pk))
-    connection.execute(sa.update(records).where(records.c.pk == pk).values(item=item))
+    row = item | {"record": pk, "count": 1, "status": "pending"}
+    key = connection.scalar(folded.returning(items.c.pk), row)
+    connection.execute(sa.update(records).where(records.c.pk == pk).values(item=key))
 
 
 def _move(
-    connection: sa.Connection,
-    record: sa.Row[Any],
-    item: sa.Row[Any] | None,
-    reason: Reason,
-    *,
-    urgent: bool,
-    priority: float,
+    connection: sa.Connection, record: Row, item: Row | None, reason: Reason, order: dict[str, Any]
 ) -> None:
     if item is not None and item.status == "pending":
-        _leave(connection, record, item)
+        _leave(connection, record.pk, item)
     keep_texts(connection, record.pk)
-    fold = record.fingerprint
-    _add(connection, record.guard, record.pk, fold, reason, urgent=urgent, priority=priority)
+    new = _item(record.guard, record.fingerprint, reason, record.tags, time.time())
+    _add(connection, record.pk, new | order)
 
 
-def _leave(connection: sa.Connection, record: sa.Row[Any], item: sa.Row[Any]) -> None:
-    """Take one answer out of an item. Another of its answers is shown in its place."""
-    connection.execute(sa.update(records).where(records.c.pk == record.pk).values(item=None))
-    other = connection.scalar(sa.select(sa.func.min(records.c.pk)).where(records.c.item == item.pk))
-    if other is None:
+def _leave(connection: sa.Connection, pk: int, item: Row) -> None:
+    """Take one answer out of an item. If it was the one shown, another takes its place."""
+    connection.execute(sa.update(records).where(records.c.pk == pk).values(item=None))
+    shown = item.record
+    if shown == pk:
+        shown = connection.scalar(sa.select(records.c.pk).where(records.c.item == item.pk).limit(1))
+    if shown is None:
         connection.execute(sa.delete(items).where(items.c.pk == item.pk))
     else:
-        smaller = {"record": other, "count": items.c["count"] - 1}
-        connection.execute(sa.update(items).where(items.c.pk == item.pk).values(smaller))
+        _change(connection, item, {"record": shown, "count": items.c["count"] - 1})

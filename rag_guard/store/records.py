@@ -12,12 +12,22 @@ import sqlalchemy as sa
 from rag_guard.errors import InputError
 from rag_guard.exchange import clean
 from rag_guard.record import Decision, Feedback, Label, Record, Stage
-from rag_guard.store.tables import assessments, feedback, jobs, labels, records, texts
+from rag_guard.store.tables import (
+    assessments,
+    audits,
+    feedback,
+    jobs,
+    labels,
+    records,
+    texts,
+    undos,
+)
 
 _RECORD_COLUMNS = tuple(c.name for c in records.c if c.name in Record.model_fields)
 _DECISION_COLUMNS = tuple(c.name for c in assessments.c if c.name in Decision.model_fields)
 _DETAIL = ("claims", "findings", "answer", "contexts")
 _CHUNK = 500
+_UNDONE_AT = sa.select(undos.c.created_at).where(undos.c.label == labels.c.pk).label("undone_at")
 
 # Made once: building a statement costs more than running it.
 _INSERT_RECORD = sa.insert(records)
@@ -85,13 +95,17 @@ def load(connection: sa.Connection, pks: Sequence[int]) -> dict[int, Record]:
         chunk = pks[start : start + _CHUNK]
         written = _rows_by_record(connection, texts, chunk)
         decided = _rows_by_record(connection, assessments, chunk)
-        labelled = _rows_by_record(connection, labels, chunk)
+        labelled = _rows_by_record(connection, labels, chunk, _UNDONE_AT)
+        audited = _rows_by_record(connection, audits, chunk)
         told = _rows_by_record(connection, feedback, chunk)
         for row in connection.execute(sa.select(records).where(records.c.pk.in_(chunk))).mappings():
             pk = row["pk"]
             fields = _fields(Record, row) | _decided(decided[pk])
             fields |= _written(written[pk][0], row["pipeline"]) if written[pk] else {}
-            fields["labels"] = [_fields(Label, each) for each in labelled[pk]]
+            history = [_fields(Label, each) for each in labelled[pk]]
+            fields["labels"] = [each for each in history if each["undone_at"] is None]
+            fields["undone_labels"] = [each for each in history if each["undone_at"] is not None]
+            fields["audit_chance"] = audited[pk][0]["chance"] if audited[pk] else None
             fields["feedback"] = [_fields(Feedback, each) for each in told[pk]]
             found[pk] = Record.model_validate(fields)
     return found
@@ -116,10 +130,10 @@ def expire_texts(connection: sa.Connection, only: int | None = None) -> bool:
 
 
 def _rows_by_record(
-    connection: sa.Connection, table: sa.Table, pks: Sequence[int]
+    connection: sa.Connection, table: sa.Table, pks: Sequence[int], *more: sa.Label[Any]
 ) -> dict[int, list[sa.RowMapping]]:
     rows = defaultdict(list)
-    query = sa.select(table).where(table.c.record.in_(pks)).order_by(*table.primary_key)
+    query = sa.select(table, *more).where(table.c.record.in_(pks)).order_by(*table.primary_key)
     for row in connection.execute(query).mappings():
         rows[row["record"]].append(row)
     return rows

@@ -4,7 +4,7 @@ import pytest
 
 from rag_guard import Assessment
 from rag_guard.jobs import tasks
-from rag_guard.recorder import drawn
+from rag_guard.review.sampling import ticket
 from tests.core.doubles import (
     ASKED,
     RIGHT,
@@ -66,12 +66,12 @@ def test_the_sample_is_stable_and_its_chance_is_kept(make_guard):
     blocked = guard.check(**ASKED, answer=WRONG).id
     assert guard.flush()
     assert [bool(guard.get(id).background) for id in ids] == [
-        drawn(id, "sample", 0.3) for id in ids
+        ticket(id, "sample") < 0.3 for id in ids
     ]
     assert {guard.get(id).sample_chance for id in ids} == {0.3}
     for id in (priority, blocked):
         assert (guard.get(id).sample_chance, guard.get(id).background.scorer) == (1, "by_word")
-    assert 2850 < sum(drawn(str(n), "sample", 0.3) for n in range(10_000)) < 3150
+    assert 2850 < sum(ticket(str(n), "sample") < 0.3 for n in range(10_000)) < 3150
 
 
 def test_the_next_guard_resumes_but_one_of_another_name_does_not(make_guard):

@@ -2,11 +2,13 @@
 
 from rag_guard.store.tables.answers import assessments, records, texts
 from rag_guard.store.tables.base import metadata
-from rag_guard.store.tables.review import feedback, labels, review_items
+from rag_guard.store.tables.review import audits, feedback, labels, review_items, skips, undos
+from rag_guard.store.tables.rollups import rollups
 from rag_guard.store.tables.work import cache, counters, jobs, mirrored, notes, outbox
 
 __all__ = [
     "assessments",
+    "audits",
     "cache",
     "counters",
     "feedback",
@@ -18,5 +20,8 @@ __all__ = [
     "outbox",
     "records",
     "review_items",
+    "rollups",
+    "skips",
     "texts",
+    "undos",
 ]

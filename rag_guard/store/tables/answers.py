@@ -6,6 +6,8 @@ import sqlalchemy as sa
 
 from rag_guard.store.tables.base import Json, Key, index_where, key, of_record, required, table
 
+UNCOUNTED = "counted IS NULL"
+
 records = table(
     "records",
     key(),
@@ -32,9 +34,11 @@ records = table(
     required("pipeline", Json),
     required("sinks", Json),
     sa.Column("item", Key),  # The review item that stands for this answer.
+    sa.Column("counted", sa.Boolean),  # Null until it is in the rollups.
     sa.UniqueConstraint("guard", "id"),
     sa.Index(None, "guard", "created_at"),
     index_where("item IS NOT NULL", "records_item_ix", "item"),
+    index_where(UNCOUNTED, "records_uncounted_ix", "guard", "pk"),
 )
 
 texts = table(

@@ -72,11 +72,39 @@ def upgrade() -> None:
         sa.Column("pipeline", sa.JSON(), nullable=False),
         sa.Column("sinks", sa.JSON(), nullable=False),
         sa.Column("item", KEY),
+        sa.Column("counted", sa.Boolean()),
         sa.PrimaryKeyConstraint("pk", name="rg_records_pk"),
         sa.UniqueConstraint("guard", "id", name="rg_records_guard_id_uq"),
     )
     op.create_index("rg_records_guard_created_at_ix", "rg_records", ["guard", "created_at"])
     op.create_index("rg_records_item_ix", "rg_records", ["item"], **_where("item IS NOT NULL"))
+    op.create_index(
+        "rg_records_uncounted_ix", "rg_records", ["guard", "pk"], **_where("counted IS NULL")
+    )
+    op.create_table(
+        "rg_rollups",
+        sa.Column("guard", sa.Text(), nullable=False),
+        sa.Column("span", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("tag", sa.Text(), nullable=False),
+        sa.Column("period", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("answers", sa.Double(), nullable=False),
+        sa.Column("pass", sa.Double(), nullable=False),
+        sa.Column("flag", sa.Double(), nullable=False),
+        sa.Column("block", sa.Double(), nullable=False),
+        sa.Column("unchecked", sa.Double(), nullable=False),
+        sa.Column("served_original", sa.Double(), nullable=False),
+        sa.Column("served_partial", sa.Double(), nullable=False),
+        sa.Column("served_repaired", sa.Double(), nullable=False),
+        sa.Column("served_fallback", sa.Double(), nullable=False),
+        sa.Column("served_nothing", sa.Double(), nullable=False),
+        sa.Column("faithfulness", sa.Double(), nullable=False),
+        sa.Column("faithfulness_n", sa.Double(), nullable=False),
+        sa.Column("check_ms", sa.Double(), nullable=False),
+        sa.Column("check_ms_n", sa.Double(), nullable=False),
+        sa.Column("latency_ms", sa.Double(), nullable=False),
+        sa.Column("latency_ms_n", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("guard", "span", "tag", "period", name="rg_rollups_pk"),
+    )
     op.create_table(
         "rg_assessments",
         sa.Column("record", KEY, nullable=False),
@@ -97,6 +125,23 @@ def upgrade() -> None:
         _of_record("rg_assessments"),
         sa.PrimaryKeyConstraint("record", "stage", name="rg_assessments_pk"),
     )
+    op.create_table(
+        "rg_audits",
+        sa.Column("record", KEY, autoincrement=False, nullable=False),
+        sa.Column("guard", sa.Text(), nullable=False),
+        sa.Column("day", sa.Integer(), nullable=False),
+        sa.Column("action", sa.Text(), nullable=False),
+        sa.Column("ticket", sa.Double(), nullable=False),
+        sa.Column("chance", sa.Double(), nullable=False),
+        sa.Column("turn", sa.Double(), nullable=False),
+        sa.Column("state", sa.Text(), nullable=False),
+        sa.Column("grounded", sa.Boolean()),
+        sa.Column("expires_at", sa.Double()),
+        _of_record("rg_audits"),
+        sa.PrimaryKeyConstraint("record", name="rg_audits_pk"),
+    )
+    op.create_index("rg_audits_guard_day_action_ix", "rg_audits", ["guard", "day", "action"])
+    op.create_index("rg_audits_guard_state_turn_ix", "rg_audits", ["guard", "state", "turn"])
     op.create_table(
         "rg_feedback",
         sa.Column("pk", KEY, nullable=False),
@@ -137,10 +182,13 @@ def upgrade() -> None:
         sa.Column("grounded", sa.Boolean(), nullable=False),
         sa.Column("correction", sa.Text()),
         sa.Column("note", sa.Text()),
+        sa.Column("issues", sa.JSON(), nullable=False),
+        sa.Column("rating", sa.Integer()),
         _of_record("rg_labels"),
         sa.PrimaryKeyConstraint("pk", name="rg_labels_pk"),
     )
     op.create_index("rg_labels_record_ix", "rg_labels", ["record"])
+    op.create_index("rg_labels_reviewer_ix", "rg_labels", ["reviewer"])
     op.create_table(
         "rg_mirrored",
         sa.Column("pk", KEY, nullable=False),
@@ -196,12 +244,21 @@ def upgrade() -> None:
         sa.Column("count", sa.Integer(), nullable=False),
         sa.Column("reason", sa.Text(), nullable=False),
         sa.Column("urgent", sa.Boolean(), nullable=False),
-        sa.Column("priority", sa.Double(), nullable=False),
+        sa.Column("place", sa.Double(), nullable=False),
         sa.Column("status", sa.Text(), nullable=False),
+        sa.Column("tags", sa.Text(), nullable=False),
         sa.Column("created_at", sa.Double(), nullable=False),
-        sa.Column("closed_at", sa.Double()),
+        sa.Column("opened_day", sa.Integer(), nullable=False),
+        sa.Column("closed_day", sa.Integer()),
+        sa.Column("held_by", sa.Text()),
+        sa.Column("held_until", sa.Double()),
         _of_record("rg_review_items"),
         sa.PrimaryKeyConstraint("pk", name="rg_review_items_pk"),
+    )
+    op.create_index(
+        "rg_review_items_days_ix",
+        "rg_review_items",
+        ["guard", "closed_day", "opened_day", "tags", "created_at"],
     )
     op.create_index(
         "rg_review_items_fold_uq",
@@ -211,9 +268,15 @@ def upgrade() -> None:
         **_where("status = 'pending'"),
     )
     op.create_index(
-        "rg_review_items_guard_status_urgent_priority_ix",
+        "rg_review_items_held_ix", "rg_review_items", ["held_by"], **_where("held_by IS NOT NULL")
+    )
+    op.create_index(
+        "rg_review_items_order_ix", "rg_review_items", ["guard", "status", "place", "pk"]
+    )
+    op.create_index(
+        "rg_review_items_reason_ix",
         "rg_review_items",
-        ["guard", "status", "urgent", "priority"],
+        ["guard", "status", "reason", "created_at", "count"],
     )
     op.create_index("rg_review_items_record_ix", "rg_review_items", ["record"])
     op.create_table(
@@ -231,4 +294,23 @@ def upgrade() -> None:
     )
     op.create_index(
         "rg_texts_expires_at_ix", "rg_texts", ["expires_at"], **_where("expires_at IS NOT NULL")
+    )
+    op.create_table(
+        "rg_skips",
+        sa.Column("item", KEY, nullable=False),
+        sa.Column("reviewer", sa.Text(), nullable=False),
+        sa.Column("until", sa.Double(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["item"], ["rg_review_items.pk"], name="rg_skips_item_fk", ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("item", "reviewer", name="rg_skips_pk"),
+    )
+    op.create_table(
+        "rg_undos",
+        sa.Column("label", KEY, nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["label"], ["rg_labels.pk"], name="rg_undos_label_fk", ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("label", name="rg_undos_pk"),
     )

@@ -1,0 +1,1 @@
+"""Trends, status, alerts and Prometheus metrics."""

@@ -1,0 +1,131 @@
+"""Rates, scores, latency, spend and the queue, by day and by tag."""
+
+from __future__ import annotations
+
+import datetime
+from collections import Counter
+from typing import Any
+
+from rag_guard.errors import InputError
+from rag_guard.exchange import Model, clean
+from rag_guard.monitoring.backlog import History
+from rag_guard.review.estimates import Sample, UngroundedRate
+from rag_guard.store import Store, counters, rollups
+from rag_guard.store.rollups import ALL, Sums
+from rag_guard.verdict import Action, Served
+
+MOST_DAYS = 366
+MOST_TAGS = 50
+
+
+class Rates(Model):
+    """What became of some answers. A share or a mean of no answers is `None`."""
+
+    answers: int
+    actions: dict[Action, int]
+    served: dict[Served, int]
+    unchecked: int
+    pass_rate: float | None
+    flag_rate: float | None
+    block_rate: float | None
+    unchecked_rate: float | None
+    faithfulness: float | None
+    check_ms: float | None
+    latency_ms: float | None
+    """The whole pipeline's time where the integration reports it, otherwise the check's."""
+
+    @classmethod
+    def fields_of(cls, sums: Sums) -> dict[str, Any]:
+        def mean(total: str, count: str) -> float | None:
+            return sums[total] / sums[count] if sums[count] else None
+
+        return {
+            "answers": sums["answers"],
+            "unchecked": sums["unchecked"],
+            "actions": {action: sums[action] for action in Action},
+            "served": {served: sums[f"served_{served}"] for served in Served},
+            **{f"{name}_rate": mean(name, "answers") for name in (*Action, "unchecked")},
+            **{n: mean(n, f"{n}_n") for n in ("faithfulness", "check_ms", "latency_ms")},
+        }
+
+
+class Spend(Model):
+    """The judge's, for the whole guard: it is not kept by tag."""
+
+    tokens: int = 0
+    usd: float = 0
+    calls: int = 0
+    skipped: int = 0
+
+    @classmethod
+    def of(cls, counted: dict[str, Any]) -> Spend:
+        return cls(**{name: counted.get(f"judge_{name}", 0) for name in cls.model_fields})
+
+
+class Period(Rates):
+    queue_size: int
+    """At the end of the period, audits included."""
+    queue_age_seconds: float | None
+
+
+class Day(Period):
+    date: datetime.date
+    judge: Spend | None
+
+
+class Tag(Period):
+    tag: str
+    ungrounded: UngroundedRate
+
+
+class Trends(Model):
+    total: Period
+    judge: Spend | None
+    """None under a tag."""
+    ungrounded: UngroundedRate
+    days: tuple[Day, ...]
+    """Every day (UTC), oldest first."""
+    tags: tuple[Tag, ...]
+    """The 50 busiest. An answer counts under each of its tags."""
+
+
+def trends(store: Store, *, days: int = 30, tag: str | None = None) -> Trends:
+    """The last `days` days, today included. `tag` narrows all but `Trends.tags`."""
+    if not 1 <= days <= MOST_DAYS:
+        raise InputError(f"days: must be from 1 to {MOST_DAYS}")
+    rollups.catch_up(store)
+    guard, today, chosen = store.guard, counters.today(), clean(tag or ALL)
+    first = today - days + 1
+    with store.read() as connection:
+        by_day = rollups.by_day(connection, guard, first, chosen)
+        by_tag = rollups.by_tag(connection, guard, first, MOST_TAGS)
+        spent = counters.by_day(connection, guard, first)
+        queue = History(connection, guard, first)
+        sample = Sample.load(connection, guard, first)
+
+    def period(sums: Sums, day: int, tag: str) -> dict[str, Any]:
+        size, age = queue.size(day, tag)
+        return Rates.fields_of(sums) | {"queue_size": size, "queue_age_seconds": age}
+
+    total = sum(by_day.values(), Counter())
+    return Trends(
+        total=Period(**period(total, today, chosen)),
+        judge=None if chosen else Spend.of(sum(map(Counter, spent.values()), Counter())),
+        ungrounded=sample.ungrounded_served(total, chosen or None),
+        days=tuple(
+            Day(
+                **period(by_day.get(day, Counter()), day, chosen),
+                date=datetime.date(1970, 1, 1) + datetime.timedelta(day),
+                judge=None if chosen else Spend.of(spent.get(day, {})),
+            )
+            for day in range(first, today + 1)
+        ),
+        tags=tuple(
+            Tag(
+                **period(sums, today, name),
+                tag=name,
+                ungrounded=sample.ungrounded_served(sums, name),
+            )
+            for name, sums in by_tag.items()
+        ),
+    )

@@ -1,0 +1,204 @@
+"""Lists stored answers, newest first, with filters, search and keyset paging."""
+
+from __future__ import annotations
+
+import json
+import math
+import time
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Any, Literal
+
+import sqlalchemy as sa
+from pydantic import AwareDatetime, Field
+
+from rag_guard.assessment import Grounding, Share
+from rag_guard.errors import InputError
+from rag_guard.exchange import Model, Text
+from rag_guard.store import Store
+from rag_guard.store.queue import Reason
+from rag_guard.store.tables import feedback, labels, records, texts
+from rag_guard.store.tables import review_items as items
+from rag_guard.store.tables.review import STANDS
+from rag_guard.verdict import Action, Served
+
+PATIENCE = 0.1
+_PREVIEW = 300
+_STRIDE = 4_000
+
+Key = tuple[float, int]
+_KEY = sa.tuple_(records.c.created_at, records.c.pk)
+_NEWEST_FIRST = (records.c.created_at.desc(), records.c.pk.desc())
+_LABEL = (
+    sa.select(labels.c.grounded)
+    .where(labels.c.record == records.c.pk, STANDS)
+    .order_by(labels.c.pk.desc())
+    .limit(1)
+    .scalar_subquery()
+)
+
+
+class Filter(Model):
+    """What to list. All conditions must hold."""
+
+    search: Text | None = Field(None, max_length=200)
+    """Words that all occur in the question or the answer, in any case. Or a whole id."""
+    action: Action | None = None
+    served: Served | None = None
+    grounding: Grounding | None = None
+    review: Literal["pending", "archived", "labelled", "grounded", "ungrounded"] | None = None
+    reason: Reason | None = None
+    complaint: bool = False
+    tag: Text | None = None
+    user_id: Text | None = None
+    session_id: Text | None = None
+    min_risk: Share | None = None
+    max_risk: Share | None = None
+    since: AwareDatetime | None = None
+    until: AwareDatetime | None = None
+
+
+class Row(Model):
+    """One answer in a list. Its texts are cut short, and `None` once they have expired."""
+
+    id: str
+    created_at: datetime
+    action: Action
+    served: Served
+    grounding: Grounding
+    risk: float | None
+    faithfulness: float | None
+    tags: tuple[str, ...]
+    question: str | None
+    answer: str | None
+    status: Literal["pending", "resolved", "archived"] | None
+    reason: Reason | None
+    grounded: bool | None
+    """The label that stands."""
+
+
+class Page(Model):
+    rows: tuple[Row, ...]
+    cursor: str | None = None
+    """Pass it as `after` for older answers. None: there are no more."""
+    searched_to: datetime | None = None
+    """Set when time ran out before the page was full. `cursor` carries on from here."""
+
+
+def browse(
+    store: Store,
+    filter: Filter | None = None,
+    *,
+    after: str | None = None,
+    limit: int = 50,
+    patience: float = PATIENCE,
+) -> Page:
+    """One page. A rare filter is given `patience` seconds, and then returns what it has."""
+    filter, give_up = filter or Filter(), time.monotonic() + patience
+    if not 1 <= limit <= 1_000:
+        raise InputError("limit: must be from 1 to 1000")
+    position = _parse(after) if after else None
+    period = [records.c.guard == store.guard]
+    period += [records.c.created_at >= filter.since.timestamp()] if filter.since else []
+    period += [records.c.created_at < filter.until.timestamp()] if filter.until else []
+
+    with store.read() as connection:
+        dialect = connection.dialect.name
+        narrow = list(_conditions(filter))
+        if filter.search and not after:
+            named = _rows().where(*period, *narrow, records.c.id == filter.search.strip())
+            if rows := connection.execute(named).all():
+                return _page(rows)
+        narrow += [_mentions(word, dialect) for word in (filter.search or "").split()]
+
+        found: list[sa.Row[Any]] = []
+        while True:
+            # Each step looks at a fixed number of records, so that it takes a bounded time.
+            older = [*period, *([sa.tuple_(*position) > _KEY] if position else [])]
+            keys = sa.select(*_KEY.clauses).where(*older).order_by(*_NEWEST_FIRST)
+            end = connection.execute(keys.offset(_STRIDE).limit(1)).first()
+            stretch = keys.where(*narrow, sa.tuple_(*end) <= _KEY if end else sa.true())
+            found += connection.execute(stretch.limit(limit + 1 - len(found)))
+            position = (end[0], end[1]) if end else None
+            if len(found) > limit or position is None or time.monotonic() > give_up:
+                break
+        chosen = _rows().where(records.c.pk.in_([key.pk for key in found[:limit]]))
+        rows = connection.execute(chosen.order_by(*_NEWEST_FIRST)).all()
+    if len(found) > limit:
+        return _page(rows, cursor=_cursor(*found[limit - 1]))
+    if position is None:
+        return _page(rows)
+    return _page(rows, cursor=_cursor(*position), searched_to=position[0])
+
+
+def has_tag(tag: str) -> sa.ColumnElement[bool]:
+    """A condition on `records`, exact on both databases."""
+    spelled = json.dumps(tag, ensure_ascii=False)
+    stored = sa.cast(records.c.tags, sa.Text)
+    # `replace` minds case, unlike SQLite's LIKE. In a list, a tag follows "[" or ",".
+    return sa.or_(*(sa.func.replace(stored, start + spelled, "") != stored for start in "[,"))
+
+
+def _rows() -> sa.Select[Any]:
+    return sa.select(
+        *(column for column in records.c if column.name in Row.model_fields),
+        *(sa.func.substr(texts.c[n], 1, _PREVIEW).label(n) for n in ("question", "answer")),
+        items.c.status,
+        items.c.reason,
+        _LABEL.label("grounded"),
+    ).select_from(records.outerjoin(texts).outerjoin(items, items.c.pk == records.c.item))
+
+
+def _page(rows: Any, **paging: Any) -> Page:
+    return Page(rows=tuple(Row(**row._mapping) for row in rows), **paging)
+
+
+def _conditions(filter: Filter) -> Iterator[sa.ColumnElement[bool]]:
+    for name in ("action", "served", "grounding", "user_id", "session_id"):
+        if value := getattr(filter, name):
+            yield records.c[name] == value
+    if filter.tag:
+        yield has_tag(filter.tag)
+    if filter.min_risk is not None:
+        yield records.c.risk >= filter.min_risk
+    if filter.max_risk is not None:
+        yield records.c.risk <= filter.max_risk
+    if filter.complaint:
+        yield sa.exists().where(feedback.c.record == records.c.pk, feedback.c.helpful.is_(False))
+    queued = sa.exists().where(items.c.pk == records.c.item)
+    if filter.reason:
+        yield queued.where(items.c.reason == filter.reason)
+    if filter.review in ("pending", "archived"):
+        yield queued.where(items.c.status == filter.review)
+    elif filter.review == "labelled":
+        yield _LABEL.is_not(None)
+    elif filter.review:
+        yield _LABEL.is_(filter.review == "grounded")
+
+
+def _mentions(word: str, dialect: str) -> sa.ColumnElement[bool]:
+    columns = (texts.c.question, texts.c.answer)
+    if dialect != "sqlite":
+        found = [column.icontains(word, autoescape=True) for column in columns]
+    elif word.isascii():
+        found = [column.contains(word, autoescape=True) for column in columns]
+    else:
+        # SQLite's LIKE knows the case of ASCII letters only.
+        cases = ({c, *(x for x in (c.lower(), c.upper()) if len(x) == 1)} for c in word)
+        pattern = "".join("^" if c == {"^"} else f"[{''.join(sorted(c))}]" for c in cases)
+        found = [column.op("GLOB", is_comparison=True)(f"*{pattern}*") for column in columns]
+    return sa.exists().where(texts.c.record == records.c.pk, sa.or_(*found))
+
+
+def _cursor(created_at: float, pk: int) -> str:
+    return f"{created_at!r}_{pk}"
+
+
+def _parse(cursor: str) -> Key:
+    time_, _, pk = cursor.partition("_")
+    try:
+        if math.isfinite(float(time_)) and 0 <= int(pk) < 2**63:
+            return float(time_), int(pk)
+    except ValueError:
+        pass
+    raise InputError("after: this is not the cursor of a page")

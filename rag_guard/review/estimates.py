@@ -1,0 +1,95 @@
+"""What the audits say about all the traffic."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import sqlalchemy as sa
+
+from rag_guard.exchange import Model
+from rag_guard.review import statistics
+from rag_guard.review.statistics import Estimate, Tally
+from rag_guard.store import rollups
+from rag_guard.store.audits import State
+from rag_guard.store.tables import audits, records
+from rag_guard.verdict import Action, Served
+
+
+class Audit(NamedTuple):
+    record: int
+    day: int
+    action: str
+    chance: float
+    reached: bool
+    """Whether its turn has come. Until then its label does not count."""
+    grounded: bool | None
+    served: str
+    tags: Sequence[str] = ()
+
+
+class UngroundedRate(Model):
+    """The share of ungrounded answers among those that were served as generated."""
+
+    rate: Estimate | None
+    """None until the first audit of a served answer has been reviewed."""
+    audits: int
+    """The reviewed audits that it rests on."""
+    waiting: int
+    """Audits that were drawn, but do not count yet."""
+
+
+class Sample:
+    """The audits of some days, and the traffic that they were drawn from, by action."""
+
+    def __init__(self, audits: Sequence[Audit], traffic: Mapping[str, float]) -> None:
+        self.audits, self.traffic = audits, traffic
+        self.weights = statistics.weights(audits, traffic)
+        self.unheard = statistics.unheard(audits, traffic)
+
+    @classmethod
+    def load(cls, connection: sa.Connection, guard: str, since_day: int) -> Sample:
+        """The rollups must be up to date."""
+        query = sa.select(
+            *audits.c["record", "day", "action", "chance"],
+            audits.c.state == State.REACHED,
+            audits.c.grounded,
+            *records.c["served", "tags"],
+        ).where(audits.c.guard == guard, audits.c.day >= since_day)
+        rows = connection.execute(query.join_from(audits, records))
+        drawn = [Audit(*row) for row in rows]
+        sums = sum(rollups.by_day(connection, guard, since_day, rollups.ALL).values(), Counter())
+        return cls(drawn, {action.value: sums[action] for action in Action})
+
+    @cached_property
+    def heaviest(self) -> dict[str, float]:
+        """By action, the most answers that one audit stands for."""
+        found = dict.fromkeys(self.traffic, 0.0)
+        for audit, weight in zip(self.audits, self.weights.tolist(), strict=True):
+            found[audit.action] = max(found[audit.action], weight)
+        return found
+
+    def ungrounded_served(
+        self, sums: Mapping[str, float], tag: str | None = None
+    ) -> UngroundedRate:
+        """`sums` are the rollups of the same days, for `tag` or for all answers."""
+        kinds: dict[bool | None, list[float]] = {True: [], False: [], None: []}
+        waiting = 0
+        for audit, weight in zip(self.audits, self.weights.tolist(), strict=True):
+            if audit.served == Served.ORIGINAL and (tag is None or tag in audit.tags):
+                waiting += not audit.reached or audit.grounded is None
+                if audit.reached:
+                    kinds[audit.grounded].append(weight)
+        # Blocked answers are served too, in observe mode or under a callback.
+        served = {action.value: sums[action] for action in (Action.PASS, Action.FLAG)}
+        served[Action.BLOCK] = max(sums["served_original"] - sum(served.values()), 0)
+        unknown = Tally.of(np.array(kinds[None])).plus(sum(served[a] for a in self.unheard), 0)
+        heaviest = max((self.heaviest[a] for a, count in served.items() if count), default=0)
+        rate = statistics.share(np.array(kinds[False]), np.array(kinds[True]), heaviest, unknown)
+        # Flagged answers alone would give a figure that says nothing of the many that passed.
+        if served[Action.PASS] and Action.PASS in self.unheard:
+            rate = None
+        return UngroundedRate(rate=rate, audits=len(kinds[True] + kinds[False]), waiting=waiting)

@@ -1,0 +1,123 @@
+"""Shares estimated from a weighted sample, with intervals that hold for few or no events."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rag_guard.exchange import Model
+
+CONFIDENCE = 0.95
+TAIL = (1 - CONFIDENCE) / 2
+
+_POOL = 20
+
+Floats = NDArray[np.float64]
+
+
+class Estimate(Model):
+    """A figure and its 95% interval."""
+
+    value: float
+    low: float
+    high: float
+
+    def times(self, factor: float) -> Estimate:
+        return Estimate(**{name: value * factor for name, value in self})
+
+
+class Audit(Protocol):
+    @property
+    def day(self) -> int: ...
+    @property
+    def action(self) -> str: ...
+    @property
+    def chance(self) -> float: ...
+    @property
+    def reached(self) -> bool: ...
+
+
+class Tally(NamedTuple):
+    """The sum of some weights, and the sum of their squares, which estimates its variance."""
+
+    total: float = 0
+    variance: float = 0
+
+    @classmethod
+    def of(cls, weights: Floats) -> Tally:
+        return cls(float(weights.sum()), float(weights @ weights))
+
+    def plus(self, weight: float, variance: float) -> Tally:
+        return Tally(self.total + weight, self.variance + variance)
+
+
+def weights(audits: Sequence[Audit], traffic: Mapping[str, float]) -> Floats:
+    """How many answers each audit stands for. `traffic` counts the answers by action.
+
+    That is 1 / chance, raised so that the audits whose turn has come stand in for the others of
+    the same action and days, and scaled to the traffic. Days are pooled until 20 have had their
+    turn, since a few heavy weights would make every interval wide.
+    """
+    days: dict[str, dict[int, list[int]]] = defaultdict(lambda: defaultdict(list))
+    for index, audit in enumerate(audits):
+        days[audit.action][audit.day].append(index)
+    drawn = np.array([1 / audit.chance for audit in audits])
+    reached = np.array([audit.reached for audit in audits], dtype=bool)
+    result = np.zeros(len(audits))
+    for action, by_day in days.items():
+        pools: list[list[int]] = [[]]
+        for day in sorted(by_day):
+            if reached[pools[-1]].sum() >= _POOL:
+                pools.append([])
+            pools[-1] += by_day[day]
+        if len(pools) > 1 and reached[pools[-1]].sum() < _POOL:
+            pools[-2:] = [pools[-2] + pools[-1]]
+        scale = traffic.get(action, 0) / sum(drawn[pool].sum() for pool in pools)
+        for pool in pools:
+            if (seen := drawn[pool] * reached[pool]).any():
+                result[pool] = seen * (scale * drawn[pool].sum() / seen.sum())
+    return result
+
+
+def unheard(audits: Sequence[Audit], traffic: Mapping[str, float]) -> dict[str, float]:
+    """The traffic of the actions of which no audit has had its turn."""
+    heard = Counter(audit.action for audit in audits if audit.reached)
+    return {action: count for action, count in traffic.items() if count and not heard[action]}
+
+
+def upper_bound(events: Tally, others: Tally, heaviest: float, tail: float = TAIL) -> float:
+    """A bound on events / (events + others) that is too low with a chance of at most `tail`.
+
+    Each total is treated as gamma-distributed, after one more event of the `heaviest` weight is
+    added for what the sample may have missed. With equal weights this is Clopper-Pearson's bound.
+    """
+    from scipy.special import betaincinv
+
+    events = events.plus(heaviest, heaviest**2)
+    if not events.total or not others.total:
+        return float(not others.total)
+    # A total that is known without error is a gamma of very high shape.
+    shapes = [t.total**2 / max(t.variance, t.total**2 * 1e-9) for t in (events, others)]
+    quantile = float(betaincinv(*shapes, 1 - tail))
+    part = quantile * events.total / shapes[0]
+    return part / (part + (1 - quantile) * others.total / shapes[1])
+
+
+def share(
+    events: Floats, others: Floats, heaviest: float, unknown: Tally | None = None
+) -> Estimate | None:
+    """The share of events, given the weights of both kinds. None for an empty sample.
+
+    `unknown` could be of either kind, so it counts against each end of the interval.
+    """
+    yes, no, unknown = Tally.of(events), Tally.of(others), unknown or Tally()
+    if not yes.total + no.total:
+        return None
+    value = yes.total / (yes.total + no.total)
+    low = 1 - upper_bound(no.plus(*unknown), yes, heaviest)
+    high = upper_bound(yes.plus(*unknown), no, heaviest)
+    return Estimate(value=value, low=min(low, value), high=max(high, value))

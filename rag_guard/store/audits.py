@@ -1,0 +1,135 @@
+"""Keeps each day's audits to their cap, and tracks whose turn has come.
+
+An audited answer may also be labelled early, because it is risky, repeated or complained about.
+Counting such labels at once would bias every estimate. So audits have a random order, and a
+label counts only when all audits before it have been dealt with.
+"""
+
+from __future__ import annotations
+
+import time
+import zlib
+from enum import StrEnum
+from typing import Any
+
+import sqlalchemy as sa
+
+from rag_guard.record import Record
+from rag_guard.review.sampling import Candidate, capped_chance, opening_chance
+from rag_guard.store import queue
+from rag_guard.store.counters import DAY
+from rag_guard.store.tables import audits, records, skips, texts
+from rag_guard.verdict import Action
+
+LAPSE_DAYS = 14
+
+_DAY_SO_FAR = sa.select(sa.func.min(audits.c.chance), sa.func.count()).where(
+    *(audits.c[name] == sa.bindparam(name) for name in ("guard", "day", "action"))
+)
+
+
+class State(StrEnum):
+    WAITING = "waiting"
+    REACHED = "reached"
+    """Its turn has come. Without a label, it was skipped."""
+    LAPSED = "lapsed"
+    """Nobody got to it. It still tells how many answers the others stand for."""
+
+
+def draw(
+    connection: sa.Connection, guard: str, record: Record, candidate: Candidate
+) -> float | None:
+    """The candidate's chance, if it is drawn. Call `add` next, in the same transaction."""
+    group = _group(guard, record)
+    chance = _chance(connection, group, candidate)
+    if candidate.ticket < chance and connection.dialect.name == "postgresql":
+        # Only the few answers that are drawn take turns.
+        lock = zlib.crc32(f"rag-guard audits {guard}".encode())
+        connection.execute(sa.select(sa.func.pg_advisory_xact_lock(lock)))
+        chance = _chance(connection, group, candidate)
+    return chance if candidate.ticket < chance else None
+
+
+def add(
+    connection: sa.Connection,
+    guard: str,
+    pk: int,
+    record: Record,
+    candidate: Candidate,
+    chance: float,
+    expires_at: float | None,
+) -> None:
+    """Store a drawn audit. If that makes one too many, lower the day's chance."""
+    group = _group(guard, record)
+    row = {"record": pk, "ticket": candidate.ticket, "turn": candidate.turn, "chance": chance}
+    connection.execute(
+        sa.insert(audits), group | row | {"state": State.WAITING, "expires_at": expires_at}
+    )
+    peers = [audits.c[name] == value for name, value in group.items()]
+    tickets = connection.scalars(sa.select(audits.c.ticket).where(*peers)).all()
+    lowered = capped_chance(tickets, chance, candidate.cap)
+    if lowered < chance:
+        out = sa.delete(audits).where(*peers, audits.c.ticket >= lowered)
+        for audit in connection.execute(out.returning(audits)).all():
+            _withdraw(connection, audit)
+        connection.execute(sa.update(audits).where(*peers).values(chance=lowered))
+
+
+def advance(connection: sa.Connection, guard: str) -> None:
+    """Mark the audits whose turn has come: those before the first that nobody has looked at."""
+    skipped = sa.exists().where(records.c.pk == audits.c.record, skips.c.item == records.c.item)
+    for action in Action:
+        waiting = [audits.c.guard == guard, audits.c.state == State.WAITING]
+        waiting.append(audits.c.action == action)
+        unseen = sa.select(audits.c.turn).where(*waiting, audits.c.grounded.is_(None), ~skipped)
+        first = connection.scalar(unseen.order_by(audits.c.turn).limit(1))
+        before = audits.c.turn < (1 if first is None else first)
+        connection.execute(sa.update(audits).where(*waiting, before).values(state=State.REACHED))
+
+
+def items_in_turn(guard: str) -> sa.Select[Any]:
+    """The keys of the items whose audits wait for a label, in their random order."""
+    return (
+        sa.select(records.c.item)
+        .select_from(audits.join(records))
+        .where(audits.c.guard == guard, audits.c.state == State.WAITING)
+        .where(audits.c.grounded.is_(None))
+        .order_by(audits.c.turn)
+    )
+
+
+def lapse(connection: sa.Connection, guard: str, days: float = LAPSE_DAYS) -> int:
+    """Give up the audits older than `days`. Age says nothing of an answer, so no bias comes of it.
+
+    Returns how many of them had no label.
+    """
+    old = sa.exists().where(
+        records.c.pk == audits.c.record, records.c.created_at <= time.time() - days * DAY
+    )
+    mine = (audits.c.guard == guard, audits.c.day <= time.time() / DAY - days, old)
+    waited = sa.update(audits).where(*mine, audits.c.state == State.WAITING)
+    lapsed = connection.execute(waited.values(state=State.LAPSED).returning(audits)).all()
+    unlabelled = [audit for audit in lapsed if audit.grounded is None]
+    for audit in unlabelled:
+        _withdraw(connection, audit)
+    return len(unlabelled)
+
+
+def _group(guard: str, record: Record) -> dict[str, Any]:
+    day = int(record.created_at.timestamp() // DAY)
+    return {"guard": guard, "day": day, "action": record.action.value}
+
+
+def _chance(connection: sa.Connection, group: dict[str, Any], candidate: Candidate) -> float:
+    chance, drawn = connection.execute(_DAY_SO_FAR, group).one()
+    if drawn:
+        return float(chance)
+    yesterday = connection.execute(_DAY_SO_FAR, group | {"day": group["day"] - 1}).one()
+    return opening_chance(candidate, *yesterday)
+
+
+def _withdraw(connection: sa.Connection, audit: sa.Row[Any]) -> None:
+    """Treat the answer as if it had never been drawn."""
+    if queue.drop_audit(connection, audit.record):
+        expiring = sa.update(texts).where(texts.c.record == audit.record)
+        connection.execute(expiring.values(expires_at=audit.expires_at))

@@ -1,0 +1,119 @@
+"""Adds new records to the rollups, off the request path, and reads the sums."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter, defaultdict
+from typing import Any
+
+import sqlalchemy as sa
+
+from rag_guard.assessment import Grounding
+from rag_guard.store.counters import DAY
+from rag_guard.store.database import Store, upsert
+from rag_guard.store.tables import records, rollups
+from rag_guard.store.tables.answers import UNCOUNTED
+from rag_guard.store.tables.rollups import SUMS
+
+MINUTE = 60
+MINUTES_KEPT = 3 * DAY // MINUTE
+ALL = ""
+
+_BATCH = 1_000
+_READ = ("created_at", "action", "served", "grounding", "faithfulness", "check_ms", "tags")
+
+Sums = Counter[str]
+
+
+def catch_up(store: Store) -> None:
+    """Count every record. Readers call this, so that they are right without a worker."""
+    while count_batch(store):
+        pass
+
+
+def count_batch(store: Store) -> bool:
+    """Count some new records. True if there may be more.
+
+    Each record is marked. A cursor would miss one that commits late, or that reuses a key.
+    """
+    new = sa.select(records.c.pk).where(records.c.guard == store.guard, sa.text(UNCOUNTED))
+    new = new.order_by(records.c.pk)
+    with store.read() as connection:
+        if connection.scalar(new.limit(1)) is None:
+            return False
+    with store.write() as connection:
+        pks = connection.scalars(new.limit(_BATCH).with_for_update(key_share=True)).all()
+        mark = sa.update(records).where(records.c.pk.in_(pks)).values(counted=True)
+        read = [*(records.c[name] for name in _READ), records.c.pipeline["total_ms"].as_float()]
+        _add(connection, store.guard, connection.execute(mark.returning(*read)).all())
+    return len(pks) == _BATCH
+
+
+def forget_minutes(connection: sa.Connection, guard: str) -> None:
+    old = rollups.c.period < time.time() // MINUTE - MINUTES_KEPT
+    connection.execute(sa.delete(rollups).where(_of(guard, MINUTE), rollups.c.tag == ALL, old))
+
+
+def by_day(connection: sa.Connection, guard: str, since_day: int, tag: str) -> dict[int, Sums]:
+    where = (_of(guard, DAY), rollups.c.tag == tag, rollups.c.period >= since_day)
+    return _grouped(connection, _summed(rollups.c.period, *where))
+
+
+def by_tag(connection: sa.Connection, guard: str, since_day: int, limit: int) -> dict[str, Sums]:
+    """The busiest tags first."""
+    where = (_of(guard, DAY), rollups.c.tag != ALL, rollups.c.period >= since_day)
+    busiest = (sa.func.sum(rollups.c.answers).desc(), rollups.c.tag)
+    return _grouped(connection, _summed(rollups.c.tag, *where).order_by(*busiest).limit(limit))
+
+
+def between(connection: sa.Connection, guard: str, start: float, end: float) -> Sums:
+    """The sums of the minutes that begin after `start`, up to the one that holds `end`."""
+    minutes = rollups.c.period.between(int(start // MINUTE) + 1, int(end // MINUTE))
+    query = _summed(rollups.c.tag, _of(guard, MINUTE), rollups.c.tag == ALL, minutes)
+    return _grouped(connection, query).get(ALL, Counter())
+
+
+def _of(guard: str, span: int) -> sa.ColumnElement[bool]:
+    return sa.and_(rollups.c.guard == guard, rollups.c.span == span)
+
+
+def _summed(key: sa.Column[Any], *where: sa.ColumnElement[bool]) -> sa.Select[Any]:
+    sums = (sa.func.sum(rollups.c[name]) for name in SUMS)
+    return sa.select(key, *sums).where(*where).group_by(key)
+
+
+def _grouped(connection: sa.Connection, query: sa.Select[Any]) -> dict[Any, Sums]:
+    rows = connection.execute(query)
+    return {key: Counter(dict(zip(SUMS, sums, strict=True))) for key, *sums in rows}
+
+
+def _add(connection: sa.Connection, guard: str, rows: Any) -> None:
+    alike: dict[tuple[int, tuple[str, ...]], Sums] = defaultdict(Counter)
+    for created_at, action, served, grounding, faithfulness, check_ms, tags, total_ms in rows:
+        sums = alike[int(created_at // MINUTE), tuple(tags)]
+        sums.update(("answers", action, f"served_{served}"))
+        sums["unchecked"] += grounding == Grounding.UNCHECKED
+        for name, value in (
+            ("faithfulness", faithfulness),
+            ("check_ms", check_ms),
+            ("latency_ms", check_ms if total_ms is None else total_ms),
+        ):
+            if value is not None:
+                sums[name] += value
+                sums[f"{name}_n"] += 1
+
+    totals: dict[tuple[int, str, int], Sums] = defaultdict(Counter)
+    for (minute, tags), sums in alike.items():
+        totals[MINUTE, ALL, minute].update(sums)
+        for tag in {ALL, *tags}:
+            totals[DAY, tag, minute * MINUTE // DAY].update(sums)
+    # In order, so that two processes cannot deadlock.
+    changes = [
+        {"guard": guard, "span": span, "tag": tag, "period": period} | {n: sums[n] for n in SUMS}
+        for (span, tag, period), sums in sorted(totals.items())
+    ]
+    if changes:
+        insert = upsert(connection, rollups)
+        added = {name: rollups.c[name] + insert.excluded[name] for name in SUMS}
+        merge = insert.on_conflict_do_update(index_elements=rollups.primary_key, set_=added)
+        connection.execute(merge, changes)
