@@ -1,6 +1,6 @@
 """Compare candidate models, as the hub has them, on claims of the fit data: ROC AUC.
 
-    python -m training.local.compare DATA_DIR MODEL...
+python -m training.local.compare DATA_DIR MODEL...
 """
 
 from __future__ import annotations

@@ -45,7 +45,9 @@ _NAME = re.compile(r"(?<=[a-z,] )[A-Z][a-z]{2,}(?: [A-Z][a-z]{2,})*")
 _WORD = re.compile(r"\b[a-z]{3,}\b")
 _NOUN = re.compile(r"\b(the|a|an|of|for|and|to|with|in) ([a-z]{4,})\b")
 _AUXILIARY = re.compile(r"\b(is|are|was|were|will|can|should|must|may|could)( not|not|n't)? ")
-_CLAUSE = re.compile(r"(?:, (?:and|which|including|with|as)| because| due to| after) [^,.]{15,80}\b")
+_CLAUSE = re.compile(
+    r"(?:, (?:and|which|including|with|as)| because| due to| after) [^,.]{15,80}\b"
+)
 
 
 class Editor:
@@ -65,7 +67,9 @@ class Editor:
         """`pair` with one fault, of a kind drawn from those that its words allow."""
         kinds = (self._number, self._name, self._opposite, self._noun, self._negated, self._added)
         options = [list(kind(pair)) for kind in kinds]
-        weights = [w * bool(found) for w, found in zip((3, 3, 5, 1.5, 1, 0.8), options, strict=True)]
+        weights = [
+            w * bool(found) for w, found in zip((3, 3, 5, 1.5, 1, 0.8), options, strict=True)
+        ]
         if not any(weights):
             return None
         return self._random.choice(self._random.choices(options, weights)[0])

@@ -157,7 +157,7 @@ def main() -> None:
         Encoder().nodes,
         "entailment",
         [helper.make_tensor_value_info("input_ids", TensorProto.INT64, [1, "tokens"])],
-        [helper.make_tensor_value_info("logits", TensorProto.FLOAT, [1, 2])],
+        [helper.make_tensor_value_info("logits", TensorProto.FLOAT, [1, 3])],
         [_reference(name, slot) for name, slot in slots.items()],
     )
     versions = [helper.make_opsetid("", 20), helper.make_opsetid(_RUNTIME, 1)]

@@ -82,7 +82,9 @@ def opening_hours(random: Random) -> Pair:
         fault = random.randrange(3)
         last, opens, closes = last + (fault == 0), opens - (fault == 1), closes - (fault == 2)
     days = random.choice((f"from Monday to {_DAYS[last]}", f"Monday through {_DAYS[last]}"))
-    times = random.choice((f"{opens} AM to {closes - 12} PM", f"{opens}:00 am to {closes - 12}:00 pm"))
+    times = random.choice(
+        (f"{opens} AM to {closes - 12} PM", f"{opens}:00 am to {closes - 12}:00 pm")
+    )
     place = random.choice(_PLACES)
     return _about({"type": place, "hours": hours}, f"The {place} is open {times} {days}.", label)
 

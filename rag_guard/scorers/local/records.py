@@ -34,7 +34,7 @@ class Piece(NamedTuple):
 def pieces(passage: str) -> list[Piece]:
     """All of `passage`, in order."""
     found = _fields(passage) if _RECORD.match(passage) else _prose(passage)
-    return [window for piece in found if piece.text for window in _windows(piece)]
+    return [p._replace(text=text) for p in found if p.text for text in windows(p.text)]
 
 
 def _prose(passage: str) -> Iterator[Piece]:
@@ -114,11 +114,12 @@ def _unescaped(text: str) -> str:
     return " ".join(_ESCAPE.sub(character, text).split())
 
 
-def _windows(piece: Piece) -> Iterator[Piece]:
-    text, start = piece.text, 0
+def windows(text: str) -> Iterator[str]:
+    """All of `text`, in overlapping parts if it is long."""
+    start = 0
     while len(text) - start > _LONGEST:
         end = text.rfind(" ", start + _LONGEST // 2, start + _LONGEST - _OVERLAP)
         end = end if end > 0 else start + _LONGEST - _OVERLAP
-        yield piece._replace(text=text[start:end])
+        yield text[start:end]
         start = text.find(" ", end - _OVERLAP, end) + 1 or end
-    yield piece._replace(text=text[start:])
+    yield text[start:]

@@ -75,7 +75,8 @@ class _Binder:
         self._adapter = adapter
 
     def tensors(self) -> Iterator[tuple[str, Array]]:
-        yield "words", self._checkpoint.get_tensor("deberta.embeddings.word_embeddings.weight")
+        words = self._checkpoint.get_tensor("deberta.embeddings.word_embeddings.weight")
+        yield "words", words.astype(np.float16)
         yield "buckets", position_buckets()
         yield from self._plain("embedding_norm", "deberta.embeddings.LayerNorm")
         for layer in range(LAYERS):
@@ -115,9 +116,7 @@ class _Binder:
         """
         weight = np.concatenate([self._get(f"{module}.weight") for module in modules])
         typical = self._adapter[f"{modules[0]}.input_size"].astype(np.float32)
-        import os
-        typical = np.maximum(typical, np.median(typical)*float(os.environ['FL']))
-        spread = typical**float(os.environ['AL']) / np.abs(weight).max(axis=0)**float(os.environ['BE'])
+        spread = np.sqrt(np.maximum(typical, np.median(typical)) / np.abs(weight).max(axis=0))
         values, scale = _quantise(weight * spread)
         yield f"{name}.shrink", 1 / spread
         yield f"{name}.weight", values
