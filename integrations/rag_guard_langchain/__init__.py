@@ -1,0 +1,11 @@
+"""rag-guard for LangChain and LangGraph. docs/langchain.md says which class fits where."""
+
+from rag_guard import needs_extra
+
+with needs_extra("langchain"):
+    from rag_guard_langchain.callback import GuardCallbackHandler
+    from rag_guard_langchain.middleware import GuardMiddleware
+    from rag_guard_langchain.node import GuardNode
+    from rag_guard_langchain.runnable import GuardedRunnable
+
+__all__ = ["GuardCallbackHandler", "GuardMiddleware", "GuardNode", "GuardedRunnable"]

@@ -1,0 +1,156 @@
+"""One request through a `GuardedRunnable`: run the chain, check its output, build the reply."""
+
+from __future__ import annotations
+
+import asyncio
+from typing import Any
+
+from langchain_core.messages import HumanMessage
+from langchain_core.prompt_values import PromptValue
+from langchain_core.runnables import Runnable, RunnableConfig
+from langchain_core.runnables.config import var_child_runnable_config
+
+from rag_guard import AnswerBlocked, Served, Verdict
+from rag_guard_langchain.curtain import Curtain
+from rag_guard_langchain.faults import warn_once
+from rag_guard_langchain.memory import Memory
+from rag_guard_langchain.reading import Reading, Setup
+from rag_guard_langchain.rewrite import Scrubber, with_verdict
+from rag_guard_langchain.shapes import Answer, messages_of
+from rag_guard_langchain.trail import RequestWatcher, Trail
+
+
+class Call:
+    """Made inside the wrapper's own run, whose context variables it may therefore set."""
+
+    def __init__(
+        self,
+        runnable: Runnable[Any, Any],
+        setup: Setup,
+        given: Any,
+        config: RunnableConfig,
+        kwargs: dict[str, Any],
+        *,
+        enforce: bool,
+    ) -> None:
+        self.guard, self.given, self.kwargs, self.enforce = setup.guard, given, kwargs, enforce
+        self.watcher = RequestWatcher(setup.guard)
+        self.reading = Reading.of(setup, given, self.watcher.trail, config)
+        self.curtain = Curtain(config, self.watcher, drawn=enforce)
+        self.config = self.curtain.config
+        self.memory = Memory(runnable)
+        self.runnable = self.memory.runnable
+        self.answer: Answer | None = None
+        self.scrubber: Scrubber | None = None
+        """Set once the answer has been withheld."""
+        self._second: tuple[Any, Answer] | None = None
+        # Bound runnables merge this into their config, which would undo the curtain.
+        var_child_runnable_config.set(self.config)
+
+    @property
+    def text(self) -> str:
+        """The answer as served."""
+        verdict = self.reading.verdict
+        return verdict.text if verdict else self.answer.text if self.answer else ""
+
+    def check(self, output: Any) -> Any:
+        """The output to serve in place of a whole `output`."""
+        try:
+            if arguments := self._arguments(output, self.regenerate):
+                self.guard.check(**arguments)
+        finally:
+            self.remember()
+        return self._served(output)
+
+    async def acheck(self, output: Any) -> Any:
+        try:
+            if arguments := self._arguments(output, self.aregenerate):
+                await self.guard.acheck(**arguments)
+        finally:
+            await self.aremember()
+        return self._served(output)
+
+    def options(self, output: Any, regenerate: Any) -> dict[str, Any]:
+        # Running the chain again would repeat its tool calls, or add a turn to its thread.
+        repeatable = not (self.reading.trail.tools_called or self.memory.checkpointed)
+        options = self.reading.arguments(output)
+        return {**options, "enforce": self.enforce, "regenerate": repeatable and regenerate or None}
+
+    def regenerate(self, note: str) -> Any:
+        return self._regenerated(self.runnable.invoke(self._again(note), self.config, **self.kwargs))
+
+    async def aregenerate(self, note: str) -> Any:
+        output = await self.runnable.ainvoke(self._again(note), self.config, **self.kwargs)
+        return self._regenerated(output)
+
+    def remember(self) -> None:
+        if self._conclude():
+            self.memory.save(self.scrubber, self.config)
+
+    async def aremember(self) -> None:
+        if not self._conclude():
+            return
+        if not self.memory.checkpointed:
+            await asyncio.to_thread(self.memory.save, self.scrubber, self.config)
+        elif self.scrubber:
+            try:
+                await self.memory.arepair(self.scrubber, self.config)
+            except Exception as error:
+                warn_once(f"A graph's state could not be repaired ({type(error).__name__}).")
+
+    def _conclude(self) -> bool:
+        """Whether there is anything to remember. Nothing is, of a check that was cancelled."""
+        verdict = self.reading.verdict
+        if self.answer and verdict and verdict.served != Served.ORIGINAL:
+            self.scrubber = self.reading.scrubber(self.answer.text, verdict)
+        return self.memory.active and (verdict is not None or self.answer is None)
+
+    def _arguments(self, output: Any, regenerate: Any) -> dict[str, Any] | None:
+        answer = self.reading.answer(output)
+        if answer is None or self.reading.checked(answer):
+            return None
+        self.answer = answer
+        self.reading.claim()
+        arguments = {**self.options(output, regenerate), "answer": answer.text}
+        if answer.path is None:
+            arguments["on_block"] = "raise"  # No other text fits into this output.
+        return arguments
+
+    def _served(self, output: Any) -> Any:
+        verdict, answer = self.reading.verdict, self.answer
+        if verdict is None or answer is None:
+            return output
+        if self.scrubber is None:
+            return with_verdict(output, answer, verdict)
+        if self._second and verdict.served == Served.REPAIRED:
+            return with_verdict(*self._second, verdict)
+        return withheld(output, answer, self.scrubber, verdict)
+
+    def _again(self, note: str) -> Any:
+        """The input of the second attempt. Only a conversation has a place for the note."""
+        self._first = self.watcher.trail
+        self.watcher.trail = Trail()
+        self._writes, self.memory.writes = self.memory.writes, []
+        conversation = isinstance(self.given, list | PromptValue) and not self.memory.active
+        if conversation and (messages := messages_of(self.given)):
+            return [*messages, HumanMessage(note)]
+        return self.given
+
+    def _regenerated(self, output: Any) -> Any:
+        self.memory.writes = self._writes  # They get the served text, whichever that is.
+        reading = Reading(self.reading.setup, self.given, self.watcher.trail, self.reading.origin)
+        answer = reading.answer(output)
+        if answer is None or reading.unknown:
+            return ""
+        self._second = output, answer
+        contexts = reading.arguments(output)["contexts"]
+        return answer.text if contexts is None else (answer.text, contexts)
+
+
+def withheld(output: Any, answer: Answer, scrubber: Scrubber, verdict: Verdict) -> Any:
+    """`output` with the served text. If it cannot be rebuilt, it still must not go out."""
+    try:
+        assert answer.path is not None
+        return scrubber.output(output, answer.path)
+    except Exception:
+        raise AnswerBlocked(verdict) from None

@@ -1,0 +1,184 @@
+"""The callback handler: it scores and flags a chain without wrapping it."""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+from uuid import UUID
+
+from langchain_core.documents import Document
+from langchain_core.outputs import LLMResult
+from langchain_core.runnables.config import var_child_runnable_config
+
+from rag_guard import Action, AnswerBlocked, Guard, Verdict
+from rag_guard_langchain.faults import contained, log
+from rag_guard_langchain.origin import Origin, handlers_of
+from rag_guard_langchain.reading import OnVerdict, Reading, Setup
+from rag_guard_langchain.shapes import Selector
+from rag_guard_langchain.trail import RequestWatcher, Trail, Watcher
+
+# LangChain reports no end for a run that is cancelled while it starts.
+_ABANDONED_SECONDS = 3600
+
+
+@dataclass
+class _Request:
+    root: UUID
+    reading: Reading
+    wrapped: bool
+    """Whether a `GuardedRunnable` further out checks this answer."""
+    runs: list[UUID] = field(default_factory=list)
+
+
+class GuardCallbackHandler(Watcher):
+    """Checks and records the answer of each run. One handler serves any number of requests.
+
+    A callback cannot change an answer; `GuardedRunnable` can. With `raise_on_block`, a blocked
+    answer raises `AnswerBlocked`, which in a stream comes after the last token.
+    """
+
+    def __init__(
+        self,
+        guard: Guard,
+        *,
+        question: Selector = None,
+        answer: Selector = None,
+        contexts: Selector = None,
+        on_verdict: OnVerdict = None,
+        raise_on_block: bool = False,
+    ) -> None:
+        super().__init__(guard)
+        self._setup = Setup(guard, question, answer, contexts, on_verdict, "raise")
+        self.raise_error = raise_on_block
+        # An inline handler goes first, and raising there would cost tracers their last event.
+        self.run_inline = not raise_on_block
+        self._requests: dict[UUID | None, _Request] = {}
+        self._said = False
+
+    def __deepcopy__(self, memo: object) -> GuardCallbackHandler:
+        return self
+
+    def trail_of(self, run_id: UUID | None) -> Trail | None:
+        request = self._requests.get(run_id)
+        return request.reading.trail if request else None
+
+    def _join(self, run_id: UUID, given: Any, event: Mapping[str, Any]) -> Trail:
+        # A root is any run whose parent is unknown: the handler may be bound to a part.
+        if request := self._requests.get(event.get("parent_run_id")):
+            request.reading.origin.look(handlers_of(var_child_runnable_config.get()))
+        else:
+            self._forget_abandoned()
+            handlers = _fellow_handlers()
+            origin = Origin(run_id, event.get("metadata") or {}, event.get("tags"), handlers)
+            wrapped = any(isinstance(h, RequestWatcher) and h.guard is self.guard for h in handlers)
+            request = _Request(run_id, Reading(self._setup, given, Trail(), origin), wrapped)
+        request.runs.append(run_id)
+        self._requests[run_id] = request
+        return request.reading.trail
+
+    # LangChain awaits a coroutine function, but drops its exceptions in a sync run. Choosing by
+    # the caller keeps the check off the event loop without a thread for every other event.
+    @property
+    def on_chain_end(self) -> Callable[..., Any]:  # type: ignore[override]
+        return self._aend if self.run_inline and _on_a_loop() else self._end
+
+    @property
+    def on_llm_end(self) -> Callable[..., Any]:  # type: ignore[override]
+        return self._allm_end if self.run_inline and _on_a_loop() else self._llm_end
+
+    def on_retriever_end(self, documents: Sequence[Document], *, run_id: UUID, **_: Any) -> None:
+        super().on_retriever_end(documents, run_id=run_id)
+        self._leave(run_id)
+
+    def on_tool_end(self, output: Any, *, run_id: UUID, **_: Any) -> None:
+        super().on_tool_end(output, run_id=run_id)
+        self._leave(run_id)
+
+    def on_chain_error(self, error: BaseException, *, run_id: UUID, **_: Any) -> None:
+        self._leave(run_id)
+
+    on_llm_error = on_retriever_error = on_tool_error = on_chain_error
+
+    def _llm_end(self, response: LLMResult, *, run_id: UUID, **_: Any) -> None:
+        self._end(self._reply(response, run_id), run_id=run_id)
+
+    async def _allm_end(self, response: LLMResult, *, run_id: UUID, **_: Any) -> None:
+        await self._aend(self._reply(response, run_id), run_id=run_id)
+
+    def _reply(self, response: LLMResult, run_id: UUID) -> Any:
+        super().on_llm_end(response, run_id=run_id)
+        trail = self.trail_of(run_id)
+        return trail.replies[-1] if trail and trail.replies else None
+
+    def _end(self, outputs: Any, *, run_id: UUID, **event: Any) -> None:
+        if arguments := self._arguments(outputs, run_id, event):
+            self._after(self.guard.check(**arguments))
+
+    async def _aend(self, outputs: Any, *, run_id: UUID, **event: Any) -> None:
+        if arguments := self._arguments(outputs, run_id, event):
+            self._after(await self.guard.acheck(**arguments))
+
+    @contained
+    def _arguments(self, output: Any, run_id: UUID, event: Mapping[str, Any]) -> Any:
+        """Those of the check, if this run is a root with an answer that nobody else checks."""
+        request, streamed = self._leave(run_id), "inputs" in event
+        if request is None or request.wrapped or (streamed and output is None):
+            return None
+        reading = request.reading
+        if streamed:
+            reading.given = event["inputs"]  # The start of a stream has only a placeholder.
+        answer = reading.answer(output)
+        if answer is None or reading.checked(answer):
+            return None
+        enforce = self.raise_error and not streamed
+        return {**reading.arguments(output), "answer": answer.text, "enforce": enforce}
+
+    def _after(self, verdict: Verdict) -> None:
+        if verdict.action != Action.BLOCK or not self._setup.enforcing:
+            return
+        if self.raise_error:
+            raise AnswerBlocked(verdict)
+        if not self._said:
+            self._said = True
+            log.warning(
+                "Answer %s was blocked but served all the same, because a callback cannot "
+                "replace it. To withhold such answers, use GuardedRunnable(chain, guard).",
+                verdict.id,
+            )
+
+    def _leave(self, run_id: UUID) -> _Request | None:
+        """Forget the request, and return it, if `run_id` is its root."""
+        request = self._requests.get(run_id)
+        if request is None or request.root != run_id:
+            return None
+        for run in request.runs:
+            self._requests.pop(run, None)
+        return request
+
+    def _forget_abandoned(self) -> None:
+        with suppress(StopIteration, RuntimeError):  # Another thread may be changing the dict.
+            run_id, oldest = next(iter(self._requests.items()))
+            if time.perf_counter() - oldest.reading.trail.started > _ABANDONED_SECONDS:
+                self._leave(oldest.root)
+                self._requests.pop(run_id, None)
+
+
+def _on_a_loop() -> bool:
+    return asyncio._get_running_loop() is not None
+
+
+def _fellow_handlers() -> list[Any]:
+    """The other handlers of the event. LangChain passes them to none, but its caller has them."""
+    frame = inspect.currentframe()
+    for _ in range(10):
+        if frame is None:
+            break
+        if frame.f_code.co_name in ("handle_event", "ahandle_event"):
+            return list(frame.f_locals.get("handlers", ()))
+        frame = frame.f_back
+    return handlers_of(var_child_runnable_config.get())

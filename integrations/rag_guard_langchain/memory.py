@@ -1,0 +1,122 @@
+"""Makes a wrapped chain remember the answer that was served, not the one that was blocked."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import wraps
+from typing import Any
+
+from langchain_core.chat_history import BaseChatMessageHistory
+from langchain_core.messages import BaseMessage
+from langchain_core.runnables import Runnable, RunnableBinding, RunnableConfig
+from langchain_core.runnables.history import RunnableWithMessageHistory
+from langgraph.channels import LastValue
+from langgraph.pregel import Pregel
+from langgraph.types import Overwrite
+
+from rag_guard_langchain.faults import contained
+from rag_guard_langchain.rewrite import Scrubber
+
+
+def unbound(runnable: Runnable[Any, Any]) -> Any:
+    while isinstance(runnable, RunnableBinding):
+        runnable = runnable.bound
+    return runnable
+
+
+class Memory:
+    """For one request: `runnable` is a copy whose writes to a chat history wait for `save`."""
+
+    def __init__(self, runnable: Runnable[Any, Any]) -> None:
+        self.writes: list[tuple[Callable[..., Any], tuple[Any, ...]]] = []
+        inner = unbound(runnable)
+        self.graph = inner if isinstance(inner, Pregel) else None
+        self.checkpointed = bool(self.graph and self.graph.checkpointer not in (None, True, False))
+        self.runnable = self._deferring(runnable)
+        self.active = self.checkpointed or self.runnable is not runnable
+
+    def save(self, scrubber: Scrubber | None, config: RunnableConfig) -> None:
+        """Write what was held back. The history is the user's, and so are its exceptions."""
+        writes, self.writes = self.writes, []
+        for write, (*given, written) in writes:
+            write(*given, scrubber.scrub(written) if scrubber else written)
+        if scrubber and self.checkpointed:
+            self._repair(scrubber, config)
+
+    @contained
+    def _repair(self, scrubber: Scrubber, config: RunnableConfig) -> None:
+        assert self.graph
+        config = _thread(config)
+        if changes := self._changes(self.graph.get_state(config).values, scrubber):
+            self.graph.update_state(config, changes)
+
+    async def arepair(self, scrubber: Scrubber, config: RunnableConfig) -> None:
+        assert self.graph
+        config = _thread(config)
+        if changes := self._changes((await self.graph.aget_state(config)).values, scrubber):
+            await self.graph.aupdate_state(config, changes)
+
+    def _changes(self, state: dict[str, Any], scrubber: Scrubber) -> dict[str, Any]:
+        assert self.graph
+        channels = self.graph.channels
+        return {
+            key: value if isinstance(channels[key], LastValue) else Overwrite(value)
+            for key, value in scrubber.scrub(state).items()
+            if value is not state[key]
+        }
+
+    def _deferring(self, runnable: Any) -> Any:
+        if isinstance(runnable, RunnableBinding):
+            bound = self._deferring(runnable.bound)
+            same = bound is runnable.bound
+            return runnable if same else runnable.model_copy(update={"bound": bound})
+        if isinstance(runnable, RunnableWithMessageHistory):
+
+            @wraps(runnable.get_session_history)
+            def held(*args: Any, **kwargs: Any) -> BaseChatMessageHistory:
+                return _HeldHistory(runnable.get_session_history(*args, **kwargs), self)
+
+            return runnable.model_copy(update={"get_session_history": held})
+        if hasattr(getattr(runnable, "memory", None), "save_context"):
+            return runnable.model_copy(update={"memory": _HeldMemory(runnable.memory, self)})
+        return runnable
+
+
+def _thread(config: RunnableConfig) -> RunnableConfig:
+    """The config of the thread's latest checkpoint, even if the run began from an earlier one."""
+    given = config.get("configurable", {})
+    return {"configurable": {key: given[key] for key in given if key != "checkpoint_id"}}
+
+
+class _HeldHistory(BaseChatMessageHistory):
+    def __init__(self, history: BaseChatMessageHistory, memory: Memory) -> None:
+        self._history, self._memory = history, memory
+
+    @property
+    def messages(self) -> list[BaseMessage]:  # type: ignore[override]
+        return self._history.messages
+
+    async def aget_messages(self) -> list[BaseMessage]:
+        return await self._history.aget_messages()
+
+    def add_messages(self, messages: Sequence[BaseMessage]) -> None:
+        self._memory.writes.append((self._history.add_messages, (list(messages),)))
+
+    def clear(self) -> None:
+        self._history.clear()
+
+
+class _HeldMemory:
+    """Stands in for the `memory` of a chain from langchain-classic."""
+
+    def __init__(self, inner: Any, memory: Memory) -> None:
+        self._inner, self._memory = inner, memory
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._inner, name)
+
+    def save_context(self, inputs: Any, outputs: Any) -> None:
+        self._memory.writes.append((self._inner.save_context, (inputs, outputs)))
+
+    async def asave_context(self, inputs: Any, outputs: Any) -> None:
+        self.save_context(inputs, outputs)

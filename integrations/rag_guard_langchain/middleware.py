@@ -1,0 +1,163 @@
+"""The middleware: it checks an agent's answer before the agent's state has it."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, Literal
+
+from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
+from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
+from langchain_core.runnables import ensure_config
+from langchain_core.runnables.config import var_child_runnable_config
+
+from rag_guard import Guard, Served, Verdict
+from rag_guard_langchain.curtain import Curtain
+from rag_guard_langchain.faults import contained
+from rag_guard_langchain.reading import OnVerdict, Reading, Setup
+from rag_guard_langchain.rewrite import stamped
+from rag_guard_langchain.shapes import Answer, Selector, find_answer, turn_start
+from rag_guard_langchain.trail import RequestWatcher, hop
+
+Request = ModelRequest[Any]
+Response = ModelResponse[Any]
+
+
+class GuardMiddleware(AgentMiddleware[Any, Any]):
+    """For `create_agent`. The results of the agent's tools are the passages.
+
+    `question` and `contexts` are keys or functions of the agent's state, to which the model's
+    `system_prompt` is added. `answer` is a key or a function of a structured response.
+    """
+
+    def __init__(
+        self,
+        guard: Guard,
+        *,
+        question: Selector = None,
+        answer: Selector = None,
+        contexts: Selector = None,
+        on_verdict: OnVerdict = None,
+        on_block: Literal["fallback", "trim", "retry", "raise"] | None = None,
+    ) -> None:
+        super().__init__()
+        self._setup = Setup(guard, question, answer, contexts, on_verdict, on_block)
+        self.guard = guard
+
+    def wrap_model_call(self, request: Request, handler: Callable[[Request], Response]) -> Response:
+        step = _Step(self._setup, request)
+
+        def regenerate(note: str) -> str:
+            with step.hidden():
+                return step.regenerated(handler(step.again(note)))
+
+        with step.hidden():
+            response = handler(request)
+        if arguments := step.arguments(response):
+            response = step.served(response, self.guard.check(**arguments, regenerate=regenerate))
+        step.curtain.show(_text(response))
+        step.curtain.end()
+        return response
+
+    async def awrap_model_call(
+        self, request: Request, handler: Callable[[Request], Awaitable[Response]]
+    ) -> Response:
+        step = _Step(self._setup, request)
+
+        async def regenerate(note: str) -> str:
+            with step.hidden():
+                return step.regenerated(await handler(step.again(note)))
+
+        with step.hidden():
+            response = await handler(request)
+        if arguments := step.arguments(response):
+            verdict = await self.guard.acheck(**arguments, regenerate=regenerate)
+            response = step.served(response, verdict)
+        await step.curtain.ashow(_text(response))
+        await step.curtain.aend()
+        return response
+
+
+class _Step:
+    """One model call of an agent."""
+
+    def __init__(self, setup: Setup, request: Request) -> None:
+        config, watcher = ensure_config(), RequestWatcher(setup.guard)
+        self._request = request
+        self._state = {**request.state, "system_prompt": request.system_prompt}
+        self._reading = Reading.of(setup, self._state, watcher.trail, config)
+        self._reading.trail.agent = True
+        self._answer = Answer("", None)
+        self._second: Response | None = None
+        self.curtain = Curtain(config, watcher, drawn=setup.enforcing)
+        self.curtain.whole()
+
+    @contextmanager
+    def hidden(self) -> Iterator[None]:
+        """Unlike a tag on the model, this covers events, and a model that others swap in."""
+        token = var_child_runnable_config.set(self.curtain.config)
+        try:
+            yield
+        finally:
+            var_child_runnable_config.reset(token)
+
+    def arguments(self, response: Response) -> dict[str, Any] | None:
+        """Those of the check, unless the model called a tool instead of answering."""
+        if (answer := self._find(response)) is None:
+            return None
+        self._answer = answer
+        self._note_turn()
+        self._reading.claim()
+        return {**self._reading.arguments(self._state), "answer": answer.text}
+
+    def again(self, note: str) -> Request:
+        # If the model calls a tool now, the attempt fails: no tool runs a second time.
+        told = [*self._request.messages, AIMessage(self._answer.text), HumanMessage(note)]
+        return self._request.override(messages=told)  # type: ignore[arg-type]
+
+    def regenerated(self, response: Response) -> str:
+        self._second, answer = response, self._find(response)
+        return answer.text if answer else ""
+
+    def served(self, response: Response, verdict: Verdict) -> Response:
+        if self._second and verdict.served == Served.REPAIRED:
+            response = self._second
+        elif verdict.served != Served.ORIGINAL:
+            message = _reply(response) or AIMessage("")
+            scrubber = self._reading.scrubber(self._answer.text, verdict)
+            return ModelResponse([scrubber.message(message)], None)
+        reply = _reply(response)
+        result = [stamped(m, verdict) if m is reply else m for m in response.result]
+        return ModelResponse(result, response.structured_response)
+
+    def _find(self, response: Response) -> Answer | None:
+        structured = response.structured_response
+        if structured is None:
+            return find_answer(_reply(response) or "", None)
+        if self._reading.setup.answer or type(structured) is self._reading.setup.guard.settings.format:
+            return self._reading.answer(structured)
+        return find_answer({"structured_response": structured}, None)
+
+    @contained
+    def _note_turn(self) -> None:
+        """Add the turn's earlier steps to the trail, which has seen only this one."""
+        messages, trail = self._request.messages, self._reading.trail
+        turn = messages[turn_start(messages) + 1 :]
+        replies = [message for message in turn if isinstance(message, AIMessage)]
+        trail.replies[:0] = replies
+        calls = {call["id"]: call["args"] for reply in replies for call in reply.tool_calls}
+        for message in turn:
+            if isinstance(message, ToolMessage):
+                texts = (v for v in calls.get(message.tool_call_id, {}).values() if type(v) is str)
+                artifact = message.artifact if isinstance(message.artifact, list) else ()
+                documents = [item for item in artifact if hasattr(item, "page_content")]
+                trail.hops.append(hop(next(texts, None), documents))
+
+
+def _reply(response: Response) -> AIMessage | None:
+    return next((m for m in reversed(response.result) if isinstance(m, AIMessage)), None)
+
+
+def _text(response: Response) -> str:
+    reply = _reply(response)
+    return str(reply.text) if reply else ""

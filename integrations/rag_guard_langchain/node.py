@@ -1,0 +1,115 @@
+"""The node: a step that checks the answer in the state of a graph or a chain."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from langchain_core.messages import BaseMessage
+from langchain_core.runnables import Runnable, RunnableConfig, ensure_config
+from langgraph.types import Overwrite
+
+from rag_guard import Guard, InputError, Served, Verdict
+from rag_guard_langchain.call import withheld
+from rag_guard_langchain.reading import OnVerdict, Reading, Setup
+from rag_guard_langchain.rewrite import with_verdict
+from rag_guard_langchain.shapes import Answer, Selector, fields, messages_of
+from rag_guard_langchain.trail import Trail
+
+_ADVICE = "To guard a chain that does not return them, use GuardedRunnable(chain, guard)."
+
+
+class GuardNode(Runnable[Any, Any]):
+    """Checks a state that holds the question, the answer and the passages.
+
+    In a chain it returns the state to serve; as a node of a graph, the keys that changed.
+    `question`, `answer` and `contexts` are keys or functions of the state.
+    """
+
+    def __init__(
+        self,
+        guard: Guard,
+        *,
+        question: Selector = None,
+        answer: Selector = None,
+        contexts: Selector = None,
+        on_verdict: OnVerdict = None,
+        on_block: Literal["fallback", "trim", "raise"] | None = None,
+    ) -> None:
+        self._setup = Setup(guard, question, answer, contexts, on_verdict, on_block)
+        self.guard = guard
+        self.name = "GuardNode"
+
+    def invoke(self, input: Any, config: RunnableConfig | None = None, **_: Any) -> Any:
+        def check(state: Any, config: RunnableConfig) -> Any:
+            step = _Step(self._setup, state, config, as_node)
+            return step.served(self.guard.check(**step.arguments) if step.answer else None)
+
+        as_node = _is_node(config)
+        return self._call_with_config(check, input, config)
+
+    async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **_: Any) -> Any:
+        async def check(state: Any, config: RunnableConfig) -> Any:
+            step = _Step(self._setup, state, config, as_node)
+            return step.served(await self.guard.acheck(**step.arguments) if step.answer else None)
+
+        as_node = _is_node(config)
+        return await self._acall_with_config(check, input, config)
+
+
+class _Step:
+    def __init__(self, setup: Setup, state: Any, config: RunnableConfig, as_node: bool) -> None:
+        if not fields(state):
+            raise InputError(
+                "GuardNode needs a state with the question, the answer and the passages, "
+                f"not a {type(state).__name__}. {_ADVICE}"
+            )
+        self._state, self._as_node = state, as_node
+        self._reading = reading = Reading.of(setup, None, Trail(), config)
+        self.answer: Answer | None = reading.answer(state)
+        if self.answer is None:
+            return
+        reading.given = state
+        self.arguments = {**reading.arguments(state), "answer": self.answer.text}
+        if self.arguments["contexts"] is None and not self.arguments["unchecked"]:
+            if not messages_of(state):
+                self.arguments["unchecked"] = "the state has no passages; pass contexts="
+            else:
+                self.arguments["contexts"] = []  # An agent that called no tool.
+        if cause := self.arguments["unchecked"]:
+            raise InputError(f"GuardNode cannot read its input: {cause}. {_ADVICE}")
+        if self.answer.path is None:
+            self.arguments["on_block"] = "raise"  # No other text fits into this state.
+        reading.claim()
+
+    def served(self, verdict: Verdict | None) -> Any:
+        state = self._state
+        if self.answer and verdict and verdict.served == Served.ORIGINAL:
+            state = with_verdict(state, self.answer, verdict)
+        elif self.answer and verdict:
+            scrubber = self._reading.scrubber(self.answer.text, verdict)
+            state = withheld(state, self.answer, scrubber, verdict)
+        return _update(fields(self._state), fields(state)) if self._as_node else state
+
+
+def _is_node(config: RunnableConfig | None) -> bool:
+    """Whether a graph calls us, and not a chain within one of its nodes."""
+    config = ensure_config(config)
+    first = "seq:step:1" in getattr(config.get("callbacks"), "tags", ())
+    return first and "langgraph_node" in config.get("metadata", {})
+
+
+def _update(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any]:
+    changed = {key: value for key, value in new.items() if value is not old[key]}
+    return {key: _as_update(old[key], value) for key, value in changed.items()}
+
+
+def _as_update(old: Any, new: Any) -> Any:
+    """A value that replaces `old` in its channel, where a reducer might add to it instead."""
+    if not isinstance(new, list):
+        return new
+    if all(isinstance(item, BaseMessage) and item.id for item in old):
+        # `add_messages` gave these their ids, and replaces by id.
+        pairs = zip(old, new, strict=True)
+        return [b if a.id == b.id else b.model_copy(update={"id": a.id}) for a, b in pairs]
+    return Overwrite(new)

@@ -1,0 +1,151 @@
+"""Builds the output to serve: of the same type, and with nothing of a blocked answer in it."""
+
+from __future__ import annotations
+
+import copy
+import re
+from collections.abc import Mapping
+from typing import Any, TypeVar
+from uuid import uuid4
+
+from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
+from pydantic import BaseModel
+
+from rag_guard import Verdict
+from rag_guard_langchain.shapes import (
+    CONTEXT_KEYS,
+    QUESTION_KEYS,
+    Answer,
+    Path,
+    as_json,
+    at,
+    fields,
+    turn_start,
+)
+
+M = TypeVar("M", bound=BaseMessage)
+
+STRUCTURED_ECHO = "Returning structured response:"
+"""How the tool message starts in which an agent repeats its structured answer."""
+
+# Providers keep raw replies, log probabilities and ids of stored replies under other keys.
+_HARMLESS = ("model_name", "model", "model_provider", "token_usage", "finish_reason")
+_WORD = re.compile(r"[^\W_]+")
+_ESCAPE = re.compile(r"\\[nrt]")
+_EXCERPT_WORDS = 4
+
+
+def stamped(message: M, verdict: Verdict) -> M:
+    about = {**message.response_metadata, "rag_guard": verdict.summary()}
+    return message.model_copy(update={"response_metadata": about})
+
+
+def replacement(message: AIMessage, text: str, verdict: Verdict, id: str | None) -> AIMessage:
+    """A new message with `text`, and of `message` only what is known to quote nothing."""
+    about = {key: value for key, value in message.response_metadata.items() if key in _HARMLESS}
+    return type(message)(
+        content=text,
+        id=id,
+        name=message.name,
+        usage_metadata=message.usage_metadata,
+        response_metadata={**about, "rag_guard": verdict.summary()},
+    )
+
+
+def with_verdict(output: Any, answer: Answer, verdict: Verdict) -> Any:
+    """`output`, whose answer carries the verdict if it is a message."""
+    if answer.path is None or not isinstance(held := at(output, answer.path), BaseMessage):
+        return output
+    return _put(output, answer.path, stamped(held, verdict))
+
+
+class Scrubber:
+    """Puts the served text wherever a value has the blocked one."""
+
+    def __init__(
+        self, blocked: str, verdict: Verdict, served: str, generated: Mapping[str, Any]
+    ) -> None:
+        """`generated` is the model's structured reply, whose other fields fall with the answer."""
+        self.verdict, self.served, self._generated = verdict, served, generated
+        self._blocked = _words(blocked)
+        faults = (_words(claim.text) for claim in verdict.claims if claim.faulty)
+        self._faults = [fault for fault in faults if fault.strip()]
+        self._ids: dict[str | None, str] = {}
+
+    def output(self, output: Any, path: Path) -> Any:
+        held = at(output, path)
+        served = self.message(held) if isinstance(held, AIMessage) else self.served
+        return _put(self.scrub(output, keep=path), path, served)
+
+    def message(self, message: AIMessage) -> AIMessage:
+        # A new id, because LangGraph does not stream one that it has seen.
+        id = self._ids.setdefault(message.id, str(uuid4()))
+        return replacement(message, self.served, self.verdict, id)
+
+    def scrub(self, value: Any, keep: Path = ()) -> Any:
+        """A copy without the blocked text, or `value` itself if it has none."""
+        if isinstance(value, str):
+            return self._text(value)
+        if isinstance(value, AIMessage):
+            return self.message(value) if self._is_tainted(value) else value
+        if isinstance(value, ToolMessage) and value.text.startswith(STRUCTURED_ECHO):
+            return value.model_copy(update={"content": self.served})
+        if isinstance(value, list | tuple):
+            start = turn_start(value)  # Earlier turns have been served already.
+            parts: Any = ((i, part) for i, part in enumerate(value) if i > start)
+        else:
+            parts = fields(value).items()
+        changes = {}
+        for key, part in parts:
+            if keep[:1] == (key,):
+                new = self.scrub(part, keep[1:])
+            elif key in CONTEXT_KEYS or key in QUESTION_KEYS:
+                continue
+            else:
+                new = self.scrub(part)
+                if new is part and key in self._generated:
+                    new = type(part)() if type(part) in (str, list, dict) else None
+            if new is not part:
+                changes[key] = new
+        return _changed(value, changes) if changes else value
+
+    def _text(self, text: str) -> str:
+        words = _words(text)
+        if self._blocked.strip() and self._blocked in words:
+            return self.served
+        excerpt = words.count(" ") > _EXCERPT_WORDS and words in self._blocked
+        return "" if excerpt or any(fault in words for fault in self._faults) else text
+
+    def _is_tainted(self, message: AIMessage) -> bool:
+        calls = [call["args"] for call in message.tool_calls]
+        if self._generated and self._generated in calls:
+            return True
+        texts = (str(message.text), as_json([message.content, message.additional_kwargs]))
+        return any(self._text(text) is not text for text in texts)
+
+
+def _words(text: str) -> str:
+    """A form in which copies match whatever their case, markup and escapes."""
+    return f" {' '.join(_WORD.findall(_ESCAPE.sub(' ', text).casefold()))} "
+
+
+def _put(value: Any, path: Path, new: Any) -> Any:
+    if not path:
+        return new
+    return _changed(value, {path[0]: _put(at(value, path[:1]), path[1:], new)})
+
+
+def _changed(value: Any, changes: dict[Any, Any]) -> Any:
+    if isinstance(value, list | tuple):
+        items = [changes.get(index, item) for index, item in enumerate(value)]
+        return getattr(value, "_make", type(value))(items)
+    if isinstance(value, BaseModel):
+        return value.model_copy(update=changes)
+    if isinstance(value, Mapping):
+        changed = copy.copy(value) if isinstance(value, dict) else dict(value)
+        changed.update(changes)
+        return changed
+    value = copy.copy(value)
+    for name, part in changes.items():
+        object.__setattr__(value, name, part)  # The dataclass may be frozen.
+    return value

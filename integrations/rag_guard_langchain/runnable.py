@@ -1,0 +1,137 @@
+"""The wrapper: a chain or a graph that serves only what has been checked."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Iterator
+from contextlib import aclosing
+from typing import Any, Literal
+
+from langchain_core.runnables import Runnable, RunnableConfig
+from langchain_core.runnables.base import coerce_to_runnable
+from langchain_core.runnables.utils import ConfigurableFieldSpec, Input, Output
+
+from rag_guard import Guard
+from rag_guard_langchain.call import Call
+from rag_guard_langchain.graphs import GraphChunks
+from rag_guard_langchain.reading import OnVerdict, Setup
+from rag_guard_langchain.shapes import Selector
+from rag_guard_langchain.streams import Stream
+
+# Other methods of the inner runnable could give an answer that was not checked.
+_OF_GRAPHS = {
+    *("get_state", "get_state_history", "update_state"),
+    *("aget_state", "aget_state_history", "aupdate_state"),
+}
+
+
+class GuardedRunnable(Runnable[Input, Output]):
+    """Wraps a chain or a graph. It takes and returns the same types, and withholds what is blocked.
+
+    `question` is a key or a function of the input; `answer` and `contexts`, of the output. Known
+    shapes need none of them. `on_block` overrides the guard's setting.
+    """
+
+    def __init__(
+        self,
+        runnable: Runnable[Input, Output],
+        guard: Guard,
+        *,
+        question: Selector = None,
+        answer: Selector = None,
+        contexts: Selector = None,
+        on_verdict: OnVerdict = None,
+        on_block: Literal["fallback", "trim", "retry", "raise"] | None = None,
+    ) -> None:
+        self._setup = Setup(guard, question, answer, contexts, on_verdict, on_block)
+        self.runnable: Runnable[Input, Output] = coerce_to_runnable(runnable)
+        self.guard = guard
+        self.name = "GuardedRunnable"
+
+    def __getattr__(self, name: str) -> Any:
+        if name in _OF_GRAPHS:
+            return getattr(self.runnable, name)
+        raise AttributeError(f"'GuardedRunnable' object has no attribute {name!r}")
+
+    @property
+    def InputType(self) -> type[Input]:
+        return self.runnable.InputType
+
+    @property
+    def OutputType(self) -> type[Output]:
+        return self.runnable.OutputType
+
+    @property
+    def config_specs(self) -> list[ConfigurableFieldSpec]:
+        return self.runnable.config_specs
+
+    def get_input_schema(self, config: RunnableConfig | None = None) -> Any:
+        return self.runnable.get_input_schema(config)
+
+    def get_output_schema(self, config: RunnableConfig | None = None) -> Any:
+        return self.runnable.get_output_schema(config)
+
+    def invoke(self, input: Input, config: RunnableConfig | None = None, **kwargs: Any) -> Output:
+        return self._call_with_config(self._invoke, input, config, options=kwargs)
+
+    async def ainvoke(
+        self, input: Input, config: RunnableConfig | None = None, **kwargs: Any
+    ) -> Output:
+        return await self._acall_with_config(self._ainvoke, input, config, options=kwargs)
+
+    def stream(
+        self, input: Input, config: RunnableConfig | None = None, **kwargs: Any
+    ) -> Iterator[Output]:
+        def chunks(_: Iterator[Input], config: RunnableConfig) -> Iterator[Output]:
+            yield from Stream(self._call(input, config, kwargs, streaming=True)).sync()
+
+        return self._transform_stream_with_config(iter([input]), chunks, config)
+
+    def astream(
+        self, input: Input, config: RunnableConfig | None = None, **kwargs: Any
+    ) -> AsyncIterator[Output]:
+        async def inputs() -> AsyncIterator[Input]:
+            yield input
+
+        async def chunks(_: AsyncIterator[Input], config: RunnableConfig) -> AsyncIterator[Output]:
+            stream = Stream(self._call(input, config, kwargs, streaming=True))
+            async with aclosing(stream.async_()) as served:
+                async for chunk in served:
+                    yield chunk
+
+        return self._atransform_stream_with_config(inputs(), chunks, config)
+
+    def _call(
+        self, input: Input, config: RunnableConfig, options: dict[str, Any], *, streaming: bool
+    ) -> Call:
+        enforce = self._setup.enforcing and not (streaming and self.guard.settings.stream == "after")
+        return Call(self.runnable, self._setup, input, config, options, enforce=enforce)
+
+    def _invoke(self, input: Input, config: RunnableConfig, **kwargs: Any) -> Any:
+        call = self._call(input, config, kwargs["options"], streaming=False)
+        output = call.runnable.invoke(input, call.config, **call.kwargs)
+        state = _state(call, output)
+        served = _reply(call, output, state, call.check(state))
+        call.curtain.whole()
+        call.curtain.show(call.text)
+        call.curtain.end()
+        return served
+
+    async def _ainvoke(self, input: Input, config: RunnableConfig, **kwargs: Any) -> Any:
+        call = self._call(input, config, kwargs["options"], streaming=False)
+        output = await call.runnable.ainvoke(input, call.config, **call.kwargs)
+        state = _state(call, output)
+        served = _reply(call, output, state, await call.acheck(state))
+        call.curtain.whole()
+        await call.curtain.ashow(call.text)
+        await call.curtain.aend()
+        return served
+
+
+def _state(call: Call, output: Any) -> Any:
+    """What to check. A graph that is invoked with a stream mode returns its chunks instead."""
+    chunked = call.memory.graph and call.kwargs.get("stream_mode", "values") != "values"
+    return call.reading.trail.output if chunked else output
+
+
+def _reply(call: Call, output: Any, state: Any, served: Any) -> Any:
+    return served if state is output else list(GraphChunks(call).served(output, state))

@@ -1,0 +1,138 @@
+"""Runs a wrapped chain's stream through the guard's."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncGenerator, AsyncIterator, Generator, Iterator
+from contextlib import suppress
+from typing import Any
+
+from rag_guard_langchain.call import Call
+from rag_guard_langchain.chunks import Chunks
+from rag_guard_langchain.graphs import GraphChunks
+from rag_guard_langchain.shapes import Answer
+
+
+class Stream:
+    """One streamed request. `sync` and `async_` are the same steps."""
+
+    def __init__(self, call: Call) -> None:
+        self._call, self._reading = call, call.reading
+        self._chunks = Chunks(call.reading.setup.answer, call.given, holding=call.enforce)
+        self._sent = 0
+        call.reading.claim()
+
+    def sync(self) -> Generator[Any]:
+        call, chunks = self._call, self._chunks
+        source = call.runnable.stream(call.given, call.config, **call.kwargs)
+        try:
+            for chunk in source:
+                yield from self._open(chunk)
+                if chunks.flowing:
+                    break
+            else:
+                output = self._output()
+                served = self._whole(output, call.check(output))
+                call.curtain.whole()
+                call.curtain.show(call.text)
+                yield from served
+                return
+
+            def tokens() -> Iterator[str]:
+                yield chunks.text
+                yield from (chunks.add(chunk) for chunk in source)
+
+            try:
+                with call.guard.stream(tokens(), **self._options(call.regenerate)) as pieces:
+                    for piece in pieces:
+                        call.curtain.show(piece, chunks.id)
+                        if pieces.verdict is None:
+                            yield self._release(piece)
+            finally:
+                self._hang_up(source)
+                call.answer = Answer(chunks.text, ())
+                call.remember()
+            yield from self._rest()
+        finally:
+            self._hang_up(source)
+            call.curtain.end()
+
+    async def async_(self) -> AsyncGenerator[Any]:
+        call, chunks = self._call, self._chunks
+        source = call.runnable.astream(call.given, call.config, **call.kwargs)
+        try:
+            async for chunk in source:
+                for safe in self._open(chunk):
+                    yield safe
+                if chunks.flowing:
+                    break
+            else:
+                output = self._output()
+                served = self._whole(output, await call.acheck(output))
+                call.curtain.whole()
+                await call.curtain.ashow(call.text)
+                for chunk in served:
+                    yield chunk
+                return
+
+            async def tokens() -> AsyncIterator[str]:
+                yield chunks.text
+                async for chunk in source:
+                    yield chunks.add(chunk)
+
+            try:
+                options = self._options(call.aregenerate)
+                async with call.guard.astream(tokens(), **options) as pieces:
+                    async for piece in pieces:
+                        await call.curtain.ashow(piece, chunks.id)
+                        if pieces.verdict is None:
+                            yield self._release(piece)
+            finally:
+                await self._ahang_up(source)
+                call.answer = Answer(chunks.text, ())
+                await call.aremember()
+            for chunk in self._rest():
+                yield chunk
+        finally:
+            await self._ahang_up(source)
+            await call.curtain.aend()
+
+    def _open(self, chunk: Any) -> Iterator[Any]:
+        # A guard further down may be checking this very text, which shows only at the end.
+        nested = any(n.guard is self._call.guard for n in self._reading.trail.nested)
+        flows = not (self._call.memory.graph or (nested and self._call.enforce))
+        return self._chunks.open(chunk, may_flow=flows)
+
+    def _output(self) -> Any:
+        return self._reading.trail.output if self._call.memory.graph else self._chunks.output
+
+    def _whole(self, output: Any, served: Any) -> list[Any]:
+        """The chunks to send of an answer that was checked as a whole."""
+        held = self._chunks.held
+        if self._call.memory.graph:
+            return list(GraphChunks(self._call).served(held, output))
+        if served is output or not self._call.enforce:
+            return held
+        return [self._chunks.unsent(served)]
+
+    def _options(self, regenerate: Any) -> dict[str, Any]:
+        def refresh() -> dict[str, Any]:
+            return self._call.options(self._chunks.output, regenerate)
+
+        return {**refresh(), "refresh": refresh}
+
+    def _release(self, piece: str) -> Any:
+        self._sent += len(piece)
+        return self._chunks.release(piece)
+
+    def _rest(self) -> Iterator[Any]:
+        assert self._reading.verdict
+        return self._chunks.rest(self._reading.verdict, self._call.scrubber, self._sent)
+
+    def _hang_up(self, source: Any) -> None:
+        self._call.watcher.hung_up = True
+        with suppress(Exception):
+            source.close()
+
+    async def _ahang_up(self, source: Any) -> None:
+        with suppress(Exception):
+            await source.aclose()
