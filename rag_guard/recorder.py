@@ -10,6 +10,7 @@ from rag_guard import hooks
 from rag_guard.logs import Warnings, describe
 from rag_guard.record import Decision, Record
 from rag_guard.redaction import realigned, redacted
+from rag_guard.registry import is_judge
 from rag_guard.request import MAX_ANSWER, Request
 from rag_guard.review.sampling import candidate, ticket
 from rag_guard.rules import is_empty
@@ -50,7 +51,7 @@ class Recorder:
         if record.answer is not None and request.checkable and not is_empty(exchange.answer):
             if settings.background:
                 priority = record.action != Action.PASS or self._always_score(whole)
-                chance, rank = (1, rank) if priority else (settings.sample_rate, leases.ROUTINE)
+                chance, rank = (1, rank) if priority else (self._chance(record), leases.ROUTINE)
             if ticket(record.id, "sample") < chance:
                 jobs.append(Job.SCORE)
             if decisions[0].retryable:
@@ -69,6 +70,15 @@ class Recorder:
         scores = [score for decision in decided for score in scores_of(record, decision)]
         by_sink = addressed(scores, record.sinks, self._sinks)
         return Entry(record, fingerprint, expires_at, jobs, rank, by_sink, audit, for_audit)
+
+    def _chance(self, record: Record) -> float:
+        """That of an answer which passed, of being scored in the background."""
+        settings = self._settings
+        if settings.judge_min_risk is None or not is_judge(settings.background):
+            return settings.sample_rate
+        if record.risk is not None and record.risk >= settings.judge_min_risk:
+            return 1
+        return settings.sample_rate if "sample_rate" in settings.model_fields_set else 0
 
     def _masked(self, record: Record) -> Record:
         if self._settings.redact is None:
