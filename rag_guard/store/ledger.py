@@ -52,7 +52,7 @@ class StoreLedger(ForkSafe):
         self._keep_seconds = settings.keep_texts_days * counters.DAY
         limits = {TOKENS: settings.judge_budget_tokens, USD: settings.judge_budget_usd}
         self._limits = {name: limit for name, limit in limits.items() if limit is not None}
-        self._readers, self._writer = _Lane(4), _Lane(1)
+        self._readers, self._writer = _Lane(4), _Lane(1, self._flush)
         self._remembered = itertools.count(1)
         self._seen: dict[tuple[int, str], float] = {}
         super().__init__()
@@ -188,32 +188,44 @@ class StoreLedger(ForkSafe):
 
 
 class _Lane(ForkSafe):
-    """Threads that use the store, for callers who cannot wait long."""
+    """Threads that use the store, for callers who cannot wait long.
 
-    def __init__(self, size: int) -> None:
+    While the store is stuck on one call, others are dropped. `catch_up` runs afterwards.
+    """
+
+    def __init__(self, size: int, catch_up: Callable[[], None] = lambda: None) -> None:
         self.threads = Pool("ledger", size)
+        self._catch_up = catch_up
         self._warn = Warnings()
         super().__init__()
 
     def _reset(self) -> None:
-        self._overdue: Future[Any] | None = None
+        self._overdue: dict[Future[Any], float] = {}
 
     def briefly(
         self, function: Callable[..., T], *args: Any, too_late: Callable[[T], None] | None = None
     ) -> T | None:
         """The result, or `None` if the store fails or is slow. A late one goes to `too_late`."""
-        if self._overdue and not self._overdue.done():
+        now = time.monotonic()
+        wait = min(deadline.time_left() * _SHARE_OF_DEADLINE, _LONGEST_WAIT)
+        if any(now - since > wait for since in self._overdue.copy().values()):
             return None
         future = self.threads.submit(function, *args)
         try:
-            return future.result(min(deadline.time_left() * _SHARE_OF_DEADLINE, _LONGEST_WAIT))
+            return future.result(wait)
         except TimeoutError:
-            self._overdue = future
-            if too_late:
-                future.add_done_callback(lambda f: f.exception() or too_late(f.result()))
+            self._overdue[future] = now
+            future.add_done_callback(partial(self._ended_late, too_late))
         except Exception as error:
             self._warn(f"The judge works without its cache and shared budget: {describe(error)}")
         return None
+
+    def _ended_late(self, too_late: Callable[[T], None] | None, future: Future[T]) -> None:
+        if too_late and not future.exception():
+            too_late(future.result())
+        self._overdue.pop(future, None)
+        if not self._overdue:
+            self.threads.submit(self._catch_up)
 
 
 def _scope(guard: str) -> str:

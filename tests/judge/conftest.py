@@ -10,3 +10,9 @@ def server(monkeypatch):
         for name, value in running.environment.items():
             monkeypatch.setenv(name, value)
         yield running
+
+
+@pytest.fixture
+def judged(server, make_guard):
+    """Makes guards whose inline scorer is the judge, with time to spare on a busy machine."""
+    return lambda **settings: make_guard(**{"inline": "openai:judge", "deadline": 20, **settings})

@@ -6,10 +6,10 @@ import base64
 import copy
 import hashlib
 import json
-import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from concurrent.futures import Future
+from contextlib import suppress
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
@@ -62,7 +62,7 @@ class JudgeClient:
             for operation in ("chat", "embeddings")
             for hurried in (False, True)
         }
-        self._turns = _Turns()
+        self._under_way = _UnderWay()
         self._warn = Warnings()
 
     def using(self, ledger: Ledger, embedding_model: str | None = None) -> Self:
@@ -92,7 +92,8 @@ class JudgeClient:
         """
         body = self._body(instructions, data, shape)
         key, ends_at = self._key(body, repeat), _ends_at()
-        with self._turns.take(key, ends_at):
+
+        def fetch() -> T:
             if (cached := self._ledger.recall(key)) is not None:
                 with suppress(JudgeError):
                     check(reply := replies.parsed(shape, cached))
@@ -104,6 +105,8 @@ class JudgeClient:
             if keep(reply):
                 self._ledger.remember(key, text)
             return reply
+
+        return self._under_way.share((key, shape), ends_at, fetch)
 
     def embed(self, texts: Sequence[str]) -> NDArray[np.float32]:
         """One row of length 1 per text, so that the product of two rows is their cosine."""
@@ -120,14 +123,13 @@ class JudgeClient:
         # OpenAI rejects an empty text, and with it the whole batch.
         body = {"model": self.embedding_model, "input": [clean(text) or " " for text in texts]}
         key, ends_at = self._key(body), _ends_at()
-        with self._turns.take(key, ends_at):
-            if (cached := self._ledger.recall(key)) is not None:
-                return np.frombuffer(base64.b64decode(cached), "<f4").reshape(len(texts), -1)
-            reply = self._call("embeddings", body, Usage(embedding=_tokens(body)), ends_at)
-            raw = np.array(replies.vectors(reply, len(texts)))
-            rows: NDArray[np.float32] = (raw / np.linalg.norm(raw, axis=1)[:, None]).astype("<f4")
-            self._ledger.remember(key, base64.b64encode(rows.tobytes()).decode())
-            return rows
+        if (cached := self._ledger.recall(key)) is not None:
+            return np.frombuffer(base64.b64decode(cached), "<f4").reshape(len(texts), -1)
+        reply = self._call("embeddings", body, Usage(embedding=_tokens(body)), ends_at)
+        raw = np.array(replies.vectors(reply, len(texts)))
+        rows: NDArray[np.float32] = (raw / np.linalg.norm(raw, axis=1)[:, None]).astype("<f4")
+        self._ledger.remember(key, base64.b64encode(rows.tobytes()).decode())
+        return rows
 
     def _body(
         self, instructions: str, data: Mapping[str, str], shape: type[BaseModel]
@@ -191,24 +193,27 @@ class JudgeClient:
             settle(used)
 
 
-class _Turns(ForkSafe):
-    """Makes a call wait for an identical one under way, whose reply it then finds in the cache."""
+class _UnderWay(ForkSafe):
+    """Lets identical calls at the same moment share one request."""
 
     def _reset(self) -> None:
-        self._under_way: dict[str, threading.Event] = {}
+        self._calls: dict[Hashable, Future[Any]] = {}
 
-    @contextmanager
-    def take(self, key: str, ends_at: float) -> Iterator[None]:
-        mine = threading.Event()
-        first = self._under_way.setdefault(key, mine)
+    def share(self, key: Hashable, ends_at: float, fetch: Callable[[], T]) -> T:
+        mine: Future[T | None] = Future()
+        first = self._calls.setdefault(key, mine)
+        reply: T | None = None
         if first is not mine:
-            first.wait(ends_at - time.monotonic())
+            with suppress(TimeoutError):
+                reply = first.result(ends_at - time.monotonic())
+            # The first may have failed only because it had less time.
+            return fetch() if reply is None else reply
         try:
-            yield
+            reply = fetch()
+            return reply
         finally:
-            if first is mine:
-                self._under_way.pop(key, None)
-                mine.set()
+            self._calls.pop(key, None)
+            mine.set_result(reply)
 
 
 def _ends_at() -> float:

@@ -65,6 +65,7 @@ class Judge:
         self._repeats = 1
         self._min_risk: float | None = None
         self._quick = QuickScorer()
+        self.thresholds = self._quick.thresholds
         self._threads = Pool("judging", 256)
 
     def using(self, client: JudgeClient, repeats: int = 1, min_risk: float | None = None) -> Self:
@@ -79,7 +80,7 @@ class Judge:
     def score(self, exchange: Exchange) -> Assessment:
         analysis = self._quick.analyse(exchange)
         if self._needs_no_judge(exchange, analysis):
-            return analysis.assessment.model_copy(update={"risk": None, "model": self._quick.name})
+            return self._left_to_quick(analysis.assessment)
         by_batch = self._opinions(exchange, analysis)
         judged = [
             rulings.agreed(views)
@@ -115,6 +116,11 @@ class Judge:
         if self._min_risk is None or quick.risk is None:
             return False
         return quick.grounding == Grounding.SUPPORTED and quick.risk < self._min_risk
+
+    def _left_to_quick(self, quick: Assessment) -> Assessment:
+        # Without passages, its risk blocks the answer just as `quick` alone would.
+        risk = quick.risk if quick.grounding == Grounding.UNSUPPORTED else None
+        return quick.model_copy(update={"risk": risk, "model": self._quick.name})
 
     def _opinions(self, exchange: Exchange, analysis: Analysis) -> list[list[_Opinion]]:
         """For each batch of claims, the opinion of each repeat. They are asked side by side."""

@@ -1,0 +1,271 @@
+"""However the judge fails, the answer ends unchecked, with a cause and without a score."""
+
+import json
+import socket
+import time
+
+import pytest
+import sqlalchemy as sa
+
+from rag_guard import Judge, deadline
+from rag_guard.jobs import tasks
+from rag_guard.scorers.judge import breaker, client
+from rag_guard.store import Store
+from rag_guard.store.tables import cache, jobs
+from tests.judge.openai_server import (
+    KEY,
+    Raw,
+    completion,
+    error,
+    literal_judge,
+    ruling,
+    verdicts,
+)
+from tests.judge.shop import (
+    INVENTED,
+    JUDGE,
+    REFUNDS,
+    RETURNS,
+    WRONG,
+    check,
+    exchange,
+)
+
+ANSWER = f"{RETURNS} {REFUNDS}"
+FIRST, SECOND = ruling(1, quotes=[RETURNS]), ruling(2, quotes=[REFUNDS])
+GOOD = verdicts(FIRST, SECOND)
+FORM, COUNT, QUOTE, LATE = "not in the form", "exactly one verdict", "quote", "missed the deadline"
+
+# The reply, a part of the cause, and whether another attempt can help.
+FAILURES = {
+    "refusal": (completion(None, refusal="I cannot help."), "refused", False),
+    "refusal beside verdicts": (completion(GOOD, refusal="No."), "refused", False),
+    "truncated": (completion(json.dumps(GOOD)[:80], "length"), "cut off", False),
+    "truncated but valid": (completion(GOOD, "length"), "cut off", False),
+    "filtered reply": (completion(None, "content_filter"), "content filter", False),
+    "filtered prompt": (error(400, "content_filter"), "content filter", False),
+    "no text": (completion(None), FORM, True),
+    "prose": ("Yes, all of it is supported.", FORM, True),
+    "half of the JSON": (json.dumps(GOOD)[:80], FORM, True),
+    "only reasoning": (f"<think>{json.dumps(GOOD)}", FORM, True),
+    "other JSON": ({"score": 1}, FORM, True),
+    "unknown verdict": (verdicts(FIRST, ruling(2, "maybe")), FORM, True),
+    "unknown relevancy": (verdicts(FIRST, SECOND, relevancy=float("nan")), FORM, True),
+    "a web page": (Raw("<html>Sign in</html>", headers={"Content-Type": "text/html"}), FORM, True),
+    "an error under 200": (Raw({"error": {"message": "overloaded"}}), FORM, True),
+    "no choices": (Raw({"choices": []}), FORM, True),
+    "no verdicts": (verdicts(), COUNT, True),
+    "one verdict missing": (verdicts(FIRST), COUNT, True),
+    "one verdict twice": (verdicts(FIRST, FIRST), COUNT, True),
+    "one verdict too many": (verdicts(FIRST, SECOND, ruling(3, quotes=[RETURNS])), COUNT, True),
+    "counted from 0": (verdicts({**FIRST, "claim": 0}, {**SECOND, "claim": 1}), COUNT, True),
+    "no quote": (verdicts(FIRST, ruling(2)), QUOTE, False),
+    "made-up quote": (verdicts(FIRST, ruling(2, quotes=["Refunds are instant."])), QUOTE, False),
+    "empty quote": (verdicts(FIRST, ruling(2, quotes=[" ", "..."])), QUOTE, False),
+    "trivial quote": (verdicts(FIRST, ruling(2, quotes=["the"])), QUOTE, False),
+    "400": (error(400), "HTTP 400", False),
+    "prompt too long": (error(400, "context_length_exceeded"), "max_chars", False),
+    "401": (error(401), "refused the key", False),
+    "403": (error(403), "HTTP 403", False),
+    "404": (error(404), "HTTP 404", False),
+    "429": (error(429), "limiting the rate", True),
+    "429 for an hour": (error(429, Retry_After=3600), "limiting the rate", True),
+    "no credit": (error(429, "insufficient_quota"), "out of credit", False),
+    "500": (error(500), "HTTP 500", True),
+    "502 from a proxy": (Raw("Bad gateway", 502), "HTTP 502", True),
+    "broken connection": (completion(GOOD, broken=True), "connection broke", True),
+    "hang": (completion(GOOD, delay=60), LATE, True),
+    "dripping body": (completion(GOOD, drip="body"), LATE, True),
+    "dripping headers": (completion(GOOD, drip="headers"), LATE, True),
+}
+each_failure = pytest.mark.parametrize(
+    ("reply", "cause", "retryable"), FAILURES.values(), ids=FAILURES
+)
+
+
+@pytest.fixture(autouse=True)
+def _short_pauses(monkeypatch):
+    monkeypatch.setattr(client, "_PAUSES", (0.01, 0.01))
+    monkeypatch.setattr(client, "_HURRIED_PAUSES", (0.01,))
+
+
+def rows(guard, table):
+    with Store.of(guard.settings).read() as connection:
+        return connection.execute(sa.select(table)).all()
+
+
+def assert_unchecked(assessment, cause):
+    assert assessment.grounding == "unchecked"
+    assert cause in assessment.cause
+    assert (assessment.risk, assessment.faithfulness, assessment.relevancy) == (None, None, None)
+
+
+def test_the_reply_that_the_failures_spoil_passes(server, judged):
+    server.chat = GOOD
+    assert check(judged(), ANSWER).action == "pass"
+
+
+@each_failure
+def test_inline(server, judged, caplog, reply, cause, retryable):
+    server.chat = reply
+    guard = judged(deadline=1.5 if cause == LATE else 20)
+    verdict = check(guard, ANSWER)
+
+    assert verdict.grounding == "unchecked"
+    assert verdict.action == "flag"
+    record = guard.get(verdict.id)
+    # On a busy machine, the guard's own timer can be the first to notice.
+    assert_unchecked(record.assessments[0], "deadline" if cause == LATE else cause)
+    assert bool(rows(guard, jobs)) == retryable
+    assert not rows(guard, cache)
+    assert KEY not in caplog.text + record.model_dump_json()
+    assert "30 days" not in caplog.text
+    server.stopping.set()
+
+
+@each_failure
+def test_in_the_background(server, make_guard, monkeypatch, reply, cause, retryable):
+    server.chat = reply
+    monkeypatch.setattr(client, "TIME_LIMIT", 0.5 if cause == LATE else 20)
+    guard = make_guard(background=JUDGE, sample_rate=1)
+    verdict = check(guard, ANSWER)
+    assert guard.flush()
+
+    result, waiting = guard.get(verdict.id).background, rows(guard, jobs)
+    if retryable:
+        assert result is None
+        assert cause in waiting[0].error
+        assert waiting[0].due_at is not None
+    else:
+        assert_unchecked(result, cause)
+        assert not waiting
+    assert not rows(guard, cache)
+
+
+@pytest.mark.parametrize("name", ["hang", "dripping body", "dripping headers"])
+def test_the_judge_keeps_the_deadline_by_itself(server, name):
+    server.chat = FAILURES[name][0]
+    judge = Judge("judge")
+    judge.load()
+    with deadline.until(time.monotonic() + 0.5):
+        assert_unchecked(judge.score(exchange(ANSWER)), LATE)
+
+
+def test_nothing_listens(server, monkeypatch):
+    with socket.socket() as ours:
+        ours.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("OPENAI_BASE_URL", f"http://127.0.0.1:{ours.getsockname()[1]}/v1")
+        assessment = Judge("judge").score(exchange())
+    assert_unchecked(assessment, "cannot be reached")
+    assert assessment.retryable
+
+
+@pytest.mark.parametrize("name", ["500", "prose", "refusal", "no quote"])
+def test_a_failure_leaves_a_fault_that_quick_found(server, judged, name):
+    server.chat = FAILURES[name][0]
+    verdict = check(judged(), f"{RETURNS} {REFUNDS.replace('5', '9')}")
+    assert (verdict.action, verdict.grounding) == ("block", "unsupported")
+    assert verdict.faithfulness is None
+
+
+def test_a_gap_beside_a_fault_keeps_what_quick_found_there(server):
+    server.chat = verdicts(ruling(1, "invented"), ruling(2, quotes=[INVENTED]))
+    assessment = Judge("judge").score(exchange(f"{RETURNS} {INVENTED}"))
+    assert [claim.faulty for claim in assessment.claims] == [True, True]
+    assert assessment.faithfulness is None
+
+
+def test_a_background_failure_leaves_the_review_item(server, make_guard):
+    server.chat = error(401)
+    guard = make_guard(background=JUDGE)
+    verdict = check(guard, WRONG)
+    before = guard.queue.pending()
+    assert guard.flush()
+    assert guard.get(verdict.id).background.grounding == "unchecked"
+    assert guard.queue.pending() == before != []
+
+
+def test_failing_closed(server, judged):
+    server.chat = error(401)
+    assert check(judged(on_unchecked="block")).action == "block"
+
+
+def test_an_inline_failure_is_checked_again_later(server, judged):
+    server.chat = lambda call: error(503) if len(server.calls) <= 2 else literal_judge(call)
+    guard = judged()
+    verdict = check(guard)
+    assert guard.flush()
+    stages = [(each.stage, each.grounding) for each in guard.get(verdict.id).assessments]
+    assert stages == [("inline", "unchecked"), ("recheck", "supported")]
+
+
+def test_a_background_failure_is_tried_again(server, make_guard, monkeypatch):
+    monkeypatch.setattr(tasks, "RETRY_SECONDS", (0, 0))
+    server.chat = lambda call: "garbage" if len(server.calls) == 1 else literal_judge(call)
+    guard = make_guard(background=JUDGE, sample_rate=1)
+    verdict = check(guard)
+    assert guard.flush()
+    assert guard.get(verdict.id).background.grounding == "supported"
+
+
+def test_a_short_retry_after_is_awaited(server):
+    times = []
+
+    def limited(call):
+        times.append(time.monotonic())
+        return error(429, Retry_After=0.3) if len(times) == 1 else literal_judge(call)
+
+    server.chat = limited
+    assert Judge("judge").score(exchange()).grounding == "supported"
+    assert times[1] - times[0] >= 0.3
+
+
+def test_a_long_retry_after_pauses_every_call(server):
+    server.chat = error(429, Retry_After=100)
+    judge = Judge("judge")
+    judge.score(exchange())
+    assert_unchecked(judge.score(exchange(REFUNDS)), "paused")
+    assert len(server.calls) == 1
+
+
+def test_the_breaker_opens_and_closes(server, monkeypatch):
+    monkeypatch.setattr(breaker, "PAUSE_SECONDS", 1)
+    judge = Judge("judge")
+    assert judge.score(exchange()).grounding == "supported"
+    server.chat = error(500)
+    for _ in range(breaker.FAILURES):
+        judge.score(exchange())
+    calls = len(server.calls)
+    paused = judge.score(exchange())
+    assert_unchecked(paused, "paused")
+    assert paused.retryable
+    assert len(server.calls) == calls
+
+    server.chat = literal_judge
+    time.sleep(1)
+    assert [judge.score(exchange()).grounding for _ in range(2)] == ["supported"] * 2
+
+
+def test_an_open_breaker_lets_one_call_through_per_pause(monkeypatch):
+    gate = breaker.Breaker()
+    gate.failed(retry_after=0.01)
+    time.sleep(0.02)
+    assert [gate.allows(), gate.allows()] == [True, False]
+
+
+def test_a_model_too_slow_for_requests_still_serves_the_background(server, monkeypatch):
+    monkeypatch.setattr(breaker, "FAILURES", 1)
+    server.chat = lambda call: completion(literal_judge(call), delay=0.6)
+    judge = Judge("judge")
+    judge.load()
+    for cause in (LATE, "paused"):
+        with deadline.until(time.monotonic() + 0.5):
+            assert_unchecked(judge.score(exchange()), cause)
+    assert judge.score(exchange()).grounding == "supported"
+
+
+def test_bad_replies_do_not_open_the_breaker(server):
+    server.chat = "garbage"
+    judge = Judge("judge")
+    for _ in range(breaker.FAILURES + 1):
+        assert_unchecked(judge.score(exchange()), FORM)
