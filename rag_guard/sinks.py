@@ -40,9 +40,14 @@ class Score(Model):
     comment: str | None = None
     """Reasons or remarks that quote users' text; only for sinks with `send_text`."""
     exchange: Exchange | None = None
-    """On the `action` score of an answer that has no trace; only for sinks with `send_text`."""
+    """The answer's texts, on a score that `opens_trace`; only for sinks with `send_text`."""
     repeat: bool = False
     """Whether an earlier attempt was made, which may have reached the receiver."""
+
+    @property
+    def opens_trace(self) -> bool:
+        """True for exactly one score of each answer that has no trace."""
+        return self.name == "action" and not self.trace_id
 
 
 class Delivery(Model):
@@ -94,7 +99,10 @@ class Sink(Protocol):
 
 
 class Mirror(Protocol):
-    """A review queue elsewhere, which shows our items. A call that raises is repeated later."""
+    """A review queue elsewhere, which shows our items.
+
+    A call that raises is repeated, after the error's `retry_after` seconds if it has any.
+    """
 
     def target(self, record: Record) -> str:
         """What the other queue knows this answer by. It sends nothing."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from datetime import datetime
 from functools import cached_property
 from typing import Any
@@ -29,13 +30,16 @@ class AnnotationQueue:
         return _target(*at)
 
     def find(self, targets: Sequence[str]) -> Mapping[str, str]:
-        items = self._api.pages(self._items)
-        queued = ((f"{item['objectType']}/{item['objectId']}", item["id"]) for item in items)
-        return {target: id for target, id in queued if target in targets}
+        with self._queue_may_be_gone():
+            items = self._api.pages(self._items)
+            queued = ((f"{item['objectType']}/{item['objectId']}", item["id"]) for item in items)
+            return {target: id for target, id in queued if target in targets}
 
     def add(self, target: str) -> str:
         kind, _, id = target.partition("/")
-        return str(self._api.call("POST", self._items, {"objectType": kind, "objectId": id})["id"])
+        with self._queue_may_be_gone():
+            item = self._api.call("POST", self._items, {"objectType": kind, "objectId": id})
+        return str(item["id"])
 
     def complete(self, item: str) -> None:
         path = f"{self._items}/{quote(item, safe='')}"
@@ -66,6 +70,15 @@ class AnnotationQueue:
                 raise
             for score in self._api.pages("v2/scores", **query):
                 yield _target(score.get("traceId"), score.get("observationId")), score
+
+    @contextmanager
+    def _queue_may_be_gone(self) -> Iterator[None]:
+        try:
+            yield
+        except Unavailable as error:
+            if error.status == 404:
+                self.__dict__.pop("_id", None)
+            raise
 
     @property
     def _items(self) -> str:
@@ -105,11 +118,10 @@ def _changed(score: Entry) -> datetime:
 
 
 def _label(verdict: Entry, correction: Entry | None) -> Label:
-    author = verdict.get("authorUserId")
     corrected = correction and (correction.get("stringValue") or correction["value"])
     return Label(
         grounded=bool(verdict["value"]),
-        reviewer=f"langfuse:{author}" if author else "langfuse",
+        reviewer=verdict.get("authorUserId") or "unknown",
         note=verdict.get("comment") or None,
         correction=corrected or None,
         created_at=max(_changed(verdict), _changed(correction or verdict)),

@@ -14,6 +14,7 @@ with needs_extra("langfuse"):
 
 BODY_BYTES = 900_000
 """The server takes 1 MB."""
+FOREIGN = "the reply is not Langfuse's; check the URL"
 _CLOUD = "https://cloud.langfuse.com"
 
 
@@ -23,15 +24,16 @@ class Unavailable(GuardError):
     def __init__(self, detail: str, retry_after: float | None = None, status: int = 0) -> None:
         super().__init__(detail)
         self.delivery = Delivery(status="retry", detail=detail, retry_after=retry_after)
-        self.status = status
+        self.status, self.retry_after = status, retry_after
 
 
 class Rejected(GuardError):
     """Langfuse works, but will not take this request."""
 
-    def __init__(self, detail: str, reply: str = "") -> None:
-        super().__init__(detail)
-        self.reply = reply
+    def __init__(self, response: httpx.Response) -> None:
+        super().__init__(f"HTTP {response.status_code}")
+        self.status = response.status_code
+        self.reply = response.text
         """The server's own words, which may quote the request."""
 
 
@@ -54,7 +56,11 @@ class Api:
         self._client: tuple[int, httpx.Client] | None = None
 
     def call(self, method: str, path: str, body: object = None, **query: str | int) -> Any:
-        """The reply's JSON. Raises `Unavailable` or `Rejected`, whose messages quote nothing."""
+        """The reply's JSON."""
+        return parsed(self.request(method, path, body, **query))
+
+    def request(self, method: str, path: str, body: object, **query: str | int) -> httpx.Response:
+        """Raises `Unavailable` or `Rejected`, whose messages quote nothing."""
         content = None if body is None else encode(body)
         try:
             response = self._http().request(method, path, content=content, params=query)
@@ -64,12 +70,8 @@ class Api:
         if outcome.status == "retry":
             raise Unavailable(outcome.detail, outcome.retry_after, response.status_code)
         if outcome.status == "refused":
-            raise Rejected(outcome.detail, response.text)
-        try:
-            return response.json() if response.content else {}
-        except ValueError:
-            # A proxy's login page also comes with status 200.
-            raise Unavailable("the reply is not Langfuse's; check the URL") from None
+            raise Rejected(response)
+        return response
 
     def pages(self, path: str, **query: str | int) -> Iterator[dict[str, Any]]:
         """Every entry of a listing, which has either numbered pages or a cursor."""
@@ -109,6 +111,14 @@ class Api:
                 ),
             )
         return self._client[1]
+
+
+def parsed(response: httpx.Response) -> Any:
+    try:
+        return response.json() if response.content else {}
+    except ValueError:
+        # A proxy's login page also comes with status 200.
+        raise Unavailable(FOREIGN) from None
 
 
 def variable(name: str) -> str:

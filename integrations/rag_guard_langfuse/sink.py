@@ -9,7 +9,7 @@ from typing import Any
 from rag_guard import ConfigError, Delivery, Score
 from rag_guard_langfuse import traces
 from rag_guard_langfuse.annotations import AnnotationQueue
-from rag_guard_langfuse.api import Api, Rejected, Unavailable, batches, variable
+from rag_guard_langfuse.api import FOREIGN, Api, Rejected, Unavailable, batches, parsed, variable
 
 _ENVIRONMENT = re.compile(r"(?!langfuse)[a-z0-9_-]{1,40}")
 _TYPES = {bool: "BOOLEAN", float: "NUMERIC", str: "CATEGORICAL"}
@@ -62,7 +62,7 @@ class LangfuseSink:
             others = error.delivery
         # Traces go last: a score can be repeated without harm, and a trace cannot.
         taken = [place for place, delivery in done.items() if delivery == _ACCEPTED]
-        if untraced := [place for place in taken if traces.needs_trace(scores[place])]:
+        if untraced := [place for place in taken if scores[place].opens_trace]:
             done |= dict.fromkeys(untraced, self._trace([scores[place] for place in untraced]))
         return [done.get(place, others) for place in bodies]
 
@@ -106,20 +106,22 @@ class LangfuseSink:
         usual, other = ([body], single) if self._takes_lists else (single, [body])
         if (fault := self._post(usual)) is None:
             return _ACCEPTED
-        # A 207 shows that the format was understood.
-        if str(fault) != "HTTP 207" and self._post(other) is None:
-            self._takes_lists = not self._takes_lists
+        if fault.status == 400 and self._post(other) is None:
+            # New servers take both. Only a second refusal shows that lists are the trouble.
+            self._takes_lists = not self._takes_lists or self._post(usual) is None
             return _ACCEPTED
         reply = "" if "comment" in body else f": {self._api.quote(fault.reply)}"
         return Delivery(status="refused", detail=f"{fault}{reply}")
 
     def _post(self, body: Body | list[Body]) -> Rejected | None:
         try:
-            reply = self._api.call("POST", "scores", body)
+            response = self._api.request("POST", "scores", body)
         except Rejected as error:
             return error
-        if reply.get("rejected") or reply.get("errors"):
-            return Rejected("HTTP 207", "; ".join(each["message"] for each in reply["errors"]))
+        if response.status_code == 207:
+            return None if parsed(response).get("rejected") == 0 else Rejected(response)
+        if response.status_code != 202 and "id" not in parsed(response):
+            raise Unavailable(FOREIGN)
         return None
 
     def _trace(self, scores: Sequence[Score]) -> Delivery:

@@ -33,11 +33,6 @@ def score_target(score: Score) -> Target:
     return target_of(score.record_id, score.timestamp, score.trace_id, score.observation_id)
 
 
-def needs_trace(score: Score) -> bool:
-    """True for one score of each answer that has no trace."""
-    return score.name == "action" and not score.trace_id
-
-
 def create(api: Api, scores: Sequence[Score], environment: str | None) -> None:
     """Make the traces of `scores`. Langfuse 4 keeps a span that is sent twice as two."""
     made = _existing(api, [score for score in scores if score.repeat])
@@ -61,7 +56,7 @@ def _existing(api: Api, scores: Sequence[Score]) -> set[str]:
         return {each["id"] for each in api.pages("v2/observations", fields="core", **query)}
     except (Rejected, Unavailable) as error:
         # Langfuse 3 has no such listing, and merges a repeated span by itself.
-        if isinstance(error, Unavailable) and error.status not in (404, 405, 501):
+        if isinstance(error, Unavailable) and error.status not in (403, 404, 405, 501):
             raise
         return set()
 

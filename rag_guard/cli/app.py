@@ -11,6 +11,7 @@ import typer
 
 from rag_guard.cli import check, queue
 from rag_guard.cli.common import BAD_INPUT, shown, stderr
+from rag_guard.cli.resend import resend
 from rag_guard.cli.worker import worker
 from rag_guard.errors import GuardError
 
@@ -20,6 +21,7 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 app.command()(check.check)
 app.add_typer(queue.app, name="queue")
 app.command()(worker)
+app.command()(resend)
 
 
 def _print_version(asked: bool) -> None:

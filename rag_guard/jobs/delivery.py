@@ -5,10 +5,14 @@ from __future__ import annotations
 import time
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 
+from pydantic import ValidationError
+
+from rag_guard.exchange import Exchange
 from rag_guard.logs import Warnings, describe
 from rag_guard.sinks import Delivery, Score, Sink, addressed
-from rag_guard.store import Store, counters, leases
+from rag_guard.store import Store, counters, leases, records
 from rag_guard.store.tables import outbox
 
 BATCH = 100
@@ -16,6 +20,7 @@ GATHER_SECONDS = 2.0
 """The rest between batches that are not full. It keeps to 30 requests a minute."""
 _LONGEST_BACKOFF = 60.0
 _LONGEST_RETRY_AFTER = 3_600.0
+_UNREADABLE = Delivery(status="refused", detail="this release cannot read the stored score")
 
 
 class Courier:
@@ -37,16 +42,44 @@ class Courier:
         with self._leases.take(outbox, self._sink.name, size) as tasks:
             if not tasks:
                 return GATHER_SECONDS
-            deliveries = self._send([Score.model_validate(task.score) for task in tasks])
+            scores = self._read(tasks)
+            sent = dict(zip(scores, self._send(list(scores.values())), strict=True))
+            deliveries = [sent.get(task.pk, _UNREADABLE) for task in tasks]
             self._settle(tasks, deliveries)
-        if all(delivery.status == "retry" for delivery in deliveries):
+        failed = sum(delivery.status == "retry" for delivery in deliveries)
+        if failed == len(tasks):
             self._backoff = min(max(2 * self._backoff, 1), _LONGEST_BACKOFF)
             return self._backoff
         self._backoff = 0
-        return 0 if len(tasks) == size else GATHER_SECONDS
+        return 0 if len(tasks) == size and not failed else GATHER_SECONDS
+
+    def _read(self, tasks: Sequence[leases.Task]) -> dict[int, Score]:
+        """The scores by the key of their row, with what is added only when they are sent."""
+        scores = {}
+        for task in tasks:
+            with suppress(ValidationError):
+                repeat = task.attempts > 1 or task.error is not None
+                scores[task.pk] = Score.model_validate({**task.score, "repeat": repeat})
+        if not getattr(self._sink, "send_text", False):
+            return scores
+        # Read now, so that the outbox holds no copy of texts that have expired.
+        untraced = [task for task in tasks if task.pk in scores and scores[task.pk].opens_trace]
+        with self._store.read() as connection:
+            found = records.load(connection, [task.record for task in untraced])
+        for task in untraced:
+            if (record := found.get(task.record)) and record.answer is not None:
+                texts = Exchange(
+                    question=record.question or "",
+                    answer=record.answer,
+                    contexts=record.contexts or (),
+                )
+                scores[task.pk] = scores[task.pk].model_copy(update={"exchange": texts})
+        return scores
 
     def _send(self, scores: list[Score]) -> Sequence[Delivery]:
         sink = self._sink
+        if not scores:
+            return []
         try:
             answers = sink.send(addressed(scores, [sink.name], {sink.name: sink})[sink.name])
             pairs = zip(scores, answers, strict=True)

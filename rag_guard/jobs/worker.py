@@ -15,10 +15,12 @@ from rag_guard.jobs import upkeep
 from rag_guard.jobs.backlog import Backlog
 from rag_guard.jobs.delivery import Courier
 from rag_guard.jobs.lane import Lane
+from rag_guard.jobs.mirroring import Mirrorer
 from rag_guard.jobs.tasks import Tasks
+from rag_guard.review.queue import ReviewQueue
 from rag_guard.settings import Settings
 from rag_guard.sinks import Sink
-from rag_guard.store import Store, leases, tickets
+from rag_guard.store import Store, leases, mirror, tickets
 from rag_guard.store.tables import jobs, outbox
 from rag_guard.store.work import Job
 from rag_guard.threads import ForkSafe
@@ -47,10 +49,16 @@ class Worker(ForkSafe):
             name: Lane(f"sink-{name}", self._on_duty(Courier(store, self._leases, sink).step))
             for name, sink in sinks.items()
         }
+        self._mirrors = {}
+        for name, sink in sinks.items():
+            if other := getattr(sink, "mirror", None):
+                step = Mirrorer(store, self._leases, ReviewQueue(store, settings), name, other).step
+                self._mirrors[name] = Lane(f"mirror-{name}", self._on_duty(step))
         backlog = Backlog(store, settings.max_backlog)
         self._lanes = [
             *self._jobs.values(),
             *self._sinks.values(),
+            *self._mirrors.values(),
             Lane("heartbeat", self._beat),
             Lane("upkeep", partial(upkeep.expire, store)),
             Lane("rollups", partial(upkeep.count, store)),
@@ -110,7 +118,7 @@ class Worker(ForkSafe):
                 return False
             if now >= next_call:
                 next_call = now + 0.5
-                for lane in (*self._jobs.values(), *self._sinks.values()):
+                for lane in (*self._jobs.values(), *self._sinks.values(), *self._mirrors.values()):
                     lane.wake()
             time.sleep(0.02)
 
@@ -182,4 +190,5 @@ class Worker(ForkSafe):
             outbox.c.guard == guard, outbox.c.lane.in_(self._sinks), outbox.c.due_at.is_not(None)
         )
         with self._store.read() as connection:
-            return bool(connection.scalar(sa.select(sa.or_(job, score))))
+            behind = [mirror.behind(guard, name) for name in self._mirrors]
+            return any(map(connection.scalar, [sa.select(sa.or_(job, score)), *behind]))

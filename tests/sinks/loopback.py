@@ -4,6 +4,7 @@ import gzip
 import json
 import threading
 from collections import deque
+from contextlib import suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlsplit
@@ -90,7 +91,8 @@ class Loopback:
             if failure := next((f for f in self._failures if request.path.endswith(f.path)), None):
                 self._failures.remove(failure)
                 if failure.applied:
-                    self.answer(request)
+                    with suppress(Refusal):
+                        self.answer(request)
                 body = {"message": "Failure"} if failure.body is None else failure.body
                 return failure.status, body, failure.headers
             try:

@@ -1,0 +1,128 @@
+"""LangSmith's feedback API over plain HTTP."""
+
+from __future__ import annotations
+
+import os
+import uuid
+from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from rag_guard import ConfigError, Delivery, Score, needs_extra
+
+with needs_extra("langsmith"):
+    import httpx
+
+_CLOUD = "https://api.smith.langchain.com"
+_RUNS_ARRIVE_WITHIN = timedelta(hours=1)
+_NO_RUN = Delivery(status="refused", detail="the answer has no LangSmith run id")
+_UNKNOWN_RUN = Delivery(status="refused", detail="LangSmith has no such run; is tracing on?")
+_EARLY = Delivery(status="retry", detail="the run has not reached LangSmith yet")
+
+
+class LangSmithSink:
+    """Adds each score as feedback to the run in the answer's `Pipeline.run_id`.
+
+    Arguments that are left out come from the `LANGSMITH_*` variables of LangSmith's own SDK.
+    `send_text` adds reasons and remarks as comments. `extend_retention` lets feedback move its
+    trace to the longer and dearer retention, which LangSmith would otherwise do for every answer.
+    """
+
+    def __init__(
+        self,
+        *,
+        api_key: str | None = None,
+        api_url: str | None = None,
+        project: str | None = None,
+        timeout: float = 10,
+        send_text: bool = False,
+        extend_retention: bool = False,
+        name: str = "langsmith",
+    ) -> None:
+        self.name, self.send_text = name, send_text
+        if not (key := (api_key or _variable("API_KEY")).strip()):
+            raise ConfigError("sinks: LangSmith needs LANGSMITH_API_KEY")
+        self._headers = {"x-api-key": key}
+        if workspace := _variable("WORKSPACE_ID"):
+            self._headers["x-tenant-id"] = workspace
+        self._url = api_url or _variable("ENDPOINT") or _CLOUD
+        if not self._url.startswith(("http://", "https://")):
+            raise ConfigError("LANGSMITH_ENDPOINT: give a URL such as https://host")
+        self._project = project or _variable("PROJECT") or "default"
+        self._project_id: str | None = None
+        self._timeout, self._extend_retention = timeout, extend_retention
+
+    def send(self, scores: Sequence[Score]) -> list[Delivery]:
+        deliveries: list[Delivery] = []
+        outage = None
+        with httpx.Client(base_url=self._url, headers=self._headers, timeout=self._timeout) as http:
+            for score in scores:
+                try:
+                    delivery = outage or self._send_one(http, score)
+                except httpx.HTTPError as error:
+                    delivery = Delivery(status="retry", detail=type(error).__name__)
+                if delivery.status == "retry" and delivery != _EARLY:
+                    outage = delivery
+                deliveries.append(delivery)
+        return deliveries
+
+    def __repr__(self) -> str:
+        return f"LangSmithSink(project={self._project!r}, send_text={self.send_text})"
+
+    def _send_one(self, http: httpx.Client, score: Score) -> Delivery:
+        try:
+            run = uuid.UUID(score.run_id or "")
+        except ValueError:
+            return _NO_RUN
+        if self._project_id is None and (failure := self._find_project(http)):
+            return failure
+        said = self._said(score)
+        feedback = {
+            "id": score.id,
+            "run_id": str(run),
+            "session_id": self._project_id,
+            "key": score.name,
+            "created_at": score.timestamp.isoformat(),
+            "feedback_source": {
+                "type": "api",
+                "metadata": {**score.metadata, "rag_guard_id": score.record_id},
+            },
+            "extend_trace_retention": self._extend_retention,
+            **{name: value for name, value in said.items() if value is not None},
+        }
+        response = http.post("feedback", json=feedback)
+        if response.status_code == 409:
+            response = http.patch(f"feedback/{score.id}", json=said)
+        if response.status_code == 404:
+            overdue = score.repeat and datetime.now(UTC) - score.timestamp > _RUNS_ARRIVE_WITHIN
+            return _UNKNOWN_RUN if overdue else _EARLY
+        return _outcome(response)
+
+    def _said(self, score: Score) -> dict[str, Any]:
+        # LangSmith stores four decimal places.
+        value = round(score.value, 4) if isinstance(score.value, float) else score.value
+        kind = "value" if isinstance(value, str) else "score"
+        return {kind: value, "comment": score.comment if self.send_text else None}
+
+    def _find_project(self, http: httpx.Client) -> Delivery | None:
+        """Feedback must name its run's project by id. Returns the failure, if there is one."""
+        response = http.get("sessions", params={"name": self._project, "limit": 1})
+        if not response.is_success:
+            return _outcome(response).model_copy(update={"status": "retry"})
+        try:
+            projects = response.json()
+        except ValueError:
+            return Delivery(status="retry", detail="the reply is not LangSmith's; check the URL")
+        if not projects:
+            return Delivery(status="retry", detail=f"there is no project {self._project!r} yet")
+        self._project_id = projects[0]["id"]
+        return None
+
+
+def _outcome(response: httpx.Response) -> Delivery:
+    return Delivery.of_http(response.status_code, response.headers.get("Retry-After"))
+
+
+def _variable(name: str) -> str:
+    value = os.environ.get(f"LANGSMITH_{name}") or os.environ.get(f"LANGCHAIN_{name}", "")
+    return value.strip().strip("\"'")

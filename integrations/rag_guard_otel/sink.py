@@ -1,0 +1,95 @@
+"""Exports over OTLP/HTTP by itself, because a provider would not say what was received."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from urllib.parse import unquote
+
+from rag_guard import ConfigError, Delivery, Score, needs_extra
+from rag_guard_otel import events
+
+with needs_extra("otel"):
+    import httpx
+    from google.protobuf.message import DecodeError
+
+_OTLP = "OTEL_EXPORTER_OTLP"
+
+
+class OtelSink:
+    """Emits a `gen_ai.evaluation.result` event for each score, on the answer's trace and span.
+
+    `endpoint` is the receiver's base URL. It and `headers` default to the `OTEL_EXPORTER_OTLP_*`
+    variables. Events are log records; `as_spans` puts each in a child span instead, for
+    receivers that take only traces. `send_text` adds reasons and remarks as explanations.
+    """
+
+    def __init__(
+        self,
+        *,
+        endpoint: str | None = None,
+        headers: Mapping[str, str] | None = None,
+        as_spans: bool = False,
+        timeout: float = 10,
+        send_text: bool = False,
+        name: str = "otel",
+    ) -> None:
+        self.name, self.send_text = name, send_text
+        self._as_spans, self._timeout = as_spans, timeout
+        signal = "TRACES" if as_spans else "LOGS"
+        exact = "" if endpoint else _variable(f"{_OTLP}_{signal}_ENDPOINT")
+        base = endpoint or _variable(f"{_OTLP}_ENDPOINT")
+        path = f"/v1/{signal.lower()}"
+        self._url = exact or base.rstrip("/").removesuffix(path) + path
+        if not self._url.startswith(("http://", "https://")):
+            raise ConfigError(f"sinks: otel needs {_OTLP}_ENDPOINT, such as http://localhost:4318")
+        protocol = _variable(f"{_OTLP}_{signal}_PROTOCOL") or _variable(f"{_OTLP}_PROTOCOL")
+        if protocol == "grpc" and not endpoint:
+            raise ConfigError(
+                f"{_OTLP}_PROTOCOL is grpc, but the otel sink speaks OTLP/HTTP; give it the "
+                'HTTP port, as in OtelSink(endpoint="http://localhost:4318")'
+            )
+        if headers is None:
+            headers = _listed(f"{_OTLP}_{signal}_HEADERS") or _listed(f"{_OTLP}_HEADERS")
+        self._headers = {**headers, "Content-Type": "application/x-protobuf"}
+        self._resource = {"service.name": "rag-guard", **_listed("OTEL_RESOURCE_ATTRIBUTES")}
+        if service := _variable("OTEL_SERVICE_NAME"):
+            self._resource["service.name"] = service
+
+    def send(self, scores: Sequence[Score]) -> list[Delivery]:
+        if not self.send_text:
+            scores = [score.model_copy(update={"comment": None}) for score in scores]
+        with httpx.Client(headers=self._headers, timeout=self._timeout) as http:
+            return self._export(http, scores)
+
+    def __repr__(self) -> str:
+        return f"OtelSink(as_spans={self._as_spans}, send_text={self.send_text})"
+
+    def _export(self, http: httpx.Client, scores: Sequence[Score]) -> list[Delivery]:
+        encode = events.as_spans if self._as_spans else events.as_logs
+        try:
+            response = http.post(self._url, content=encode(scores, self._resource))
+            lost = events.rejected(response.content) if response.is_success else 0
+        except httpx.HTTPError as error:
+            return [Delivery(status="retry", detail=type(error).__name__)] * len(scores)
+        except DecodeError:
+            detail = "the reply is not OTLP; check the URL"
+            return [Delivery(status="retry", detail=detail)] * len(scores)
+        if lost:
+            # OTLP neither says which were left out nor allows an automatic second try.
+            detail = "the receiver left out part of their batch"
+            return [Delivery(status="refused", detail=detail)] * len(scores)
+        outcome = Delivery.of_http(response.status_code, response.headers.get("Retry-After"))
+        if outcome.status == "refused" and (half := len(scores) // 2):
+            return self._export(http, scores[:half]) + self._export(http, scores[half:])
+        return [outcome] * len(scores)
+
+
+def _variable(name: str) -> str:
+    return os.environ.get(name, "").strip()
+
+
+def _listed(name: str) -> dict[str, str]:
+    """A variable of the form "key=value,key=value"."""
+    pairs = (entry.partition("=") for entry in _variable(name).split(","))
+    return {key.strip(): unquote(value.strip()) for key, equals, value in pairs if equals}

@@ -1,0 +1,137 @@
+"""Shows the review queue in a sink's own queue, and brings back the labels given there."""
+
+from __future__ import annotations
+
+import random
+import time
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+from rag_guard.logs import Warnings, describe
+from rag_guard.record import Label, Record
+from rag_guard.review.queue import ReviewQueue
+from rag_guard.sinks import Mirror
+from rag_guard.store import Store, leases, mirror, records
+from rag_guard.store.counters import DAY
+from rag_guard.store.tables import mirrored
+
+PULL_SECONDS = 30.0
+_REST_SECONDS = 5.0
+_BATCH = 20
+_LONGEST_BACKOFF = 60.0
+_LONGEST_RETRY_AFTER = 3_600.0
+_OVERLAP = DAY
+"""A label that is changed keeps its first time, so each pull looks this far behind the last."""
+
+
+class Mirrorer:
+    """Keeps one sink's `Mirror` in step with the review queue."""
+
+    def __init__(
+        self, store: Store, held: leases.Leases, queue: ReviewQueue, name: str, other: Mirror
+    ) -> None:
+        self._store, self._leases, self._queue = store, held, queue
+        self._name, self._other = name, other
+        self._backoff = self._quiet_until = 0.0
+        self._warn = Warnings()
+
+    def step(self) -> float:
+        """Push one batch of items, and pull labels if it is time. Returns the seconds to rest."""
+        if (quiet := self._quiet_until - time.monotonic()) > 0:
+            return quiet
+        try:
+            # Pulling first keeps an item that always fails from holding up the labels.
+            self._pull()
+            pushed = self._push()
+        except Exception as error:
+            self._warn(f"The review queue is not in step with {self._name}: {describe(error)}")
+            pause = min(getattr(error, "retry_after", None) or 0, _LONGEST_RETRY_AFTER)
+            self._quiet_until = time.monotonic() + pause
+            self._backoff = min(max(2 * self._backoff, 1), _LONGEST_BACKOFF)
+            return self._backoff
+        self._backoff = 0
+        return 0 if pushed else _REST_SECONDS
+
+    def _push(self) -> bool:
+        guard, name = self._store.guard, self._name
+        with self._store.read() as connection:
+            if not connection.scalar(mirror.behind(guard, name)):
+                return False
+            new = records.load(connection, connection.scalars(mirror.unseen(guard, name)).all())
+        targets = {pk: self._other.target(record) for pk, record in new.items()}
+        with self._store.write() as connection:
+            mirror.plan(connection, guard, name, targets)
+        with self._leases.take(mirrored, name, _BATCH) as tasks:
+            self._push_all(tasks)
+        return bool(tasks)
+
+    def _push_all(self, tasks: Sequence[leases.Task]) -> None:
+        # Repeats are shuffled, so that one that always fails cannot hold up the others.
+        left = sorted(tasks, key=lambda task: random.random() if task.error else 0)
+        try:
+            # An attempt may have added its item and died before it could say so.
+            unsure = [task.target for task in tasks if task.attempts > 1 and not task.item]
+            found = self._other.find(unsure) if unsure else {}
+            while left:
+                self._push_one(left[0], left[0].item or found.get(left[0].target))
+                del left[0]
+        except Exception as error:
+            with self._store.write() as connection:
+                leases.postpone(connection, mirrored, left, 0, describe(error))
+            raise
+
+    def _push_one(self, task: leases.Task, item: str | None) -> None:
+        with self._store.read() as connection:
+            waits = mirror.waits(connection, task.record)
+            sharing = mirror.with_target(connection, task.guard, task.lane, task.target)
+        if any(row.pk < task.pk for row in sharing):
+            item = None  # The first answer on a target stands for it.
+        elif waits:
+            item = item or self._other.add(task.target)
+        elif item:
+            self._other.complete(item)
+        with self._store.write() as connection:
+            mirror.settle(connection, task, item, shown=waits and item is not None)
+
+    def _pull(self) -> None:
+        guard, started = self._store.guard, time.time()
+        with self._store.write() as connection:
+            last = mirror.claim_pull(connection, guard, self._name, PULL_SECONDS)
+        if last is None:
+            return
+        since = datetime.fromtimestamp(max(last - _OVERLAP, 0), UTC)
+        for target, label in self._other.labels(since).items():
+            self._take(target, label)
+        with self._store.write() as connection:
+            mirror.end_pull(connection, guard, self._name, started)
+
+    def _take(self, target: str, label: Label) -> None:
+        at = label.created_at.timestamp()
+        with self._store.read() as connection:
+            rows = mirror.with_target(connection, self._store.guard, self._name, target)
+            if not rows or (rows[0].labelled_at or 0) >= at:
+                return
+            record = records.load(connection, [rows[0].record])[rows[0].record]
+        if len(rows) > 1:
+            self._warn(
+                f"A label in {self._name} is on a trace or observation with several queued "
+                "answers, so they still wait here. Give each answer its own observation."
+            )
+        elif not self._has(record, label):
+            self._queue.resolve(
+                record.id,
+                grounded=label.grounded,
+                reviewer=f"{self._name}:{label.reviewer}",
+                correction=label.correction,
+                note=label.note,
+            )
+        with self._store.write() as connection:
+            mirror.mark_labelled(connection, rows[0].pk, at)
+
+    def _has(self, record: Record, label: Label) -> bool:
+        """Whether `label` was stored by a process that died before it could mark it."""
+        pulled = [each for each in record.labels if each.reviewer.startswith(f"{self._name}:")]
+        said = {"grounded", "correction", "note"}
+        return bool(pulled) and pulled[-1].model_dump(include=said) == label.model_dump(
+            include=said
+        )

@@ -1,0 +1,101 @@
+"""Remembers which review items a sink's own queue shows, and when its labels were last read."""
+
+from __future__ import annotations
+
+import json
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import sqlalchemy as sa
+
+from rag_guard.store import leases
+from rag_guard.store.database import upsert
+from rag_guard.store.tables import mirrored, notes, records
+from rag_guard.store.tables import review_items as items
+
+_CHUNK = 100
+
+
+def unseen(guard: str, sink: str) -> sa.Select[Any]:
+    """Some queued answers that have no row yet, of those whose scores go to `sink`."""
+    named = json.dumps(sink, ensure_ascii=False)
+    return (
+        sa.select(items.c.record)
+        .join(records, records.c.pk == items.c.record)
+        .where(items.c.guard == guard, items.c.status == "pending")
+        .where(~sa.exists().where(mirrored.c.record == items.c.record, mirrored.c.lane == sink))
+        .where(sa.cast(records.c.sinks, sa.Text).contains(named, autoescape=True))
+        .order_by(items.c.pk)
+        .limit(_CHUNK)
+    )
+
+
+def behind(guard: str, sink: str) -> sa.Select[Any]:
+    """Whether there is an item to add or to complete."""
+    due = sa.exists().where(_of(guard, sink), mirrored.c.due_at.is_not(None))
+    stale = sa.exists().where(_stale(guard, sink))
+    return sa.select(sa.or_(due, stale, unseen(guard, sink).exists()))
+
+
+def plan(connection: sa.Connection, guard: str, sink: str, targets: Mapping[int, str]) -> None:
+    """Make due the new answers, given by key with their targets, and those reviewed here."""
+    for pk, target in sorted(targets.items()):
+        row = {**leases.task(guard, sink, pk), "target": target, "shown": False}
+        connection.execute(upsert(connection, mirrored).values(row).on_conflict_do_nothing())
+    connection.execute(sa.update(mirrored).where(_stale(guard, sink)).values(due_at=time.time()))
+
+
+def waits(connection: sa.Connection, pk: int) -> bool:
+    return bool(connection.scalar(sa.select(_pending(pk))))
+
+
+def settle(connection: sa.Connection, task: leases.Task, item: str | None, *, shown: bool) -> None:
+    done = {"item": item, "shown": shown, "due_at": None, "lease": None, "error": None}
+    connection.execute(sa.update(mirrored).where(mirrored.c.pk == task.pk).values(done))
+
+
+def with_target(
+    connection: sa.Connection, guard: str, sink: str, target: str
+) -> Sequence[sa.Row[Any]]:
+    query = sa.select(mirrored).where(_of(guard, sink), mirrored.c.target == target)
+    return connection.execute(query.order_by(mirrored.c.pk)).all()
+
+
+def mark_labelled(connection: sa.Connection, pk: int, at: float) -> None:
+    connection.execute(sa.update(mirrored).where(mirrored.c.pk == pk).values(labelled_at=at))
+
+
+def claim_pull(connection: sa.Connection, guard: str, sink: str, every: float) -> float | None:
+    """When the last whole pull began, or `None` if a process began one within `every` seconds."""
+    now = time.time()
+    row = upsert(connection, notes).values(guard=guard, name=_note(sink), updated_at=now, value=0)
+    claim = row.on_conflict_do_update(
+        index_elements=notes.primary_key,
+        set_={"updated_at": now},
+        where=notes.c.updated_at <= now - every,
+    )
+    last = connection.scalar(claim.returning(notes.c.value))
+    return None if last is None else float(last)
+
+
+def end_pull(connection: sa.Connection, guard: str, sink: str, began: float) -> None:
+    note = sa.update(notes).where(notes.c.guard == guard, notes.c.name == _note(sink))
+    connection.execute(note.values(value=began))
+
+
+def _note(sink: str) -> str:
+    return f"labels_pulled:{sink}"
+
+
+def _of(guard: str, sink: str) -> sa.ColumnElement[bool]:
+    return sa.and_(mirrored.c.guard == guard, mirrored.c.lane == sink)
+
+
+def _pending(record: int | sa.ColumnElement[int]) -> sa.Exists:
+    return sa.exists().where(items.c.record == record, items.c.status == "pending")
+
+
+def _stale(guard: str, sink: str) -> sa.ColumnElement[bool]:
+    idle = mirrored.c.due_at.is_(None)
+    return sa.and_(_of(guard, sink), mirrored.c.shown, idle, ~_pending(mirrored.c.record))

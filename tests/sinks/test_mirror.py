@@ -1,0 +1,192 @@
+"""The review queue, mirrored to a Langfuse annotation queue."""
+
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from rag_guard.jobs import mirroring
+from rag_guard.store import mirror
+from rag_guard_langfuse import LangfuseSink
+from tests.sinks.helpers import SPAN, TRACE, check, named, start, until
+
+MIRRORING = """
+    from rag_guard_langfuse import LangfuseSink
+    guard = Guard(sinks=[LangfuseSink(review_queue="doubtful")])
+    for days in sys.argv[1:]:
+        check(guard, days)
+    sys.exit(not guard.flush(60))
+"""
+
+
+@pytest.fixture
+def mirrored(server, make_guard, monkeypatch):
+    monkeypatch.setattr(mirroring, "PULL_SECONDS", 0.02)
+    monkeypatch.setattr(mirroring, "_REST_SECONDS", 0.03)
+    return lambda **more: make_guard(sinks=[LangfuseSink(review_queue="doubtful")], **more)
+
+
+def pulls(server):
+    """Wait until a whole pull has begun and ended."""
+    before = len(server.sent("GET", "scores"))
+    until(lambda: len(server.sent("GET", "scores")) >= before + 4)
+
+
+def test_nothing_is_mirrored_unless_asked(server, make_guard):
+    guard = make_guard(sinks=["langfuse"])
+    check(guard, 60)
+    assert guard.flush()
+    assert {request.path.rpartition("/")[2] for request in server.requests} == {"scores", "traces"}
+
+
+def test_each_item_is_mirrored_once_where_its_scores_are(server, mirrored, make_guard):
+    check(make_guard(), 50)  # Langfuse knows nothing of this answer.
+    guard = mirrored()
+    check(guard)
+    check(guard, 60, trace_id=TRACE, observation_id=SPAN)
+    check(guard, 60, trace_id="a-repeat")
+    check(guard, 70, trace_id="only-a-trace")
+    untraced = check(guard, 80)
+    assert guard.flush()
+    assert mirrored().flush()
+    (made,) = [s["id"] for s in server.spans if untraced.id in s.values()]
+    assert sorted((item["objectType"], item["objectId"]) for item in server.items) == sorted(
+        [("OBSERVATION", SPAN), ("TRACE", "only-a-trace"), ("OBSERVATION", made)]
+    )
+    assert [queue["name"] for queue in server.queues] == ["doubtful"]
+    assert [(c["name"], c["dataType"]) for c in server.configs] == [("grounded", "BOOLEAN")]
+
+
+@pytest.mark.parametrize("server", [4.59, 4.16, 3], indirect=True)
+def test_a_label_comes_back_once_and_so_does_a_change(server, mirrored):
+    guard = mirrored()
+    verdict = check(guard, 60)
+    assert guard.flush()
+    server.annotate(server.items[0], 0, comment="It is 30.")
+    until(lambda: not guard.queue.pending())
+    assert guard.flush()
+    pulls(server)
+    (label,) = guard.get(verdict.id).labels
+    assert (label.grounded, label.reviewer, label.note) == (False, "langfuse:user-1", "It is 30.")
+    assert [each["value"] for each in named(server, "review_grounded")] == [0]
+
+    server.annotate(server.items[0], "30 days.", name="output", dataType="CORRECTION")
+    until(lambda: guard.get(verdict.id).labels[-1].correction == "30 days.")
+    server.annotate(server.items[0], 1)
+    until(lambda: guard.get(verdict.id).labels[-1].grounded)
+    pulls(server)
+    assert (len(guard.get(verdict.id).labels), len(server.items)) == (3, 1)
+
+
+def test_a_label_given_here_completes_the_item_and_does_not_come_back(server, mirrored):
+    guard = mirrored()
+    verdict = check(guard, 60)
+    assert guard.flush()
+    guard.queue.resolve(verdict.id, grounded=False, reviewer="r")
+    assert guard.flush()
+    pulls(server)
+    assert [item["status"] for item in server.items] == ["COMPLETED"]
+    assert len(guard.get(verdict.id).labels) == len(server.sent("PATCH", "")) == 1
+
+
+def test_a_later_label_here_is_not_undone_by_the_next_pull(server, mirrored):
+    guard = mirrored(redact=lambda text: text.replace("secret", "[x]"))
+    verdict = check(guard, 60)
+    assert guard.flush()
+    server.annotate(server.items[0], 0, comment="a secret")
+    until(lambda: not guard.queue.pending())
+    guard.queue.resolve(verdict.id, grounded=True, reviewer="r")
+    pulls(server)
+    labels = guard.get(verdict.id).labels
+    assert [(each.grounded, each.note) for each in labels] == [(False, "a [x]"), (True, None)]
+
+
+def test_a_failure_after_storing_a_label_does_not_store_it_twice(server, mirrored, monkeypatch):
+    guard, real = mirrored(), mirror.mark_labelled
+
+    def fail_once(*arguments):
+        monkeypatch.setattr(mirror, "mark_labelled", real)
+        raise OSError
+
+    monkeypatch.setattr(mirror, "mark_labelled", fail_once)
+    verdict = check(guard, 60)
+    assert guard.flush()
+    server.annotate(server.items[0], 0)
+    until(lambda: mirror.mark_labelled is real)
+    pulls(server)
+    assert len(guard.get(verdict.id).labels) == 1
+
+
+def test_labels_given_while_the_application_was_off_are_all_pulled(server, mirrored, monkeypatch):
+    guard = mirrored()
+    for days in range(31, 141):
+        check(guard, days, trace_id=f"trace-{days}")
+    assert guard.flush()
+    guard.close()
+    server.now = lambda: datetime.now(UTC) - timedelta(hours=3)  # Its clock is also behind.
+    for item in server.items:
+        server.annotate(item, 0)
+    again = mirrored()
+    again.flush()
+    until(lambda: not again.queue.pending(1))
+    assert len(server.items) == 110
+
+
+def test_other_scores_in_the_queue_are_no_labels(server, mirrored):
+    guard = mirrored()
+    check(guard, 60)
+    assert guard.flush()
+    server.annotate(server.items[0], 1, name="polite")
+    server.annotate(server.items[0] | {"queueId": "another"}, 1)
+    pulls(server)
+    assert len(guard.queue.pending()) == 1
+
+
+def test_a_label_on_two_answers_is_given_to_neither(server, mirrored, caplog):
+    guard = mirrored()
+    for days in (60, 70):
+        check(guard, days, trace_id=TRACE)
+    assert guard.flush()
+    (item,) = server.items
+    server.annotate(item, 1)
+    until(lambda: "several queued answers" in caplog.text)
+    assert len(guard.queue.pending()) == 2
+
+
+@pytest.mark.parametrize("applied", [True, False])
+def test_an_item_whose_reply_is_lost_is_queued_once(server, mirrored, applied):
+    server.fail(None, path="items", applied=applied)
+    guard = mirrored()
+    check(guard, 60)
+    assert guard.flush()
+    assert len(server.items) == 1
+
+
+def test_a_deleted_item_or_queue_does_not_stop_the_mirror(server, mirrored):
+    guard = mirrored()
+    verdict = check(guard, 60)
+    assert guard.flush()
+    server.items.clear()
+    server.queues.clear()
+    guard.queue.resolve(verdict.id, grounded=False, reviewer="r")
+    check(guard, 70)
+    assert guard.flush()
+    assert (len(server.queues), len(server.items)) == (1, 1)
+
+
+def test_a_queue_without_the_score_says_what_to_add(server, mirrored, caplog):
+    server.queues.append({"id": "q1", "name": "doubtful", "scoreConfigIds": ["other"]})
+    guard = mirrored()
+    check(guard, 60)
+    until(lambda: "add a boolean score config named 'grounded'" in caplog.text)
+    until(lambda: not guard.flush(0.1) and named(server, "action"))
+
+
+def test_once_each_across_a_kill_and_two_processes(server):
+    first = start(MIRRORING, *range(31, 61))
+    server.before = lambda r: r.path.endswith("items") and len(server.items) == 4 and first.kill()
+    assert first.wait(60) != 0
+    others = [start(MIRRORING, *range(low, low + 10)) for low in (61, 71)]
+    assert [each.wait(90) for each in others] == [0, 0]
+    targets = [item["objectId"] for item in server.items]
+    assert sorted(targets) == sorted(span["id"] for span in server.spans)
+    assert len(set(targets)) == len(targets) >= 25

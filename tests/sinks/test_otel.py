@@ -1,0 +1,138 @@
+import pytest
+from opentelemetry import _logs, trace
+from opentelemetry.exporter.otlp.proto.http._log_exporter import OTLPLogExporter
+from opentelemetry.proto.collector.logs.v1 import logs_service_pb2 as logs
+from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as traces
+from opentelemetry.sdk._logs import LoggerProvider
+from opentelemetry.sdk._logs.export import SimpleLogRecordProcessor
+from opentelemetry.sdk.trace import TracerProvider
+
+from rag_guard import ConfigError, Guard
+from rag_guard_otel import OtelSink
+from tests.sinks.helpers import SPAN, TRACE, check, score, statuses
+from tests.sinks.loopback import Loopback, require
+
+EVENT = "gen_ai.evaluation.result"
+
+
+class Collector(Loopback):
+    def __init__(self):
+        super().__init__()
+        self.logs, self.spans, self.resource = [], [], {}
+
+    def answer(self, request):
+        require(request.headers["content-type"] == "application/x-protobuf", "Wrong type", 415)
+        require(b"poison" not in request.body, "Bad data")
+        if request.path == "/v1/logs":
+            (whole,) = logs.ExportLogsServiceRequest.FromString(request.body).resource_logs
+            self.logs += whole.scope_logs[0].log_records
+        else:
+            require(request.path == "/v1/traces", "Not found", 404)
+            (whole,) = traces.ExportTraceServiceRequest.FromString(request.body).resource_spans
+            self.spans += whole.scope_spans[0].spans
+        self.resource = attributes(whole.resource)
+        return 200, b""
+
+
+def attributes(message):
+    return {a.key: getattr(a.value, a.value.WhichOneof("value")) for a in message.attributes}
+
+
+def evaluation(message):
+    return {k: v for k, v in attributes(message).items() if k.startswith("gen_ai.")}
+
+
+@pytest.fixture
+def server(monkeypatch):
+    with Collector() as running:
+        monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", running.url)
+        yield running
+
+
+def test_an_endpoint_that_cannot_work_fails_at_construction(monkeypatch):
+    with pytest.raises(ConfigError, match="OTEL_EXPORTER_OTLP_ENDPOINT"):
+        Guard(sinks=["otel"])
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", "http://127.0.0.1:9")
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_PROTOCOL", "grpc")
+    with pytest.raises(ConfigError, match="OTLP/HTTP"):
+        Guard(sinks=["otel"])
+
+
+def test_an_event_is_what_the_sdk_would_emit(server, make_guard):
+    providers = trace.get_tracer_provider(), _logs.get_logger_provider()
+    guard, sdk = make_guard(sinks=["otel"]), LoggerProvider()
+    sdk.add_log_record_processor(SimpleLogRecordProcessor(OTLPLogExporter()))
+    with TracerProvider().get_tracer("application").start_as_current_span("request"):
+        verdict = check(guard, 60)
+        said = {"gen_ai.evaluation.name": "risk", "gen_ai.evaluation.score.value": verdict.risk}
+        sdk.get_logger("application").emit(event_name=EVENT, attributes=said)
+    sdk.shutdown()
+    assert guard.flush()
+    risks = [each for each in server.logs if evaluation(each) == said]
+    assert len(risks) == 2
+    assert len({(each.event_name, each.trace_id, each.span_id) for each in server.logs}) == 1
+    action = {"gen_ai.evaluation.name": "action", "gen_ai.evaluation.score.label": "block"}
+    assert action in map(evaluation, server.logs)
+    assert not any(b"days" in request.body for request in server.requests)
+    assert providers == (trace.get_tracer_provider(), _logs.get_logger_provider())
+
+
+@pytest.mark.parametrize("trace_id", [None, "my-own-id"])
+def test_without_a_span_the_event_names_the_answer(server, trace_id):
+    sent = score("user_helpful", False, trace_id=trace_id, observation_id=SPAN, comment="why")
+    OtelSink(send_text=True).send([sent])
+    (event,) = server.logs
+    assert (event.trace_id, event.span_id) == (b"", b"")
+    assert evaluation(event) == {
+        "gen_ai.evaluation.name": "user_helpful",
+        "gen_ai.evaluation.score.value": 0,
+        "gen_ai.evaluation.score.label": "false",
+        "gen_ai.evaluation.explanation": "why",
+        "gen_ai.response.id": "a1",
+    }
+
+
+def test_the_standard_variables_are_read(server, monkeypatch):
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", "http://127.0.0.1:9")
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_LOGS_ENDPOINT", f"{server.url}/v1/logs")
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_HEADERS", "Authorization=Bearer%20k3y=, x-team=a")
+    monkeypatch.setenv("OTEL_RESOURCE_ATTRIBUTES", "deployment.environment.name=staging")
+    monkeypatch.setenv("OTEL_SERVICE_NAME", "shop")
+    assert statuses((sink := OtelSink()).send([score()])) == ["accepted"]
+    assert server.requests[0].headers["authorization"] == "Bearer k3y="
+    assert server.resource == {"service.name": "shop", "deployment.environment.name": "staging"}
+    assert "k3y" not in repr(sink)
+
+
+def test_as_spans_a_repeat_keeps_its_id_and_a_change_does_not(server):
+    first = score("review_grounded", True, observation_id=SPAN)
+    sink = OtelSink(endpoint=f"{server.url}/v1/traces", as_spans=True)
+    sink.send([first, first, first.model_copy(update={"value": False})])
+    one, repeat, changed = server.spans
+    assert one.span_id == repeat.span_id != changed.span_id
+    assert (one.trace_id.hex(), one.parent_span_id.hex()) == (TRACE, SPAN)
+    assert (one.events[0].name, one.links[0].span_id.hex()) == (EVENT, SPAN)
+    assert attributes(one)["evaluations.0.evaluation.score"] == 1
+
+
+@pytest.mark.parametrize("status", [None, 401, 404, 429, 503, 200])
+def test_only_an_acknowledgement_counts(server, status):
+    server.fail(status, body=b"<html>Sign in</html>")
+    assert statuses(OtelSink().send([score(), score()])) == ["retry"] * 2
+
+
+@pytest.mark.parametrize(
+    ("as_spans", "reply"),
+    [
+        (False, logs.ExportLogsServiceResponse(partial_success={"rejected_log_records": 1})),
+        (True, traces.ExportTraceServiceResponse(partial_success={"rejected_spans": 1})),
+    ],
+)
+def test_a_partial_success_keeps_the_batch(server, as_spans, reply):
+    server.fail(200, body=reply.SerializeToString())
+    assert statuses(OtelSink(as_spans=as_spans).send([score(), score()])) == ["refused"] * 2
+
+
+def test_a_bad_event_is_refused_alone(server):
+    deliveries = OtelSink().send([score(), score("poison"), score()])
+    assert (statuses(deliveries), len(server.logs)) == (["accepted", "refused", "accepted"], 2)
