@@ -26,7 +26,7 @@ _MOST = {
     "wice": 100,
     "everyday": 700,
 }
-_SERIES = ("openweather", "owid", "football")
+SERIES = ("openweather", "owid", "football")
 """Long runs of numbers, whose claims no few fields can settle."""
 _EDITED = ("ragtruth", "qafeedback", "summedits", "factcg", "fm2", "everyday")
 _EDITS, _QUESTIONS, _AMENITIES, _HOURS = 3600, 400, 500, 200
@@ -75,7 +75,7 @@ def labelled(cases: Sequence[Case], random: Random) -> Iterator[Pair]:
         if not case.bad:
             sound[case.group].update(text for _, _, text in _statements(case))
     for case in cases:
-        if case.language != "en" or case.abstains or any(s in case.group for s in _SERIES):
+        if case.language != "en" or case.abstains or any(s in case.group for s in SERIES):
             continue
         passages = Passages(case.exchange.passages)
         for text, faulty in _labels(case, sound[case.group]):
