@@ -1,5 +1,7 @@
 """Stops a RAG application from serving answers that its sources do not support."""
 
+from typing import TYPE_CHECKING, Any
+
 from rag_guard.assessment import (
     Assessment,
     Claim,
@@ -28,7 +30,11 @@ from rag_guard.scorers.judge import Judge
 from rag_guard.sinks import Delivery, Mirror, Score, Sink
 from rag_guard.streaming import AsyncGuardedStream, GuardedStream
 from rag_guard.text import RELEVANT, relevance
+from rag_guard.variants import assign_variant
 from rag_guard.verdict import Action, AnswerBlocked, Served, Verdict
+
+if TYPE_CHECKING:
+    from rag_guard.evaluation import evaluate
 
 __all__ = [
     "RELEVANT",
@@ -68,8 +74,19 @@ __all__ = [
     "Thresholds",
     "Turn",
     "Verdict",
+    "assign_variant",
     "current_trace",
+    "evaluate",
     "needs_extra",
     "relevance",
     "to_passages",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    # On first use, since an application that only serves never needs it.
+    if name == "evaluate":
+        from rag_guard.evaluation import evaluate
+
+        return evaluate
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

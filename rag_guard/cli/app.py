@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from rag_guard.cli import check, queue
+from rag_guard.cli import check, compare, dataset, evaluate, queue
 from rag_guard.cli.common import BAD_INPUT, shown, stderr
 from rag_guard.cli.resend import resend
 from rag_guard.cli.worker import worker
@@ -19,6 +19,9 @@ from rag_guard.errors import GuardError
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
 app.command()(check.check)
+app.command("eval")(evaluate.evaluate_file)
+app.command()(compare.compare)
+app.add_typer(dataset.app, name="dataset")
 app.add_typer(queue.app, name="queue")
 app.command()(worker)
 app.command()(resend)

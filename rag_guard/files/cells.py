@@ -19,7 +19,7 @@ _TRUTH = {
 # "[1] Returns are free" is a passage, not a list.
 _LIST = re.compile(r"""\s*(?:array\()?(?:\[\s*(?:['"{\]]|\(['"]|[\w.]+\(|None,|null,)|\(['"])""")
 _TOKEN = re.compile(
-    r"""(?P<value>'(?:[^'\\]++|\\.)*+'|"(?:[^"\\]++|\\.)*+"|-?[\w.+-]++|[]})])(?P<gap>\s*+)""",
+    r"""(?P<value>'(?:[^'\\]++|\\.)*+'|"(?:[^"\\]++|\\.)*+"|-?[\w.+-]++|[][{}(),:])(?P<gap>\s*+)""",
     re.DOTALL,
 )
 _BROKEN = "starts like a list but cannot be read as one; was the cell cut short?"
@@ -132,7 +132,9 @@ def literal(cell: str) -> Any:
 def _with_comma(token: re.Match[str]) -> str:
     # numpy writes no commas, and Python would join its strings into one.
     following = token.string[token.end() : token.end() + 1]
-    return token["value"] + ("," if token["gap"] and following not in ",:]})" else "")
+    value = token["value"].replace("\r", "\\r").replace("\n", "\\n").replace("\0", "\\0")
+    between = token["gap"] and value not in "[{(,:" and following not in ",:]})"
+    return value + "," * bool(between)
 
 
 def _evaluated(node: ast.expr | None) -> Any:

@@ -39,6 +39,8 @@ def from_text(file: TextIO, suffix: str, columns: Columns, require: Collection[s
     if start == "[" and suffix not in (".csv", ".tsv"):
         yield from _values(first.replace("[", " ", 1), file, number, in_array=True)
         return
+    if suffix == ".json" and start != "{":
+        raise InputError(f"line {number}: is not valid JSON (it must start with [ or {{)")
     if not first.endswith(("\n", "\r")):
         first += file.readline(MAX_ROW)
     lines = enumerate(chain([first], iter(lambda: file.readline(MAX_ROW), "")), number)
@@ -171,7 +173,7 @@ def _table(lines: Iterator[tuple[int, str]], columns: Columns, require: Collecti
         elif any(_UNDECODED.search(line) for _, line in taken):
             yield place, RowError(place, None, NOT_UTF8)
         elif len(row) < width or "".join(row[len(header) :]).strip():
-            problem = f"has {len(row)} cells, but the header has {width}"
+            problem = f"the header has {width} cells, but this row has {len(row)}"
             advice = f"; put quotes around text that holds {separator!r}" * (len(row) > width)
             yield place, RowError(place, None, problem + advice)
         else:

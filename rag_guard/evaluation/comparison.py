@@ -1,0 +1,160 @@
+"""Compares two runs row by row."""
+
+from __future__ import annotations
+
+import heapq
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple, TypeVar
+
+from rag_guard.errors import InputError
+from rag_guard.evaluation import stats
+from rag_guard.evaluation.results import Result, lower_is_better
+from rag_guard.evaluation.run import Place, Run
+
+T = TypeVar("T")
+Outcome = Literal["better", "worse", "could be noise", "not measured"]
+
+_SAME = 1e-9
+
+
+class Difference(NamedTuple):
+    """B less A, with its 95% interval."""
+
+    a: float | None
+    b: float | None
+    difference: float | None
+    low: float | None
+    high: float | None
+    outcome: Outcome
+    units: int
+    """Pairs of rows, or users."""
+
+    @classmethod
+    def of(cls, name: str, a: float, b: float, change: stats.Interval, units: float) -> Difference:
+        outcome: Outcome = "could be noise"
+        if change.low > 0 or change.high < 0:
+            outcome = "better" if (change.low > 0) != lower_is_better(name) else "worse"
+        return cls(a, b, *change, outcome, int(units))
+
+
+NOT_MEASURED = Difference(None, None, None, None, None, "not measured", 0)
+
+
+class Worse(NamedTuple):
+    """A row of B that scores below its partner in A."""
+
+    result: Result
+    changes: dict[str, tuple[float, float | None]]
+    """The score in A and in B, which is `None` if B lost it."""
+
+    @property
+    def loss(self) -> float:
+        return sum(0.5 if b is None else abs(a - b) for a, b in self.changes.values())
+
+
+@dataclass
+class Comparison:
+    a: str
+    b: str
+    differences: dict[str, Difference] = field(default_factory=dict)
+    """Over the rows that both runs scored."""
+    pairs: int = 0
+    only_in_a: int = 0
+    only_in_b: int = 0
+    lost: Counter[str] = field(default_factory=Counter)
+    """By metric, the rows that A scored and B did not."""
+    worse_rows: int = 0
+    worse: list[Worse] = field(default_factory=list)
+    """The worst of them."""
+    left_out: dict[str, str] = field(default_factory=dict)
+    """The metrics that cannot be compared, and why."""
+
+    def to_dict(self) -> dict[str, Any]:
+        worse = [
+            {
+                **row.result.model_dump(include={"row", "id", "question", "diagnosis"}),
+                "changes": {name: {"a": a, "b": b} for name, (a, b) in row.changes.items()},
+            }
+            for row in self.worse
+        ]
+        data = vars(self) | {"worse": worse}
+        differences = data.pop("differences")
+        return {"metrics": {name: each._asdict() for name, each in differences.items()}, **data}
+
+
+def compare(a: Run | Place, b: Run | Place, *, worst: int = 20) -> Comparison:
+    """How run `b` differs from run `a`. Rows pair up by their id, or else by their question."""
+    a, b = (run if isinstance(run, Run) else Run(run) for run in (a, b))
+    comparison = Comparison(a.name, b.name, left_out=incomparable(a.methods, b.methods))
+    metrics = [name for name in b.methods if name not in comparison.left_out]
+    if not metrics:
+        causes = "; ".join(f"{name} {cause}" for name, cause in comparison.left_out.items())
+        raise InputError(f"the runs have no metric in common: {causes}")
+
+    ids = {result.id for result in a} - {None}
+    by_id = any(result.id in ids for result in b)
+    earlier = {key: result.scores for key, result in _keyed(a, by_id)}
+    tallies: dict[str, list[stats.Tally]] = defaultdict(lambda: [stats.Tally() for _ in range(3)])
+
+    def worse() -> Iterator[Worse]:
+        for key, result in _keyed(b, by_id):
+            if (old := earlier.pop(key, None)) is None:
+                continue
+            comparison.pairs += 1
+            changes: dict[str, tuple[float, float | None]] = {}
+            for name, before in old.items():
+                if (after := result.scores.get(name)) is not None:
+                    values = before, after, round(after - before, 12)
+                    for tally, value in zip(tallies[name], values, strict=True):
+                        tally.add(value)
+                if name in metrics and (after is None or _fell(name, before, after)):
+                    changes[name] = before, after
+                    if after is None:
+                        comparison.lost[name] += 1
+            if changes:
+                comparison.worse_rows += 1
+                yield Worse(result, changes)
+
+    comparison.worse = heapq.nlargest(max(worst, 1), worse(), key=lambda row: row.loss)[:worst]
+    if not comparison.pairs:
+        raise InputError("the runs have no row in common: rows pair up by id, or else by question")
+    comparison.only_in_a, comparison.only_in_b = (len(r) - comparison.pairs for r in (a, b))
+    for name in b.summary.every:
+        if name.partition(".")[0] in metrics:
+            in_a, in_b, change = tallies[name]
+            comparison.differences[name] = (
+                Difference.of(name, in_a.mean, in_b.mean, stats.paired(change), change.count)
+                if change.count
+                else NOT_MEASURED
+            )
+    return comparison
+
+
+def incomparable(a: dict[str, str], b: dict[str, str]) -> dict[str, str]:
+    """Given two runs' methods, why each metric that cannot be compared cannot."""
+    causes = {}
+    for name in a | b:
+        if name not in a or name not in b:
+            causes[name] = f"is only in {'B' if name in b else 'A'}"
+        elif a[name] != b[name]:
+            causes[name] = f"was measured in two ways ({a[name]} / {b[name]})"
+    return causes
+
+
+def _fell(name: str, before: float, after: float) -> bool:
+    return (after - before if lower_is_better(name) else before - after) > _SAME
+
+
+def _keyed(run: Run, by_id: bool) -> Iterator[tuple[tuple[str, int], Result]]:
+    readable = (result for result in run if not result.error)
+    return numbered(readable, lambda result: (by_id and result.id) or result.case)
+
+
+def numbered(items: Iterable[T], key: Callable[[T], str]) -> Iterator[tuple[tuple[str, int], T]]:
+    """Each item under a key of its own: repeats pair up in their order."""
+    seen: Counter[str] = Counter()
+    for item in items:
+        seen[name := key(item)] += 1
+        yield (name, seen[name]), item

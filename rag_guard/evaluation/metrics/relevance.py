@@ -1,0 +1,79 @@
+"""How far the answer and the passages are about the question."""
+
+from __future__ import annotations
+
+from rag_guard.evaluation.metrics.case import Case, Scores, Unscored, share
+from rag_guard.files import Step
+from rag_guard.text import RELEVANT, detect_language, relevance
+from rag_guard.text.lexicon import lexicon
+
+_SHORT = 3
+# Chunks overlap, so a passage counts as seen before it is a perfect copy.
+_SEEN = 0.9
+
+
+def answer_relevancy(case: Case) -> Scores:
+    question = case.need("question")
+    case.need("answer")
+    answer, estimate = case.exchange().answer, case.quickly().relevancy
+    if judge := case.tools.judge:
+        return {"": judge.relevancy(question, answer)}
+    _need_words(question)
+    if estimate is None:
+        # "30 days" shares no word with its question; only the passage behind it would.
+        estimate = relevance(question, answer)
+        if not estimate and len(_terms(answer)) <= _SHORT:
+            raise Unscored("the answer is too short for an estimate without passages")
+    return {"": estimate}
+
+
+def context_precision(case: Case) -> Scores:
+    question = case.need("question")
+    case.need("contexts")
+    if not case.tools.judge:
+        _need_words(question)
+    case.relevant = case.which_relevant(question, case.exchange().contexts)
+    top = case.relevant[: case.tools.k]
+    at_each_hit = [share(top[:rank]) for rank, hit in enumerate(top, 1) if hit]
+    return {"": share(top), "weighted": share(at_each_hit)}
+
+
+def multi_hop(case: Case) -> Scores:
+    """A hop is useful if it finds a relevant passage that no earlier hop found."""
+    hops: tuple[Step, ...] = case.need("hops")
+    if not hops:
+        raise Unscored("the row has no hops")
+    seen: list[str] = []
+    follows = []
+    for number, (query, passages) in enumerate(hops, 1):
+        texts = [passage.text for passage in passages]
+        relevant = case.which_relevant(query, passages)
+        new = [not any(t == old or relevance(t, old) >= _SEEN for old in seen) for t in texts]
+        wasted = not any(a and b for a, b in zip(relevant, new, strict=True))
+        if wasted:
+            found = "only what earlier hops had found" if any(relevant) else "nothing relevant"
+            case.reasons.append(f"hop {number} found {found}")
+        if number > 1:
+            known = [case.row.question or "", hops[0].query, *seen]
+            follows.append(relevance(query, "\n".join(known)) >= RELEVANT)
+        case.hops.append(
+            {
+                "precision": share(relevant),
+                "relevance": max((relevance(query, text) for text in texts), default=0.0),
+                "novelty": share(new),
+                "wasted_hops": float(wasted),
+            }
+        )
+        seen += texts
+    parts = {name: share([hop[name] for hop in case.hops]) for name in case.hops[0]}
+    coherence = {"coherence": share(follows)} if follows else {}
+    return {"": 1 - parts["wasted_hops"], **parts, **coherence}
+
+
+def _need_words(question: str) -> None:
+    if not _terms(question):
+        raise Unscored("the question has no words to compare")
+
+
+def _terms(text: str) -> dict[str, float]:
+    return lexicon(detect_language(text, "en")).terms(text)

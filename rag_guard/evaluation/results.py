@@ -1,0 +1,75 @@
+"""What a saved run holds: a header, then one result per row."""
+
+from __future__ import annotations
+
+from datetime import datetime
+from typing import Any, Literal
+
+from pydantic import ConfigDict
+
+from rag_guard.assessment import Span
+from rag_guard.exchange import Model, Text
+
+VERSION = 1
+"""Of the format. Raise it when an older release would misread a new run."""
+
+ABSTAINED = "the answer abstains"
+NO_CLAIMS = "the answer makes no claim"
+UNREADABLE = "the row could not be read"
+
+_LOWER_IS_BETTER = ("hallucination_rate", "multi_hop.wasted_hops", "blocked")
+
+
+def lower_is_better(name: str) -> bool:
+    return name in _LOWER_IS_BETTER
+
+
+class _Stored(Model):
+    # A later release may add fields without raising the version.
+    model_config = ConfigDict(extra="ignore")
+
+
+class Header(_Stored):
+    format: Literal["rag-guard run"]
+    version: int
+    created_at: datetime
+    source: Text | None
+    methods: dict[str, Text]
+    """How each metric was measured. Scores compare only where this is the same."""
+    settings: dict[str, Any]
+
+
+class Result(_Stored):
+    """The scores of one row, and enough of its text to see why."""
+
+    row: int
+    digest: str
+    """Of all that the row holds, to tell on resuming whether it has changed."""
+    case: str = ""
+    """The same for rows that ask the same, to pair runs without ids."""
+    id: Text | None = None
+    question: Text | None = None
+    answer: Text | None = None
+    scores: dict[str, float] = {}  # noqa: RUF012 - pydantic copies defaults
+    """By metric, and by part of a metric, as in "quality.accuracy"."""
+    unscored: dict[str, Text] = {}  # noqa: RUF012
+    """The cause, for each metric that has no score."""
+    retryable: bool = False
+    """Whether another try could score more."""
+    reasons: tuple[Text, ...] = ()
+    faults: tuple[str, ...] = ()
+    """The kind of each unsupported claim."""
+    marks: tuple[Span, ...] = ()
+    """The unsupported words of the answer."""
+    hops: tuple[dict[str, float], ...] = ()
+    diagnosis: str | None = None
+    passages: tuple[Text, ...] = ()
+    """The start of the first passages, for rows with a diagnosis."""
+    columns: dict[str, Any] = {}  # noqa: RUF012
+    """The row's short extra columns, to break results down by."""
+    error: Text | None = None
+    """Why the row could not be read."""
+
+    @property
+    def name(self) -> str:
+        return self.id or f"row {self.row}"

@@ -1,0 +1,112 @@
+"""Scores one row on every chosen metric."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Mapping
+from typing import Any
+
+from rag_guard.assessment import Span
+from rag_guard.evaluation.diagnosis import diagnose
+from rag_guard.evaluation.metrics import Metric
+from rag_guard.evaluation.metrics.case import Case, Tools, Unscored
+from rag_guard.evaluation.results import UNREADABLE, Result
+from rag_guard.exchange import clean
+from rag_guard.files import Row, RowError
+from rag_guard.logs import Warnings, describe
+from rag_guard.redaction import Redact
+from rag_guard.request import MAX_ANSWER
+from rag_guard.scorers.judge import BUDGET_SPENT, JudgeError
+
+_PASSAGES, _EXCERPT = 5, 400
+_CELL, _ITEMS = 200, 20
+
+
+def digest(row: Row | RowError) -> str:
+    if isinstance(row, RowError):
+        return _hash(str(row))
+    return _hash([value for name, value in vars(row).items() if name != "place"])
+
+
+def case_of(row: Row) -> str:
+    """What a row asks, whatever was retrieved or answered."""
+    asked = " ".join((row.question or "").split()).casefold()
+    return _hash(
+        (asked, row.history) if asked else (row.ground_truth, [*sorted(row.relevant_ids or ())])
+    )
+
+
+def _hash(value: object) -> str:
+    return hashlib.blake2b(ascii(value).encode(), digest_size=10).hexdigest()
+
+
+class Scoring:
+    def __init__(self, metrics: Mapping[str, Metric], tools: Tools, redact: Redact | None) -> None:
+        self._metrics, self._tools, self._redact = metrics, tools, redact
+        self._warn = Warnings()
+
+    def __call__(self, numbered: tuple[int, Row | RowError]) -> Result:
+        number, row = numbered
+        if isinstance(row, RowError):
+            unread = dict.fromkeys(self._metrics, UNREADABLE)
+            return Result(row=number, digest=digest(row), unscored=unread, error=str(row))
+        case, retryable = Case(row, self._tools), False
+        scores: dict[str, float] = {}
+        unscored: dict[str, str] = {}
+        for name, metric in self._metrics.items():
+            try:
+                for part, score in metric.measure(case).items():
+                    scores[f"{name}.{part}" if part else name] = score
+            except (Unscored, JudgeError) as error:
+                unscored[name] = error.cause
+                retryable |= error.retryable or error.cause == BUDGET_SPENT
+            except Exception as error:  # One odd row must not cost a long run.
+                self._warn(f"The metric {name} failed ({describe(error)}); rows are unscored.")
+                unscored[name], retryable = f"the metric raised {type(error).__name__}", True
+        diagnosis = diagnose(case, scores, unscored)
+        faults = [c for c in case.assessment.claims if c.faulty] if case.assessment else []
+        return Result(
+            row=number,
+            digest=digest(row),
+            case=case_of(row),
+            id=row.id,
+            scores=scores,
+            unscored=unscored,
+            retryable=retryable,
+            faults=tuple(claim.kind or str(claim.status) for claim in faults),
+            hops=tuple(case.hops),
+            diagnosis=diagnosis,
+            **self._texts(case, with_passages=diagnosis is not None),
+        )
+
+    def _texts(self, case: Case, *, with_passages: bool) -> dict[str, Any]:
+        row, mask = case.row, self._redact or str
+        faults = [c for c in case.assessment.claims if c.faulty] if case.assessment else []
+        marks = [span for c in faults for span in c.marks or [Span(c.start, c.end)]]
+        reasons = dict.fromkeys([*(claim.reason for claim in faults), *case.reasons])
+        passages = (row.contexts or ())[:_PASSAGES] if with_passages else ()
+        try:
+            answer = row.answer and mask(row.answer)
+            return {
+                "question": row.question and mask(row.question)[:MAX_ANSWER],
+                "answer": answer and answer[:MAX_ANSWER],
+                "marks": marks if answer == row.answer else (),
+                "reasons": [mask(reason) for reason in reasons if reason],
+                "passages": [_excerpt(mask(passage.text)) for passage in passages],
+                "columns": {clean(name): _cell(value, mask) for name, value in row.extra.items()},
+            }
+        except Exception as error:
+            self._warn(f"redact failed ({describe(error)}); results are saved without texts.")
+            return {}
+
+
+def _excerpt(text: str, length: int = _EXCERPT) -> str:
+    return text if len(text) <= length else text[:length] + "…"
+
+
+def _cell(value: Any, mask: Redact) -> Any:
+    if isinstance(value, list):
+        return [_cell(item, mask) for item in value[:_ITEMS] if not isinstance(item, list | dict)]
+    if value is None or isinstance(value, int | float):
+        return value
+    return _excerpt(clean(mask(str(value))), _CELL)

@@ -1,0 +1,51 @@
+"""Writes rows, so that the reader reads them back and a spreadsheet runs none of them."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic_core import to_json
+
+from rag_guard.errors import InputError
+
+
+def as_text(value: Any) -> Any:
+    """A CSV cell. Text that a spreadsheet would take for a formula gets a leading apostrophe."""
+    if isinstance(value, list | tuple | dict):
+        return to_json(value, fallback=str).decode()
+    if isinstance(value, str) and (
+        value.startswith(("\t", "\r")) or value.lstrip().startswith(tuple("=+-@＝＋－＠"))
+    ):
+        return f"'{value}"
+    return value
+
+
+def line_of(row: Mapping[str, Any]) -> bytes:
+    return to_json(row, fallback=str, inf_nan_mode="null") + b"\n"
+
+
+def write_new(path: str | os.PathLike[str], rows: Iterable[Mapping[str, Any]]) -> int:
+    """Write JSON Lines, row by row, to a file that does not exist yet. Returns how many."""
+    path, count = Path(path), 0
+    if path.suffix.lower() not in (".jsonl", ".ndjson"):
+        raise InputError(f"{path}: rows are written as JSON Lines, so the name must end in .jsonl")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch(mode=0o600, exist_ok=False)
+        try:
+            with path.open("wb") as file:
+                for row in rows:
+                    file.write(line_of(row))
+                    file.flush()
+                    count += 1
+        finally:
+            if not count:
+                path.unlink()
+    except FileExistsError:
+        raise InputError(f"{path} exists; remove it, or choose another name") from None
+    except OSError as error:
+        raise InputError(f"{path} cannot be written ({error.strerror or error})") from None
+    return count
