@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from enum import StrEnum
-from typing import Annotated, Any, NamedTuple, Protocol, Self, runtime_checkable
+from typing import Annotated, Any, Literal, NamedTuple, Protocol, Self, runtime_checkable
 
 from pydantic import Field
 
@@ -55,6 +55,8 @@ class Claim(Model):
     reason: Text = ""
     kind: str | None = None
     """The kind of fault, such as "number", "name", "negation" or "invented"."""
+    severity: Literal["minor", "major"] | None = None
+    """How much the fault matters, where a judge said so."""
     marks: tuple[Span, ...] = ()
     """The words at fault, as offsets into the answer. Empty when it is the whole claim."""
     evidence: tuple[Evidence, ...] = ()

@@ -12,11 +12,12 @@ from rag_guard.exchange import Exchange
 from rag_guard.logs import Warnings, describe
 from rag_guard.policy import Policy, strictest
 from rag_guard.record import Decision, Stage
-from rag_guard.redaction import redacted
+from rag_guard.redaction import realigned, redacted
 from rag_guard.request import MAX_ANSWER, Request
 from rag_guard.scorers.quick import QuickScorer
 from rag_guard.settings import Settings
 from rag_guard.threads import Pool
+from rag_guard.verdict import Action
 
 # The part of the deadline kept for `quick`, should a slower scorer use up the rest.
 _RESERVE = 0.05
@@ -50,16 +51,24 @@ class Checker:
         if not found:
             return decision
         decision = decision.model_copy(update={"findings": (*found, *decision.findings)})
-        action = strictest([decision.action, self.policy.action(decision, decision.scorer)])
+        action = strictest(
+            [
+                decision.action,
+                self.policy.action(decision, decision.scorer, request.details["tags"]),
+            ]
+        )
         return decision.model_copy(update={"action": action})
 
     def decide_part(self, request: Request, stage: Stage = Stage.INLINE) -> Decision:
         """Decide on the claims alone: the rules do not apply to a part of an answer."""
         assessment, ends_at = self._assess(request)
-        decision = self.policy.decide(assessment, self.scorer.name, stage)
+        tags = request.details["tags"]
+        decision = self.policy.decide(assessment, self.scorer.name, stage, tags)
         failed = assessment.grounding == Grounding.UNCHECKED and assessment.risk is None
         if failed and ends_at and self.scorer is not self._quick:
-            return self._with_quick_faults(decision, request.exchange, ends_at)
+            return self._with_quick_faults(decision, request, ends_at)
+        if ends_at and self.remote and self._settings.redact:
+            return self._with_hidden_faults(decision, request.exchange, ends_at)
         return decision
 
     def _assess(self, request: Request) -> tuple[Assessment, float | None]:
@@ -95,15 +104,18 @@ class Checker:
                 # `quick` watches the deadline itself, which saves a hand-over between threads.
                 if scorer is self._quick:
                     return scorer.score(exchange)
-                if self.remote:
-                    exchange = redacted(exchange, self._settings.redact)
-                future = self._threads.submit(assess, scorer, exchange)
+                future = self._threads.submit(self._assess_masked, scorer, exchange)
                 try:
                     return future.result(deadline.time_left())
                 finally:
                     future.cancel()
         except Exception as error:
             return self._failure(scorer, error)
+
+    def _assess_masked(self, scorer: Scorer, exchange: Exchange) -> Assessment:
+        masked = redacted(exchange, self._settings.redact if self.remote else None)
+        assessment = assess(scorer, masked)
+        return assessment if masked == exchange else realigned(assessment, masked, exchange)
 
     def _failure(self, scorer: Scorer, error: Exception) -> Assessment:
         if isinstance(error, TimeoutError):
@@ -112,17 +124,30 @@ class Checker:
         self._warn(f"Scorer {scorer.name} failed ({describe(error)}); answers are unchecked.")
         return Assessment.unchecked(f"the scorer raised {type(error).__name__}", retryable=True)
 
-    def _with_quick_faults(self, failed: Decision, exchange: Exchange, ends_at: float) -> Decision:
+    def _with_quick_faults(self, failed: Decision, request: Request, ends_at: float) -> Decision:
         """A deeper scorer that fails must not let through what `quick` would have stopped."""
-        quick = self._run(self._quick, exchange, ends_at)
+        quick = self._run(self._quick, request.exchange, ends_at)
         if quick.grounding != Grounding.UNSUPPORTED:
             return failed
         unchecked = {"status": ClaimStatus.UNCHECKED, "risk": None, "reason": ""}
         claims = tuple(c if c.faulty else c.model_copy(update=unchecked) for c in quick.claims)
-        action = strictest([failed.action, self.policy.action(quick, self._quick.name)])
+        action = strictest(
+            [failed.action, self.policy.action(quick, self._quick.name, request.details["tags"])]
+        )
         return failed.model_copy(
             update={"grounding": quick.grounding, "claims": claims, "action": action}
         )
+
+    def _with_hidden_faults(self, judged: Decision, exchange: Exchange, ends_at: float) -> Decision:
+        """A mask can make a wrong address equal the right one, so `quick` reads the original."""
+        quick = self._run(self._quick, exchange, ends_at)
+        wrong = {c.start: c for c in quick.claims if c.status == ClaimStatus.CONTRADICTED}
+        if judged.action == Action.BLOCK or self.policy.action(quick, "quick") != Action.BLOCK:
+            return judged
+        merged = Assessment.of([wrong.get(claim.start, claim) for claim in judged.claims])
+        change = {name: getattr(merged, name) for name in ("claims", "grounding", "faithfulness")}
+        missed = any(claim.start in wrong for claim in judged.claims)
+        return judged.model_copy(update={**change, "action": Action.BLOCK}) if missed else judged
 
     def _findings(self, request: Request, grounding: Grounding) -> tuple[Finding, ...]:
         if request.refusal or len(request.answer) > MAX_ANSWER:

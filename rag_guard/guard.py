@@ -6,6 +6,7 @@ import threading
 import time
 import weakref
 from collections.abc import AsyncIterable
+from concurrent.futures import Future
 from typing import Any, Self, Unpack
 
 from rag_guard.checker import Checker
@@ -13,6 +14,7 @@ from rag_guard.errors import StoreError
 from rag_guard.jobs.tasks import Tasks
 from rag_guard.jobs.worker import Worker
 from rag_guard.logs import describe, log
+from rag_guard.monitoring.status import Status, status
 from rag_guard.record import Decision, Feedback, Record
 from rag_guard.recorder import Recorder
 from rag_guard.registry import find_scorer, find_sinks
@@ -56,7 +58,7 @@ class Guard:
         self._writer = Writer(self._store, lambda entry: worker.wake(entry.jobs))
         self._recorder = Recorder(self.settings, self._sinks)
         # More threads would only make `quick` fight the event loop for the interpreter.
-        threads = Pool("check", 4 if isinstance(inline, QuickScorer) else 256)
+        threads = Pool("check", 4 if isinstance(inline, QuickScorer) else 256, _CLOSE_SECONDS)
         self._server = Server(self.settings, checker, self._save, threads)
         self.queue = ReviewQueue(self._store, self.settings)
         weakref.finalize(self, worker.abandon)
@@ -76,11 +78,7 @@ class Guard:
         A failure of a scorer, the store or a hook never raises here. A wrong argument does, and
         so does a block under `on_block="raise"`.
         """
-        request = Request.parse(question, answer, contexts, options)
-        verdict = self._server.serve(Case(request))
-        self._server.tell(request, verdict)
-        self._server.raise_if_asked(request, verdict)
-        return verdict
+        return self._check(Request.parse(question, answer, contexts, options))
 
     async def acheck(
         self,
@@ -96,6 +94,18 @@ class Guard:
         await self._server.atell(request, verdict)
         self._server.raise_if_asked(request, verdict)
         return verdict
+
+    def submit(
+        self,
+        *,
+        question: str | None = None,
+        answer: str | None,
+        contexts: Contexts,
+        **options: Unpack[CheckOptions],
+    ) -> Future[Verdict]:
+        """Start a `check` and return at once, for a plain callback that runs on an event loop."""
+        request = Request.parse(question, answer, contexts, options)
+        return self._server.threads.submit(self._check, request)
 
     def stream(
         self,
@@ -149,6 +159,11 @@ class Guard:
         self._worker.wake([Job.NOTIFY])
         return feedback
 
+    def status(self) -> Status:
+        """What `rag-guard status` shows, for every process on the store."""
+        self._writer.drain(WAIT_SECONDS)
+        return status(self._store, self.settings)
+
     def flush(self, timeout: float | None = 30) -> bool:
         """Wait for the background work that is due. False if some remains after `timeout`."""
         ends_at = time.monotonic() + (1e9 if timeout is None else timeout)
@@ -163,6 +178,7 @@ class Guard:
 
     def close(self) -> None:
         """Give due work two seconds, then stop. The next process resumes what remains."""
+        self._server.threads.drain(_CLOSE_SECONDS)
         if self._worker.started and self._worker.resident:
             self.flush(_CLOSE_SECONDS)
         else:
@@ -188,6 +204,12 @@ class Guard:
 
     def __repr__(self) -> str:
         return f"Guard(name={self.settings.name!r}, inline={self._server.checker.scorer.name!r})"
+
+    def _check(self, request: Request) -> Verdict:
+        verdict = self._server.serve(Case(request))
+        self._server.tell(request, verdict)
+        self._server.raise_if_asked(request, verdict)
+        return verdict
 
     def _open_store(self) -> None:
         """Now, so that the first check does not pay for it."""

@@ -8,8 +8,8 @@ from datetime import UTC, datetime
 
 from rag_guard import hooks
 from rag_guard.logs import Warnings, describe
-from rag_guard.record import Decision, Record
-from rag_guard.redaction import realigned, redacted
+from rag_guard.record import Decision, Pipeline, Record
+from rag_guard.redaction import pseudonym, redacted_record
 from rag_guard.registry import is_judge
 from rag_guard.request import MAX_ANSWER, Request
 from rag_guard.review.sampling import candidate, ticket
@@ -84,12 +84,12 @@ class Recorder:
         if self._settings.redact is None:
             return record
         try:
-            record = redacted(record, self._settings.redact)
+            return redacted_record(record, self._settings.redact)
         except Exception as error:
             self._warn(f"redact failed ({describe(error)}); records are stored without texts.")
-            return _without_texts(record).model_copy(update={"metadata": {}})
-        decisions = [realigned(d, d.answer or record.answer or "") for d in record.assessments]
-        return record.model_copy(update={"assessments": tuple(decisions)})
+        ids = {n: pseudonym(id) for n in ("user_id", "session_id") if (id := getattr(record, n))}
+        bare = {"metadata": {}, "tags": (), "pipeline": Pipeline(run_id=record.pipeline.run_id)}
+        return _without_texts(record).model_copy(update=bare | ids)
 
     def _always_score(self, record: Record) -> bool:
         predicate = self._settings.always_score

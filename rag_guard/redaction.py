@@ -3,15 +3,22 @@
 from __future__ import annotations
 
 import hashlib
+import re
 from collections.abc import Callable
+from difflib import SequenceMatcher
+from itertools import accumulate
 from typing import Any, TypeVar
 
-from rag_guard.assessment import Claim, Span
-from rag_guard.exchange import Model, Passage, clean
-from rag_guard.record import Decision, Retrieved
+from rag_guard.assessment import Assessment, Evidence, Span
+from rag_guard.exchange import Exchange, Model, Passage, clean
+from rag_guard.record import Decision, Record, Retrieved
 
 Redact = Callable[[str], str]
 M = TypeVar("M", bound=Model)
+A = TypeVar("A", bound=Assessment)
+
+_WORD = re.compile(r"\w+")
+_PIECE = re.compile(r"\s*\w+|\s*[^\w\s]|\s+")
 
 # The fields of the vocabulary that hold what users or models wrote.
 _TEXT_FIELDS = frozenset(
@@ -49,6 +56,40 @@ def redacted(model: M, redact: Redact | None) -> M:
     return model.model_copy(update=changes)
 
 
+def redacted_record(record: Record, redact: Redact) -> Record:
+    """`redacted`, with claims that point into the masked texts and quote nothing hidden."""
+    masked = redacted(record, redact)
+    decisions = []
+    for original, decision in zip(record.assessments, masked.assessments, strict=True):
+        read, shown = _texts_of(original, record), _texts_of(decision, masked)
+        if read != shown:
+            decision = _without_words(realigned(decision, read, shown), read, shown)
+        decisions.append(decision)
+    return masked.model_copy(
+        update={"assessments": tuple(decisions), "claims": decisions[0].claims}
+    )
+
+
+def _texts_of(decision: Decision, record: Record) -> Exchange:
+    answer = record.answer if decision.answer is None else decision.answer
+    return Exchange(answer=answer or "", contexts=decision.contexts or record.contexts or ())
+
+
+def _without_words(decision: Decision, read: Exchange, shown: Exchange) -> Decision:
+    """A reason may quote a piece of a private value, which the hook does not know on its own."""
+    before, after = (
+        {word.lower() for text in (each.answer, *each.passages) for word in _WORD.findall(text)}
+        for each in (read, shown)
+    )
+    hidden = before - after
+
+    def hide(word: re.Match[str]) -> str:
+        return "*" * len(word[0]) if word[0].lower() in hidden else word[0]
+
+    claims = (c.model_copy(update={"reason": _WORD.sub(hide, c.reason)}) for c in decision.claims)
+    return decision.model_copy(update={"claims": tuple(claims)})
+
+
 def pseudonym(id: str) -> str:
     """What stands for a private id. A hook's own mask might make all users one, or be unknown
     to the process that must find and purge them."""
@@ -67,15 +108,51 @@ def _masked(value: Any, redact: Redact) -> Any:
     return value
 
 
-def realigned(decision: Decision, answer: str) -> Decision:
-    """Make the claims point into `answer`, after a mask that changed the length of the text."""
-    claims: list[Claim] = []
-    position = 0
-    for claim in decision.claims:
-        if answer[claim.start : claim.end] != claim.text:
-            found = answer.find(claim.text, position)
-            span = Span(found, found + len(claim.text)) if found >= 0 else Span(0, 0)
-            claim = claim.model_copy(update={**span._asdict(), "marks": ()})
-        position = max(position, claim.end)
-        claims.append(claim)
-    return decision.model_copy(update={"claims": tuple(claims)})
+def realigned(assessment: A, read: Exchange, shown: Exchange) -> A:
+    """Make an assessment of the texts in `read` point into those in `shown`.
+
+    One is the other after a mask, which may have changed lengths.
+    """
+    place = _places(read.answer, shown.answer)
+    claims = []
+    for claim in assessment.claims:
+        start, end = place(Span(claim.start, claim.end))
+        change = {
+            "text": shown.answer[start:end],
+            "start": start,
+            "end": end,
+            "marks": tuple(map(place, claim.marks)),
+            "evidence": tuple(_evidence(each, read, shown) for each in claim.evidence),
+        }
+        claims.append(claim.model_copy(update=change))
+    return assessment.model_copy(update={"claims": tuple(claims)})
+
+
+def _evidence(evidence: Evidence, read: Exchange, shown: Exchange) -> Evidence:
+    """The whole passage, where its offsets have moved."""
+    index = evidence.passage
+    if index >= len(shown.contexts):
+        return evidence
+    length = len(shown.contexts[index].text)
+    same = length == len(read.contexts[index].text)
+    return evidence if same else Evidence(passage=index, start=0, end=length)
+
+
+def _places(before: str, after: str) -> Callable[[Span], Span]:
+    """Maps spans of `before` to `after`, widening them to whole masks."""
+    if len(before) == len(after):
+        return lambda span: span
+    old, new = _PIECE.findall(before), _PIECE.findall(after)
+    old_at, new_at = ([0, *accumulate(map(len, pieces))] for pieces in (old, new))
+    same = [
+        (old_at[i], old_at[i + size], new_at[j] - old_at[i])
+        for i, j, size in SequenceMatcher(None, old, new).get_matching_blocks()
+        if size
+    ]
+
+    def place(span: Span) -> Span:
+        starts = [min(span.start, end) + shift for at, end, shift in same if at <= span.start]
+        ends = [max(span.end, at) + shift for at, end, shift in same if end >= span.end]
+        return Span(max(starts, default=0), min(ends, default=len(after)))
+
+    return place

@@ -24,7 +24,7 @@ class ForkSafe:
 
     def __init__(self) -> None:
         self._reset()
-        _FORK_SAFE.add(self)
+        _FORK_SAFE[self] = None
 
     def _reset(self) -> None:
         raise NotImplementedError
@@ -39,12 +39,14 @@ class ForkSafe:
         """Save what can be saved, promptly."""
 
 
-_FORK_SAFE: weakref.WeakSet[ForkSafe] = weakref.WeakSet()
+_FORK_SAFE: weakref.WeakKeyDictionary[ForkSafe, None] = weakref.WeakKeyDictionary()
 
 
 def _tell_all(method: str) -> None:
-    for each in list(_FORK_SAFE):
-        getattr(each, method)()
+    # The newest first: they use the older ones, as a check uses the writer, and that the store.
+    for reference in reversed(_FORK_SAFE.keyrefs()):
+        if (each := reference()) is not None:
+            getattr(each, method)()
 
 
 atexit.register(_tell_all, "_at_exit")
@@ -68,8 +70,9 @@ class Pool(ForkSafe):
     `ThreadPoolExecutor` would make the interpreter wait at exit for a scorer that hangs.
     """
 
-    def __init__(self, name: str, size: int) -> None:
-        self._name, self._size = name, size
+    def __init__(self, name: str, size: int, grace: float = 0) -> None:
+        """`grace` is how long an exit waits for unfinished calls."""
+        self._name, self._size, self._grace = name, size, grace
         super().__init__()
 
     def _reset(self) -> None:
@@ -104,6 +107,9 @@ class Pool(ForkSafe):
         with self._work:
             self._linger = 0
             self._work.notify_all()
+
+    def _at_exit(self) -> None:
+        self.drain(self._grace)
 
     def _serve(self) -> None:
         while self._serve_one():

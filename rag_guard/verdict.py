@@ -66,6 +66,10 @@ class Verdict(Outcome):
         """The decision and scores as JSON data. It quotes nothing, so it can go to a client."""
         return self.model_dump(mode="json", exclude={"text", "claims", "findings"})
 
+    def __str__(self) -> str:
+        # Frameworks paste metadata into prompts and logs, where a blocked claim must not go.
+        return f"{self.action} ({self.grounding}), id {self.id}"
+
 
 class AnswerBlocked(GuardError):
     """Raised for a blocked answer under `on_block="raise"`. Its message quotes nothing."""

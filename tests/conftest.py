@@ -16,6 +16,7 @@ for _name in list(os.environ):
     if _name.startswith(("RAG_GUARD_", "OPENAI_", "AZURE_OPENAI_", "OTEL_", "LANGFUSE_")):
         del os.environ[_name]
 os.environ.update(
+    RAG_GUARD_AUDIT_RATE="0",  # Or one passed answer in a hundred would enter the queue.
     ORT_DISABLE_TELEMETRY="1",
     OPENAI_BASE_URL=_NOWHERE,
     LANGFUSE_BASE_URL=_NOWHERE,
@@ -44,6 +45,12 @@ def pytest_runtest_makereport(item):
 @pytest.fixture(autouse=True)
 def _own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def _patient_writer(monkeypatch):
+    """On a busy machine a commit can miss the usual wait, and tests read what they wrote."""
+    monkeypatch.setattr("rag_guard.store.writer.WAIT_SECONDS", 20)
 
 
 @pytest.fixture(scope="session")

@@ -10,8 +10,11 @@ from typing import Annotated
 import typer
 
 from rag_guard.cli import check, compare, dataset, evaluate, queue
+from rag_guard.cli.calibrate import calibrate
 from rag_guard.cli.common import BAD_INPUT, shown, stderr
+from rag_guard.cli.pull import pull
 from rag_guard.cli.resend import resend
+from rag_guard.cli.status import status
 from rag_guard.cli.worker import worker
 from rag_guard.errors import GuardError
 
@@ -22,7 +25,10 @@ app.command()(check.check)
 app.command("eval")(evaluate.evaluate_file)
 app.command()(compare.compare)
 app.add_typer(dataset.app, name="dataset")
+app.command()(pull)
 app.add_typer(queue.app, name="queue")
+app.command()(calibrate)
+app.command()(status)
 app.command()(worker)
 app.command()(resend)
 

@@ -128,7 +128,7 @@ def test_a_store_from_a_newer_release_is_refused_untouched(database):
     store = Store(database)
     with store.write() as connection:
         connection.execute(sa.text("UPDATE rg_version SET version_num = '9999'"))
-    with pytest.raises(StoreError, match="format 9999.*upgrade rag-guard"):
+    with pytest.raises(StoreError, match=r"format 9999.*upgrade rag-guard"):
         Guard()
     with store.read() as connection:
         assert connection.scalar(sa.text("SELECT version_num FROM rg_version")) == "9999"
