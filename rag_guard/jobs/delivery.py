@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 
+import sqlalchemy as sa
 from pydantic import ValidationError
 
 from rag_guard.exchange import Exchange
@@ -21,6 +22,17 @@ GATHER_SECONDS = 2.0
 _LONGEST_BACKOFF = 60.0
 _LONGEST_RETRY_AFTER = 3_600.0
 _UNREADABLE = Delivery(status="refused", detail="this release cannot read the stored score")
+
+
+def mark_tried(store: Store, table: sa.Table, tasks: Sequence[leases.Task]) -> None:
+    """Call before sending, so that a row without an `error` is known never to have left.
+
+    `attempts` cannot tell: a process that ends in mid-request gives its attempt back.
+    """
+    if fresh := [task.pk for task in tasks if task.error is None]:
+        with store.write() as connection:
+            tried = sa.update(table).where(table.c.pk.in_(fresh))
+            connection.execute(tried.values(error="no reply yet"))
 
 
 class Courier:
@@ -43,6 +55,7 @@ class Courier:
             if not tasks:
                 return GATHER_SECONDS
             scores = self._read(tasks)
+            mark_tried(self._store, outbox, tasks)
             sent = dict(zip(scores, self._send(list(scores.values())), strict=True))
             deliveries = [sent.get(task.pk, _UNREADABLE) for task in tasks]
             self._settle(tasks, deliveries)
@@ -58,7 +71,7 @@ class Courier:
         scores = {}
         for task in tasks:
             with suppress(ValidationError):
-                repeat = task.attempts > 1 or task.error is not None
+                repeat = task.error is not None
                 scores[task.pk] = Score.model_validate({**task.score, "repeat": repeat})
         if not getattr(self._sink, "send_text", False):
             return scores

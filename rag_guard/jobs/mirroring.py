@@ -7,6 +7,7 @@ import time
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
+from rag_guard.jobs.delivery import mark_tried
 from rag_guard.logs import Warnings, describe
 from rag_guard.record import Label, Record
 from rag_guard.review.queue import ReviewQueue
@@ -62,6 +63,7 @@ class Mirrorer:
         with self._store.write() as connection:
             mirror.plan(connection, guard, name, targets)
         with self._leases.take(mirrored, name, _BATCH) as tasks:
+            mark_tried(self._store, mirrored, tasks)
             self._push_all(tasks)
         return bool(tasks)
 
@@ -70,7 +72,7 @@ class Mirrorer:
         left = sorted(tasks, key=lambda task: random.random() if task.error else 0)
         try:
             # An attempt may have added its item and died before it could say so.
-            unsure = [task.target for task in tasks if task.attempts > 1 and not task.item]
+            unsure = [task.target for task in tasks if task.error and not task.item]
             found = self._other.find(unsure) if unsure else {}
             while left:
                 self._push_one(left[0], left[0].item or found.get(left[0].target))
@@ -84,7 +86,9 @@ class Mirrorer:
         with self._store.read() as connection:
             waits = mirror.waits(connection, task.record)
             sharing = mirror.with_target(connection, task.guard, task.lane, task.target)
-        if any(row.pk < task.pk for row in sharing):
+        if not any((row.pk, row.lease) == (task.pk, task.lease) for row in sharing):
+            return  # It was purged, or this guard has closed and another may hold it by now.
+        if sharing[0].pk != task.pk:
             item = None  # The first answer on a target stands for it.
         elif waits:
             item = item or self._other.add(task.target)

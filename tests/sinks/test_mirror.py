@@ -1,5 +1,7 @@
 """The review queue, mirrored to a Langfuse annotation queue."""
 
+import subprocess
+import threading
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -12,6 +14,7 @@ from tests.sinks.helpers import SPAN, TRACE, check, named, start, until
 MIRRORING = """
     from rag_guard_langfuse import LangfuseSink
     guard = Guard(sinks=[LangfuseSink(review_queue="doubtful")])
+    print(flush=True)
     for days in sys.argv[1:]:
         check(guard, days)
     sys.exit(not guard.flush(60))
@@ -161,6 +164,23 @@ def test_an_item_whose_reply_is_lost_is_queued_once(server, mirrored, applied):
     assert len(server.items) == 1
 
 
+def test_closing_in_the_middle_of_a_batch_queues_nothing_twice(server, mirrored):
+    guard, arrived, go_on = mirrored(), threading.Event(), threading.Event()
+    server.down = True
+    for days in range(60, 65):
+        check(guard, days)
+    server.before = lambda request: (
+        (request.method, request.path[-5:]) == ("POST", "items") and (arrived.set(), go_on.wait(30))
+    )
+    server.down = False
+    until(lambda: not guard.flush(0.05) and arrived.is_set())
+    guard.close()
+    go_on.set()
+    until(lambda: server.items)
+    assert mirrored().flush()
+    assert len(server.items) == 5
+
+
 def test_a_deleted_item_or_queue_does_not_stop_the_mirror(server, mirrored):
     guard = mirrored()
     verdict = check(guard, 60)
@@ -181,12 +201,17 @@ def test_a_queue_without_the_score_says_what_to_add(server, mirrored, caplog):
     until(lambda: not guard.flush(0.1) and named(server, "action"))
 
 
-def test_once_each_across_a_kill_and_two_processes(server):
+def test_once_each_across_a_kill_and_two_processes(server, mirrored):
     first = start(MIRRORING, *range(31, 61))
     server.before = lambda r: r.path.endswith("items") and len(server.items) == 4 and first.kill()
     assert first.wait(60) != 0
-    others = [start(MIRRORING, *range(low, low + 10)) for low in (61, 71)]
-    assert [each.wait(90) for each in others] == [0, 0]
+    second = start(MIRRORING, *range(61, 91), stdout=subprocess.PIPE)
+    with second:
+        second.stdout.readline()
+        guard = mirrored()
+        for days in range(91, 121):
+            check(guard, days)
+        assert (guard.flush(), second.wait(90)) == (True, 0)
     targets = [item["objectId"] for item in server.items]
     assert sorted(targets) == sorted(span["id"] for span in server.spans)
-    assert len(set(targets)) == len(targets) >= 25
+    assert len(set(targets)) == len(targets) >= 65

@@ -1,10 +1,11 @@
 import pytest
-from opentelemetry import _logs, trace
-from opentelemetry.exporter.otlp.proto.http._log_exporter import OTLPLogExporter
+from opentelemetry import trace
+from opentelemetry.exporter.otlp.proto.http.log_exporter import OTLPLogExporter
+from opentelemetry.logs import get_logger_provider
 from opentelemetry.proto.collector.logs.v1 import logs_service_pb2 as logs
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as traces
-from opentelemetry.sdk._logs import LoggerProvider
-from opentelemetry.sdk._logs.export import SimpleLogRecordProcessor
+from opentelemetry.sdk.logs import LoggerProvider
+from opentelemetry.sdk.logs.export import SimpleLogRecordProcessor
 from opentelemetry.sdk.trace import TracerProvider
 
 from rag_guard import ConfigError, Guard
@@ -59,7 +60,7 @@ def test_an_endpoint_that_cannot_work_fails_at_construction(monkeypatch):
 
 
 def test_an_event_is_what_the_sdk_would_emit(server, make_guard):
-    providers = trace.get_tracer_provider(), _logs.get_logger_provider()
+    providers = trace.get_tracer_provider(), get_logger_provider()
     guard, sdk = make_guard(sinks=["otel"]), LoggerProvider()
     sdk.add_log_record_processor(SimpleLogRecordProcessor(OTLPLogExporter()))
     with TracerProvider().get_tracer("application").start_as_current_span("request"):
@@ -74,7 +75,7 @@ def test_an_event_is_what_the_sdk_would_emit(server, make_guard):
     action = {"gen_ai.evaluation.name": "action", "gen_ai.evaluation.score.label": "block"}
     assert action in map(evaluation, server.logs)
     assert not any(b"days" in request.body for request in server.requests)
-    assert providers == (trace.get_tracer_provider(), _logs.get_logger_provider())
+    assert providers == (trace.get_tracer_provider(), get_logger_provider())
 
 
 @pytest.mark.parametrize("trace_id", [None, "my-own-id"])
