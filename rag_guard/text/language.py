@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import re
 from collections import Counter
+from collections.abc import Sequence
 from functools import cache
+from typing import NamedTuple
 
-from rag_guard.text.lexicon import entries, languages, lower, table
+from rag_guard.text.lexicon import entries, languages, lexicon, lower, table
 
 _SAMPLE = 600
 _WORD = re.compile(r"[^\W\d_]+")
@@ -22,7 +24,17 @@ _SCRIPTS = {
     "th": re.compile("[\u0e00-\u0e7f]"),
 }
 _DENSE = ("ja", "zh", "ko")
-_LEAST_SHARE = 0.12
+_LEAST_SHARE = 0.15
+_FEW_WORDS = 10
+_SAME_WORDS = 0.5
+_LOWER_CASE_WORD = re.compile(r"(?<!\w)[^\W\d_A-Z]{4,}")
+
+
+class Languages(NamedTuple):
+    """The languages in which an answer and its passages are read. `None` is an unknown one."""
+
+    answer: str | None
+    passages: tuple[str | None, ...]
 
 
 def detect_language(text: str, expected: str | None = None) -> str | None:
@@ -36,13 +48,69 @@ def detect_language(text: str, expected: str | None = None) -> str | None:
         return "ja" if (language, expected) == ("zh", "ja") and len(sample) < 20 else language
     words = _WORD.findall(sample)
     index = _function_words()
-    votes = Counter(language for word in words for language in index.get(word, ()))
+    found = [word for word in words if word in index]
+    votes: Counter[str] = Counter()
+    for word in set(found):
+        for language in index[word]:
+            votes[language] += 1
     if not votes:
         return expected
-    best, count = max(votes.items(), key=lambda vote: (vote[1], vote[0] == "en"))
-    if count < _LEAST_SHARE * len(words):
+    best, count = max(votes.items(), key=lambda vote: (vote[1], vote[0] == "en", vote[0]))
+    if sum(best in index[word] for word in found) < _LEAST_SHARE * len(words):
         return expected
     return best if count - votes[expected or ""] >= 2 else expected
+
+
+def languages_of(answer: str, question: str, passages: Sequence[str]) -> Languages:
+    """Passages get another language than the answer only where both clearly differ."""
+    found = [_of_passage(passage) for passage in passages]
+    usual = Counter(found).most_common(1)[0][0] if found else "en"
+    asked = detect_language(question, usual if _fits(question, usual) else None)
+    if len(_WORD.findall(answer[:_SAMPLE])) < _FEW_WORDS:
+        expected = asked or (usual if _fits(answer, usual) else "en")
+        own = detect_language(answer, expected)
+    else:
+        own = detect_language(answer) or ("en" if _looks_english(answer) else None)
+    alike = [
+        theirs == own or _shares_words(answer, passage) or (theirs is None and _is_slight(passage))
+        for passage, theirs in zip(passages, found, strict=True)
+    ]
+    if own not in found and usual and all(alike) and detect_language(answer, usual) == usual:
+        own = usual
+    return Languages(
+        own, tuple(own if same else theirs for same, theirs in zip(alike, found, strict=True))
+    )
+
+
+def _of_passage(text: str) -> str | None:
+    return detect_language(text) or ("en" if _looks_english(text) else None)
+
+
+def _fits(text: str, language: str | None) -> bool:
+    """Whether text in the Latin script could be in `language`."""
+    return language not in _SCRIPTS or not re.search("[a-z]{2} [a-z]{2}", text[:_SAMPLE])
+
+
+def _is_slight(text: str) -> bool:
+    return len(_WORD.findall(text[:_SAMPLE])) < _FEW_WORDS
+
+
+def _looks_english(text: str) -> bool:
+    """For records and lists, which have no function words to go by."""
+    sample = text[:_SAMPLE]
+    words = [word for word in _WORD.findall(sample.lower()) if len(word) > 2]
+    known = lexicon("en").vocabulary
+    is_record = sample.lstrip().startswith(("{", "[{", "[\n", "```"))
+    return is_record or sum(word in known for word in words) > 0.08 * len(words)
+
+
+def _shares_words(answer: str, passage: str) -> bool:
+    """Names and values are the same in any language, so only words in lower case count."""
+    words = set(_LOWER_CASE_WORD.findall(answer[:_SAMPLE]))
+    if not words:
+        return answer.isascii()
+    text = passage.lower()
+    return sum(word in text for word in words) > _SAME_WORDS * len(words)
 
 
 def _by_script(sample: str) -> str | None:
@@ -51,7 +119,9 @@ def _by_script(sample: str) -> str | None:
         counts["ja"] += counts.pop("zh")
     best = max(counts, key=counts.__getitem__)
     latin = sum("a" <= character <= "z" for character in sample)
-    return best if counts[best] * (6 if best in _DENSE else 2) > latin else None
+    if counts[best] * (6 if best in _DENSE else 2) <= latin:
+        return None
+    return "uk" if best == "ru" and re.search("[іїєґ]", sample) else best
 
 
 @cache
@@ -60,7 +130,7 @@ def _function_words() -> dict[str, tuple[str, ...]]:
     for language in languages():
         known = table(language)
         lists = [known.get(name, "") for name in ("stop", "negation", "elisions", "contrast")]
-        lists += [line for name in ("link", "duty") for line in known["scales"].get(name, ())]
+        lists += [line for name in ("link", "duty") for line in known.get("scales", {}).get(name, ())]
         for word in set(entries(" ".join(lists))):
             index[word] = (*index.get(word, ()), language)
     return index

@@ -29,11 +29,11 @@ _PIECE = (
 )
 _ROLES = (
     *("negation", "breaks", "contrast", "conditions", "pronouns", "chat", "yes", "no"),
-    *("about", "above", "below", "empty", "vague"),
+    *("about", "above", "below", "vague", "daily", "courtesy"),
 )
 _STEMMED_ROLES = ("negative", "total", "light")
 _WEIGHTLESS = {"negation", "breaks", "contrast", "conditions", "about"}
-_PERIODS = ("second", "minute", "hour", "day", "week", "month", "year")
+PERIODS = ("second", "minute", "hour", "day", "week", "month", "year")
 _REMEMBERED_WORDS = 30_000
 _LONGEST_WORD = 60
 _ACCENTS = re.compile("[\u0300-\u036f\u064b-\u065f]")
@@ -141,10 +141,12 @@ class Lexicon:
         self.pieces = re.compile(f"{any_of(phrases)}{WORD_END}|{_PIECE}")
         """Finds the words, known phrases, digits and pauses of a text in lower case."""
         self._words: dict[str, Word] = {}
-        self.abstention, self.pleasantry, self.referral = (
+        self.abstention, self.denied_knowledge, self.pleasantry, self.referral = (
             re.compile("|".join(self.table.get(name, ["(?!)"])))
-            for name in ("abstention", "pleasantry", "referral")
+            for name in ("abstention", "denied_knowledge", "pleasantry", "referral")
         )
+        self.vocabulary = frozenset(known)
+        """The words and phrases that the table lists."""
 
     def listed(self, name: str) -> list[str]:
         """One list of the table; empty if the table lacks it."""
@@ -201,7 +203,7 @@ class Lexicon:
         term = self._synonyms.get(stem, stem)
         if grammatical := [side for side in sides if not side[0].startswith("opposite")]:
             scale, side = grammatical[0]
-            weight = 0 if scale.startswith(("link", "duty")) else 2 * LIGHT
+            weight = 0 if scale.startswith(("link", "duty", "condition")) else 2 * LIGHT
             return Word(f"{scale}/{side}", weight, frozenset(roles), sides)
         if is_stop or roles & _WEIGHTLESS:
             return Word(term, 0, frozenset(roles), sides)
@@ -232,7 +234,7 @@ class Lexicon:
                 for per in self.listed("per")
                 for unit in entries(self.table.get("units", {}).get(period, ""))
             ]
-            for period in _PERIODS
+            for period in PERIODS
         ]
         for scale, sides in scales.items():
             for side, words in enumerate(sides):

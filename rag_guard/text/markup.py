@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from itertools import pairwise
 
 _SOURCE = (
     r"(?i:passages?|sources?|doc(?:ument[oe]?)?s?|contexts?|chunks?|excerpts?|refs?|quellen?"
@@ -24,6 +25,9 @@ _DECORATION = re.compile(
     r"|^#{1,6} |^> |</?(?:b|i|u|p|br|em|strong|li|ul|ol|sup|div|span|code) ?/?>"
     r"|!?\[(?=[^\]\n]{1,200}\]\()|\](?=\())"
 )
+_MAY_CITE = re.compile(rf"[\[【]|[(（]{_SOURCE}|[A-Za-z] #?\d")
+_MAY_DECORATE = re.compile(r"[*_~#<>\]]")
+_FOOTNOTE = re.compile(r"\[\d{1,3}\]")
 _GAP = "\u2063"
 """Stands for a removed character: invisible, and neither a letter nor a space."""
 _LOOSE_SPACE = re.compile(r" (?=[.,;。，；])")
@@ -32,6 +36,15 @@ _LOOSE_SPACE = re.compile(r" (?=[.,;。，；])")
 def blank(text: str) -> str:
     """`text` at the same length, with its emphasis and citation marks turned into spaces."""
     return _masked(text).replace(_GAP, " ")
+
+
+def blank_decoration(text: str) -> str:
+    """`text` at the same length without emphasis and footnote marks; for passages."""
+    if "[" in text:
+        text = _FOOTNOTE.sub(lambda match: " " * len(match[0]), text)
+    if not _MAY_DECORATE.search(text):
+        return text
+    return _DECORATION.sub(lambda match: " " * len(match[0]) if match[1] else match[0], text)
 
 
 def plain(text: str) -> str:
@@ -50,12 +63,34 @@ def cited(text: str) -> list[int]:
     return list(dict.fromkeys(numbers))
 
 
-def cells(row: str) -> list[tuple[int, int]]:
+def cells(row: str, separator: str = "|") -> list[tuple[int, int]]:
     """The offsets of the cells of a table row, empty ones included."""
-    bars = [match.start() for match in re.finditer(r"(?<!\\)\|", row)]
+    bars = [m.start() for m in re.finditer(rf"(?<!\\){re.escape(separator)}", row)]
     edges = [*([] if row.startswith("|") else [-1]), *bars]
     edges += [] if row.endswith("|") else [len(row)]
-    return [(left + 1, right) for left, right in zip(edges, edges[1:], strict=False)]
+    return [(left + 1, right) for left, right in pairwise(edges)]
+
+
+def separator(text: str) -> str:
+    """What parts the columns, if `text` is a table of comma-separated values or the like."""
+    lines = text.strip().split("\n", 6)[:6]
+    if len(lines) < 3 or lines[0].rstrip().endswith((".", ":")) or "|" in lines[0]:
+        return ""
+    for mark in "\t;,":
+        alike = len({line.count(mark) for line in lines}) == 1
+        if alike and mark in lines[0] and f"{mark} " not in lines[0]:
+            return mark
+    return ""
+
+
+def key_words(key: str) -> list[str]:
+    """The words and symbols of a column's name, such as "Weight (kg)", up to any "per"."""
+    return re.findall(r"[^\s()\[\],]+", re.split(r" per |/", key.lower())[0])
+
+
+def unbroken(text: str) -> str:
+    """A JSON string at the same length, with its escaped line breaks as real ones."""
+    return text.replace("\\n", " \n")
 
 
 def is_rule(line: str) -> bool:
@@ -67,6 +102,6 @@ def _masked(text: str) -> str:
     def hide(match: re.Match[str]) -> str:
         return _GAP * len(match[0]) if match[1] else match[0]
 
-    if any(map(str.isdigit, text)) or ":" in text:
+    if _MAY_CITE.search(text):
         text = _NAMED_SOURCE.sub(lambda match: _GAP * len(match[0]), _CITATIONS.sub(hide, text))
-    return _DECORATION.sub(hide, text)
+    return _DECORATION.sub(hide, text) if _MAY_DECORATE.search(text) else text

@@ -16,6 +16,7 @@ from rag_guard.text.markup import CITATION
 
 BlockKind = Literal["prose", "item", "heading", "row", "code"]
 
+_LONGEST = 800
 _LINE = re.compile(r"\S[^\n\r]*")
 _FENCE = re.compile(r"`{3,}(?=[^`]*$)|~{3,}")
 _HEADING = re.compile(r"#{1,6}\s|\*\*[^*.!?。]{1,80}\*\*:?$")
@@ -66,6 +67,20 @@ def blocks(text: str) -> list[Block]:
             fence = opening[0]
         found.append(Block("code" if fence else _kind(line), start, end, indent))
     return found
+
+
+def rows(text: str) -> list[Block]:
+    """Each line of `text` as the row of a table."""
+    return [Block("row", *match.span(), 0) for match in _LINE.finditer(text)]
+
+
+def pieces(text: str, start: int, end: int) -> Iterator[Span]:
+    """`text[start:end]`, cut at spaces if it is longer than any real sentence."""
+    while end - start > _LONGEST:
+        cut = text.rfind(" ", start + _LONGEST // 2, start + _LONGEST) + 1 or start + _LONGEST
+        yield Span(start, cut)
+        start = cut
+    yield Span(start, end)
 
 
 def split_block(text: str, block: Block) -> Iterator[Span]:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import groupby
+from operator import attrgetter
 
 from rag_guard.text.dates import date_reader
 from rag_guard.text.identifiers import identifiers
@@ -71,7 +73,8 @@ def tokenize(text: str, lexicon: Lexicon, offset: int = 0) -> list[Token]:
             if not found[0].loose or found[1] > end:
                 done, token.end = found[1], offset + found[1]
         else:
-            token.capital = text[start].isupper()
+            # Japanese writes foreign names in a script of their own, as others use capitals.
+            token.capital = text[start].isupper() or "\u30a1" <= text[start] <= "\u30fa"
         tokens.append(token)
     return tokens
 
@@ -85,11 +88,16 @@ def hedge(tokens: Sequence[Token], index: int) -> str:
     return ""
 
 
+def weighted(tokens: Iterable[Token]) -> dict[str, float]:
+    """The terms that say something, with their weights."""
+    return {token.term: token.weight for token in tokens if token.weight}
+
+
 def surroundings(tokens: Sequence[Token], first: int, last: int) -> dict[str, float]:
     """The terms around `tokens[first : last + 1]`, each with its closeness from 0 to 1."""
     near: dict[str, float] = {}
     clause = tokens[first].clause
-    for side in (tokens[max(0, first - 30) : first][::-1], tokens[last + 1 : last + 31]):
+    for side in (tokens[max(0, first - 24) : first][::-1], tokens[last + 1 : last + 25]):
         closeness = 1.0
         for token in side:
             if token.weight:
@@ -97,7 +105,9 @@ def surroundings(tokens: Sequence[Token], first: int, last: int) -> dict[str, fl
                 if here > near.get(token.term, 0):
                     near[token.term] = here
                 # Words beyond another value are more likely to be about that one.
-                closeness *= 0.6 if token.value else 0.87
+                closeness *= 0.7 if token.value else 1 - 0.1 * token.weight
+            elif token.term.startswith("link"):
+                closeness *= 0.75
     return near
 
 
@@ -112,3 +122,13 @@ def names(tokens: Sequence[Token]) -> list[tuple[int, int]]:
             else:
                 runs.append((index, index))
     return runs
+
+
+def clauses(tokens: Sequence[Token]) -> list[list[Token]]:
+    """The tokens, clause by clause."""
+    return [list(group) for _, group in groupby(tokens, key=attrgetter("clause"))]
+
+
+def mark(term: str, role: str, start: int, end: int) -> Token:
+    """A token for something that is meant and not written, such as the "not" of `false`."""
+    return Token(term, 0, frozenset({role}), (), start, end, 0)

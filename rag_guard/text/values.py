@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from typing import Literal, NamedTuple
 
 Kind = Literal["number", "date", "time", "weekday", "url", "email", "phone", "code"]
@@ -45,7 +46,15 @@ class Value(NamedTuple):
     @property
     def term(self) -> str:
         """What stands for the value among the terms of a sentence."""
-        return f"#{self.key or (self.dates[0][1:] if self.dates else self.amounts[0])}"
+        if self.dates:
+            year, month, day = self.dates[0]
+            return f"#{month}/{day}" if month else f"#{year}"
+        return f"#{self.key or format(self.amounts[0], '.10g')}"
+
+    @property
+    def parts(self) -> list[str]:
+        """The words of a piece of code, such as a command with its options."""
+        return re.findall(r"[\w.-]+", re.sub(r"<[^<>]{0,40}>", " ", self.key))
 
 
 def comparable(a: Value, b: Value) -> bool:

@@ -1,11 +1,11 @@
-"""Scores an answer claim by claim."""
+"""Turns the doubts about an answer's claims into an assessment."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from rag_guard import deadline
 from rag_guard.assessment import (
     Assessment,
     Claim,
@@ -16,11 +16,17 @@ from rag_guard.assessment import (
     Thresholds,
 )
 from rag_guard.exchange import Exchange
-from rag_guard.text import detect_language, markup, sentences
-from rag_guard.text.lexicon import lexicon, lower
-from rag_guard.text.segmentation import BULLET
-from rag_guard.text.tokens import tokenize
-from rag_guard.text.values import comparable, same
+from rag_guard.scorers.quick.checks import Checked, Examination
+from rag_guard.scorers.quick.citations import citation_findings
+from rag_guard.scorers.quick.doubts import CERTAIN, Doubt, Weights, fitted
+from rag_guard.text import markup
+from rag_guard.text.passages import Sources
+
+OTHER_LANGUAGE = "the answer and its passages are in different languages"
+_NO_PASSAGES = 0.99
+_LONGEST_QUOTE = 120
+_MOST_WORDS = 5
+_passages = Sources()
 
 
 class Reading(NamedTuple):
@@ -28,8 +34,11 @@ class Reading(NamedTuple):
 
     claim: Claim
     text: str
+    """The claim without markup, after the lead-in or question that it needs."""
     features: Mapping[str, float]
-    certain: bool = False
+    """The risk from each check, and how much of the claim the evidence holds."""
+    certain: bool
+    """Whether its fault is beyond doubt."""
 
 
 class Analysis(NamedTuple):
@@ -45,76 +54,142 @@ class QuickScorer:
     """Compares an answer's words and values with those of its passages."""
 
     name = "quick"
-    thresholds = Thresholds(flag_at=0.5, block_at=0.85)
+
+    def __init__(self) -> None:
+        self._weights = fitted()
+        self.thresholds: Thresholds = self._weights.thresholds
 
     def score(self, exchange: Exchange) -> Assessment:
-        return self.analyse(exchange).assessment
+        return self._grade(exchange)[0]
 
     def analyse(self, exchange: Exchange) -> Analysis:
-        answer = exchange.answer
-        language = detect_language(answer, "en")
-        words = lexicon(language)
-        units = [
-            (Evidence(passage=n, start=a, end=b), tokenize(text[a:b], words, a))
-            for n, text in enumerate(exchange.passages)
-            for a, b in sentences(text)
+        """The assessment, and each claim in a form that another scorer can check."""
+        assessment, examination, graded = self._grade(exchange)
+        readings = tuple(
+            Reading(claim, _standalone(item, examination, exchange), item.features, item.certain)
+            for claim, item in zip(assessment.claims, graded, strict=True)
+        )
+        return Analysis(assessment, readings, *examination.languages)
+
+    def _grade(self, exchange: Exchange) -> tuple[Assessment, Examination, list[_Graded]]:
+        examination = Examination(exchange, _passages)
+        if not examination.statements:
+            grounding = Grounding.ABSTAINED if examination.abstains else Grounding.NO_CLAIMS
+            return Assessment(grounding=grounding), examination, []
+        graded = [_Graded(checked, self._weights) for checked in examination.claims()]
+        flag_at, block_at = self.thresholds
+        risk = self._weights.combined(item.risk for item in graded if item.checked.complete)
+        # Across languages a value may have been misread, so its absence never blocks.
+        partial = [item.risk for item in graded if not item.checked.complete]
+        risk = max(risk, min(max(partial, default=0), (flag_at + block_at) / 2))
+        # Where only the claims together reach the threshold, the worst of them stand for it.
+        worst = max(item.risk for item in graded)
+        faulty_from = min(flag_at, 0.9 * worst) if worst < flag_at else flag_at
+        claims = [
+            _claim(item, risk >= flag_at and item.risk >= faulty_from, examination, exchange)
+            for item in graded
         ]
-        known = {t.term for _, unit in units for t in unit}
-        values = [t.value for _, unit in units for t in unit if t.value]
-        readings, abstained = [], False
-        for start, end in sentences(answer):
-            deadline.stop_if_late()
-            start = bullet.end() if (bullet := BULLET.match(answer, start, end)) else start
-            text = markup.blank(answer[start:end])
-            tokens = [t for t in tokenize(text, words, start) if t.weight]
-            if words.abstention.search(lower(text)):
-                abstained = True
-                continue
-            if (
-                text.endswith(("?", ":"))
-                or words.pleasantry.search(lower(text))
-                or all("chat" in t.roles for t in tokens)
-            ):
-                continue
-            terms = {t.term for t in tokens}
-            best = max(units, key=lambda u: len(terms & {t.term for t in u[1]}), default=None)
-            share = len(terms - known) / len(terms)
-            risk = 0.7 * share if best else 0.99
-            status = ClaimStatus.UNSUPPORTED if risk >= 0.5 else ClaimStatus.SUPPORTED
-            reason, marks = "not found in the passages" * (risk >= 0.5), []
-            for t in tokens:
-                if (
-                    best
-                    and t.value
-                    and not t.value.loose
-                    and not any(same(t.value, v) for v in values)
-                ):
-                    for o in best[1]:
-                        if o.value and comparable(t.value, o.value):
-                            n = best[0].passage
-                            given = exchange.passages[n][o.start : o.end]
-                            reason = f"says {answer[t.start : t.end]}; passage {n + 1} says {given}"
-                            risk, status, marks = (
-                                0.95,
-                                ClaimStatus.CONTRADICTED,
-                                [Span(t.start, t.end)],
-                            )
-            claim = Claim(
-                text=answer[start:end],
-                start=start,
-                end=end,
-                status=status,
-                risk=risk,
-                reason=reason,
-                marks=tuple(marks),
-                evidence=(best[0],) if best else (),
-            )
-            readings.append(
-                Reading(claim, markup.plain(claim.text), {"unseen": share}, bool(marks))
-            )
-        claims = [reading.claim for reading in readings]
-        assessment = Assessment.of(claims, risk=max((c.risk or 0 for c in claims), default=None))
-        if abstained and not claims:
-            assessment = Assessment(grounding=Grounding.ABSTAINED)
-        languages = tuple(detect_language(text, language) for text in exchange.passages)
-        return Analysis(assessment, tuple(readings), language, languages)
+        supported = [g.checked.alignment for g, c in zip(graded, claims, strict=True) if not c.faulty]
+        unchecked = [claim.status == ClaimStatus.UNCHECKED for claim in claims]
+        relevancy = examination.relevancy()
+        assessment = Assessment.of(
+            claims,
+            risk=None if all(unchecked) else risk,
+            findings=tuple(citation_findings(exchange, supported)),
+            relevancy=relevancy,
+            relevancy_method=None if relevancy is None else "words",
+            cause=OTHER_LANGUAGE if any(unchecked) else None,
+        )
+        return assessment, examination, graded
+
+
+class _Graded:
+    """A claim with the risk of each doubt about it."""
+
+    def __init__(self, checked: Checked, weights: Weights) -> None:
+        self.checked, self._weights = checked, weights
+        setting = checked.alignment.setting
+        self.sourceless = not (setting.sources or setting.foreign)
+        rated = [(weights.risk(doubt), doubt) for doubt in checked.doubts]
+        self.doubts = sorted(rated, key=lambda pair: -pair[0])
+        self.risk = 1 - math.prod(1 - risk for risk, _ in rated)
+        self.certain = self.sourceless or any(doubt.certain for doubt in checked.doubts)
+        if self.sourceless:
+            self.risk = max(CERTAIN, _NO_PASSAGES)
+
+    @property
+    def features(self) -> dict[str, float]:
+        claim = self.checked.alignment
+        features = dict.fromkeys(self._weights.checks, 0.0)
+        features |= {doubt.check: risk for risk, doubt in reversed(self.doubts)}
+        invention = next((d.features for _, d in self.doubts if d.check == "invention"), {})
+        for name in ("unseen", "unseen_share", "scattered_share", "new_pairs", "length"):
+            features[name] = invention.get(name, 0)
+        return features | {"coverage": claim.coverage, "short": float(claim.statement.short)}
+
+
+def _claim(item: _Graded, faulty: bool, examination: Examination, exchange: Exchange) -> Claim:
+    alignment, answer = item.checked.alignment, examination.answer
+    start, end = answer.original(alignment.statement.start, alignment.statement.end)
+    status, reason, kind = ClaimStatus.SUPPORTED, "", None
+    marks: tuple[Span, ...] = ()
+    places = alignment.evidence
+    if item.sourceless:
+        status, reason, kind = ClaimStatus.UNSUPPORTED, "there are no passages", "invented"
+    elif faulty:
+        doubt = _clearest(item.doubts)
+        conflicts = doubt.rival is not None and not doubt.rival.unit.blank
+        status = ClaimStatus.CONTRADICTED if conflicts else ClaimStatus.UNSUPPORTED
+        reason, kind = _reason(doubt, answer.text), doubt.kind
+        marks = tuple(Span(*answer.original(*mark)) for mark in doubt.marks)
+        places = [doubt.rival, *places] if doubt.rival else places
+    elif not item.checked.complete:
+        status, reason, places = ClaimStatus.UNCHECKED, OTHER_LANGUAGE, []
+    spans = dict.fromkeys((p.passage, *p.source.original(p.unit.start, p.unit.end)) for p in places)
+    return Claim(
+        text=exchange.answer[start:end],
+        start=start,
+        end=end,
+        status=status,
+        risk=None if status == ClaimStatus.UNCHECKED else item.risk,
+        reason=reason,
+        kind=kind,
+        marks=marks,
+        evidence=tuple(Evidence(passage=n, start=a, end=b) for n, a, b in spans),
+    )
+
+
+def _clearest(doubts: list[tuple[float, Doubt]]) -> Doubt:
+    """The likeliest doubt; one that names the words at fault goes before a general one."""
+    return max(doubts, key=lambda pair: pair[0] * (0.6 if pair[1].check == "invention" else 1))[1]
+
+
+def _reason(doubt: Doubt, answer: str) -> str:
+    words = [_quote(answer[start:end]) for start, end in doubt.marks[:_MOST_WORDS]]
+    if doubt.check == "invention":
+        lacking = f"; they do not mention {', '.join(words)}" if words else ""
+        return f"the passages do not say this{lacking}"
+    if doubt.rival is None:
+        if doubt.check == "verdict":
+            return f"the passages do not bear out {words[0]}"
+        known = doubt.check in ("misplaced_value", "schedule")
+        return f"says {words[0]}, which {'no passage says of this' if known else 'is in no passage'}"
+    passage, given = f"passage {doubt.rival.passage + 1}", _quote(doubt.rival.text)
+    if doubt.check == "negation":
+        return f"{passage} says the opposite: {given}"
+    if doubt.rival.unit.blank:
+        return f"speaks of {words[0]}; {passage} leaves it open: {given}"
+    return f"says {words[0]}; {passage} says {given}"
+
+
+def _quote(text: str) -> str:
+    text = markup.plain(text)
+    return text if len(text) <= _LONGEST_QUOTE else text[: _LONGEST_QUOTE - 1] + "…"
+
+
+def _standalone(item: _Graded, examination: Examination, exchange: Exchange) -> str:
+    statement = item.checked.alignment.statement
+    text = markup.plain(examination.answer.text[statement.start : statement.end])
+    if statement.form in ("item", "cell", "field") and statement.lead:
+        text = f"{markup.plain(statement.lead).rstrip(':：. ')}: {text}"
+    return f"{exchange.question.strip()} {text}".strip() if statement.short else text

@@ -1,0 +1,171 @@
+"""Finds the units of the passages that a claim rests on, and compares places within them."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from heapq import nlargest
+from typing import NamedTuple
+
+from rag_guard.assessment import Span
+from rag_guard.scorers.quick.doubts import Place
+from rag_guard.text.claims import Statement
+from rag_guard.text.lexicon import Lexicon
+from rag_guard.text.passages import Source
+from rag_guard.text.tokens import Token, surroundings, weighted
+from rag_guard.text.values import Value
+
+_CANDIDATES = 8
+_COMMON = 60
+"""A term in more units of a passage than this points to none of them."""
+_EVIDENCE = 4
+
+
+class Setting(NamedTuple):
+    """What all claims of an answer are read against."""
+
+    sources: dict[int, Source]
+    """The passages in the answer's language, by their index."""
+    foreign: dict[int, Source]
+    question: list[Token]
+    asked: dict[str, float]
+    said_before: list[Token]
+    """The values and names of the question and the conversation, which may be echoed."""
+    on_topic: frozenset[int]
+    """The passages that bear on the question."""
+    lexicon: Lexicon
+
+
+class Alignment:
+    """One claim beside the units that share most of its words."""
+
+    def __init__(self, statement: Statement, setting: Setting) -> None:
+        self.statement, self.setting, self.tokens = statement, setting, statement.tokens
+        self.terms = weighted(self.tokens)
+        self.weight = sum(self.terms.values())
+        closeness = 0.9 if statement.short else 0.3
+        self.understood = {term: closeness * weight for term, weight in setting.asked.items()}
+        for term, weight in statement.understood.items():
+            self.understood[term] = max(weight, self.understood.get(term, 0))
+        self.candidates = self._candidates()
+        """The likeliest units, best first."""
+        self.evidence, self.uncovered = self._cover()
+        self.coverage = self.share(self.candidates[0]) if self.candidates else 0.0
+        self.confirmed: set[int] = set()
+        """The tokens that are values which the passages give, in whatever spelling."""
+
+    def share(self, place: Place) -> float:
+        """How much of the claim the unit holds."""
+        terms = place.unit.terms
+        return sum(w for term, w in self.terms.items() if term in terms) / (self.weight or 1)
+
+    def span(self, first: int, last: int) -> tuple[Span]:
+        return (Span(self.tokens[first].start, self.tokens[last].end),)
+
+    def holding(self, term: str) -> Iterator[Place]:
+        """The units that hold `term`, among the first of each passage if there are many."""
+        for number, source in self.setting.sources.items():
+            for index in source.holding.get(term, ())[:_COMMON]:
+                yield Place(number, source, source.units[index])
+
+    def _candidates(self) -> list[Place]:
+        wanted = {term: 0.5 * weight for term, weight in self.understood.items()} | self.terms
+        ranked: list[tuple[float, int, int]] = []
+        for number, source in self.setting.sources.items():
+            scores: dict[int, float] = defaultdict(float)
+            common = []
+            for term, weight in wanted.items():
+                units = source.holding.get(term)
+                if units and len(units) > _COMMON:
+                    common.append(term)
+                    for index in units[:_CANDIDATES]:
+                        scores[index] += 0
+                elif units:
+                    for index in units:
+                        scores[index] += weight
+            for index in nlargest(2 * _CANDIDATES, scores, key=scores.__getitem__):
+                unit = source.units[index]
+                score = scores[index] + sum(wanted[term] for term in common if term in unit.terms)
+                around: dict[str, float] = {}
+                for terms, closeness in reversed(unit.scope):
+                    for term in wanted.keys() & terms:
+                        around[term] = closeness
+                score += sum(0.7 * c * wanted[t] for t, c in around.items() if t not in unit.terms)
+                ranked.append((round(score - 0.01 * len(unit.terms), 6), -number, -index))
+        sources = self.setting.sources
+        return [
+            Place(-number, sources[-number], sources[-number].units[-index])
+            for _, number, index in nlargest(_CANDIDATES, ranked)
+        ]
+
+    def _cover(self) -> tuple[list[Place], dict[str, float]]:
+        """A few units that hold the claim's words between them, and the words left over."""
+        left = dict(self.terms)
+        chosen: list[Place] = []
+        best = self.candidates[0] if self.candidates else None
+        while best and len(chosen) < _EVIDENCE:
+            chosen.append(best)
+            left = {term: w for term, w in left.items() if term not in best.unit.terms}
+            best, most = None, 0.45
+            for place in self.candidates if left else ():
+                gain = sum(w for term, w in left.items() if term in place.unit.terms)
+                # One word in common is chance, unless the passage is in use already.
+                if gain > most and (gain > 1 or any(place.source is c.source for c in chosen)):
+                    best, most = place, gain
+        return chosen, left
+
+
+class Slot:
+    """A place in a claim, to be compared with places in the passages by what stands around."""
+
+    def __init__(self, alignment: Alignment, first: int, last: int) -> None:
+        self._tokens, self._first, self._last = alignment.tokens, first, last
+        own = {token.term for token in self._tokens[first : last + 1]}
+        near = dict(alignment.understood)
+        for term, closeness in surroundings(self._tokens, first, last).items():
+            near[term] = max(closeness * alignment.terms[term], near.get(term, 0))
+        self._near = {term: weight for term, weight in near.items() if term not in own}
+        self.size = sum(nlargest(5, self._near.values())) + 0.5
+
+    def fit(self, place: Place) -> float:
+        """How alike the surroundings are: 0 for not at all, and about 1 for the same."""
+        unit = place.unit
+        theirs = surroundings(unit.tokens, place.first, place.last)
+        for token in unit.tokens[: unit.key]:
+            theirs[token.term] = 1
+        for terms, closeness in unit.scope:
+            for term in self._near.keys() & terms:
+                theirs[term] = max(closeness, theirs.get(term, 0))
+        shared = sum(weight * theirs[t] for t, weight in self._near.items() if t in theirs)
+        return min(shared / self.size, 1.5)
+
+    def anchors(self, place: Place) -> tuple[int, int]:
+        """How many tokens in a row are the same to the left and to the right, up to three."""
+        ours, theirs = self._tokens, place.unit.tokens
+        left = _alike(ours[: self._first][:-4:-1], theirs[: place.first][:-4:-1])
+        return left, _alike(ours[self._last + 1 :][:3], theirs[place.last + 1 :][:3])
+
+    def best(self, places: Sequence[Place]) -> tuple[float, Place | None]:
+        """The place that fits best, with its fit."""
+        most, best = 0.0, None
+        for place in places:
+            fit = self.fit(place) + 0.04 * sum(self.anchors(place))
+            if best is None or fit > most:
+                most, best = fit, place
+        return most, best
+
+
+def value_at(place: Place) -> Value:
+    """The value of a place that is one."""
+    value = place.unit.tokens[place.first].value
+    assert value is not None
+    return value
+
+
+def _alike(ours: Sequence[Token], theirs: Sequence[Token]) -> int:
+    count = 0
+    for a, b in zip(ours, theirs, strict=False):
+        if a.term != b.term:
+            break
+        count += 1
+    return count

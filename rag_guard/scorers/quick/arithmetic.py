@@ -1,0 +1,149 @@
+"""Whether a value follows from others by a step or two of arithmetic."""
+
+from __future__ import annotations
+
+import datetime
+from collections.abc import Iterator, Sequence
+from itertools import combinations, permutations
+
+from rag_guard.text.values import Value, close
+
+_DAY = 86_400
+
+
+def steps(said: Value, stated: Sequence[Value], nearby: Sequence[Value], hedge: str) -> int:
+    """1 if `said` follows from the values that the answer and question state, 2 if it takes
+    nearby values of the passages too, 3 if it takes two operations on those, else 0."""
+    both = list(dict.fromkeys([*stated, *nearby]))
+    if said.kind == "date":
+        return 2 * _is_shifted_date(said, both)
+    if said.kind == "time":
+        return 2 * _is_shifted_time(said, both)
+    if said.kind != "number":
+        return 0
+    attempts = (
+        (1, _one_step(said, stated)),
+        (1, _two_steps(said, stated)),
+        (2, _one_step(said, both)),
+        (2, _between(said, both)),
+        (3, _two_steps(said, both[:7])),
+    )
+    for level, results in attempts:
+        leeway = hedge if level < 3 else ""
+        for result in results:
+            if any(abs(a - result) < 0.3 * a and close(a, said, result, leeway) for a in said.amounts):
+                return level
+    return 0
+
+
+def _sorted(said: Value, values: Sequence[Value]) -> tuple[list[float], list[float], list[float]]:
+    """The amounts that could be added up to `said`, the factors and the percentages."""
+    alike, factors, shares = [], [], []
+    for value in values:
+        if value.kind != "number" or not (amount := value.amounts[0]):
+            continue
+        unit = value.unit
+        if unit.dimension == said.unit.dimension and unit.dimension:
+            alike.append(amount * unit.size / said.unit.size)
+        elif not unit.dimension or not said.unit.dimension:
+            alike += [amount] * (unit.name != "percent")
+        if unit.name == "percent":
+            shares.append(amount / 100)
+        elif amount != 1:
+            factors.append(amount)
+    return alike, factors, shares
+
+
+def _one_step(said: Value, values: Sequence[Value]) -> Iterator[float]:
+    alike, factors, shares = _sorted(said, values)
+    for a, b in combinations(alike, 2):
+        yield from (a + b, abs(a - b))
+    for a in alike:
+        for factor in factors:
+            yield from (a * factor, a / factor) if factor != a else ()
+        for share in shares:
+            yield from (a * share, a * (1 + share), a * (1 - share))
+    if said.unit.name == "percent":
+        yield from (100 - a for a in alike)
+        for a, b in permutations(factors, 2):
+            yield from (100 * a / b, 100 * abs(a - b) / b)
+    elif said.unit.dimension in ("", "duration"):
+        yield from (a / b for a, b in permutations(factors, 2))
+
+
+def _two_steps(said: Value, values: Sequence[Value]) -> Iterator[float]:
+    alike, factors, shares = _sorted(said, values)
+    if len(alike) > 2:
+        yield sum(alike)
+    for a, b, c in combinations(alike, 3):
+        yield from (a + b + c, abs(a + b - c), abs(a + c - b), abs(b + c - a))
+    for a, b in permutations(alike, 2):
+        for factor in factors:
+            if factor not in (a, b):
+                yield from (a * factor + b, abs(a * factor - b), (a - b) * factor, (a + b) * factor)
+        for share in shares:
+            yield from ((a - b) * share, (a + b) * (1 - share), a * (1 - share) + b)
+    for a in alike:
+        for first, second in combinations([f for f in factors if f != a], 2):
+            yield from (a * first * second, a * abs(first - second))
+
+
+def _between(said: Value, values: Sequence[Value]) -> Iterator[float]:
+    """The time from one date, or time of day, to another."""
+    if said.unit.dimension not in ("duration", ""):
+        return
+    size = said.unit.size if said.unit.dimension else _DAY
+    dates = [value.dates[0] for value in values if value.kind == "date"]
+    for a, b in combinations(dates, 2):
+        if a[0] and b[0] and said.unit.name in ("year", ""):
+            yield abs(a[0] - b[0])
+        first, last = _day(a, b[0]), _day(b, a[0])
+        if first and last:
+            days = abs((last - first).days)
+            yield from (days * _DAY / size, (days + 1) * _DAY / size)
+    times = [value.amounts[0] for value in values if value.kind == "time"]
+    for start, end in permutations(times, 2):
+        yield (end - start) % 1440 * 60 / size
+
+
+def _day(date: tuple[int | None, ...], year: int | None) -> datetime.date | None:
+    try:
+        return datetime.date(date[0] or year or 2001, date[1] or 0, date[2] or 0)
+    except ValueError:
+        return None
+
+
+def _durations(values: Sequence[Value]) -> list[float]:
+    numbers = (value for value in values if value.unit.dimension == "duration")
+    return [value.amounts[0] * value.unit.size for value in numbers]
+
+
+def _is_shifted_date(said: Value, values: Sequence[Value]) -> bool:
+    target = said.dates[0]
+    for value in values:
+        if value.kind != "date":
+            continue
+        start = value.dates[0]
+        first, last = _day(start, target[0]), _day(target, start[0])
+        for seconds in _durations(values):
+            days = seconds / _DAY
+            if first and last:
+                slack = 1 if days < 28 or days % 1 == 0 else 2.5
+                if days >= 1 and abs(abs((last - first).days) - days) <= slack:
+                    return True
+            elif start[0] and target[0]:
+                months = 12 * (target[0] - start[0])
+                months += target[1] - start[1] if target[1] and start[1] else 0
+                if months and abs(abs(months) - days / 30.44) < 0.5:
+                    return True
+    return False
+
+
+def _is_shifted_time(said: Value, values: Sequence[Value]) -> bool:
+    times = [time for value in values if value.kind == "time" for time in value.amounts]
+    return any(
+        (time + sign * seconds / 60) % 1440 in said.amounts
+        for time in times
+        for seconds in _durations(values)
+        for sign in (1, -1)
+    )

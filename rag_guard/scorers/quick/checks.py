@@ -1,0 +1,122 @@
+"""Reads an exchange and runs every check on each of its claims."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from rag_guard import deadline
+from rag_guard.assessment import Span
+from rag_guard.exchange import Exchange
+from rag_guard.scorers.quick.alignment import Alignment, Setting
+from rag_guard.scorers.quick.doubts import Doubt
+from rag_guard.scorers.quick.figures import value_doubts
+from rag_guard.scorers.quick.schedules import schedule_doubts
+from rag_guard.scorers.quick.turns import turn_doubts, verdict_doubt
+from rag_guard.scorers.quick.wording import Wording
+from rag_guard.text.claims import Answer, Statement
+from rag_guard.text.language import languages_of
+from rag_guard.text.lexicon import lexicon
+from rag_guard.text.passages import Source, Sources
+from rag_guard.text.records import Unescaped
+from rag_guard.text.tokens import Token, tokenize, weighted
+from rag_guard.text.values import Value
+
+_LONGEST_QUESTION = 1_000
+_RECENT_TURNS = 6
+_LONGEST_TURN = 1_000
+_ON_TOPIC = 0.3
+
+
+class Checked(NamedTuple):
+    """A claim and the doubts about it."""
+
+    alignment: Alignment
+    doubts: list[Doubt]
+    complete: bool
+    """False if only its values could be compared, because of the passages' language."""
+
+
+class Examination:
+    """One exchange, read."""
+
+    def __init__(self, exchange: Exchange, passages: Sources) -> None:
+        self.answer = Unescaped(exchange.answer)
+        # Instructions come first, and the question proper last.
+        question = exchange.question[-_LONGEST_QUESTION:]
+        self.languages = languages_of(self.answer.text, question, exchange.passages)
+        words = lexicon(self.languages.answer)
+        asking = tokenize(question, words)
+        asked = weighted(asking)
+        read = Answer(self.answer.text, asked, words)
+        self.statements, self.abstains = read.statements, read.abstains
+
+        sources: dict[int, Source] = {}
+        foreign: dict[int, Source] = {}
+        for number, text in enumerate(exchange.passages if self.statements else ()):
+            language = self.languages.passages[number]
+            if text.strip():
+                group = sources if language == self.languages.answer else foreign
+                group[number] = passages.read(text, lexicon(language))
+        said_before: list[Token] = [token for token in asking if token.value or token.capital]
+        for turn in exchange.history[-_RECENT_TURNS:]:
+            tokens = tokenize(turn.content[:_LONGEST_TURN], words)
+            said_before += [token for token in tokens if token.value or token.capital]
+        least = _ON_TOPIC * sum(asked.values())
+        on_topic = frozenset(
+            number
+            for number, source in sources.items()
+            if sum(weight for term, weight in asked.items() if term in source.holding) > least
+        )
+        self._said: set[str] = set()
+        self._rested_on: set[str] = set()
+        self.setting = Setting(sources, foreign, asking, asked, said_before, on_topic, words)
+
+    def claims(self) -> Iterator[Checked]:
+        earlier: deque[Value] = deque(maxlen=4)
+        for statement in self.statements:
+            deadline.stop_if_late()
+            claim = Alignment(statement, self.setting)
+            doubts = [*value_doubts(claim, earlier), *schedule_doubts(claim)]
+            readable = self.setting.on_topic or claim.coverage >= _ON_TOPIC
+            complete = bool(readable or not self.setting.foreign)
+            if not complete:
+                doubts = [doubt for doubt in doubts if doubt.check == "missing_value"]
+            elif statement.form != "code":
+                doubts += [*Wording(claim).doubts(), *turn_doubts(claim)]
+                doubts += self._verdict_doubts(claim)
+            self._said.update(claim.terms, statement.understood)
+            for place in claim.evidence[:1] if claim.coverage >= _ON_TOPIC or statement.short else ():
+                self._rested_on.update(place.unit.terms, *(terms for terms, _ in place.unit.scope))
+            yield Checked(claim, doubts, complete)
+            earlier.extendleft(t.value for t in statement.tokens if t.value and not t.value.loose)
+
+    def relevancy(self) -> float | None:
+        """How much of the question the answer takes up, or the passages that it rests on."""
+        if not self.setting.asked or not self.setting.sources:
+            return None
+        asked = self.setting.asked
+        taken_up = self._said | self._rested_on
+        return sum(w for term, w in asked.items() if term in taken_up) / sum(asked.values())
+
+    def _verdict_doubts(self, claim: Alignment) -> Iterator[Doubt]:
+        """A "yes" affirms the question, with its values."""
+        statement, setting = claim.statement, self.setting
+        if statement.verdict is None or not setting.asked:
+            return
+        marks = (Span(statement.start, statement.verdict_end),)
+        as_claim = Statement(0, 0, [replace(token) for token in setting.question], "sentence")
+        question = Alignment(as_claim, setting._replace(asked={}, said_before=[], question=[]))
+        claim.evidence = claim.evidence or question.evidence
+        alone = claim.weight < 1
+        yield verdict_doubt(question, statement.verdict, marks, alone)
+        if not statement.verdict:
+            return
+        for doubt in value_doubts(question, ()):
+            if doubt.rival and alone:
+                yield doubt._replace(check="premise", marks=marks, certain=False)
+        for doubt in turn_doubts(question):
+            if doubt.check == "opposite" and alone and not doubt.features.get("duty"):
+                yield doubt._replace(marks=marks)

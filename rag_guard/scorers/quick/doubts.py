@@ -1,0 +1,85 @@
+"""A reason to doubt a claim, and the fitted weights that turn it into a risk."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Iterable
+from functools import cache
+from importlib.resources import files
+from typing import NamedTuple
+
+from rag_guard.assessment import Span, Thresholds
+from rag_guard.text.passages import Source, Unit
+
+
+class Place(NamedTuple):
+    """Some tokens of a passage: `unit.tokens[first : last + 1]`."""
+
+    passage: int
+    source: Source
+    unit: Unit
+    first: int = 0
+    last: int = -1
+
+    @property
+    def text(self) -> str:
+        """The words as the passage has them; the whole field if they are part of its key."""
+        tokens = self.unit.tokens
+        whole = self.last < 0 or self.first < self.unit.key
+        start = self.unit.start if whole else tokens[self.first].start
+        return self.source.text[start : self.unit.end if whole else tokens[self.last].end]
+
+
+class Doubt(NamedTuple):
+    """What one check found."""
+
+    check: str
+    """Names the weights that apply."""
+    features: dict[str, float]
+    kind: str
+    marks: tuple[Span, ...] = ()
+    rival: Place | None = None
+    """What a passage says in place of the marked words."""
+    certain: bool = False
+
+
+class Weights(NamedTuple):
+    """The contents of `weights.json`, which `training/quick` writes."""
+
+    checks: dict[str, dict[str, float]]
+    power: float
+    """How far the worst claim alone sets an answer's risk: at 1 all claims add up."""
+    thresholds: Thresholds
+
+    def risk(self, doubt: Doubt) -> float:
+        """The chance that the doubt is a real fault."""
+        weights = self.checks.get(doubt.check, {})
+        score = weights.get("bias", 0)
+        for name, value in doubt.features.items():
+            score += weights.get(name, 0) * value
+        risk = 1 / (1 + math.exp(-max(min(score, 9), -30)))
+        return max(risk, CERTAIN) if doubt.certain else risk
+
+    def combined(self, risks: Iterable[float]) -> float:
+        """The chance of at least one fault. Claims share their causes, so it adds up slowly."""
+        hazard = sum((-math.log1p(-min(risk, 0.9999))) ** self.power for risk in risks)
+        return -math.expm1(-(hazard ** (1 / self.power)))
+
+
+CERTAIN = 0.97
+
+
+@cache
+def fitted() -> Weights:
+    """The shipped weights, read on first use."""
+    data = json.loads((files(__package__) / "weights.json").read_text("utf-8"))
+    return Weights(data["checks"], data["power"], Thresholds(*data["thresholds"]))
+
+
+@cache
+def ordinary_words() -> dict[str, float]:
+    """For English terms that good answers often add, how much they count when unsupported."""
+    lines = (files(__package__) / "ordinary.txt").read_text("utf-8").splitlines()
+    rows = (line.split() for line in lines)
+    return {term.replace("_", " "): float(weight) for weight, *terms in rows for term in terms}

@@ -1,0 +1,167 @@
+"""Checks the values of a claim: numbers, dates, times, contacts and identifiers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from rag_guard.scorers.quick.alignment import Alignment, Slot, value_at
+from rag_guard.scorers.quick.arithmetic import steps
+from rag_guard.scorers.quick.doubts import Doubt, Place
+from rag_guard.text.lexicon import PERIODS
+from rag_guard.text.tokens import Token, hedge
+from rag_guard.text.values import IDENTIFIERS, Unit, Value, comparable, same
+
+_MOST_MATCHES = 12
+_OPERANDS = 6
+_MONTHS_IN_A_YEAR = Value("number", (12,), Unit("month", "duration", 2_629_800))
+_YEAR = PERIODS.index("year")
+_KINDS = {"weekday": "date", "time": "date", "code": "identifier"} | dict.fromkeys(
+    ("url", "email", "phone"), "contact"
+)
+
+
+def value_doubts(claim: Alignment, earlier: Sequence[Value]) -> Iterator[Doubt]:
+    """`earlier` holds the values of the claims just before, which a total may add up."""
+    for index, token in enumerate(claim.tokens):
+        said = token.value
+        if said is None or (said.loose and not said.unit.dimension):
+            continue
+        leeway = hedge(claim.tokens, index)
+        matches = _matches(claim, said, leeway)
+        if matches or _is_spelled_out(claim, token):
+            claim.confirmed.add(index)
+        if said.loose or (index in claim.confirmed and not matches):
+            continue
+        slot = Slot(claim, index, index)
+        fit, match = slot.best(matches)
+        rivals = [place for place in _values_in(claim.candidates) if _is_rival(said, place, leeway)]
+        unused = [place for place in rivals if not _mentions(claim.tokens, value_at(place))]
+        rival_fit, rival = slot.best(unused or rivals)
+        if match and (not rival or rival_fit <= fit) and fit > 0.15:
+            continue
+        echoed = _mentions(claim.setting.said_before, said)
+        derived = 0 if said.kind in IDENTIFIERS else _derivation(claim, index, earlier, leeway)
+        if derived or echoed:
+            claim.confirmed.add(index)
+        anchors = sum(slot.anchors(rival)) if rival and unused else 0
+        is_plain = said.kind == "number" and not said.unit.dimension
+        features: dict[str, float] = {
+            "anchors": anchors / 6,
+            "coverage": claim.coverage,
+            "derived_from_stated": derived == 1,
+            "derived_from_nearby": derived == 2,
+            "derived_in_two_steps": derived == 3,
+            "echoed": echoed,
+            "plain": is_plain,
+            "small": is_plain and said.amounts[0] <= 10,
+            "spelled": is_plain and said.spelled,
+            "identifier": said.kind in IDENTIFIERS,
+            "short": claim.statement.short,
+        }
+        kind, marks = _KINDS.get(said.kind, said.kind), claim.span(index, index)
+        if match:
+            features |= {
+                "margin": min(max(rival_fit - fit, 0), 0.5) * bool(unused),
+                "margin_of_used": min(max(rival_fit - fit, 0), 0.5) * (not unused),
+                "rival": bool(unused) and rival_fit > fit,
+                "fit": fit,
+                "same_unit": rival is not None and rival.unit is match.unit,
+                "in_best_unit": bool(claim.candidates) and match.unit is claim.candidates[0].unit,
+            }
+            yield Doubt("misplaced_value", features, kind, marks, rival if rival_fit > fit else None)
+            continue
+        rival_fit *= bool(unused)
+        affirmed = echoed and not any(t.denies for t in claim.tokens if t.clause == token.clause)
+        features |= {
+            "rival_fit": min(rival_fit, 0.7),
+            "false_premise": min(rival_fit, 0.7) * affirmed,
+            "other_unit": any(_differs_in_unit(said, value_at(place)) for place in rivals),
+            "hedged": bool(leeway),
+            "weekday": said.kind == "weekday",
+            "contact": kind == "contact",
+            "code_block": claim.statement.form == "code",
+            "translated": bool(claim.setting.foreign),
+        }
+        tight = rival_fit >= 0.35 and (anchors >= 2 or claim.statement.short)
+        plainly = not (derived or echoed or leeway or is_plain or said.kind == "weekday")
+        certain = tight and plainly and sum(claim.uncovered.values()) <= 2
+        rival = rival if rival_fit > 0.15 else None
+        yield Doubt("missing_value", features, kind, marks, rival, certain)
+
+
+def _matches(claim: Alignment, said: Value, leeway: str) -> list[Place]:
+    """Where the passages give `said`: among the likeliest units, and elsewhere."""
+    found = [place for place in _values_in(claim.candidates) if _bears_out(said, place, leeway)]
+    units = {place.unit for place in claim.candidates}
+    for number, source in (claim.setting.sources | claim.setting.foreign).items():
+        limit = len(found) + _MOST_MATCHES
+        for value, occurrences in source.values.items():
+            if len(found) < limit and _may_match(said, value) and same(said, value, leeway):
+                found += [
+                    Place(number, source, source.units[unit], index, index)
+                    for unit, index in occurrences[:_MOST_MATCHES]
+                    if source.units[unit] not in units
+                ]
+    return found
+
+
+def _may_match(said: Value, given: Value) -> bool:
+    return said.kind == given.kind or "number" in (said.kind, given.kind)
+
+
+def _bears_out(said: Value, place: Place, leeway: str) -> bool:
+    return same(said, value_at(place), leeway)
+
+
+def _values_in(places: Sequence[Place]) -> Iterator[Place]:
+    for passage, source, unit, _, _ in places:
+        for index, token in enumerate(unit.tokens):
+            if token.value:
+                yield Place(passage, source, unit, index, index)
+
+
+def _is_rival(said: Value, place: Place, leeway: str) -> bool:
+    given = value_at(place)
+    if given.loose and not given.unit.dimension:
+        return False
+    alike = comparable(said, given) or _differs_in_unit(said, given)
+    is_bare_field = place.unit.key and given.kind == said.kind and not given.unit.name
+    return bool(alike or is_bare_field) and not same(said, given, leeway)
+
+
+def _differs_in_unit(said: Value, given: Value) -> bool:
+    both = said.unit.name and given.unit.name
+    return bool(both) and said.amounts[0] == given.amounts[0] and said.unit != given.unit
+
+
+def _mentions(tokens: Sequence[Token], value: Value) -> bool:
+    return any(token.value and same(token.value, value) for token in tokens)
+
+
+def _is_spelled_out(claim: Alignment, token: Token) -> bool:
+    """Whether an identifier occurs in a passage in some way that was not read as one."""
+    if token.value is None or token.value.kind != "code":
+        return False
+    parts = token.value.parts
+    sources = (claim.setting.sources | claim.setting.foreign).values()
+    return any(source.spells(token.value.key) for source in sources) or (
+        len(parts) > 1 and all(any(s.spells(part) for s in sources) for part in parts)
+    )
+
+
+def _is_yearly(token: Token) -> bool:
+    unit = token.value.unit.name if token.value else ""
+    return unit == "year" or ("period", _YEAR) in token.sides
+
+
+def _derivation(claim: Alignment, index: int, earlier: Sequence[Value], leeway: str) -> int:
+    said = claim.tokens[index].value
+    assert said is not None
+    tokens = [*claim.tokens[:index], *claim.tokens[index + 1 :], *claim.setting.question]
+    stated = [token.value for token in tokens if token.value and token.value.amounts != (1,)]
+    if said.unit.dimension != "duration" and any(map(_is_yearly, tokens)):
+        stated.append(_MONTHS_IN_A_YEAR)
+    nearby = [value_at(place) for place in _values_in(claim.candidates[:4])]
+    nearby = [value for value in dict.fromkeys(nearby) if not value.loose][:_OPERANDS]
+    stated = [value for value in dict.fromkeys([*stated, *earlier]) if value != said]
+    return steps(said, stated[:_OPERANDS], nearby, leeway)

@@ -1,0 +1,228 @@
+"""Checks whether a claim turns its evidence round: a "not", an opposite, a wrong yes or no."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from rag_guard.assessment import Span
+from rag_guard.scorers.quick.alignment import Alignment, Slot
+from rag_guard.scorers.quick.doubts import Doubt, Place
+from rag_guard.text.tokens import Token, clauses, weighted
+
+_ENDS_DENIAL = frozenset({"contrast", "breaks", "conditions"})
+_REACH = 14
+
+
+class _Clause(NamedTuple):
+    place: Place
+    tokens: list[Token]
+    terms: dict[str, float]
+    denied: bool
+
+
+def turn_doubts(claim: Alignment) -> Iterator[Doubt]:
+    yield from _negations(claim)
+    yield from _opposites(claim)
+    yield from _flags(claim)
+
+
+def verdict_doubt(question: Alignment, verdict: bool, marks: tuple[Span], alone: bool) -> Doubt:
+    """Checks a "yes" or "no" by reading the question as the claim."""
+    asked = _content(question.tokens)
+    total = sum(asked.values()) or 1
+    fits = {False: 0.0, True: 0.0}
+    found: dict[bool, Place] = {}
+    for clause in _clauses_of(question.candidates[:4]):
+        unit = clause.place.unit
+        fit = sum(
+            weight * (1 if term in clause.terms else 0.6 if term in unit.terms else 0)
+            or 0.4 * weight * unit.understood(term)
+            for term, weight in asked.items()
+        )
+        affirms = not clause.denied
+        if fit / total > fits[affirms]:
+            fits[affirms], found[affirms] = fit / total, clause.place
+    side = "yes" if verdict else "no"
+    margin = fits[not verdict] - fits[verdict]
+    features: dict[str, float] = {
+        side: 1,
+        f"{side}_against": fits[not verdict],
+        f"{side}_margin": max(min(margin, 0.3), -0.3),
+        "explained": not alone,
+        "negative_question": any(token.denies for token in question.tokens),
+        "no_evidence": max(fits.values()) < 0.15,
+    }
+    return Doubt("verdict", features, "negation", marks, found.get(not verdict) if margin > 0 else None)
+
+
+def _content(tokens: Sequence[Token]) -> dict[str, float]:
+    return weighted(token for token in tokens if not (token.roles and token.denies))
+
+
+def _is_denied(tokens: Sequence[Token]) -> bool:
+    denials = [token for token in tokens if token.roles and token.denies]
+    # "Not excluded" affirms, while "not ... nor" denies once.
+    return any("negation" in t.roles for t in denials) != any("negative" in t.roles for t in denials)
+
+
+def _parts(tokens: Sequence[Token]) -> Iterator[list[Token]]:
+    """Clauses, cut again where "and" starts a denial: "is free and cannot be returned"."""
+    for clause in clauses(tokens):
+        start = 0
+        for index, token in enumerate(clause):
+            if token.term == "link0/0" and index > start + 1:
+                before, after = clause[start:index], clause[index + 1 :]
+                if len(after) > 2 and (any(t.denies for t in after[:5]) or _is_denied(before)):
+                    yield before
+                    start = index + 1
+        yield clause[start:]
+
+
+def _clauses_of(places: Sequence[Place]) -> Iterator[_Clause]:
+    for place in places:
+        if not place.unit.blank:
+            for tokens in _parts(place.unit.tokens):
+                yield _Clause(place, tokens, _content(tokens), _is_denied(tokens))
+
+
+def _negations(claim: Alignment) -> Iterator[Doubt]:
+    places = claim.candidates[:4]
+    ours = [token for token in claim.tokens if token.roles and token.denies]
+    if not ours and not any(t.roles and t.denies for place in places for t in place.unit.tokens):
+        return
+    given = list(_clauses_of(places))
+    for tokens in _parts(claim.tokens):
+        terms, denied = _content(tokens), _is_denied(tokens)
+        total = sum(terms.values())
+        best: dict[bool, tuple[float, _Clause]] = {}
+        for clause in given:
+            shared = sum(weight for term, weight in terms.items() if term in clause.terms)
+            if shared >= 0.75:
+                size = total + sum(clause.terms.values()) / 2 + 0.5
+                fit = 1.5 * shared / size + 0.3 * claim.share(clause.place)
+                agrees = clause.denied == denied
+                if agrees not in best or fit > best[agrees][0]:
+                    best[agrees] = (fit, clause)
+        agreeing = best[True][0] if True in best else 0
+        if False not in best or best[False][0] <= agreeing:
+            continue
+        fit, clause = best[False]
+        denying, other = (tokens, clause.terms) if denied else (clause.tokens, terms)
+        plain = clause.tokens if denied else tokens
+        elsewhere = clause.place.unit.tokens if denied else claim.tokens
+        target = _target(denying, claim.setting.lexicon.table.get("denies_last", False))
+        denied_terms = _content(denying)
+        features: dict[str, float] = {
+            "fit": fit,
+            "margin": min(fit - agreeing, 0.6),
+            "added": denied,
+            "target_shared": bool(target) and target[0] in other,
+            "targets_shared": sum(term in other for term in target) / (len(target) or 1),
+            "denial_covered": sum(w for t, w in denied_terms.items() if t in other)
+            / (sum(denied_terms.values()) or 1),
+            "denied_elsewhere": any(token.denies for token in elsewhere),
+            "negative_word": any("negative" in token.roles for token in (*denying, *plain)),
+            "restricted": any(t.sides and not t.term.startswith(("link", "duty")) and t.term not in denied_terms for t in plain),
+            "conditional": any("conditions" in token.roles for token in (*denying, *plain)),
+            "other_words": min(sum(w for t, w in _content(plain).items() if t not in denied_terms), 4) / 4,
+            "field": clause.place.unit.truth is not None,
+        }
+        marked = [token for token in tokens if token.denies] or tokens
+        marks = (Span(marked[0].start, marked[-1].end),)
+        yield Doubt("negation", features, "negation", marks, clause.place)
+
+
+def _target(tokens: Sequence[Token], denies_last: bool) -> list[str]:
+    """The words that a denial is about: the next few, or the last few before it."""
+    at = next(index for index, token in enumerate(tokens) if token.denies)
+    after = [t.term for t in tokens[at + 1 :] if t.weight >= 0.5 and not t.denies]
+    before = [t.term for t in reversed(tokens[:at]) if t.weight >= 0.5]
+    return ((before or after) if denies_last else (after or before))[:3]
+
+
+def _opposites(claim: Alignment) -> Iterator[Doubt]:
+    sided = [(index, token) for index, token in enumerate(claim.tokens) if token.sides]
+    given: dict[str, list[tuple[int, Place]]] = {}
+    for passage, source, unit, _, _ in claim.candidates[:4] if sided else ():
+        for index, token in enumerate(unit.tokens):
+            for scale, side in token.sides:
+                given.setdefault(scale, []).append((side, Place(passage, source, unit, index, index)))
+    for index, token in sided:
+        for scale, side in token.sides:
+            rivals = [place for other, place in given.get(scale, ()) if other != side]
+            if not rivals:
+                continue
+            slot = Slot(claim, index, index)
+            rival_fit, rival = slot.best(rivals)
+            fit, _ = slot.best([place for other, place in given[scale] if other == side])
+            if rival is None or rival_fit <= max(fit, 0.2):
+                continue
+            ours, theirs = _beside(claim.tokens, index), _beside(rival.unit.tokens, rival.first)
+            neighbours = sum(a == b for a, b in zip(ours, theirs, strict=True) if a)
+            kind = scale.rstrip("0123456789")
+            if kind == "link" and not neighbours:
+                continue
+            other = rival.unit.tokens[rival.first]
+            features: dict[str, float] = {
+                kind: 1,
+                "rival_fit": min(rival_fit, 1),
+                "margin": min(rival_fit - fit, 0.5),
+                "anchors": sum(slot.anchors(rival)) / 6,
+                "neighbours": neighbours / 2,
+                "coverage": claim.share(rival),
+                "denied": _is_denied_at(claim.tokens, index) != _is_denied_at(rival.unit.tokens, rival.first),
+                "both_denied": _is_denied_at(claim.tokens, index) and kind == "link",
+                "both_said": any(token.term == other.term for token in claim.tokens),
+                "advice": kind == "duty" and 2 in (side, dict(other.sides)[scale]),
+                "weakened": kind == "duty" and side > 0,
+                "either_made_both": kind == "link" and side == 0,
+            }
+            yield Doubt("opposite", features, "condition", claim.span(index, index), rival)
+
+
+def _beside(tokens: Sequence[Token], index: int) -> tuple[str, str]:
+    """The nearest word that says something, on each side."""
+    before = (token.term for token in reversed(tokens[:index]) if token.weight)
+    return next(before, ""), next((token.term for token in tokens[index + 1 :] if token.weight), "")
+
+
+def _is_denied_at(tokens: Sequence[Token], index: int) -> bool:
+    """Whether a denial reaches the token, also along a list: "has no bar, pool or garden"."""
+    for token in reversed(tokens[max(0, index - _REACH) : index]):
+        if token.roles and token.denies:
+            return True
+        if not token.roles.isdisjoint(_ENDS_DENIAL):
+            break
+    for token in tokens[index + 1 : index + 7]:
+        if token.clause != tokens[index].clause or token.term == "link0/0":
+            break
+        if token.roles and token.denies:
+            return True
+    return False
+
+
+def _flags(claim: Alignment) -> Iterator[Doubt]:
+    """Fields of true, false or null that the claim speaks of."""
+    positions = {token.term: index for index, token in enumerate(claim.tokens)}
+    found: dict[str, Doubt | None] = {}
+    for number, source in claim.setting.sources.items():
+        for term in positions.keys() & source.flags.keys():
+            index = positions[term]
+            denied = _is_denied_at(claim.tokens, index)
+            units = [source.units[n] for n in source.flags[term]]
+            unit = max(units, key=lambda u: sum(claim.terms.get(t, 0) + u.understood(t) for t in claim.terms if t in u.terms or u.understood(t)))
+            if unit.truth == (not denied):
+                found[term] = None
+            elif term not in found:
+                others = len(source.holding[term]) - len(units)
+                features: dict[str, float] = {
+                    "blank": unit.blank,
+                    "denied": denied,
+                    "said_elsewhere": bool(others) and not denied,
+                    "key_shared": len(unit.terms & claim.terms.keys()) / len(unit.terms),
+                    "one_of_many": len({u.truth for u in units}) > 1,
+                }
+                place = Place(number, source, unit)
+                found[term] = Doubt("field", features, "field", claim.span(index, index), place)
+    yield from (doubt for _, doubt in sorted(found.items(), key=lambda item: item[0]) if doubt)

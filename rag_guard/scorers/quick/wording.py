@@ -1,0 +1,240 @@
+"""Checks the words of a claim: invented content, and names or words put in another's place."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from itertools import pairwise
+
+from rag_guard.assessment import Span
+from rag_guard.scorers.quick.alignment import Alignment, Slot
+from rag_guard.scorers.quick.doubts import Doubt, Place, ordinary_words
+from rag_guard.text.tokens import Token, names
+
+_PART = 5
+_LONGEST_SWAP = 5
+
+
+class Wording:
+    """Which words of a claim the passages bear out."""
+
+    def __init__(self, claim: Alignment) -> None:
+        self._claim, setting = claim, claim.setting
+        self._ordinary = ordinary_words() if setting.lexicon.language == "en" else {}
+        # A word in a passage about something else is no support.
+        used = {place.passage for place in claim.evidence} | setting.on_topic
+        self._sources = [setting.sources[number] for number in used]
+        self._echoed = setting.asked.keys() | {token.term for token in setting.said_before}
+        self._words = [
+            token
+            for index, token in enumerate(claim.tokens)
+            if token.weight and index not in claim.confirmed
+        ]
+        self._unseen = {term: self._absence(term) for term in claim.uncovered}
+
+    def doubts(self) -> Iterator[Doubt]:
+        if self._words:
+            yield self._invention()
+            yield from self._names()
+            yield from self._swaps()
+
+    def _absence(self, term: str) -> float:
+        """1 if the passages lack the term, less if they have a word like it, else 0."""
+        if any(term in source.holding for source in self._sources):
+            return 0
+        if term in self._echoed:
+            return 0.25
+        if len(term) >= _PART and term[0] != "#":
+            parts = (f" {term[:_PART]}", term, f"{term[-_PART - 1 :]} ")
+            if any(part in source.vocabulary for source in self._sources for part in parts):
+                return 0.4
+        return 1
+
+    def _rarity(self, token: Token) -> float:
+        return token.weight * self._ordinary.get(token.term, 1)
+
+    def _invention(self) -> Doubt:
+        claim, statement, lexicon = self._claim, self._claim.statement, self._claim.setting.lexicon
+        label = {token.term for token in claim.tokens[: statement.label]}
+        total = len(claim.confirmed) + 0.5
+        unseen = scattered = run = longest = 0.0
+        by_clause: dict[int, float] = {}
+        marks: list[Span] = []
+        for token in {token.term: token for token in self._words}.values():
+            weight = self._rarity(token) * (0.5 if token.term in label else 1)
+            absent = weight * self._unseen.get(token.term, 0)
+            total += weight
+            unseen += absent
+            scattered += (weight - absent) * (token.term in claim.uncovered)
+            run = run + absent if absent or weight < 0.5 else 0
+            longest = max(longest, run)
+            by_clause[token.clause] = by_clause.get(token.clause, 0) + absent
+            if absent > 0.25:
+                marks.append(Span(token.start, token.end))
+        share, strangers = unseen / total, self._new_pairs()
+        english = lexicon.language == "en"
+        features: dict[str, float] = {
+            "unseen": math.log1p(unseen),
+            "unseen_share": share,
+            "mostly_unseen": max(share - 0.4, 0),
+            "unseen_run": math.log1p(longest),
+            "unseen_in_clause": math.log1p(max(by_clause.values())),
+            "scattered": math.log1p(scattered),
+            "scattered_share": scattered / total,
+            "outside_best_unit": 1 - claim.coverage,
+            "new_pairs": strangers,
+            "length": math.log1p(total),
+            "vague": any("vague" in token.roles for token in claim.tokens),
+            "confirmed_values": bool(claim.confirmed),
+            "cited": bool(statement.cited),
+            "lead_in": statement.form == "lead-in",
+            "fragment": statement.form in ("cell", "field") or bool(statement.label),
+            "short_and_unseen": share * statement.short,
+            "after_refusal": share * statement.after_refusal,
+            "not_english": (not english) * math.log1p(unseen),
+            "unspaced": strangers * lexicon.table.get("unspaced", False),
+        }
+        return Doubt("invention", features, "invented", tuple(sorted(marks)) * (share < 0.6))
+
+    def _new_pairs(self) -> float:
+        """The share of neighbouring words that are no neighbours in the likeliest units."""
+        ours = set(pairwise(token.term for token in self._claim.tokens if token.weight))
+        count = len(ours)
+        for place in self._claim.evidence:
+            terms = [token.term for token in place.unit.tokens if token.weight]
+            ours.difference_update(pairwise(terms), pairwise(reversed(terms)))
+        return len(ours) / (count + 1)
+
+    def _names(self) -> Iterator[Doubt]:
+        claim, tokens = self._claim, self._claim.tokens
+        label, seen = claim.statement.label, set()
+        for first, last in names(tokens):
+            run = tokens[first : last + 1]
+            opens = first in (0, label) and first == last and not claim.statement.short
+            if last < label or (terms := tuple(token.term for token in run)) in seen:
+                continue
+            seen.add(terms)
+            absent = [t for t in run if self._unseen.get(t.term, 0) > 0.3]
+            if opens and not (absent or self._is_written_as_name(terms[0])):
+                continue
+            outside = any(term not in claim.candidates[0].unit.terms for term in terms) if claim.candidates else True
+            rivals = list(self._other_names(set(terms)))
+            if not absent and not rivals:
+                continue
+            slot = Slot(claim, first, last)
+            rival_fit, rival = slot.best(rivals)
+            features: dict[str, float] = {
+                "anchors": sum(slot.anchors(rival)) / 6 if rival else 0,
+                "coverage": claim.coverage,
+                "several_words": last > first,
+                "short": claim.statement.short,
+                "capital_nouns": claim.setting.lexicon.table.get("capital_nouns", False),
+                "opens": opens,
+            }
+            if absent:
+                rarity = [self._rarity(token) * self._unseen[token.term] for token in absent]
+                features |= {
+                    "rival_fit": min(rival_fit, 0.7),
+                    "rarity": max(rarity),
+                    "wholly_unseen": len(absent) == len(run),
+                    "abbreviation": all(t.end - t.start <= 3 for t in absent),
+                    "heading": claim.statement.form == "lead-in",
+                }
+                rival = rival if rival_fit > 0.25 else None
+                yield Doubt("missing_name", features, "name", claim.span(first, last), rival)
+                continue
+            fit, _ = slot.best(list(self._occurrences(terms)))
+            if rival_fit > fit:
+                features |= {
+                    "margin": min(rival_fit - fit, 0.5),
+                    "fit": fit,
+                    "outside_best_unit": outside,
+                    "echoed": all(term in self._echoed for term in terms),
+                }
+                yield Doubt("misplaced_name", features, "name", claim.span(first, last), rival)
+
+    def _is_written_as_name(self, term: str) -> bool:
+        """Whether the passages never write the word in lower case."""
+        places = self._occurrences((term,))
+        return term not in self._ordinary and all(p.unit.tokens[p.first].capital for p in places)
+
+    def _occurrences(self, terms: tuple[str, ...]) -> Iterator[Place]:
+        """Where the passages have the rarest word of a name."""
+        sources = self._claim.setting.sources.values()
+        counts = {term: sum(len(s.holding.get(term, ())) for s in sources) for term in terms}
+        rarest = min(terms, key=lambda term: counts[term] or math.inf)
+        likely = [place for place in self._claim.candidates if rarest in place.unit.terms]
+        for place in dict.fromkeys([*likely, *list(self._claim.holding(rarest))[:8]]):
+            own = [token.term for token in place.unit.tokens]
+            if rarest in own:
+                first = last = own.index(rarest)
+                while first and own[first - 1] in terms:
+                    first -= 1
+                while last + 1 < len(own) and own[last + 1] in terms:
+                    last += 1
+                yield place._replace(first=first, last=last)
+
+    def _other_names(self, own: set[str]) -> Iterator[Place]:
+        """The names of the likeliest units that the claim does not use."""
+        known = self._claim.terms.keys() - own
+        for place in self._claim.candidates[:3]:
+            tokens = place.unit.tokens
+            for first, last in names(tokens):
+                terms = {token.term for token in tokens[first : last + 1]}
+                plain = first == last == place.unit.key and terms <= self._ordinary.keys()
+                if not (plain or terms <= own or own <= terms or terms & known):
+                    yield place._replace(first=first, last=last)
+
+    def _swaps(self) -> Iterator[Doubt]:
+        """Words that stand where a near copy in the passages has others."""
+        claim = self._claim
+        if claim.coverage < 0.4:
+            return
+        place = claim.candidates[0]
+        ours = [(i, token) for i, token in enumerate(claim.tokens) if token.weight]
+        theirs = [(i, token) for i, token in enumerate(place.unit.tokens) if token.weight]
+        for (a, b), (c, d) in _gaps([t.term for _, t in ours], [t.term for _, t in theirs]):
+            said, given = [t for _, t in ours[a:b]], [t for _, t in theirs[c:d]]
+            if any(token.value or token.sides for token in said):
+                continue
+            rarity = max(map(self._rarity, said))
+            rival = place._replace(first=theirs[c][0], last=theirs[d - 1][0])
+            first, last = ours[a][0], ours[b - 1][0]
+            left, right = Slot(claim, first, last).anchors(rival)
+            features: dict[str, float] = {
+                "coverage": claim.coverage,
+                "anchors": (left + right) / 6,
+                "both_sides": min(left, right) / 3,
+                "rarity": min(rarity, max(map(self._rarity, given))),
+                "from_elsewhere": rarity * self._is_phrase_elsewhere(said, place),
+                "otherwise_a_copy": sum(t.weight for t in said) >= claim.weight * (1 - claim.coverage) - 0.3,
+                "names": said[0].capital and given[0].capital and first > 0,
+                "unspaced": claim.setting.lexicon.table.get("unspaced", False),
+                "echoed": all(token.term in self._echoed for token in said),
+            }
+            yield Doubt("swap", features, "wording", claim.span(first, last), rival)
+
+    def _is_phrase_elsewhere(self, said: list[Token], beside: Place) -> bool:
+        terms = {token.term for token in said}
+        places = self._claim.holding(said[0].term)
+        return any(p.unit is not beside.unit and terms <= p.unit.terms for p in places)
+
+
+def _gaps(ours: list[str], theirs: list[str]) -> Iterator[tuple[tuple[int, int], tuple[int, int]]]:
+    """Short runs that each side alone has, between the same neighbours."""
+    our_runs, their_runs = _runs(ours, set(theirs)), _runs(theirs, set(ours))
+    ours, theirs = [*ours, ""], [*theirs, ""]  # Index -1 is then the edge too.
+    for a, b in our_runs:
+        for c, d in their_runs:
+            if ours[a - 1] == theirs[c - 1] and ours[b] == theirs[d]:
+                yield (a, b), (c, d)
+                break
+
+
+def _runs(terms: list[str], shared: set[str]) -> list[tuple[int, int]]:
+    runs: list[tuple[int, int]] = []
+    for index, term in enumerate(terms):
+        if term not in shared:
+            start = runs.pop()[0] if runs and runs[-1][1] == index else index
+            runs.append((start, index + 1))
+    return [(start, end) for start, end in runs if end - start <= _LONGEST_SWAP]

@@ -1,0 +1,227 @@
+"""Reading a passage as units: sentences, the cells of tables and the fields of records."""
+
+from __future__ import annotations
+
+import threading
+from collections import OrderedDict, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+from rag_guard import deadline
+from rag_guard.text import markup
+from rag_guard.text.lexicon import Lexicon
+from rag_guard.text.quantities import quantity_reader
+from rag_guard.text.records import Field, Record, Unescaped, is_blank, records, truth
+from rag_guard.text.segmentation import BULLET, blocks, pieces, rows, sentences, split_block
+from rag_guard.text.tokens import Token, mark, tokenize, weighted
+from rag_guard.text.values import Value
+
+Scope = tuple[tuple[set[str], float], ...]
+"""Terms that are understood from the surroundings, in groups, the closest first."""
+
+_SHORT_FIELD = 80
+_MOST_TRIES = 50
+_REMEMBERED_CHARACTERS = 400_000
+_PER_PASSAGE = 200
+
+
+@dataclass(slots=True, eq=False)
+class Unit:
+    """A sentence, or a cell or field after the words of its key."""
+
+    start: int
+    end: int
+    tokens: list[Token]
+    scope: Scope = ()
+    key: int = 0
+    """How many of the tokens are its key."""
+    blank: bool = False
+    """Whether it is a field that says nothing, such as null."""
+    truth: bool | None = None
+    """What it says, if it is a field of true or false."""
+    terms: set[str] = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.terms = {token.term for token in self.tokens if token.weight}
+
+    def understood(self, term: str) -> float:
+        """How closely the surroundings supply `term`, from 0 to 1."""
+        for terms, closeness in self.scope:
+            if term in terms:
+                return closeness
+        return 0
+
+
+class Source:
+    """One passage, read in one language. Nothing changes it once it is built."""
+
+    def __init__(self, passage: str, lexicon: Lexicon) -> None:
+        unescaped = Unescaped(passage)
+        self.text, self.original = unescaped.text, unescaped.original
+        self.units: list[Unit] = []
+        self.holding: dict[str, list[int]] = {}
+        """The units that hold each term."""
+        self.values: dict[Value, list[tuple[int, int]]] = {}
+        """The unit and token of each occurrence of each value."""
+        self.flags: dict[str, list[int]] = {}
+        """The fields that are true, false or null, by the last word of their key."""
+        for number, unit in enumerate(_Reader(self.text, lexicon).units()):
+            deadline.stop_if_late()
+            self.units.append(unit)
+            for term in unit.terms:
+                self.holding.setdefault(term, []).append(number)
+            if (unit.blank or unit.truth is not None) and (words := weighted(unit.tokens)):
+                self.flags.setdefault(max(reversed(words), key=words.__getitem__), []).append(number)
+            for index, token in enumerate(unit.tokens):
+                if token.value:
+                    self.values.setdefault(token.value, []).append((number, index))
+        self.vocabulary = f" {' '.join(self.holding)} "
+        """All terms as one string, in which to look for parts of words."""
+        self._lower = self.text.lower()
+
+    def spells(self, word: str) -> bool:
+        """Whether the passage has `word`, in any letter case, and not as part of a longer one."""
+        text, start = self._lower, -1
+        for _ in range(_MOST_TRIES):
+            if (start := text.find(word, start + 1)) < 0:
+                break
+            edges = text[start - 1 : start] + text[start + len(word) : start + len(word) + 1]
+            if not any(edge.isascii() and (edge.isalnum() or edge == "_") for edge in edges):
+                return True
+        return False
+
+
+class Sources:
+    """Reads passages, and remembers the latest: a stream checks the same ones many times."""
+
+    def __init__(self) -> None:
+        self._read: OrderedDict[tuple[str, Lexicon], Source] = OrderedDict()
+        self._size = 0
+        self._lock = threading.Lock()
+
+    def read(self, passage: str, lexicon: Lexicon) -> Source:
+        key = (passage, lexicon)
+        if source := self._read.get(key):
+            return source
+        source = Source(passage, lexicon)
+        # Never waiting for the lock keeps this safe after a fork.
+        if len(passage) < _REMEMBERED_CHARACTERS and self._lock.acquire(blocking=False):
+            try:
+                self._size += (key not in self._read) * (len(passage) + _PER_PASSAGE)
+                self._read[key] = source
+                while self._size > _REMEMBERED_CHARACTERS:
+                    (oldest, _), _ = self._read.popitem(last=False)
+                    self._size -= len(oldest) + _PER_PASSAGE
+            finally:
+                self._lock.release()
+        return source
+
+
+class _Reader:
+    def __init__(self, text: str, lexicon: Lexicon) -> None:
+        self._text, self._lexicon = text, lexicon
+        self._keys: dict[str, list[Token]] = {}
+        self._title: set[str] = set()
+
+    def units(self) -> Iterator[Unit]:
+        position = 0
+        for record in records(self._text):
+            yield from self._prose(position, record.start)
+            yield from self._record(record)
+            position = record.end
+        yield from self._prose(position, len(self._text))
+
+    def _prose(self, offset: int, stop: int) -> Iterator[Unit]:
+        text = self._text[offset:stop]
+        masked = markup.blank_decoration(text)
+        header: list[str] = []
+        heading: set[str] = set()
+        previous: set[str] = set()
+        separator = markup.separator(text)
+        for block in rows(text) if separator else blocks(text):
+            line = text[block.start : block.end]
+            if markup.is_rule(line):
+                continue
+            if block.kind == "row":
+                at = offset + block.start
+                cells = [(at + a, at + b) for a, b in markup.cells(line, separator or "|")]
+                if len(header) == len(cells):
+                    yield from self._row(header, cells, heading)
+                    continue
+                header = [markup.plain(self._text[a:b]).replace("_", " ") for a, b in cells]
+            else:
+                header = []
+            bullet = BULLET.match(line)
+            for sentence in split_block(text, block):
+                first = max(sentence.start, block.start + (bullet.end() if bullet else 0))
+                for start, end in pieces(text, first, sentence.end):
+                    tokens = tokenize(masked[start:end], self._lexicon, offset + start)
+                    scope = ((heading, 0.6), (previous, 0.4), (self._title, 0.3))
+                    unit = Unit(offset + start, offset + end, tokens, scope)
+                    if tokens:
+                        yield unit
+                        self._title = self._title or unit.terms
+                        if block.kind != "row":
+                            previous = unit.terms
+            is_title = block.kind == "prose" and line[-1].isalpha() and ":" not in line
+            if block.kind == "heading" or line[-1] in ":：" or (is_title and len(line) < 60):
+                heading = previous
+
+    def _row(
+        self, header: list[str], cells: list[tuple[int, int]], heading: set[str]
+    ) -> Iterator[Unit]:
+        units = [self._field(key, *cell) for key, cell in zip(header, cells, strict=True)]
+        row = {token.term for unit in units for token in unit.tokens[unit.key :]}
+        name = {token.term for token in units[0].tokens[units[0].key :]}
+        for unit in units:
+            unit.start, unit.end = cells[0][0], cells[-1][1]
+            unit.scope = ((name, 1), (row, 0.6), (heading, 0.4))
+            yield unit
+
+    def _record(self, record: Record) -> Iterator[Unit]:
+        said: dict[int, set[str]] = defaultdict(set)
+        for item in record.fields:
+            above = {token.term for key in item.keys[1:] for token in self._key(key)}
+            own, outer = item.records
+            scope = ((above, 0.9), (said[own], 0.7), (said[outer], 0.4))
+            for unit in self._values(item):
+                unit.scope = scope
+                if item.end - item.start <= _SHORT_FIELD:
+                    said[own].update(token.term for token in unit.tokens[unit.key :])
+                    unit.start = item.key_start
+                    unit.terms |= above
+                yield unit
+
+    def _values(self, item: Field) -> Iterator[Unit]:
+        key = item.keys[0] if item.keys else ""
+        if item.end - item.start <= _SHORT_FIELD:
+            yield self._field(key, item.start, item.end)
+            return
+        text = markup.unbroken(self._text[item.start : item.end])
+        for sentence in sentences(text):
+            for start, end in pieces(text, *sentence):
+                yield self._field(key, item.start + start, item.start + end)
+                key = ""
+
+    def _field(self, key: str, start: int, end: int) -> Unit:
+        value = markup.unbroken(self._text[start:end])
+        head = self._key(key)
+        said, blank = truth(value.strip()), is_blank(value.strip())
+        if head and (blank or said is not None):
+            denial = [mark("not", "negation", start, end)] if said is False else []
+            return Unit(start, end, [*denial, *head], (), len(denial) + len(head), blank, said)
+        tokens = tokenize(markup.blank_decoration(value), self._lexicon, start)
+        if len(tokens) == 1 and (number := tokens[0].value) and not number.unit.name:
+            # In `"price_usd": 84` the key holds the unit.
+            units = quantity_reader(self._lexicon).units
+            named = [units[w] for w in markup.key_words(key) if w in units and len(w) > 1]
+            if named and number.kind == "number":
+                tokens[0].value = number._replace(unit=named[0])
+        return Unit(start, end, [*head, *tokens], key=len(head))
+
+    def _key(self, key: str) -> list[Token]:
+        if key not in self._keys:
+            # A key has no place of its own in the unit, so its tokens are empty spans.
+            tokens = tokenize(key, self._lexicon)
+            self._keys[key] = [replace(t, start=0, end=0, clause=0, capital=False) for t in tokens]
+        return self._keys[key]
