@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from rag_guard.cli import check, compare, dataset, evaluate, queue
+from rag_guard.cli import bulk, check, compare, dataset, evaluate, queue
 from rag_guard.cli.calibrate import calibrate
 from rag_guard.cli.common import BAD_INPUT, shown, stderr
 from rag_guard.cli.pull import pull
@@ -31,6 +31,9 @@ app.command()(calibrate)
 app.command()(status)
 app.command()(worker)
 app.command()(resend)
+app.command()(bulk.export)
+app.command()(bulk.purge)
+app.command()(bulk.move)
 
 
 def _print_version(asked: bool) -> None:

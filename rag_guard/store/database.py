@@ -17,7 +17,8 @@ from rag_guard.store.postgres import PostgreSQL
 from rag_guard.store.sqlite import BUSY_SECONDS, FOLDER, SQLite
 from rag_guard.threads import ForkSafe
 
-DEFAULT_URL = f"sqlite:///{FOLDER}/store.db"
+DEFAULT_PATH = f"{FOLDER}/store.db"
+DEFAULT_URL = f"sqlite:///{DEFAULT_PATH}"
 
 
 class RejectedError(StoreError):
@@ -39,6 +40,10 @@ class Store(ForkSafe):
             return cls("sqlite://", settings.name)
         url = settings.database_url.get_secret_value() if settings.database_url else DEFAULT_URL
         return cls(url, settings.name)
+
+    def for_guard(self, guard: str) -> Store:
+        """The same database, as another guard sees it."""
+        return Store(self.backend.engine.url.render_as_string(hide_password=False), guard)
 
     @property
     def on_postgres(self) -> bool:
@@ -89,9 +94,10 @@ class Store(ForkSafe):
             yield connection
             connection.commit()
 
-    def tidy(self) -> None:
+    def tidy(self, *, thorough: bool = False) -> None:
+        """Fold the database's log into it. `thorough` also empties the log of deleted texts."""
         with self._connect(write=False) as connection:
-            self.backend.tidy(connection)
+            self.backend.tidy(connection, thorough=thorough)
 
     def close(self) -> None:
         """Close the idle connections. The next use makes new ones."""

@@ -46,5 +46,5 @@ class PostgreSQL:
     def lock_schema(self, connection: sa.Connection) -> None:
         connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_SCHEMA_LOCK)))
 
-    def tidy(self, connection: sa.Connection) -> None:
+    def tidy(self, connection: sa.Connection, *, thorough: bool) -> None:
         """The server vacuums by itself."""

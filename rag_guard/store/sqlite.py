@@ -14,6 +14,8 @@ BUSY_SECONDS = 5.0
 
 _PRAGMAS = (
     "foreign_keys = ON",
+    # Or purged and expired texts would stay readable in the file's free pages.
+    "secure_delete = ON",
     # A commit survives a killed process. Waiting for the disk too would cost ten times as much.
     "synchronous = NORMAL",
     # The worker makes checkpoints, off the request path. This is the backstop.
@@ -74,8 +76,9 @@ class SQLite:
     def lock_schema(self, connection: sa.Connection) -> None:
         """A write transaction already keeps everyone else out."""
 
-    def tidy(self, connection: sa.Connection) -> None:
-        connection.exec_driver_sql("PRAGMA wal_checkpoint(PASSIVE)")
+    def tidy(self, connection: sa.Connection, *, thorough: bool) -> None:
+        mode = "TRUNCATE" if thorough else "PASSIVE"
+        connection.exec_driver_sql(f"PRAGMA wal_checkpoint({mode})")
 
 
 def _configure(connection: sqlite3.Connection, _: object) -> None:

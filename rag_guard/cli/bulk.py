@@ -1,0 +1,86 @@
+"""`rag-guard purge`, `export` and `move`."""
+
+from __future__ import annotations
+
+import math
+import os
+import sys
+import time
+from contextlib import nullcontext
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from pydantic_core import to_json
+
+from rag_guard.cli.common import AsJson, existing_store, print_json, shown, stderr, stdout
+from rag_guard.errors import InputError
+from rag_guard.settings import Settings
+from rag_guard.store import Store, bulk
+from rag_guard.store.counters import DAY
+from rag_guard.store.database import DEFAULT_PATH
+
+Only = Annotated[str | None, typer.Option("--name", help="Only this guard's. Default: all guards.")]
+User = Annotated[str | None, typer.Option(help="Only the answers with this user_id.")]
+
+
+def purge(
+    older_than: Annotated[float | None, typer.Option(metavar="DAYS", min=0)] = None,
+    user: User = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only count.")] = False,
+    name: Only = None,
+    as_json: AsJson = False,
+) -> None:
+    """Delete answers for good, with their labels, feedback, waiting work and cached replies."""
+    if older_than is None and user is None:
+        raise InputError("say what to purge: --older-than DAYS, --user ID, or both")
+    if older_than is not None and not math.isfinite(older_than):
+        raise InputError("--older-than takes a number of days")
+    _, store = existing_store(name)
+    before = None if older_than is None else time.time() - older_than * DAY
+    found = (bulk.count if dry_run else bulk.purge)(store, bulk.selection(name, user, before))
+    if as_json:
+        return print_json({"matched": found, "deleted": 0 if dry_run else found})
+    return stdout.print(f"{'Would delete' if dry_run else 'Deleted'} {found:,} answers.")
+
+
+def export(
+    file: Annotated[Path | None, typer.Argument(help="Default: standard output.")] = None,
+    user: User = None,
+    name: Only = None,
+    as_json: AsJson = False,
+) -> None:
+    """Write every stored answer as JSON Lines, with its assessments, labels and feedback."""
+    _, store = existing_store(name)
+    written = 0
+    private = partial(os.open, mode=0o600)
+    try:
+        with open(file, "xb", opener=private) if file else nullcontext(sys.stdout.buffer) as out:
+            for record in bulk.export(store, bulk.selection(name, user)):
+                out.write(to_json(record) + b"\n")
+                written += 1
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise InputError(f"cannot write {file or 'the output'}: {error.strerror}") from None
+    if as_json and file:
+        return print_json({"file": file, "exported": written})
+    return stderr.print(f"Exported {written:,} answers.")
+
+
+def move(
+    source: Annotated[
+        Path, typer.Argument(exists=True, dir_okay=False, help="The SQLite file.")
+    ] = Path(DEFAULT_PATH),
+    as_json: AsJson = False,
+) -> None:
+    """Copy a SQLite store, whole, into the empty PostgreSQL database that database_url names."""
+    target = Store.of(Settings.load())
+    if not target.on_postgres:
+        raise InputError("set RAG_GUARD_DATABASE_URL to the PostgreSQL database to move to")
+    copied = bulk.move(Store(f"sqlite:///{source}"), target)
+    if as_json:
+        return print_json({"tables": copied})
+    done = f"Copied {copied['rg_records']:,} answers to {target.place}. {source} is unchanged."
+    return stdout.print(shown(done))

@@ -1,0 +1,112 @@
+"""Work on a whole store: purge it, read it all out, or move it to PostgreSQL."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import sqlalchemy as sa
+
+from rag_guard.errors import InputError, StoreError
+from rag_guard.exchange import clean
+from rag_guard.redaction import pseudonym
+from rag_guard.store import ledger, queue, records, rollups, tables
+from rag_guard.store.database import Store, upsert
+
+_BATCH = 500
+_rows, _items = tables.records, tables.review_items
+
+Which = sa.ColumnElement[bool]
+
+
+def selection(guard: str | None, user: str | None = None, before: float | None = None) -> Which:
+    """The records that match all that is given. Without `guard`, those of every guard."""
+    return sa.and_(
+        sa.true() if guard is None else _rows.c.guard == guard,
+        sa.true() if user is None else _rows.c.user_id.in_([clean(user), pseudonym(user)]),
+        sa.true() if before is None else _rows.c.created_at < before,
+    )
+
+
+def count(store: Store, which: Which) -> int:
+    with store.read() as connection:
+        return connection.scalar(sa.select(sa.func.count()).select_from(_rows).where(which)) or 0
+
+
+def purge(store: Store, which: Which) -> int:
+    """Delete records with all that belongs to them, in batches that let checks through."""
+    with store.read() as connection:
+        guards = connection.scalars(sa.select(_rows.c.guard).where(which).distinct()).all()
+    for guard in guards:
+        # The daily sums name nobody, and stay.
+        rollups.catch_up(store.for_guard(guard))
+        # First, so that a purge that is cut short and run again still gets to it.
+        with store.write() as connection:
+            ledger.clear_cache(connection, guard)
+    deleted = 0
+    for pks in _batches(store, which):
+        with store.write() as connection:
+            queue.forget(connection, pks)
+            deleted += connection.execute(sa.delete(_rows).where(_rows.c.pk.in_(pks))).rowcount
+    store.tidy(thorough=True)
+    return deleted
+
+
+def export(store: Store, which: Which) -> Iterator[dict[str, Any]]:
+    """Each record as JSON data, with its guard and its place in the review queue."""
+    about = (
+        sa.select(_rows.c.pk, _rows.c.guard, _items.c.status, _items.c.reason)
+        .outerjoin(_items, _items.c.pk == _rows.c.item)
+        .order_by(_rows.c.pk)
+    )
+    for pks in _batches(store, which):
+        with store.read() as connection:
+            loaded = records.load(connection, pks)
+            rows = connection.execute(about.where(_rows.c.pk.in_(loaded))).all()
+        for pk, guard, status, reason in rows:
+            review = status and {"status": status, "reason": reason}
+            yield {"guard": guard, **loaded[pk].model_dump(mode="json"), "review": review}
+
+
+def move(source: Store, target: Store) -> dict[str, int]:
+    """Copy every table in one transaction, and return the counts. `source` stays as it is."""
+    if source.on_postgres or not target.on_postgres:
+        raise InputError("a store moves from SQLite to PostgreSQL")
+    copied = {}
+    with source.read() as reading, target.write() as writing:
+        writing.execute(sa.text(f"LOCK TABLE {_rows.name} IN EXCLUSIVE MODE"))
+        if writing.scalar(sa.select(sa.exists(_rows))):
+            raise InputError(f"{target.place} holds records already; move to an empty database")
+        for table in tables.metadata.sorted_tables:
+            copied[table.name] = _copy(table, reading, writing)
+    return copied
+
+
+def _copy(table: sa.Table, reading: sa.Connection, writing: sa.Connection) -> int:
+    # A worker that was started early may have left notes of its own.
+    insert = upsert(writing, table)
+    insert = insert.on_conflict_do_update(
+        index_elements=table.primary_key, set_={c.name: insert.excluded[c.name] for c in table.c}
+    )
+    copied = 0
+    for rows in reading.execute(sa.select(table)).mappings().partitions(_BATCH):
+        writing.execute(insert, [dict(row) for row in rows])
+        copied += len(rows)
+    if (writing.scalar(sa.select(sa.func.count()).select_from(table)) or 0) < copied:
+        raise StoreError(f"{table.name} did not arrive whole; nothing was moved")
+    if "pk" in table.c:
+        sequence = sa.func.pg_get_serial_sequence(table.name, "pk")
+        writing.execute(sa.select(sa.func.setval(sequence, sa.func.max(table.c.pk))))
+    return copied
+
+
+def _batches(store: Store, which: Which) -> Iterator[list[int]]:
+    last = 0
+    while True:
+        with store.read() as connection:
+            query = sa.select(_rows.c.pk).where(which, _rows.c.pk > last).order_by(_rows.c.pk)
+            pks = list(connection.scalars(query.limit(_BATCH)))
+        if not pks:
+            return
+        yield pks
+        last = pks[-1]

@@ -1,0 +1,131 @@
+"""The store fails; answers are still checked and served, and the counts reconcile."""
+
+import sqlite3
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import pytest
+import sqlalchemy as sa
+
+from rag_guard.jobs.backlog import SHED, Backlog
+from rag_guard.store import Store, counters, tables, writer
+from rag_guard.store.database import DEFAULT_PATH, DEFAULT_URL
+from tests.core.doubles import ASKED, RIGHT, WRONG, ByWord
+from tests.postgres import Server
+
+
+@pytest.fixture(autouse=True)
+def _patient_writer():
+    """Not here: these tests are about the usual wait."""
+
+
+@contextmanager
+def locked(guard):
+    with closing(sqlite3.connect(DEFAULT_PATH, isolation_level=None)) as other:
+        other.execute("BEGIN IMMEDIATE")
+        yield
+
+
+@contextmanager
+def with_pragma(guard, pragma):
+    """File modes and quotas do not hold root, so SQLite is told to refuse as it would."""
+    engine = guard._store.backend.engine
+
+    def refuse(connection, _):
+        connection.execute(f"PRAGMA {pragma}")
+
+    sa.event.listen(engine, "connect", refuse)
+    engine.dispose()
+    yield
+    sa.event.remove(engine, "connect", refuse)
+    engine.dispose()
+
+
+def read_only(guard):
+    return with_pragma(guard, "query_only = ON")
+
+
+def full(guard):
+    return with_pragma(guard, "max_page_count = 1")
+
+
+def survives(guard, outage):
+    asked = {**ASKED, "metadata": {"padding": "x" * 20_000}}
+    with outage:
+        verdicts = [guard.check(**asked, answer=answer) for answer in (RIGHT, WRONG) * 3]
+    assert [(v.action, v.stored) for v in verdicts] == [("pass", False), ("block", False)] * 3
+    assert guard.flush()
+    assert [guard.get(v.id).text for v in verdicts] == [v.text for v in verdicts]
+    assert [item.count for item in guard.queue.pending()] == [3]
+
+
+@pytest.mark.parametrize("fault", [locked, read_only, full])
+def test_records_wait_out_a_fault_of_sqlite(guard, fault, caplog):
+    survives(guard, fault(guard))
+    assert "wait in memory" in caplog.text
+
+
+@pytest.mark.postgres
+def test_records_wait_out_a_fault_of_postgres(postgres, make_guard):
+    @contextmanager
+    def down():
+        server.stop()
+        yield
+        server.start()
+
+    @contextmanager
+    def refusing_writes():
+        for value in ("on", "off"):
+            server.sql(f"ALTER SYSTEM SET default_transaction_read_only = {value}")
+            server.stop()
+            server.start()
+            if value == "on":
+                yield
+
+    @contextmanager
+    def table_locked():
+        with Store(server.url()).write() as connection:
+            connection.execute(sa.text("LOCK TABLE rg_records"))
+            yield
+
+    with Server() as server:
+        for fault in (down, refusing_writes, table_locked):
+            with make_guard(database_url=server.url(), name=fault.__name__) as guard:
+                survives(guard, fault())
+
+
+def test_a_store_that_cannot_be_made_is_made_once_it_can(make_guard):
+    Path("folder").write_text("a file is in the way")
+    guard = make_guard(database_url="sqlite:///folder/store.db")
+    verdict = guard.check(**ASKED, answer=WRONG)
+    assert (verdict.action, verdict.stored) == ("block", False)
+    Path("folder").unlink()
+    assert guard.flush()
+    assert guard.get(verdict.id).answer == WRONG
+
+
+def test_a_full_buffer_gives_up_passed_answers_first_and_counts_them(guard, monkeypatch, caplog):
+    monkeypatch.setattr(writer, "BUFFER_BYTES", 50_000)
+    with read_only(guard):
+        verdicts = [guard.check(**ASKED, answer=a) for a in [WRONG] * 5 + [RIGHT] * 30]
+    assert guard.flush()
+    kept = [verdict for verdict in verdicts if guard.get(verdict.id)]
+    with Store(DEFAULT_URL).read() as connection:
+        lost = counters.totals(connection, "default")[writer.LOST]
+    assert kept[:5] == verdicts[:5]
+    assert lost == len(verdicts) - len(kept) > 0
+    assert "being lost" in caplog.text
+
+
+def test_a_backlog_sheds_samples_and_never_flagged_answers(database, make_guard, caplog):
+    with make_guard(background=ByWord(), sample_rate=1, worker=False) as guard:
+        ids = [guard.check(**ASKED, answer=a).id for a in [WRONG] * 3 + [RIGHT] * 6]
+    store = Store(database)
+    Backlog(store, limit=4).shed()
+    with store.read() as connection:
+        assert counters.totals(connection, "default")[SHED] == 5
+        assert connection.scalar(sa.select(sa.func.count()).select_from(tables.jobs)) == 4
+    assert "samples are being dropped" in caplog.text
+    guard = make_guard(background=ByWord())
+    assert guard.flush()
+    assert [bool(guard.get(id).background) for id in ids] == [True] * 3 + [False] * 5 + [True]
