@@ -23,6 +23,7 @@ from rag_guard.errors import (
 from rag_guard.exchange import Exchange, Passage, Turn
 from rag_guard.guard import Guard
 from rag_guard.masking import Masker
+from rag_guard.monitoring.rules import Alert
 from rag_guard.record import Hop, Label, Pipeline, Record, Retrieved
 from rag_guard.request import CheckOptions, current_trace, to_passages
 from rag_guard.review.queue import ReviewItem
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
 __all__ = [
     "RELEVANT",
     "Action",
+    "Alert",
     "AnswerBlocked",
     "Assessment",
     "AsyncGuardedStream",

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from rag_guard.assessment import Assessment, ClaimStatus, Grounding, Scorer, Thresholds
 from rag_guard.errors import ConfigError
 from rag_guard.record import Decision, Stage
-from rag_guard.settings import Settings, Threshold
+from rag_guard.settings import Settings, TagThresholds, Threshold
 from rag_guard.verdict import Action
 
 _UNFITTED = Thresholds(flag_at=0.5, block_at=0.9)
@@ -35,66 +35,90 @@ class Policy:
     def __init__(self, settings: Settings, scorers: list[Scorer]) -> None:
         self._settings = settings
         self._inline = scorers[0].name
-        self.thresholds = {scorer.name: self._thresholds_of(scorer) for scorer in scorers}
-        for setting in ("flag_at", "block_at"):
-            value = getattr(settings, setting)
-            # One settings file may serve guards with either built-in scorer.
-            known = {*self.thresholds, "quick", "local"}
-            if isinstance(value, dict) and (unknown := value.keys() - known):
-                raise ConfigError(f"{setting}: this guard has no scorer {min(unknown)!r}")
+        fitted = {s.name: Thresholds(*getattr(s, "thresholds", _UNFITTED)) for s in scorers}
+        self.thresholds = fitted | self._overridden(fitted, settings)
+        self._by_tag = {
+            tag: self._overridden(self.thresholds, chosen, f"tag_thresholds.{tag}.")
+            for tag, chosen in sorted(settings.tag_thresholds.items())
+        }
         deciding = [sorted(self.thresholds.items()), *(getattr(settings, n) for n in _DECIDING)]
+        deciding += [(tag, sorted(own.items())) for tag, own in self._by_tag.items()]
         self.version = hashlib.sha256(repr(deciding).encode()).hexdigest()[:12]
 
-    def decide(self, assessment: Assessment, scorer: str, stage: Stage) -> Decision:
+    def decide(
+        self, assessment: Assessment, scorer: str, stage: Stage, tags: Iterable[str] = ()
+    ) -> Decision:
         fields = {name: getattr(assessment, name) for name in Assessment.model_fields}
-        action = self.action(assessment, scorer)
+        action = self.action(assessment, scorer, tags)
         return Decision(
             **fields, stage=stage, scorer=scorer, settings_version=self.version, action=action
         )
 
-    def action(self, assessment: Assessment, scorer: str) -> Action:
-        return strictest(self._grounds(assessment, self.thresholds[scorer]))
+    def action(self, assessment: Assessment, scorer: str, tags: Iterable[str] = ()) -> Action:
+        """Where several of the tags have thresholds of their own, the strictest hold."""
+        own = [self._by_tag[tag][scorer] for tag in tags if scorer in self._by_tag.get(tag, ())]
+        options = own or [self.thresholds[scorer]]
+        return strictest(action_of(assessment, each, self._settings) for each in options)
 
-    def _grounds(self, assessment: Assessment, thresholds: Thresholds) -> Iterator[Action]:
-        """Every reason to act, as the action that it calls for."""
-        settings = self._settings
-        yield from (_BY_RULE.get(finding.rule, Action.PASS) for finding in assessment.findings)
-        if assessment.grounding in (Grounding.ABSTAINED, Grounding.NO_CLAIMS):
-            return
-        statuses = {claim.status for claim in assessment.claims}
-        if assessment.grounding == Grounding.UNCHECKED or ClaimStatus.UNCHECKED in statuses:
-            yield Action(settings.on_unchecked)
-
-        if assessment.risk is None:
-            yield from (_BY_STATUS.get(status, Action.PASS) for status in statuses)
-            if assessment.grounding == Grounding.UNSUPPORTED:
-                yield Action.FLAG
-        elif assessment.risk >= thresholds.block_at:
-            yield Action.BLOCK
-        elif assessment.risk >= thresholds.flag_at:
-            yield Action.FLAG
-
-        for score, least in (
-            (assessment.faithfulness, settings.min_faithfulness),
-            (assessment.relevancy, settings.min_relevancy),
-        ):
-            if score is not None and least is not None and score < least:
-                yield Action.FLAG
-
-    def _thresholds_of(self, scorer: Scorer) -> Thresholds:
-        fitted = Thresholds(*getattr(scorer, "thresholds", _UNFITTED))
-        flag_at = self._chosen(self._settings.flag_at, scorer.name)
-        block_at = self._chosen(self._settings.block_at, scorer.name)
-        # A default gives way to the threshold that the user chose.
-        if block_at is None:
-            block_at = max(fitted.block_at, flag_at or 0)
-        if flag_at is None:
-            flag_at = min(fitted.flag_at, block_at)
-        if flag_at > block_at:
-            raise ConfigError(f"flag_at ({flag_at}) is above block_at ({block_at})")
-        return Thresholds(flag_at, block_at)
+    def _overridden(
+        self, defaults: dict[str, Thresholds], chosen: Settings | TagThresholds, place: str = ""
+    ) -> dict[str, Thresholds]:
+        """The thresholds of the scorers for which `chosen` has any."""
+        for setting in ("flag_at", "block_at"):
+            value = getattr(chosen, setting)
+            # One settings file may serve guards with either built-in scorer.
+            known = {*defaults, "quick", "local"}
+            if isinstance(value, dict) and (unknown := value.keys() - known):
+                raise ConfigError(f"{place}{setting}: this guard has no scorer {min(unknown)!r}")
+        result = {}
+        for scorer, default in defaults.items():
+            flag_at = self._chosen(chosen.flag_at, scorer)
+            block_at = self._chosen(chosen.block_at, scorer)
+            if flag_at is None and block_at is None:
+                continue
+            # A default gives way to the threshold that the user chose.
+            if block_at is None:
+                block_at = max(default.block_at, flag_at or 0)
+            if flag_at is None:
+                flag_at = min(default.flag_at, block_at)
+            if flag_at > block_at:
+                raise ConfigError(f"{place}flag_at ({flag_at}) is above block_at ({block_at})")
+            result[scorer] = Thresholds(flag_at, block_at)
+        return result
 
     def _chosen(self, setting: Threshold, scorer: str) -> float | None:
         if isinstance(setting, dict):
             return setting.get(scorer)
         return setting if scorer == self._inline else None
+
+
+def action_of(assessment: Assessment, thresholds: Thresholds, settings: Settings) -> Action:
+    return strictest(_grounds(assessment, thresholds, settings))
+
+
+def _grounds(
+    assessment: Assessment, thresholds: Thresholds, settings: Settings
+) -> Iterator[Action]:
+    """Every reason to act, as the action that it calls for."""
+    yield from (_BY_RULE.get(finding.rule, Action.PASS) for finding in assessment.findings)
+    if assessment.grounding in (Grounding.ABSTAINED, Grounding.NO_CLAIMS):
+        return
+    statuses = {claim.status for claim in assessment.claims}
+    if assessment.grounding == Grounding.UNCHECKED or ClaimStatus.UNCHECKED in statuses:
+        yield Action(settings.on_unchecked)
+
+    if assessment.risk is None:
+        yield from (_BY_STATUS.get(status, Action.PASS) for status in statuses)
+        if assessment.grounding == Grounding.UNSUPPORTED:
+            yield Action.FLAG
+    elif assessment.risk >= thresholds.block_at:
+        yield Action.BLOCK
+    elif assessment.risk >= thresholds.flag_at:
+        yield Action.FLAG
+
+    for score, least in (
+        (assessment.faithfulness, settings.min_faithfulness),
+        (assessment.relevancy, settings.min_relevancy),
+    ):
+        if score is not None and least is not None and score < least:
+            yield Action.FLAG

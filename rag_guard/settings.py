@@ -34,6 +34,7 @@ from rag_guard.assessment import Scorer, Share
 from rag_guard.errors import ConfigError
 from rag_guard.exchange import Model
 from rag_guard.masking import Masker
+from rag_guard.monitoring.rules import DEFAULTS, Alert, Rule, with_defaults
 from rag_guard.record import Record
 from rag_guard.request import OnBlock
 from rag_guard.sinks import Sink
@@ -42,8 +43,16 @@ FILE = "rag_guard.toml"
 _PREFIX = "RAG_GUARD_"
 # Kubernetes gives every pod such variables for a service whose name starts with "rag-guard".
 _INJECTED = re.compile(r"_SERVICE_(HOST|PORT)|_PORT($|_\d)")
+_WEBHOOK = re.compile(r"https?://[\w.:\[\]-]+([/?][!-~]*)?", re.ASCII)
 
 Threshold = Share | dict[str, Share] | None
+
+
+class TagThresholds(Model):
+    """The thresholds for answers with one tag."""
+
+    flag_at: Threshold = None
+    block_at: Threshold = None
 
 
 class Prices(Model):
@@ -92,6 +101,7 @@ class Settings(BaseSettings):
 
     flag_at: Threshold = None
     block_at: Threshold = None
+    tag_thresholds: dict[str, TagThresholds] = Field(default_factory=dict)
     min_faithfulness: Share | None = None
     min_relevancy: Share | None = None
     on_unchecked: Literal["flag", "block"] = "flag"
@@ -102,6 +112,9 @@ class Settings(BaseSettings):
     audit_rate: Share = 0.01
     audit_share: float = Field(1 / 3, gt=0, le=1)
     reviews_per_day: int = Field(300, ge=1)
+    alerts: dict[str, Rule] = Field(default_factory=DEFAULTS.copy)
+    on_alert: Callable[[Alert], object] | None = None
+    alert_webhook: SecretStr | None = None
 
     store: bool = True
     database_url: SecretStr | None = None
@@ -144,6 +157,18 @@ class Settings(BaseSettings):
             return json.loads(value) if value.startswith("[") else value.replace(",", " ").split()
         return [value] if isinstance(value, Sink) else value or ()
 
+    @field_validator("alerts", mode="before")
+    @classmethod
+    def _add_default_rules(cls, value: Any) -> Any:
+        return with_defaults(value)
+
+    @field_validator("alert_webhook")
+    @classmethod
+    def _check_webhook(cls, url: SecretStr | None) -> SecretStr | None:
+        if url and not _WEBHOOK.fullmatch(url.get_secret_value()):
+            raise ValueError("give an http or https URL, with no user name and no spaces")
+        return url
+
     @field_validator("redact")
     @classmethod
     def _mask_with_key(cls, hook: Any, info: ValidationInfo) -> Any:
@@ -162,7 +187,7 @@ class Settings(BaseSettings):
             if self.embedding_model and self.judge_prices.embedding is None:
                 raise ValueError("judge_budget_usd needs an embedding price in judge_prices")
         if not self.store:
-            for name in ("background", "sinks", "on_flag"):
+            for name in ("background", "sinks", "on_flag", "on_alert", "alert_webhook"):
                 if getattr(self, name):
                     raise ValueError(f"{name} works from the store, but store is false")
         if self.max_length is not None and (self.min_length or 0) > self.max_length:

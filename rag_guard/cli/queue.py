@@ -18,13 +18,16 @@ from rag_guard.cli.common import (
     shown,
     stdout,
 )
-from rag_guard.record import Record
-from rag_guard.review.queue import ReviewQueue
-from rag_guard.store import records
+from rag_guard.cli.rows import counted
+from rag_guard.errors import InputError
+from rag_guard.record import Issue, Record
+from rag_guard.review.queue import ReviewItem, ReviewQueue
+from rag_guard.store.queue import Reason
 
 app = typer.Typer(help="List, show and resolve the answers that wait for review.")
 
 Id = Annotated[str, typer.Argument(help="The answer's id.")]
+Reviewer = Annotated[str | None, typer.Option(help="Default: your login name.")]
 Limit = Annotated[int, typer.Option(min=1, help="How many items to list.")]
 
 
@@ -61,13 +64,30 @@ def list_items(limit: Limit = 50, name: GuardName = None, as_json: AsJson = Fals
     return stdout.print(table)
 
 
+@app.command("next")
+def take(
+    reviewer: Reviewer = None,
+    skip: Annotated[
+        bool, typer.Option("--skip", help="Leave the item you hold to others.")
+    ] = False,
+    name: GuardName = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show the next item, and hold it for you. Audits get their share."""
+    queue, reviewer = _queue(name), _author(reviewer)
+    item = queue.take(reviewer)
+    if item and skip:
+        queue.skip(item.id, reviewer=reviewer)
+        item = queue.take(reviewer)
+    if as_json:
+        return print_json({"item": item})
+    return stdout.print(_details(item) if item else "Nothing is left for you to review.")
+
+
 @app.command()
 def show(id: Id, name: GuardName = None, as_json: AsJson = False) -> None:
     """Show one answer, with its passages, assessments and labels."""
-    _, store = existing_store(name)
-    with store.read() as connection:
-        pk = records.key_of(connection, store.guard, id)
-        record = records.load(connection, [pk])[pk]
+    record = _queue(name).get(id)
     if as_json:
         return print_json(record)
     return stdout.print(_details(record))
@@ -80,21 +100,73 @@ def resolve(
         bool,
         typer.Option("--grounded/--ungrounded", help="Whether the passages support the answer."),
     ],
-    reviewer: Annotated[str | None, typer.Option(help="Default: your login name.")] = None,
+    reviewer: Reviewer = None,
     correction: Annotated[str | None, typer.Option(help="The right answer.")] = None,
-    note: str | None = None,
+    note: Annotated[str | None, typer.Option(help="Anything else worth keeping.")] = None,
+    issue: Annotated[list[Issue] | None, typer.Option(help="What is wrong. Repeatable.")] = None,
+    rating: Annotated[int | None, typer.Option(min=1, max=5, help="From 1 to 5.")] = None,
     name: GuardName = None,
     as_json: AsJson = False,
 ) -> None:
     """Label an answer, which takes it out of the queue."""
-    settings, store = existing_store(name)
-    reviewer = getpass.getuser() if reviewer is None else reviewer
-    label = ReviewQueue(store, settings).resolve(
-        id, grounded=grounded, reviewer=reviewer, correction=correction, note=note
+    label = _queue(name).resolve(
+        id,
+        grounded=grounded,
+        reviewer=_author(reviewer),
+        correction=correction,
+        note=note,
+        issues=issue or (),
+        rating=rating,
     )
     if as_json:
         return print_json({"id": id, **dict(label)})
     return stdout.print(shown(f"Labelled {id} {'grounded' if grounded else 'ungrounded'}."))
+
+
+@app.command()
+def undo(
+    id: Annotated[str | None, typer.Argument(help="Default: the last that you labelled.")] = None,
+    reviewer: Reviewer = None,
+    name: GuardName = None,
+    as_json: AsJson = False,
+) -> None:
+    """Withdraw your latest label. It stays in the history."""
+    reviewer = _author(reviewer)
+    record = _queue(name).undo(reviewer, id)
+    if record is None:
+        raise InputError(f"{reviewer} has no label to undo" + (f" on {id}" if id else ""))
+    if as_json:
+        return print_json(record)
+    again = " It waits for review again." * isinstance(record, ReviewItem)
+    return stdout.print(shown(f"Withdrew your label on {record.id}.{again}"))
+
+
+@app.command()
+def archive(
+    older_than: Annotated[float, typer.Option(min=0, help="In days. 0 is any age.")],
+    below_risk: Annotated[
+        float | None, typer.Option(min=0, max=1, help="Also spares blocks and complaints.")
+    ] = None,
+    reason: Annotated[Reason | None, typer.Option(help="Only items with this reason.")] = None,
+    name: GuardName = None,
+    as_json: AsJson = False,
+) -> None:
+    """Close the items that nobody will reach. They are counted, and their records stay."""
+    done = _queue(name).archive(older_than_days=older_than, below_risk=below_risk, reason=reason)
+    if as_json:
+        return print_json(done)
+    kept = f" Kept {counted(done.audits_kept, 'item')} for audits." * bool(done.audits_kept)
+    size = f"{counted(done.items, 'item')}, for {counted(done.answers, 'answer')}"
+    return stdout.print(f"Archived {size}.{kept}")
+
+
+def _queue(name: str | None) -> ReviewQueue:
+    settings, store = existing_store(name)
+    return ReviewQueue(store, settings)
+
+
+def _author(reviewer: str | None) -> str:
+    return getpass.getuser() if reviewer is None else reviewer
 
 
 def _details(record: Record) -> Table:
@@ -104,6 +176,8 @@ def _details(record: Record) -> Table:
     table.add_row("id", shown(record.id))
     table.add_row("time", f"{record.created_at:%Y-%m-%d %H:%M:%S} UTC")
     table.add_row("action", f"{record.action}; served: {record.served}")
+    if isinstance(record, ReviewItem):
+        table.add_row("queued", f"{record.reason}, for {counted(record.count, 'answer')}")
     for turn in record.history:
         table.add_row(shown(turn.role), shown(turn.content, "dim"))
     if record.answer is None:
@@ -124,7 +198,14 @@ def _details(record: Record) -> Table:
             *([f"not checked: {each.cause}"] if each.cause else []),
         ]
         table.add_row(each.stage, shown("\n- ".join(lines)))
-    for label in record.labels:
+    for told in record.feedback:
+        parts = (
+            f"{name}: {value}" for name, value in told if value is not None and name != "created_at"
+        )
+        table.add_row("feedback", shown(", ".join(parts)))
+    for label in sorted((*record.labels, *record.undone_labels), key=lambda each: each.created_at):
         said = f"{'grounded' if label.grounded else 'ungrounded'}, by {label.reviewer}"
-        table.add_row("label", shown("\n".join(filter(None, (said, label.correction, label.note)))))
+        said += f", rated {label.rating}" if label.rating else ""
+        remarks = filter(None, (said, ", ".join(label.issues), label.correction, label.note))
+        table.add_row("undone label" if label.undone_at else "label", shown("\n".join(remarks)))
     return table

@@ -108,7 +108,7 @@ class Tasks:
         connection: sa.Connection,
     ) -> None:
         guard, pk = self._store.guard, task.record
-        decision = self._policy.decide(assessment, scorer, _STAGES[Job(task.lane)])
+        decision = self._policy.decide(assessment, scorer, _STAGES[Job(task.lane)], record.tags)
         records.add_decision(connection, pk, decision, with_texts=record.answer is not None)
         if decision.grounding == Grounding.UNCHECKED:
             counters.add(connection, guard, f"{decision.stage}_unchecked")

@@ -17,6 +17,7 @@ from rag_guard.jobs.delivery import Courier
 from rag_guard.jobs.lane import Lane
 from rag_guard.jobs.mirroring import Mirrorer
 from rag_guard.jobs.tasks import Tasks
+from rag_guard.monitoring.alerter import Alerter
 from rag_guard.review.queue import ReviewQueue
 from rag_guard.settings import Settings
 from rag_guard.sinks import Sink
@@ -55,6 +56,7 @@ class Worker(ForkSafe):
                 step = Mirrorer(store, self._leases, ReviewQueue(store, settings), name, other).step
                 self._mirrors[name] = Lane(f"mirror-{name}", self._on_duty(step))
         backlog = Backlog(store, settings.max_backlog)
+        self._alerter = Alerter(store, settings)
         self._lanes = [
             *self._jobs.values(),
             *self._sinks.values(),
@@ -62,6 +64,7 @@ class Worker(ForkSafe):
             Lane("heartbeat", self._beat),
             Lane("upkeep", partial(upkeep.expire, store)),
             Lane("rollups", partial(upkeep.count, store)),
+            *([Lane("alerts", self._alerter.step)] if self._alerter.channels else []),
             *([Lane("shed", backlog.shed)] if Job.SCORE in tasks.kinds else []),
             *([Lane("tickets", self._reconcile)] if store.on_postgres else []),
             *([] if self.resident else [Lane("watch", backlog.watch)]),
@@ -89,6 +92,7 @@ class Worker(ForkSafe):
         self._flushing.append(ends_at)
         try:
             self.start()
+            self._alerter.flush(ends_at)
             return self._wait_for_work(ends_at)
         finally:
             self._flushing.remove(ends_at)
@@ -136,6 +140,7 @@ class Worker(ForkSafe):
         for lane in self._lanes:
             lane.join(max(ends_at - time.monotonic(), 0))
         self._tasks.close()
+        self._alerter.close()
         with suppress(StoreError):  # Then the leases run out by themselves.
             self._leases.give_back()
 

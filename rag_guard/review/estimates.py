@@ -88,7 +88,9 @@ class Sample:
         served[Action.BLOCK] = max(sums["served_original"] - sum(served.values()), 0)
         unknown = Tally.of(np.array(kinds[None])).plus(sum(served[a] for a in self.unheard), 0)
         heaviest = max((self.heaviest[a] for a, count in served.items() if count), default=0)
-        rate = statistics.share(np.array(kinds[False]), np.array(kinds[True]), heaviest, unknown)
+        rate = statistics.share(
+            np.array(kinds[False]), np.array(kinds[True]), heaviest, unknown, unknown
+        )
         # Flagged answers alone would give a figure that says nothing of the many that passed.
         if served[Action.PASS] and Action.PASS in self.unheard:
             rate = None

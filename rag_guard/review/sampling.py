@@ -17,7 +17,7 @@ from rag_guard.verdict import Action
 
 # Doubtful answers are few, and most false blocks are among them, so they are drawn more often.
 _BOOST = {Action.PASS: 1, Action.FLAG: 10, Action.BLOCK: 10}
-_PART_OF_CAP = {Action.PASS: 0.6, Action.FLAG: 0.2, Action.BLOCK: 0.2}
+PART_OF_CAP = {Action.PASS: 0.6, Action.FLAG: 0.2, Action.BLOCK: 0.2}
 _HEADROOM = 1.25
 
 
@@ -46,7 +46,7 @@ def candidate(id: str, action: Action, settings: Settings) -> Candidate | None:
     rate, number = min(settings.audit_rate * _BOOST[action], 1), ticket(id, "audit")
     if number >= rate:
         return None
-    cap = settings.reviews_per_day * settings.audit_share * _PART_OF_CAP[action]
+    cap = settings.reviews_per_day * settings.audit_share * PART_OF_CAP[action]
     return Candidate(number, rate, max(int(cap), 1))
 
 

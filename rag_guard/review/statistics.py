@@ -26,9 +26,6 @@ class Estimate(Model):
     low: float
     high: float
 
-    def times(self, factor: float) -> Estimate:
-        return Estimate(**{name: value * factor for name, value in self})
-
 
 class Audit(Protocol):
     @property
@@ -53,6 +50,9 @@ class Tally(NamedTuple):
 
     def plus(self, weight: float, variance: float) -> Tally:
         return Tally(self.total + weight, self.variance + variance)
+
+
+NOTHING = Tally()
 
 
 def weights(audits: Sequence[Audit], traffic: Mapping[str, float]) -> Floats:
@@ -108,16 +108,20 @@ def upper_bound(events: Tally, others: Tally, heaviest: float, tail: float = TAI
 
 
 def share(
-    events: Floats, others: Floats, heaviest: float, unknown: Tally | None = None
+    events: Floats,
+    others: Floats,
+    heaviest: float,
+    maybe_events: Tally = NOTHING,
+    maybe_others: Tally = NOTHING,
 ) -> Estimate | None:
     """The share of events, given the weights of both kinds. None for an empty sample.
 
-    `unknown` could be of either kind, so it counts against each end of the interval.
+    Answers without a label count only against the end of the interval that they could move.
     """
-    yes, no, unknown = Tally.of(events), Tally.of(others), unknown or Tally()
+    yes, no = Tally.of(events), Tally.of(others)
     if not yes.total + no.total:
         return None
     value = yes.total / (yes.total + no.total)
-    low = 1 - upper_bound(no.plus(*unknown), yes, heaviest)
-    high = upper_bound(yes.plus(*unknown), no, heaviest)
+    low = 1 - upper_bound(no.plus(*maybe_others), yes, heaviest)
+    high = upper_bound(yes.plus(*maybe_events), no, heaviest)
     return Estimate(value=value, low=min(low, value), high=max(high, value))

@@ -13,7 +13,7 @@ from rag_guard.store.counters import DAY
 from rag_guard.store.database import Store, upsert
 from rag_guard.store.tables import records, rollups
 from rag_guard.store.tables.answers import UNCOUNTED
-from rag_guard.store.tables.rollups import SUMS
+from rag_guard.store.tables.monitoring import SUMS
 
 MINUTE = 60
 MINUTES_KEPT = 3 * DAY // MINUTE

@@ -2,11 +2,12 @@
 
 from rag_guard.store.tables.answers import assessments, records, texts
 from rag_guard.store.tables.base import metadata
+from rag_guard.store.tables.monitoring import alerts, notices, rollups
 from rag_guard.store.tables.review import audits, feedback, labels, review_items, skips, undos
-from rag_guard.store.tables.rollups import rollups
 from rag_guard.store.tables.work import cache, counters, jobs, mirrored, notes, outbox
 
 __all__ = [
+    "alerts",
     "assessments",
     "audits",
     "cache",
@@ -17,6 +18,7 @@ __all__ = [
     "metadata",
     "mirrored",
     "notes",
+    "notices",
     "outbox",
     "records",
     "review_items",

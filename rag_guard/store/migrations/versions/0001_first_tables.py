@@ -22,6 +22,15 @@ def _where(condition: str) -> dict[str, Any]:
 
 def upgrade() -> None:
     op.create_table(
+        "rg_alerts",
+        sa.Column("guard", sa.Text(), nullable=False),
+        sa.Column("rule", sa.Text(), nullable=False),
+        sa.Column("alert", sa.JSON(), nullable=False),
+        sa.Column("channels", sa.JSON(), nullable=False),
+        sa.Column("seen_at", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("guard", "rule", name="rg_alerts_pk"),
+    )
+    op.create_table(
         "rg_cache",
         sa.Column("key", sa.Text(), nullable=False),
         sa.Column("created_at", sa.Double(), nullable=False),
@@ -45,6 +54,19 @@ def upgrade() -> None:
         sa.Column("updated_at", sa.Double(), nullable=False),
         sa.Column("value", sa.JSON(), nullable=False),
         sa.PrimaryKeyConstraint("guard", "name", name="rg_notes_pk"),
+    )
+    op.create_table(
+        "rg_notices",
+        sa.Column("pk", KEY, nullable=False),
+        sa.Column("guard", sa.Text(), nullable=False),
+        sa.Column("channel", sa.Text(), nullable=False),
+        sa.Column("rule", sa.Text(), nullable=False),
+        sa.Column("alert", sa.JSON(), nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.Column("due_at", sa.Double(), nullable=False),
+        sa.Column("attempts", sa.Integer(), nullable=False),
+        sa.Column("error", sa.Text()),
+        sa.PrimaryKeyConstraint("pk", name="rg_notices_pk"),
     )
     op.create_table(
         "rg_records",

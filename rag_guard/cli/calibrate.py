@@ -1,0 +1,210 @@
+"""`rag-guard calibrate`: thresholds from labels."""
+
+from __future__ import annotations
+
+from contextlib import closing
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from pydantic import ValidationError
+from rich.table import Table
+from rich.text import Text
+
+from rag_guard import files
+from rag_guard.cli.common import AsJson, GuardName, existing_store, print_json, shown, stdout
+from rag_guard.cli.rows import ColumnNames, ScorerName, chosen_columns, counted, progress, warn
+from rag_guard.errors import InputError, StoreError
+from rag_guard.evaluation.offline import Offline, offline_settings
+from rag_guard.review.calibration import plot, saving, sources
+from rag_guard.review.calibration.evidence import Evidence
+from rag_guard.review.calibration.proposal import Goals, Proposal, propose, propose_by_tag
+from rag_guard.review.statistics import Estimate
+from rag_guard.settings import FILE, Settings
+from rag_guard.store import Store
+
+_FIGURES = {
+    "false_blocks": "grounded, blocked",
+    "false_flags": "grounded, flagged or blocked",
+    "misses": "ungrounded, passed (misses)",
+    "ungrounded_blocked": "ungrounded, blocked",
+    "agreement": "agreement with the labels",
+    "reviews_per_day": "reviews a day",
+}
+_BAR = 20
+
+
+def calibrate(
+    file: Annotated[
+        str | None,
+        typer.Argument(help="Rows with a hallucinated column. Default: the reviewed audits."),
+    ] = None,
+    max_false_block: Annotated[
+        float, typer.Option(help="The share of grounded answers that may be blocked.")
+    ] = 0.01,
+    max_false_flag: Annotated[
+        float, typer.Option(help="The share of grounded answers that may be flagged or blocked.")
+    ] = 0.05,
+    reviews_per_day: Annotated[
+        int | None, typer.Option(help="What the team can review. Default: the setting.")
+    ] = None,
+    answers_per_day: Annotated[
+        float | None, typer.Option(help="The traffic to plan for. Default: as stored.")
+    ] = None,
+    tag: Annotated[str | None, typer.Option(help="Calibrate this tag alone.")] = None,
+    by_tag: Annotated[bool, typer.Option("--by-tag", help="Calibrate every tag.")] = False,
+    days: Annotated[int, typer.Option(min=1, max=3_660, help="How far to look back.")] = 30,
+    scorer: ScorerName = None,
+    column: ColumnNames = None,
+    image: Annotated[
+        Path | None, typer.Option("--plot", help="Also draw the plot into a PNG, SVG or PDF.")
+    ] = None,
+    apply: Annotated[bool, typer.Option("--apply", help=f"Write the result to {FILE}.")] = False,
+    name: GuardName = None,
+    as_json: AsJson = False,
+) -> None:
+    """Propose flag_at and block_at from labels, and show what they would change."""
+    if tag is not None and by_tag:
+        raise InputError("give either --tag or --by-tag")
+    if image:
+        plot.check_path(image)
+    settings = Settings.load(**({"name": name} if name else {}))
+    try:
+        goals = Goals(
+            max_false_block=max_false_block,
+            max_false_flag=max_false_flag,
+            reviews_per_day=settings.reviews_per_day
+            if reviews_per_day is None
+            else reviews_per_day,
+            answers_per_day=answers_per_day,
+        )
+    except ValidationError as error:
+        fault = error.errors()[0]
+        raise InputError(f"--{str(fault['loc'][0]).replace('_', '-')}: {fault['msg']}") from None
+
+    if file is None:
+        evidence = sources.from_store(existing_store(name)[1], settings, days, scorer)
+    else:
+        evidence = _from_file(file, chosen_columns(column), settings, scorer, days)
+    if by_tag:
+        proposal = propose_by_tag(evidence, goals, settings)
+    else:
+        proposal = propose(evidence, goals, settings, tag)
+    if image:
+        plot.save(proposal, image)
+    applied = apply and saving.apply(proposal, settings)
+
+    if as_json:
+        print_json({**dict(proposal), "goals": goals, "applied": applied})
+    else:
+        _report(proposal, goals, evidence)
+        if applied:
+            stdout.print(f"Written to {FILE}. Restart the application to use it.")
+        elif any(each.block_at for each in (proposal, *proposal.tags)):
+            stdout.print(f"Nothing was changed. Add --apply to write this to {FILE}.")
+    if apply and not applied:
+        warn(f"{FILE} is unchanged, since there are no thresholds to write.")
+    if applied and (variables := saving.overriding_variables()):
+        warn(f"unset {', '.join(variables)}: variables win over {FILE}.")
+
+
+def _from_file(
+    file: str, columns: dict[str, str], settings: Settings, scorer: str | None, days: int
+) -> Evidence:
+    label = columns.pop(sources.LABEL, sources.LABEL)
+    rows = files.read_all(file, require=("answer", "contexts"), columns=columns)
+    with closing(Offline(offline_settings(settings, scorer, store=False))) as offline:
+        evidence = sources.from_rows(rows, offline, label, progress("scored"))
+    store = Store.of(settings)
+    try:
+        return sources.with_traffic(evidence, store, settings, days) if store.exists() else evidence
+    except StoreError as error:
+        warn(f"no traffic is replayed, because {error}.")
+        return evidence
+
+
+def _report(proposal: Proposal, goals: Goals, evidence: Evidence) -> None:
+    model = f" ({proposal.model})" if proposal.model else ""
+    source = "reviewed audits" if evidence.audited else "the file"
+    stdout.print(shown(f"Scorer {proposal.scorer}{model}, on {source}"), soft_wrap=True)
+    _say(evidence.notes)
+    for each in (*proposal.tags, proposal):
+        if each is proposal and proposal.tags and not proposal.labels:
+            break
+        scope = "Other answers" if each.tags else "All answers" if each.tag is None else "Tag "
+        about = f"{counted(each.labels, 'label')}, {each.ungrounded_labels:,} ungrounded"
+        stdout.print(shown(f"\n{scope}{each.tag or ''}: {about}", "bold"), soft_wrap=True)
+        if each.labels_needed:
+            audits = " Only audits count; review with `rag-guard review` or `rag-guard queue next`."
+            stdout.print(
+                f"Too few labels to keep false blocks under {goals.max_false_block:.2%}: "
+                f"about {each.labels_needed:,} more are needed.{audits * evidence.audited}"
+            )
+        elif each.block_at is not None:
+            stdout.print(f"flag_at = {each.flag_at}\nblock_at = {each.block_at}", style="green")
+        _say(each.notes[len(evidence.notes) :])
+        if each.labels:
+            stdout.print("", _figures(each), sep="\n")
+        if each.replay:
+            stdout.print("", _replay(each), sep="\n")
+        if each.labels and not proposal.tags:
+            stdout.print("", _plot(each), sep="\n")
+    stdout.print()
+
+
+def _say(notes: tuple[str, ...]) -> None:
+    for note in notes:
+        stdout.print(shown(note, "yellow"))
+
+
+def _figures(proposal: Proposal) -> Table:
+    columns = {"now": proposal.current} | (
+        {"proposed": proposal.proposed} if proposal.proposed else {}
+    )
+    table = Table("with 95% intervals", *columns, box=None, pad_edge=False)
+    for name, title in _FIGURES.items():
+        table.add_row(title, *(_estimate(name, getattr(each, name)) for each in columns.values()))
+    return table
+
+
+def _estimate(name: str, estimate: Estimate | None) -> str:
+    if estimate is None:
+        return "-"
+    if name == "false_blocks":
+        return f"{estimate.value:.2%} (at most {estimate.high:.2%})"
+    value, low, high = (format(n, ",.0f" if "per_day" in name else ".1%") for _, n in estimate)
+    return f"{value} ({low.rstrip('%')}-{high})"
+
+
+def _replay(proposal: Proposal) -> Table:
+    assert proposal.replay
+    title = f"replay of {counted(proposal.replay.answers, 'stored answer')}"
+    table = Table(title, box=None, pad_edge=False)
+    for action in proposal.replay.changes:
+        table.add_column(f"would {action}", justify="right")
+    for before, counts in proposal.replay.changes.items():
+        table.add_row(f"was {before}", *(f"{count:,}" for count in counts.values()))
+    return table
+
+
+def _plot(proposal: Proposal) -> Table:
+    table = Table("risk", "grounded at or above", "ungrounded below", "", box=None, pad_edge=False)
+    points = proposal.curve[1::2]
+    marks: dict[float, list[str]] = {}
+    for name in ("flag_at", "block_at"):
+        if (risk := getattr(proposal, name)) is not None:
+            nearest = min((abs(point.risk - risk), point.risk) for point in points)[1]
+            marks.setdefault(nearest, []).append(name.removesuffix("_at"))
+    for point in points:
+        mark = "< " + ", ".join(marks[point.risk]) if point.risk in marks else ""
+        bars = _bar(point.grounded_above, "blue"), _bar(point.ungrounded_below, "red")
+        table.add_row(f"{point.risk:.2f}", *bars, mark)
+    return table
+
+
+def _bar(estimate: Estimate | None, colour: str) -> Text:
+    """Solid up to the estimate, and dotted up to the top of its interval."""
+    if estimate is None:
+        return Text("-")
+    solid, whole = round(estimate.value * _BAR), round(estimate.high * _BAR)
+    return Text.assemble(f"{estimate.value:6.1%} ", (("#" * solid).ljust(whole, "."), colour))

@@ -1,0 +1,148 @@
+"""`rag-guard status`: rates, backlog, budget, deliveries and what needs attention."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Annotated
+
+import typer
+from rich.table import Table
+
+from rag_guard.cli.common import (
+    GATE_FAILED,
+    AsJson,
+    GuardName,
+    existing_store,
+    figure,
+    print_json,
+    shown,
+    stdout,
+)
+from rag_guard.cli.rows import counted
+from rag_guard.errors import GuardError
+from rag_guard.monitoring import status as monitoring
+from rag_guard.monitoring.status import ESTIMATE_DAYS, Problem, Status
+from rag_guard.monitoring.trends import Rates
+from rag_guard.policy import Policy
+from rag_guard.registry import find_scorer, find_sinks
+from rag_guard.scorers.quick import QuickScorer
+from rag_guard.settings import Settings
+from rag_guard.store import Store
+
+
+def status(
+    strict: Annotated[
+        bool, typer.Option("--strict", help="Exit with 1 if there is an alert or a problem.")
+    ] = False,
+    name: GuardName = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show rates, backlog, budget, failed deliveries and misconfiguration."""
+    settings, store = existing_store(name)
+    found = monitoring.status(store, settings)
+    found = found.model_copy(update={"problems": (*_unusable(settings, store), *found.problems)})
+    if as_json:
+        print_json(found)
+    else:
+        _show(found)
+    if strict and (found.alerts or found.problems):
+        raise typer.Exit(GATE_FAILED)
+
+
+def _unusable(settings: Settings, store: Store) -> Iterator[Problem]:
+    """What would stop a guard from starting here. It loads no model and calls no service."""
+    try:
+        inline = find_scorer("inline", settings, store)
+        later = [find_scorer("background", settings, store)] if settings.background else []
+        Policy(settings, [inline, QuickScorer(), *later])
+        for sink in find_sinks(settings).values():
+            getattr(sink, "close", lambda: None)()
+    except GuardError as error:
+        yield Problem(kind="settings", message=f"A guard would not start here: {error}")
+
+
+def _show(status: Status) -> None:
+    stdout.print(shown(f"Guard {status.guard!r}, in {status.store}\n", "bold"), soft_wrap=True)
+    rates = Table("", "last hour", "last day", box=None, pad_edge=False)
+    for (title, hour), (_, day) in zip(
+        _rates(status.last_hour), _rates(status.last_day), strict=True
+    ):
+        rates.add_row(title, hour, day)
+    stdout.print(rates, "", sep="\n")
+
+    facts = Table(box=None, show_header=False, pad_edge=False)
+    facts.add_column(style="bold")
+    facts.add_column(overflow="fold")
+    for title, text in _facts(status):
+        facts.add_row(shown(title), shown(text))
+    stdout.print(facts, "", sep="\n")
+
+    for alert in status.alerts:
+        stdout.print(shown(f"Alert: {alert.text.partition(', ')[2]}", "bold red"))
+    for problem in status.problems:
+        stdout.print(shown(f"Problem: {problem.message}", "yellow"))
+    if not status.alerts and not status.problems:
+        stdout.print("No alerts and no problems.", style="green")
+
+
+def _rates(rates: Rates) -> Iterator[tuple[str, str]]:
+    yield "answers", f"{rates.answers:,}"
+    shares = {"passed": "pass", "flagged": "flag", "blocked": "block", "unchecked": "unchecked"}
+    for title, name in shares.items():
+        rate = getattr(rates, f"{name}_rate")
+        yield title, "-" if rate is None else f"{rate:.1%}"
+    yield "mean faithfulness", figure(rates.faithfulness)
+    for title, ms in (("mean check", rates.check_ms), ("mean latency", rates.latency_ms)):
+        yield title, "-" if ms is None else f"{ms:,.1f} ms"
+
+
+def _facts(status: Status) -> Iterator[tuple[str, str]]:
+    ungrounded, queue, budget = status.ungrounded, status.queue, status.budget
+    if rate := ungrounded.rate:
+        basis = f"from {counted(ungrounded.audits, 'audit')} in {ESTIMATE_DAYS} days"
+        yield "ungrounded served", f"{rate.value:.1%} ({rate.low:.1%} to {rate.high:.1%}), {basis}"
+    else:
+        yield (
+            "ungrounded served",
+            f"unknown until audits are reviewed ({ungrounded.waiting:,} wait)",
+        )
+
+    reasons = ", ".join(f"{count:,} {reason}" for reason, count in queue.by_reason.items())
+    parts = [counted(queue.items, "item") + (f" ({reasons})" if reasons else "")]
+    parts += [f"oldest {queue.oldest_seconds / 3_600:,.1f} h"] if queue.oldest_seconds else []
+    parts += [f"{counted(queue.archived_answers, 'answer')} archived"] * bool(
+        queue.archived_answers
+    )
+    yield "review queue", "; ".join(parts)
+
+    for kind, lanes in (
+        ("jobs", status.jobs),
+        ("scores", status.deliveries),
+        ("alerts", status.notices),
+    ):
+        aside = "refused" if kind == "scores" else "set aside"
+        for lane in lanes:
+            counts = (
+                f"{lane.waiting:,} waiting, {lane.failing:,} failing, {lane.set_aside:,} {aside}"
+            )
+            yield f"{kind}: {lane.name}", counts
+    if not status.jobs and not status.deliveries:
+        yield "background work", "none waits"
+
+    spent = budget.spent
+    if spent.calls or spent.skipped or budget.tokens is not None or budget.usd is not None:
+        parts = [
+            f"{spent.tokens:,}{'' if budget.tokens is None else f' of {budget.tokens:,}'} tokens"
+        ]
+        if spent.usd or budget.usd is not None:
+            parts.append(
+                f"${spent.usd:,.2f}" + ("" if budget.usd is None else f" of ${budget.usd:,.2f}")
+            )
+        yield (
+            "judge today",
+            ", ".join([*parts, counted(spent.calls, "call"), f"{spent.skipped:,} skipped"]),
+        )
+    if totals := [
+        f"{name} {value:,.12g}" for name, value in sorted(status.counters.items()) if value
+    ]:
+        yield "counted so far", ", ".join(totals)

@@ -1,0 +1,149 @@
+"""Starts and ends alerts. Their state is in the store, so each is told once among all processes."""
+
+from __future__ import annotations
+
+import math
+import time
+import uuid
+from collections.abc import Collection, Mapping
+from datetime import UTC, datetime
+from functools import cache, partial
+
+import sqlalchemy as sa
+
+from rag_guard.monitoring.backlog import Backlog, backlog
+from rag_guard.monitoring.rules import Alert, Rule
+from rag_guard.store import Store, rollups
+from rag_guard.store.counters import DAY
+from rag_guard.store.database import upsert
+from rag_guard.store.rollups import Sums
+from rag_guard.store.tables import alerts, notices
+
+_LOWEST_USUAL_BLOCK_RATE = 0.005
+_ORPHAN_SECONDS = 3_600
+_WORDS = {
+    "faithfulness": ("mean faithfulness", "{:.2f}"),
+    "latency_seconds": ("mean latency", "{:.3g} s"),
+    "flag_rate": ("the flag rate", "{:.1%}"),
+    "block_rate": ("the block rate", "{:.1%}"),
+    "block_rate_jump": ("the block rate", "{:.1f} times that of the day before"),
+    "unchecked_rate": ("the share of unchecked answers", "{:.1%}"),
+    "queue_size": ("the review queue", "{:,.0f} items"),
+    "queue_age_hours": ("the longest wait for review", "{:.1f} hours"),
+}
+
+
+def measure(
+    store: Store, rules: Mapping[str, Rule], queue: Backlog | None = None
+) -> dict[str, float]:
+    """Each rule's figure, where there are enough answers. The rollups must be up to date."""
+    if queue is None and any(rule.metric.startswith("queue") for rule in rules.values()):
+        queue = backlog(store)
+    now, values = time.time(), {}
+    with store.read() as connection:
+        between = cache(partial(rollups.between, connection, store.guard))
+        for name, rule in rules.items():
+            start = now - rule.window_minutes * 60
+            value: float | None
+            if queue and rule.metric == "queue_size":
+                value = queue.items
+            elif queue and rule.metric == "queue_age_hours":
+                value = (queue.oldest_seconds or 0) / 3_600
+            elif rule.metric == "block_rate_jump":
+                value = _jump(between(start, now), between(start - DAY, start), rule.min_answers)
+            else:
+                value = _mean(between(start, now), rule)
+            if value is not None:
+                values[name] = value
+    return values
+
+
+def active(connection: sa.Connection, guard: str) -> dict[str, Alert]:
+    rows = connection.execute(sa.select(alerts).where(alerts.c.guard == guard))
+    return {row.rule: Alert.model_validate(row.alert) for row in rows}
+
+
+def evaluate(store: Store, rules: Mapping[str, Rule], channels: Collection[str]) -> None:
+    """Start and end alerts, and leave a notice of each for every channel."""
+    rollups.catch_up(store)
+    values, guard = measure(store, rules), store.guard
+    with store.read() as connection:
+        firing = active(connection, guard)
+    broken = {n for n, value in values.items() if rules[n].broken_by(value, firing=n in firing)}
+    if not firing and not broken:
+        return
+
+    now = time.time()
+    with store.write() as connection:
+        for name in sorted(broken | firing.keys()):
+            this = (alerts.c.guard == guard, alerts.c.rule == name)
+            if name not in firing:
+                alert = started(guard, name, rules[name], values[name])
+                row = {"guard": guard, "rule": name, "alert": alert, "seen_at": now}
+                insert = upsert(connection, alerts).values(**row, channels=list(channels))
+                if connection.scalar(insert.on_conflict_do_nothing().returning(alerts.c.rule)):
+                    _notify(connection, alert, channels)
+            elif name in rules and (name in broken or name not in values):
+                connection.execute(sa.update(alerts).where(*this).values(seen_at=now))
+            else:
+                end = sa.delete(alerts).where(
+                    *this, alerts.c.alert["id"].as_string() == firing[name].id
+                )
+                if name not in rules:
+                    # Another process may have this rule. Only its long silence ends the alert.
+                    end = end.where(alerts.c.seen_at < now - _ORPHAN_SECONDS)
+                for told in connection.scalars(end.returning(alerts.c.channels)).all():
+                    _notify(connection, _ended(firing[name], values.get(name)), told)
+
+
+def started(guard: str, name: str, rule: Rule, value: float) -> Alert:
+    subject, form = _WORDS[rule.metric]
+    side, limit = ("below", rule.below) if rule.above is None else ("above", rule.above)
+    window = "" if rule.metric.startswith("queue") else f" over {rule.window_minutes} minutes"
+    limit_text = f"{limit:g} times" if rule.metric == "block_rate_jump" else form.format(limit)
+    figure = f"{subject}{window} is {form.format(value)}, {side} {limit_text}"
+    return Alert(
+        id=uuid.uuid4().hex,
+        state="started",
+        guard=guard,
+        rule=name,
+        severity=rule.severity,
+        metric=rule.metric,
+        value=value,
+        started_at=datetime.now(UTC),
+        text=f"rag-guard {guard}, {rule.severity} {name}: {figure}.",
+    )
+
+
+def _ended(alert: Alert, value: float | None) -> Alert:
+    subject, form = _WORDS[alert.metric]
+    why = "its rule was removed" if value is None else f"{subject} is {form.format(value)}"
+    text = f"rag-guard {alert.guard}, {alert.rule} has ended: {why}."
+    return alert.model_copy(
+        update={"state": "ended", "value": value, "ended_at": datetime.now(UTC), "text": text}
+    )
+
+
+def _notify(connection: sa.Connection, alert: Alert, channels: Collection[str]) -> None:
+    now = time.time()
+    row = {"guard": alert.guard, "rule": alert.rule, "alert": alert, "attempts": 0}
+    rows = [row | {"channel": each, "created_at": now, "due_at": now} for each in channels]
+    connection.execute(sa.insert(notices), rows)
+
+
+def _mean(sums: Sums, rule: Rule) -> float | None:
+    if rule.metric == "faithfulness":
+        total, count = float(sums["faithfulness"]), sums["faithfulness_n"]
+    elif rule.metric == "latency_seconds":
+        total, count = sums["latency_ms"] / 1_000, sums["latency_ms_n"]
+    else:
+        total, count = sums[rule.metric.removesuffix("_rate")], sums["answers"]
+    return total / count if count >= rule.min_answers else None
+
+
+def _jump(window: Sums, before: Sums, fewest: int) -> float | None:
+    """Blocks as a multiple of the usual, less two standard errors, so that chance is no jump."""
+    if min(window["answers"], before["answers"]) < fewest:
+        return None
+    usual = max(before["block"] / before["answers"], _LOWEST_USUAL_BLOCK_RATE)
+    return max(window["block"] - 2 * math.sqrt(window["block"]), 0) / (usual * window["answers"])

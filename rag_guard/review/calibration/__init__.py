@@ -1,0 +1,1 @@
+"""Turns labels into thresholds."""

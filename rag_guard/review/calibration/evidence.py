@@ -1,0 +1,132 @@
+"""What a calibration rests on: labelled answers with their weights, and the traffic."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rag_guard.assessment import Assessment, Grounding, Thresholds
+from rag_guard.policy import action_of
+from rag_guard.review.estimates import Sample
+from rag_guard.review.statistics import Floats
+from rag_guard.settings import Settings
+from rag_guard.verdict import Action
+
+PASS, FLAG, BLOCK = range(3)
+LEVELS = {action.value: level for level, action in enumerate(Action)}
+NO_RISK = -1.0
+"""Below every threshold: the risk of an answer that thresholds do not decide."""
+
+Mask = NDArray[np.bool_]
+Levels = NDArray[np.int64]
+
+
+class Answer(NamedTuple):
+    risk: float
+    floor: int
+    """The level of action that the rules call for, whatever the thresholds."""
+    decided: int
+    """The level of action that it got."""
+    tags: Sequence[str] = ()
+    grounded: bool | None = None
+    weight: float = 1
+    """How many answers it stands for."""
+    first: bool = True
+    """False for a repeat, which costs no second review."""
+
+    @classmethod
+    def of(cls, assessment: Assessment, action: str, settings: Settings, **more: Any) -> Answer:
+        idle = assessment.grounding in (Grounding.ABSTAINED, Grounding.NO_CLAIMS)
+        risk = NO_RISK if idle or assessment.risk is None else assessment.risk
+        floor = action_of(assessment, Thresholds(math.inf, math.inf), settings)
+        return cls(risk, LEVELS[floor], LEVELS[action], **more)
+
+
+class Answers:
+    """Many answers, by column."""
+
+    def __init__(self, rows: Iterable[Answer]) -> None:
+        self.rows = list(rows)
+        self.risk: Floats = np.array([row.risk for row in self.rows], dtype=float)
+        self.weight: Floats = np.array([row.weight for row in self.rows], dtype=float)
+        self.floor: Levels = np.array([row.floor for row in self.rows], dtype=np.int64)
+        self.decided: Levels = np.array([row.decided for row in self.rows], dtype=np.int64)
+        self.first: Mask = np.array([row.first for row in self.rows], dtype=bool)
+        self.good: Mask = np.array([row.grounded is True for row in self.rows], dtype=bool)
+        self.bad: Mask = np.array([row.grounded is False for row in self.rows], dtype=bool)
+        self.unknown: Mask = ~self.good & ~self.bad
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def levels(self, thresholds: Thresholds) -> Levels:
+        by_risk = np.searchsorted(thresholds, self.risk, side="right")
+        return np.maximum(self.floor, by_risk)
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """All of it comes from one scorer and one model, since risks of others are on other scales."""
+
+    scorer: str
+    model: str | None
+    sample: Answers
+    """With no label where an audit was skipped, or where no audit speaks for the answer."""
+    heaviest: dict[int, float]
+    """By level of action, the most that one labelled answer stands for."""
+    traffic: Answers
+    days: float = 1
+    """The time over which `traffic` came."""
+    part: float = 1
+    """Its share of all the traffic, and so of the reviews."""
+    audited: bool = False
+    """Whether the sample is the traffic's audits. Otherwise it is a file."""
+    notes: tuple[str, ...] = ()
+
+    @classmethod
+    def of_audits(
+        cls,
+        scorer: str,
+        model: str | None,
+        sample: Sample,
+        answers: dict[int, Answer],
+        traffic: Sequence[Answer],
+        days: float,
+    ) -> Evidence:
+        """`answers` holds the audited answers of this scorer and model, by their record's key."""
+        rows = [
+            answers[audit.record]._replace(grounded=audit.grounded, weight=weight)
+            for audit, weight in zip(sample.audits, sample.weights.tolist(), strict=True)
+            if audit.reached and audit.record in answers
+        ]
+        for action, count in sample.unheard.items():
+            alike = [answer for answer in traffic if answer.decided == LEVELS[action]]
+            rows += [answer._replace(weight=count / len(alike)) for answer in alike]
+        heaviest = {LEVELS[action]: weight for action, weight in sample.heaviest.items()}
+        return cls(scorer, model, Answers(rows), heaviest, Answers(traffic), days, audited=True)
+
+    def where(self, wanted: Callable[[Sequence[str]], bool]) -> Evidence:
+        """The answers whose tags are wanted."""
+        sample = Answers(row for row in self.sample.rows if wanted(row.tags))
+        traffic = Answers(row for row in self.traffic.rows if wanted(row.tags))
+        some, whole = (traffic, self.traffic) if self.traffic else (sample, self.sample)
+        part = self.part * len(some) / max(len(whole), 1)
+        return replace(self, sample=sample, traffic=traffic, part=part)
+
+    def heaviest_from(self, risks: Floats) -> Floats:
+        """For each risk, the most that one answer of at least that risk could stand for.
+
+        A passed answer stands for many, but cannot be a false block at a risk that none reaches.
+        """
+        result, strictest = np.zeros(len(risks)), 0.0
+        for level, weight in sorted(self.heaviest.items()):
+            seen = np.concatenate([a.risk[a.decided == level] for a in (self.sample, self.traffic)])
+            if len(seen) and weight:
+                result = np.maximum(result, weight * (risks <= seen.max()))
+                strictest = weight
+        return np.maximum(result, strictest)

@@ -1,0 +1,314 @@
+"""Chooses thresholds, and says what they would do."""
+
+from __future__ import annotations
+
+import math
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+from pydantic import Field
+
+from rag_guard.assessment import Thresholds
+from rag_guard.exchange import Model
+from rag_guard.review.calibration.evidence import BLOCK, PASS, Answers, Evidence, Levels, Mask
+from rag_guard.review.sampling import PART_OF_CAP
+from rag_guard.review.statistics import (
+    CONFIDENCE,
+    Estimate,
+    Floats,
+    Tally,
+    share,
+    upper_bound,
+)
+from rag_guard.settings import Settings
+from rag_guard.verdict import Action
+
+FEWEST_GROUNDED = 30
+MOST_TAGS = 50
+
+# Fitted risks crowd towards 1, so the steps are finer there.
+_GRID: Floats = np.round(np.r_[np.arange(1, 990) / 1_000, np.arange(9_900, 10_001) / 10_000], 4)
+_CURVE = np.round(np.r_[np.arange(1, 20) / 20, 0.99], 2)
+
+
+class Goals(Model):
+    max_false_block: float = Field(0.01, gt=0, lt=1)
+    """The share of grounded answers that may be blocked, at 95% confidence."""
+    max_false_flag: float = Field(0.05, gt=0, le=1)
+    """About the share of grounded answers that may be flagged or blocked, reviews permitting."""
+    reviews_per_day: int = Field(300, ge=1)
+    answers_per_day: float | None = Field(None, gt=0)
+    """Default: as in the stored traffic."""
+
+
+class Figures(Model):
+    """What some thresholds do. A figure that no label speaks for is `None`."""
+
+    false_blocks: Estimate | None
+    """Grounded answers blocked for their risk. The interval is one-sided: from 0 to the bound."""
+    false_flags: Estimate | None
+    """Grounded answers flagged or blocked."""
+    misses: Estimate | None
+    """Ungrounded answers that pass."""
+    ungrounded_blocked: Estimate | None
+    agreement: Estimate | None
+    """Answers that pass and are grounded, or do neither."""
+    reviews_per_day: Estimate | None
+    """Flagged and blocked answers, repeats folded, and the audits of passed ones."""
+
+
+class Point(Model):
+    """The shares of grounded answers at or above a risk, and of ungrounded ones below it."""
+
+    risk: float
+    grounded_above: Estimate | None
+    ungrounded_below: Estimate | None
+
+
+class Replay(Model):
+    answers: int
+    days: float
+    changes: dict[Action, dict[Action, int]]
+    """The number of stored answers, by the action that they got and the one they would get."""
+
+
+class Proposal(Model):
+    scorer: str
+    model: str | None
+    tag: str | None
+    flag_at: float | None
+    block_at: float | None
+    labels: int
+    ungrounded_labels: int
+    labels_needed: int | None
+    """About how many more, at the least, where there are too few."""
+    current: Figures
+    proposed: Figures | None
+    replay: Replay | None
+    curve: tuple[Point, ...]
+    notes: tuple[str, ...]
+    tags: tuple[Proposal, ...] = ()
+
+
+def propose(
+    evidence: Evidence, goals: Goals, settings: Settings, tag: str | None = None
+) -> Proposal:
+    """Thresholds for one tag, or else for the answers whose tags have none of their own."""
+    if tag is not None:
+        return _Search(evidence.where(lambda tags: tag in tags), goals, settings).run(tag)
+    return _Search(_without(evidence, _own(evidence, settings)), goals, settings).run(None)
+
+
+def propose_by_tag(evidence: Evidence, goals: Goals, settings: Settings) -> Proposal:
+    """Thresholds for each tag that has enough labels, and for all other answers."""
+    seen = Counter(tag for row in evidence.sample.rows for tag in set(row.tags))
+    busiest = sorted(seen, key=lambda tag: (-seen[tag], tag))[:MOST_TAGS]
+    tags = tuple(propose(evidence, goals, settings, tag) for tag in busiest)
+    own = _own(evidence, settings) | {p.tag for p in tags if p.tag and p.block_at is not None}
+    rest = _Search(_without(evidence, own), goals, settings).run(None)
+    return rest.model_copy(update={"tags": tags})
+
+
+def _own(evidence: Evidence, settings: Settings) -> set[str]:
+    """The tags that already have a `block_at` of their own."""
+    chosen = {tag: each.block_at for tag, each in settings.tag_thresholds.items()}
+    return {
+        tag
+        for tag, value in chosen.items()
+        if (evidence.scorer in value if isinstance(value, dict) else value is not None)
+    }
+
+
+def _without(evidence: Evidence, tags: set[str]) -> Evidence:
+    return evidence.where(tags.isdisjoint) if tags else evidence
+
+
+class _Search:
+    def __init__(self, evidence: Evidence, goals: Goals, settings: Settings) -> None:
+        self._evidence, self._goals, self._settings = evidence, goals, settings
+        self._sample = sample = evidence.sample
+        self._labels = int((~sample.unknown).sum())
+        self._notes = list(evidence.notes)
+        self._heaviest = float(evidence.heaviest_from(np.array([-math.inf]))[0])
+        # Without stored traffic, the labelled answers stand in for it.
+        self._load: Answers = evidence.traffic or sample
+        self._per_day: float | None = None
+        if goals.answers_per_day:
+            self._per_day = goals.answers_per_day * evidence.part
+        elif evidence.traffic:
+            self._per_day = len(evidence.traffic) / evidence.days
+
+    def run(self, tag: str | None) -> Proposal:
+        evidence, sample = self._evidence, self._sample
+        needed = self._labels_needed()
+        block_at = self._block_at() if needed == 0 else None
+        chosen = None if block_at is None else Thresholds(self._flag_at(block_at), block_at)
+        proposed = chosen and self._figures(partial(Answers.levels, thresholds=chosen), block_at)
+        return Proposal(
+            scorer=evidence.scorer,
+            model=evidence.model,
+            tag=tag,
+            flag_at=chosen and chosen.flag_at,
+            block_at=block_at,
+            labels=self._labels,
+            ungrounded_labels=int(sample.bad.sum()),
+            labels_needed=needed or None,
+            current=self._figures(lambda answers: answers.decided, None),
+            proposed=proposed,
+            replay=self._replay(chosen) if chosen and evidence.traffic else None,
+            curve=tuple(map(self._point, _CURVE)) if self._labels else (),
+            notes=tuple(self._notes),
+        )
+
+    def _bound(self, blocked: Mask, heaviest: float, growth: float = 1) -> float:
+        """On false blocks, given `growth` times the labels. Unlabelled blocks count as false."""
+        sample = self._sample
+        sides = (blocked & ~sample.bad, ~blocked & sample.good)
+        tallies = (Tally.of(sample.weight[side]) for side in sides)
+        events, others = (Tally(total, variance / growth) for total, variance in tallies)
+        return upper_bound(events, others, heaviest / growth, 1 - CONFIDENCE)
+
+    def _labels_needed(self) -> int | None:
+        """For the bound to hold at the highest threshold. None if no number would do."""
+        sample, most = self._sample, self._goals.max_false_block
+        grounded = int(sample.good.sum())
+        unheard = sample.unknown & (sample.decided == PASS)
+        if not grounded or (unheard.any() and not self._evidence.heaviest[PASS]):
+            return max(math.ceil(math.log(1 - CONFIDENCE) / math.log(1 - most)), FEWEST_GROUNDED)
+        heaviest = float(self._evidence.heaviest_from(_GRID[-1:])[0])
+
+        def enough(more: int) -> bool:
+            growth = 1 + more / self._labels
+            bound = self._bound(sample.risk >= _GRID[-1], heaviest, growth)
+            return bound <= most and grounded * growth >= FEWEST_GROUNDED
+
+        limit = 10_000_000
+        if (needed := bisect_left(range(limit), True, key=enough)) < limit:
+            return needed
+        self._notes.append(
+            "Too many answers at the highest risk are grounded, or unlabelled, for any threshold "
+            "to keep the bound. Label them, allow more false blocks, or use another scorer."
+        )
+        return None
+
+    def _block_at(self) -> float:
+        """Walk down from the top and stop at the first threshold that fails.
+
+        Testing in a fixed order keeps the confidence, however many thresholds are tried.
+        """
+        sample, lowest, last = self._sample, float(_GRID[-1]), None
+        for risk, heaviest in zip(
+            _GRID[::-1], self._evidence.heaviest_from(_GRID[::-1]), strict=True
+        ):
+            blocked = sample.risk >= risk
+            state = (np.count_nonzero(blocked), heaviest)
+            if state != last and self._bound(blocked, heaviest) > self._goals.max_false_block:
+                break
+            lowest, last = float(risk), state
+        return self._without_loss(lowest)
+
+    def _flag_at(self, block_at: float) -> float:
+        sample, goals = self._sample, self._goals
+        good = sample.weight * sample.good
+        budget = goals.reviews_per_day * self._evidence.part
+
+        def affordable(risk: float) -> bool:
+            if self._per_day is None:
+                return True
+            queued = self._load.levels(Thresholds(risk, block_at)) != PASS
+            doubtful = self._per_day * np.mean(queued & self._load.first)
+            return bool(doubtful + self._audits_per_day(budget) <= budget)
+
+        def acceptable(risk: float) -> bool:
+            false_flags = good[sample.risk >= risk].sum() / good.sum()
+            return bool(false_flags <= goals.max_false_flag) and affordable(risk)
+
+        if self._per_day is None:
+            self._notes.append(
+                "No traffic of this scorer and model is stored, so flag_at rests on false flags "
+                "alone. Give --answers-per-day to fit it to the reviews."
+            )
+        elif not affordable(block_at):
+            self._notes.append(
+                "Blocked answers, rules and audits already exceed the reviews a day, "
+                "so nothing is flagged for its risk."
+            )
+        options = _GRID[block_at >= _GRID]
+        first = bisect_left(options, True, key=acceptable)
+        lowest = float(options[min(first, len(options) - 1)])
+        return min(self._without_loss(lowest), block_at)
+
+    def _without_loss(self, lowest: float) -> float:
+        """Move up into the gap below the next ungrounded answer, which catches as much."""
+        sample = self._sample
+        next_bad = sample.risk[sample.bad & (sample.risk >= lowest)].min(initial=1)
+        last_good = sample.risk[sample.good & (sample.risk < next_bad)].max(initial=lowest)
+        within = _GRID[(lowest <= _GRID) & (next_bad >= _GRID)]
+        return float(within[np.abs(within - (last_good + next_bad) / 2).argmin()])
+
+    def _audits_per_day(self, budget: float) -> float:
+        """Of passed answers. The other audits are in the queue anyway."""
+        drawn = (self._per_day or 0) * self._settings.audit_rate
+        return min(drawn, budget * self._settings.audit_share * PART_OF_CAP[Action.PASS])
+
+    def _share(self, among: Mask, events: Mask, doubtful: Mask | None = None) -> Estimate | None:
+        weight, unknown = self._sample.weight, self._sample.unknown
+        yes, no = weight[among & events], weight[among & ~events]
+        if doubtful is not None:
+            return share(yes, no, self._heaviest, *[Tally.of(weight[doubtful])] * 2)
+        return share(
+            yes, no, self._heaviest, *(Tally.of(weight[unknown & m]) for m in (events, ~events))
+        )
+
+    def _figures(self, levels_of: Callable[[Answers], Levels], block_at: float | None) -> Figures:
+        sample = self._sample
+        levels = levels_of(sample)
+        passed = levels == PASS
+        if block_at is None:
+            blocked = (levels == BLOCK) & (sample.floor != BLOCK)
+            heaviest = self._evidence.heaviest[BLOCK] or self._heaviest
+        else:
+            blocked = sample.risk >= block_at
+            heaviest = float(self._evidence.heaviest_from(np.array([block_at]))[0])
+        false_blocks = self._share(sample.good, blocked)
+        if false_blocks:
+            bound = max(self._bound(blocked, heaviest), false_blocks.value)
+            false_blocks = Estimate(value=false_blocks.value, low=0, high=bound)
+        return Figures(
+            false_blocks=false_blocks,
+            false_flags=self._share(sample.good, ~passed),
+            misses=self._share(sample.bad, passed),
+            ungrounded_blocked=self._share(sample.bad, levels == BLOCK),
+            agreement=self._share(~sample.unknown, passed == sample.good, sample.unknown),
+            reviews_per_day=self._reviews(levels_of(self._load)),
+        )
+
+    def _reviews(self, levels: Levels) -> Estimate | None:
+        queued = (levels != PASS) & self._load.first
+        part = share(np.ones(queued.sum()), np.ones((~queued).sum()), 1)
+        if part is None or self._per_day is None:
+            return None
+        audits = self._audits_per_day(self._goals.reviews_per_day * self._evidence.part)
+        return Estimate(**{name: value * self._per_day + audits for name, value in part})
+
+    def _point(self, risk: float) -> Point:
+        above = self._sample.risk >= risk
+        return Point(
+            risk=risk,
+            grounded_above=self._share(self._sample.good, above),
+            ungrounded_below=self._share(self._sample.bad, ~above),
+        )
+
+    def _replay(self, thresholds: Thresholds) -> Replay:
+        traffic = self._evidence.traffic
+        pairs = Counter(
+            zip(traffic.decided.tolist(), traffic.levels(thresholds).tolist(), strict=True)
+        )
+        changes = {
+            before: {after: pairs[was, will] for will, after in enumerate(Action)}
+            for was, before in enumerate(Action)
+        }
+        return Replay(answers=len(traffic), days=self._evidence.days, changes=changes)

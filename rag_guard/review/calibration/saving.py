@@ -1,0 +1,70 @@
+"""Writes proposed thresholds into `rag_guard.toml`, keeping all else in it."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from collections.abc import MutableMapping
+from pathlib import Path
+from typing import Any
+
+import tomlkit
+
+from rag_guard.errors import ConfigError
+from rag_guard.review.calibration.proposal import Proposal
+from rag_guard.settings import FILE, Settings
+
+_BUILT_IN = ("quick", "local")
+
+
+def apply(proposal: Proposal, settings: Settings) -> bool:
+    """Write every threshold that was found. False if there is none."""
+    found = [each for each in (proposal, *proposal.tags) if each.block_at is not None]
+    if not found:
+        return False
+    path = Path(FILE).resolve()
+    inline = settings.inline if isinstance(settings.inline, str) else settings.inline.name
+    try:
+        document = tomlkit.parse(path.read_bytes() if path.exists() else "")
+        for each in found:
+            table = document if each.tag is None else _table_of(document, each.tag)
+            for name in ("flag_at", "block_at"):
+                _set(table, name, each.scorer, getattr(each, name), inline)
+        # Beside it and then renamed, so that no process ever starts on half a file.
+        draft = path.with_name(f".{path.name}.{os.getpid()}")
+        draft.write_bytes(tomlkit.dumps(document).encode())
+        if path.exists():
+            shutil.copymode(path, draft)
+        draft.replace(path)
+    except OSError as error:
+        raise ConfigError(f"cannot write {FILE}: {error.strerror}") from None
+    return True
+
+
+def overriding_variables() -> list[str]:
+    """The variables that would win over what `apply` writes."""
+    names = tuple(f"RAG_GUARD_{name}" for name in ("FLAG_AT", "BLOCK_AT", "TAG_THRESHOLDS"))
+    return sorted(key for key, value in os.environ.items() if value and key.startswith(names))
+
+
+def _table_of(document: Any, tag: str) -> Any:
+    if "tag_thresholds" not in document:
+        document["tag_thresholds"] = tomlkit.table(is_super_table=True)
+    if tag not in document["tag_thresholds"]:
+        document["tag_thresholds"][tag] = {}
+    return document["tag_thresholds"][tag]
+
+
+def _set(table: Any, name: str, scorer: str, value: float, inline: str) -> None:
+    old = table.get(name)
+    if isinstance(old, MutableMapping):
+        old[scorer] = value
+    elif scorer not in _BUILT_IN:
+        # Commands cannot know the application's own scorer by name. It is the inline one.
+        table[name] = value
+    else:
+        # Under the scorer's name, so that a change of scorer does not inherit it.
+        by_scorer = tomlkit.inline_table()
+        by_scorer.update({inline: float(old)} if old is not None and inline in _BUILT_IN else {})
+        by_scorer[scorer] = value
+        table[name] = by_scorer

@@ -1,0 +1,182 @@
+"""Reads the evidence for a calibration from the store, or from a file."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+import sqlalchemy as sa
+from pydantic import TypeAdapter
+
+from rag_guard.assessment import Assessment, Finding, Grounding
+from rag_guard.errors import InputError
+from rag_guard.evaluation.offline import REMOTE_WORKERS, Offline, in_order
+from rag_guard.files import Row
+from rag_guard.record import Stage
+from rag_guard.review.calibration.evidence import LEVELS, NO_RISK, Answer, Answers, Evidence
+from rag_guard.review.estimates import Sample
+from rag_guard.settings import Settings
+from rag_guard.store import Store, rollups
+from rag_guard.store.counters import DAY, today
+from rag_guard.store.tables import assessments, audits, records
+from rag_guard.verdict import Action
+
+LABEL = "hallucinated"
+MOST_REPLAYED = 200_000
+
+_INLINE = records.join(
+    assessments, sa.and_(assessments.c.record == records.c.pk, assessments.c.stage == Stage.INLINE)
+)
+
+
+def from_store(store: Store, settings: Settings, days: int, scorer: str | None = None) -> Evidence:
+    """The audits and traffic of the latest inline scorer and model, or of `scorer`'s latest."""
+    rollups.catch_up(store)
+    first = today() - days + 1
+    with store.read() as connection:
+        latest = _recent(store, first, *assessments.c["scorer", "model"])
+        latest = latest.where(assessments.c.risk.is_not(None))
+        if scorer:
+            latest = latest.where(assessments.c.scorer == scorer)
+        found = connection.execute(latest.limit(1)).first()
+        if found is None:
+            by = f" by {scorer}" if scorer else ""
+            raise InputError(
+                f"guard {store.guard!r} has stored no risk from an inline check{by} in the last "
+                f"{days} days. Let it see traffic, or give a file with a {LABEL} column."
+            )
+        scorer, model = str(found.scorer), found.model
+        sample = Sample.load(connection, store.guard, first)
+        query = _answers(store, first, scorer, model).order_by(None)
+        drawn = sa.select(audits.c.record).where(audits.c.guard == store.guard)
+        rows = connection.execute(query.where(records.c.pk.in_(drawn))).all()
+        answers = dict(zip((row.pk for row in rows), _read(rows, settings), strict=True))
+        traffic, span = _traffic(connection, store, settings, first, scorer, model)
+
+    evidence = Evidence.of_audits(scorer, model, sample, answers, traffic, span)
+    counts = Counter(
+        "other" if audit.record not in answers else "counts" if audit.reached else "waits"
+        for audit in sample.audits
+    )
+    notes = []
+    if counts["other"]:
+        notes.append(f"Audits left out, having no risk on this model's scale: {counts['other']}.")
+    if counts["waits"]:
+        notes.append(f"Audits that were drawn but have not had their turn: {counts['waits']}.")
+    if not settings.audit_rate:
+        notes.append("audit_rate is 0, and only audits count: other labels are a biased sample.")
+    return replace(evidence, notes=tuple(notes))
+
+
+def from_rows(
+    rows: Iterable[Row], offline: Offline, label: str, progress: Callable[[int], None]
+) -> Evidence:
+    """Score labelled rows. They must be a fair sample of the traffic: all weigh the same."""
+    skipped = 0
+
+    def labelled() -> Iterator[tuple[Row, bool]]:
+        nonlocal skipped
+        for row in rows:
+            if (hallucinated := row.truth(label)) is None:
+                skipped += 1
+            else:
+                yield row, hallucinated
+
+    def score(pair: tuple[Row, bool]) -> tuple[Answer, Assessment]:
+        row, hallucinated = pair
+        decision = offline.checker.decide(row.request())
+        about = {"tags": _tags(row), "grounded": not hallucinated}
+        return Answer.of(decision, decision.action, offline.settings, **about), decision
+
+    answers, models, causes = list[Answer](), Counter[str | None](), Counter[str | None]()
+    workers = REMOTE_WORKERS if offline.checker.remote else 1
+    for done, (answer, assessment) in enumerate(in_order(score, labelled(), workers), 1):
+        if assessment.grounding == Grounding.UNCHECKED and assessment.risk is None:
+            causes[assessment.cause] += 1
+        else:
+            answers.append(answer)
+        models.update([assessment.model] if answer.risk != NO_RISK else [])
+        progress(done)
+
+    name = offline.scorer.name
+    notes = [f"Rows left out, having no label: {skipped}."] if skipped else []
+    notes += [f"Rows left out, not checked because {cause}: {n}." for cause, n in causes.items()]
+    if not answers:
+        advice = f"If the labels are in another column, give --column {LABEL}=NAME."
+        lack = f"no row has a label in the column {label}. {advice}"
+        raise InputError(" ".join(["no row can be used.", *notes]) if causes else lack)
+    if len(models) != 1:
+        given = "gave no risk" if not models else "gave risks of several models"
+        raise InputError(f"{name} {given} on these rows, so no threshold can be fitted")
+    heaviest = dict.fromkeys(LEVELS.values(), 1.0)
+    return Evidence(name, *models, Answers(answers), heaviest, Answers(()), notes=tuple(notes))
+
+
+def with_traffic(evidence: Evidence, store: Store, settings: Settings, days: int) -> Evidence:
+    """Add the stored traffic of the same scorer and model, to replay and to count reviews."""
+    with store.read() as connection:
+        about = (today() - days + 1, evidence.scorer, evidence.model)
+        traffic, span = _traffic(connection, store, settings, *about)
+    return replace(evidence, traffic=Answers(traffic), days=span)
+
+
+def _tags(row: Row) -> tuple[str, ...]:
+    given = next((value for name in ("tags", "tag") if (value := row.get(name))), ())
+    if not isinstance(given, list | tuple):
+        # A spreadsheet holds a list as text: a, b or ["a", "b"].
+        given = [tag.strip(" \"'") for tag in str(given).strip("[] ").replace(";", ",").split(",")]
+    return tuple(str(tag) for tag in given if tag != "")
+
+
+def _recent(store: Store, first_day: int, *columns: Any) -> sa.Select[Any]:
+    query = sa.select(*columns).select_from(_INLINE).order_by(records.c.created_at.desc())
+    return query.where(records.c.guard == store.guard, records.c.created_at >= first_day * DAY)
+
+
+def _answers(store: Store, first_day: int, scorer: str, model: str | None) -> sa.Select[Any]:
+    doubted = assessments.c.action != Action.PASS
+    columns = (
+        *records.c["pk", "created_at", "fingerprint", "tags"],
+        *assessments.c["action", "grounding", "cause", "risk", "faithfulness", "relevancy"],
+        sa.case((doubted, assessments.c.detail["findings"].as_string())).label("findings"),
+    )
+    # An abstention has no risk, and so perhaps no model, but is one of the good answers.
+    idle = assessments.c.grounding.in_((Grounding.ABSTAINED, Grounding.NO_CLAIMS))
+    same = sa.and_(assessments.c.risk.is_not(None), assessments.c.model.is_not_distinct_from(model))
+    if model is not None:
+        idle = sa.and_(idle, sa.func.coalesce(assessments.c.model, model) == model)
+    return _recent(store, first_day, *columns).where(assessments.c.scorer == scorer, same | idle)
+
+
+def _traffic(
+    connection: sa.Connection,
+    store: Store,
+    settings: Settings,
+    first_day: int,
+    scorer: str,
+    model: str | None,
+) -> tuple[list[Answer], float]:
+    """The latest answers, and the days that they span."""
+    rows = connection.execute(_answers(store, first_day, scorer, model).limit(MOST_REPLAYED)).all()
+    span = (rows[0].created_at - rows[-1].created_at) / DAY if rows else 1
+    # A burst says little of a whole day. Only a cut list shows that a day holds more.
+    return list(_read(rows, settings)), max(span, 1 if len(rows) < MOST_REPLAYED else 1 / 24)
+
+
+def _read(rows: Iterable[sa.Row[Any]], settings: Settings) -> Iterator[Answer]:
+    findings_of = cache(TypeAdapter(tuple[Finding, ...]).validate_json)
+    seen = set()
+    for row in rows:
+        assessment = Assessment.model_construct(
+            grounding=Grounding.UNCHECKED if row.cause else row.grounding,
+            findings=findings_of(row.findings or "[]"),
+            risk=row.risk,
+            faithfulness=row.faithfulness,
+            relevancy=row.relevancy,
+        )
+        repeat = (row.fingerprint, row.created_at // DAY)
+        yield Answer.of(assessment, row.action, settings, tags=row.tags, first=repeat not in seen)
+        seen.add(repeat)
