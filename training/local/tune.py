@@ -24,7 +24,9 @@ from training.local.pair import Pair
 
 SEED = 0
 _RATE = 9e-4
+_STEPS = 700
 _WARM_UP = 25
+_COOL_DOWN = 150
 _PART = 4
 _PARTS_A_STEP = 4
 _LONGEST = 256
@@ -65,7 +67,7 @@ def save(network: Network, sample: Sequence[Part], target: Path) -> None:
 
 def train(network: Network, batches: Sequence[Part], state_file: Path) -> None:
     """One pass over `batches`, from where `state_file` says that an earlier run stopped."""
-    steps = len(batches) // _PARTS_A_STEP
+    steps = min(_STEPS, len(batches) // _PARTS_A_STEP)
     optimiser = torch.optim.AdamW(network.adapter.values(), _RATE, betas=(0.9, 0.98), fused=True)
     done, total = 0, 0.0
     if state_file.exists():
@@ -75,7 +77,7 @@ def train(network: Network, batches: Sequence[Part], state_file: Path) -> None:
         for name, tensor in network.adapter.items():
             tensor.data.copy_(state["adapter"][name])
     for step in range(done + 1, steps + 1):
-        rate = _RATE * min(step / _WARM_UP, 1, 1.5 * (1 - (step - 1) / steps))
+        rate = _RATE * min(step / _WARM_UP, 1, (steps + 1 - step) / _COOL_DOWN)
         optimiser.param_groups[0]["lr"] = rate
         for part in batches[(step - 1) * _PARTS_A_STEP : step * _PARTS_A_STEP]:
             value = loss(network, part) / _PARTS_A_STEP
