@@ -132,7 +132,9 @@ class StoreLedger(ForkSafe):
             # Reads still work while writes are locked out, when these totals are all we have.
             if self._limits and not self._seen:
                 self._seen = self._look(connection, counters.today())
-            return connection.scalar(sa.select(cache.c.value).where(cache.c.key == key, *fresh))
+            query = sa.select(cache.c.value).where(cache.c.key == key, *fresh)
+            value: str | None = connection.scalar(query)
+            return value
 
     def _write(self, key: str, value: str) -> None:
         now = time.time()

@@ -161,10 +161,11 @@ def test_nothing_listens(server, monkeypatch):
 
 
 @pytest.mark.parametrize("name", ["500", "prose", "refusal", "no quote"])
-def test_a_failure_leaves_a_fault_that_quick_found(server, judged, name):
+def test_a_failure_leaves_a_fault_that_quick_found(server, judged, guard, name):
     server.chat = FAILURES[name][0]
-    verdict = check(judged(), f"{RETURNS} {REFUNDS.replace('5', '9')}")
-    assert (verdict.action, verdict.grounding) == ("block", "unsupported")
+    answer = f"{RETURNS} {REFUNDS.replace('5', '9')}"
+    verdict = check(judged(), answer)
+    assert (verdict.action, verdict.grounding) == (check(guard, answer).action, "unsupported")
     assert verdict.faithfulness is None
 
 
@@ -179,10 +180,11 @@ def test_a_background_failure_leaves_the_review_item(server, make_guard):
     server.chat = error(401)
     guard = make_guard(background=JUDGE)
     verdict = check(guard, WRONG)
-    before = guard.queue.pending()
     assert guard.flush()
     assert guard.get(verdict.id).background.grounding == "unchecked"
-    assert guard.queue.pending() == before != []
+    assert [(item.id, item.action) for item in guard.queue.pending()] == [
+        (verdict.id, verdict.action)
+    ]
 
 
 def test_failing_closed(server, judged):

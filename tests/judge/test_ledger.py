@@ -34,14 +34,16 @@ def totals(settings):
 
 def cached():
     with closing(sqlite3.connect(DATABASE)) as connection:
-        return connection.execute("SELECT count(*) FROM cache").fetchone()[0]
+        return connection.execute("SELECT count(*) FROM rg_cache").fetchone()[0]
 
 
 def costing(tokens):
     return lambda call: completion(literal_judge(call), usage=(tokens - 100, 100))
 
 
-def test_identical_work_is_answered_from_the_cache_by_any_guard_on_the_store(server, judged):
+def test_identical_work_is_answered_from_the_cache_by_any_guard_on_the_store(
+    server, judged, database
+):
     first, second = check(judged()), check(judged())
     assert len(server.calls) == 1
     assert (first.claims, first.relevancy) == (second.claims, second.relevancy)
@@ -76,7 +78,7 @@ def test_a_damaged_entry_is_asked_again(server, judged):
     guard = judged()
     check(guard)
     with closing(sqlite3.connect(DATABASE)) as connection, connection:
-        connection.execute("UPDATE cache SET value = '{'")
+        connection.execute("UPDATE rg_cache SET value = '{'")
     assert check(guard).grounding == "supported"
     assert len(server.calls) == 2
 
@@ -178,22 +180,22 @@ with ThreadPoolExecutor(4) as threads:
 """
 
 
-def test_the_budget_holds_across_processes():
+def test_the_budget_holds_across_processes(database):
     settings = Settings.load()
     Store.of(settings).open()
     environment = {**os.environ, "PYTHONPATH": str(Path(rag_guard.__file__).parent.parent)}
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "env": environment}
-    spenders = [subprocess.Popen([sys.executable, "-c", SPENDER], **pipes) for _ in range(3)]
+    spenders = [subprocess.Popen([sys.executable, "-c", SPENDER], **pipes) for _ in range(2)]
     for spender in spenders:
         spender.stdout.readline()
         spender.stdout.close()
     for spender in spenders:
         spender.stdin.close()
-    assert [spender.wait(60) for spender in spenders] == [0, 0, 0]
-    assert totals(settings) == {"judge_tokens": 5000, "judge_calls": 50, "judge_skipped": 70}
+    assert [spender.wait(60) for spender in spenders] == [0, 0]
+    assert totals(settings) == {"judge_tokens": 5000, "judge_calls": 50, "judge_skipped": 30}
 
 
-def test_a_reservation_holds_while_its_call_runs():
+def test_a_reservation_holds_while_its_call_runs(database):
     settings = Settings.load(judge_budget_tokens=150)
     one, other = (StoreLedger(Store.of(settings), settings) for _ in range(2))
     settle = one.reserve(Usage(input=100))

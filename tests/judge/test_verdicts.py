@@ -10,6 +10,7 @@ from rag_guard import Evidence, Judge, Turn
 from rag_guard.scorers.judge import scorer
 from rag_guard.scorers.judge.fence import fenced
 from rag_guard.scorers.judge.quotes import Shown
+from rag_guard.scorers.quick import QuickScorer
 from tests.judge.openai_server import error, literal_judge, ruling, verdicts
 from tests.judge.shop import (
     INVENTED,
@@ -83,11 +84,28 @@ def test_the_judge_can_accept_a_paraphrase(server, judged):
     assert check(judged(off_topic=False), answer).action == "pass"
 
 
-def test_the_judge_cannot_overrule_a_conflicting_number(server, judged):
+@pytest.mark.parametrize(("certain", "action"), [(True, "block"), (False, "flag")])
+def test_the_judge_cannot_pass_a_figure_by_quoting_its_rival(
+    server, judged, monkeypatch, certain, action
+):
+    analyse = QuickScorer.analyse
+
+    def as_certain(self, exchange):
+        analysis = analyse(self, exchange)
+        return analysis._replace(readings=[r._replace(certain=certain) for r in analysis.readings])
+
+    monkeypatch.setattr(QuickScorer, "analyse", as_certain)
     server.chat = verdicts(ruling(1, quotes=[RETURNS]))
     verdict = check(judged(), WRONG)
-    assert verdict.action == "block"
+    assert verdict.action == action
     assert "60 days" in verdict.claims[0].reason
+
+
+def test_the_judge_can_pass_a_figure_that_it_derives_from_two_places(server, judged):
+    passages = [RETURNS, "Members get twice as long."]
+    server.chat = verdicts(ruling(1, quotes=passages))
+    answer = "As a member, you have twice as long, so items can be returned within 60 days."
+    assert check(judged(), answer, passages).action == "pass"
 
 
 @pytest.mark.parametrize(

@@ -51,7 +51,8 @@ class Excerpts:
             return self.pieces
         rankings = [[n for n in self._ranked(reading) if n in unread] for reading in readings]
         in_turn = [n for n in chain(*zip_longest(*rankings)) if n is not None]
-        taken, room = [], self._room
+        taken: list[int] = []
+        room = self._room
         for n in dict.fromkeys([*in_turn, *sorted(unread)]):
             room -= _size(self.pieces[n])
             if room < 0 and taken:

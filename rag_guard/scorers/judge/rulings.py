@@ -25,11 +25,15 @@ def needs_quote(ruling: Ruling) -> bool:
 
 
 def ruled(claim: Claim, ruling: Ruling, evidence: tuple[Evidence, ...]) -> Claim:
-    """`claim` as the judge sees it. `evidence` is where its quotes were found, if they were."""
+    """`quick`'s `claim` as the judge sees it. `evidence` is where its quotes were found."""
     reason = " ".join(ruling.reason.split())[:_REASON_CHARS] or _PLAIN_REASONS[ruling.verdict]
     if ruling.verdict == "supported":
         if not evidence:
             return unchecked(claim, UNVERIFIED)
+        if _cites_the_conflict(claim, evidence):
+            reason = f"{claim.reason}, though the judge accepts it"
+            fields = {"kind": DISPUTED, "marks": claim.marks, "evidence": evidence}
+            return _as(claim, ClaimStatus.UNSUPPORTED, reason, **fields)
         return _as(claim, ClaimStatus.SUPPORTED, reason, evidence=evidence)
     status, kind = ClaimStatus.UNSUPPORTED, str(ruling.verdict)
     if ruling.verdict == "contradicted" and evidence:
@@ -55,6 +59,20 @@ def agreed(opinions: Sequence[Claim]) -> Claim:
         update = {"status": ClaimStatus.UNSUPPORTED, "kind": DISPUTED, "reason": reason}
         return faults[0].model_copy(update=update)
     return next((c for c in faults if c.status == ClaimStatus.UNSUPPORTED), faults[0])
+
+
+def _cites_the_conflict(claim: Claim, evidence: Sequence[Evidence]) -> bool:
+    """Whether the judge's only support is the sentence in which `quick` found another figure."""
+    marked = "".join(claim.text[a - claim.start : b - claim.start] for a, b in claim.marks)
+    if claim.status != ClaimStatus.CONTRADICTED or not any(map(str.isdigit, marked)):
+        return False
+    return any(
+        all(
+            e.passage == rival.passage and e.start < rival.end and rival.start < e.end
+            for e in evidence
+        )
+        for rival in claim.evidence[:1]
+    )
 
 
 def _as(claim: Claim, status: ClaimStatus, reason: str, **fields: Any) -> Claim:
