@@ -53,6 +53,11 @@ class Call:
         verdict = self.reading.verdict
         return verdict.text if verdict else self.answer.text if self.answer else ""
 
+    def state(self, output: Any) -> Any:
+        """What to check. A graph that is invoked with a stream mode returns its chunks instead."""
+        chunked = self.memory.graph and self.kwargs.get("stream_mode", "values") != "values"
+        return self.watcher.trail.output if chunked else output
+
     def check(self, output: Any) -> Any:
         """The output to serve in place of a whole `output`."""
         try:
@@ -73,11 +78,13 @@ class Call:
     def options(self, output: Any, regenerate: Any) -> dict[str, Any]:
         # Running the chain again would repeat its tool calls, or add a turn to its thread.
         repeatable = not (self.reading.trail.tools_called or self.memory.checkpointed)
-        options = self.reading.arguments(output)
-        return {**options, "enforce": self.enforce, "regenerate": repeatable and regenerate or None}
+        options = {"enforce": self.enforce, "regenerate": regenerate if repeatable else None}
+        return {**self.reading.arguments(output), **options}
 
     def regenerate(self, note: str) -> Any:
-        return self._regenerated(self.runnable.invoke(self._again(note), self.config, **self.kwargs))
+        return self._regenerated(
+            self.runnable.invoke(self._again(note), self.config, **self.kwargs)
+        )
 
     async def aregenerate(self, note: str) -> Any:
         output = await self.runnable.ainvoke(self._again(note), self.config, **self.kwargs)
@@ -128,7 +135,6 @@ class Call:
 
     def _again(self, note: str) -> Any:
         """The input of the second attempt. Only a conversation has a place for the note."""
-        self._first = self.watcher.trail
         self.watcher.trail = Trail()
         self._writes, self.memory.writes = self.memory.writes, []
         conversation = isinstance(self.given, list | PromptValue) and not self.memory.active
@@ -139,6 +145,7 @@ class Call:
     def _regenerated(self, output: Any) -> Any:
         self.memory.writes = self._writes  # They get the served text, whichever that is.
         reading = Reading(self.reading.setup, self.given, self.watcher.trail, self.reading.origin)
+        output = self.state(output)
         answer = reading.answer(output)
         if answer is None or reading.unknown:
             return ""

@@ -70,7 +70,7 @@ class GuardCallbackHandler(Watcher):
     def _join(self, run_id: UUID, given: Any, event: Mapping[str, Any]) -> Trail:
         # A root is any run whose parent is unknown: the handler may be bound to a part.
         if request := self._requests.get(event.get("parent_run_id")):
-            request.reading.origin.look(handlers_of(var_child_runnable_config.get()))
+            request.reading.origin.learn(var_child_runnable_config.get())
         else:
             self._forget_abandoned()
             handlers = _fellow_handlers()
@@ -100,6 +100,7 @@ class GuardCallbackHandler(Watcher):
         self._leave(run_id)
 
     def on_chain_error(self, error: BaseException, *, run_id: UUID, **_: Any) -> None:
+        super().on_chain_error(error, run_id=run_id)
         self._leave(run_id)
 
     on_llm_error = on_retriever_error = on_tool_error = on_chain_error

@@ -134,7 +134,10 @@ class _Step:
         structured = response.structured_response
         if structured is None:
             return find_answer(_reply(response) or "", None)
-        if self._reading.setup.answer or type(structured) is self._reading.setup.guard.settings.format:
+        if (
+            self._reading.setup.answer
+            or type(structured) is self._reading.setup.guard.settings.format
+        ):
             return self._reading.answer(structured)
         return find_answer({"structured_response": structured}, None)
 

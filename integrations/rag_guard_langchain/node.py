@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from langchain_core.messages import BaseMessage
 from langchain_core.runnables import Runnable, RunnableConfig, ensure_config
+from langgraph.channels import BaseChannel
+from langgraph.graph import add_messages
 from langgraph.types import Overwrite
 
 from rag_guard import Guard, InputError, Served, Verdict
@@ -64,7 +65,7 @@ class _Step:
                 "GuardNode needs a state with the question, the answer and the passages, "
                 f"not a {type(state).__name__}. {_ADVICE}"
             )
-        self._state, self._as_node = state, as_node
+        self._state, self._config, self._as_node = state, config, as_node
         self._reading = reading = Reading.of(setup, None, Trail(), config)
         self.answer: Answer | None = reading.answer(state)
         if self.answer is None:
@@ -89,7 +90,9 @@ class _Step:
         elif self.answer and verdict:
             scrubber = self._reading.scrubber(self.answer.text, verdict)
             state = withheld(state, self.answer, scrubber, verdict)
-        return _update(fields(self._state), fields(state)) if self._as_node else state
+        if not self._as_node:
+            return state
+        return _update(fields(self._state), fields(state), _channels(self._config))
 
 
 def _is_node(config: RunnableConfig | None) -> bool:
@@ -99,17 +102,24 @@ def _is_node(config: RunnableConfig | None) -> bool:
     return first and "langgraph_node" in config.get("metadata", {})
 
 
-def _update(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any]:
+def _update(old: Mapping[str, Any], new: Mapping[str, Any], channels: Any) -> dict[str, Any]:
     changed = {key: value for key, value in new.items() if value is not old[key]}
-    return {key: _as_update(old[key], value) for key, value in changed.items()}
+    return {key: _replacing(old[key], value, channels.get(key)) for key, value in changed.items()}
 
 
-def _as_update(old: Any, new: Any) -> Any:
-    """A value that replaces `old` in its channel, where a reducer might add to it instead."""
-    if not isinstance(new, list):
+def _replacing(old: Any, new: Any, channel: BaseChannel[Any, Any, Any] | None) -> Any:
+    """An update that replaces `old` in its channel, whose reducer might add to it instead."""
+    reducer = getattr(channel, "operator", None) or getattr(channel, "reducer", None)
+    if reducer not in (None, add_messages):
+        return Overwrite(new)
+    if not messages_of(old) or not isinstance(old, list):
         return new
-    if all(isinstance(item, BaseMessage) and item.id for item in old):
-        # `add_messages` gave these their ids, and replaces by id.
-        pairs = zip(old, new, strict=True)
-        return [b if a.id == b.id else b.model_copy(update={"id": a.id}) for a, b in pairs]
-    return Overwrite(new)
+    pairs = zip(old, new, strict=True)
+    return [b if a is b else b.model_copy(update={"id": a.id}) for a, b in pairs]
+
+
+def _channels(config: RunnableConfig) -> Mapping[str, Any]:
+    """Those of the running graph. LangGraph shows them to a node only inside its reader."""
+    reader = config.get("configurable", {}).get("__pregel_read")
+    mappings = (part for part in getattr(reader, "args", ()) if isinstance(part, Mapping))
+    return next((m for m in mappings if any(isinstance(v, BaseChannel) for v in m.values())), {})

@@ -12,14 +12,18 @@ from langchain_core.runnables import RunnableConfig
 from rag_guard import CheckOptions, current_trace
 from rag_guard_langchain.faults import contained
 
+# From the config's keys to the arguments of a check. Later ones win.
 _KEYS = {
-    "id": ("rag_guard_id",),
-    "user_id": ("user_id", "langfuse_user_id"),
-    "session_id": ("session_id", "langfuse_session_id", "thread_id"),
-    "variant": ("rag_guard_variant",),
-    "trace_id": ("rag_guard_trace_id",),
-    "observation_id": ("rag_guard_observation_id",),
-    "metadata": ("rag_guard_metadata",),
+    "langfuse_user_id": "user_id",
+    "user_id": "user_id",
+    "thread_id": "session_id",
+    "langfuse_session_id": "session_id",
+    "session_id": "session_id",
+    "rag_guard_id": "id",
+    "rag_guard_variant": "variant",
+    "rag_guard_trace_id": "trace_id",
+    "rag_guard_observation_id": "observation_id",
+    "rag_guard_metadata": "metadata",
 }
 _STEP_TAG = re.compile(r"(?:seq:step|map:key|graph:step|langsmith):")
 
@@ -44,6 +48,7 @@ class Origin:
         self._span = current_trace()
         self._observation: CheckOptions = {}
         self._tracers: list[Any] = []
+        self._learnt = False
         self.look(handlers)
 
     @classmethod
@@ -52,6 +57,15 @@ class Origin:
         run_id = getattr(config.get("callbacks"), "parent_run_id", None)
         given = {**config.get("configurable", {}), **config.get("metadata", {})}
         return cls(run_id, given, config.get("tags"), handlers_of(config))
+
+    def learn(self, config: RunnableConfig | None) -> None:
+        """From the config of a run inside this one, for a callback is told little at the start."""
+        if config and not self._learnt:
+            self._learnt = True
+            self._given = {**config.get("configurable", {}), **self._given}
+            self.look(handlers_of(config))
+        elif self._tracers and not self._observation:
+            self.look()
 
     @contained
     def look(self, handlers: Sequence[Any] = ()) -> None:
@@ -67,14 +81,10 @@ class Origin:
 
     def options(self) -> CheckOptions:
         given = self._given
-        options = {
-            name: value
-            for name, keys in _KEYS.items()
-            if (value := next((given[k] for k in keys if given.get(k) is not None), None))
-            is not None
-        }
+        options = {name: given[key] for key, name in _KEYS.items() if given.get(key) is not None}
         if "trace_id" not in options:
             options.update(self._observation or self._span)
-        tags = [*(self._tags or ()), *(given.get("langfuse_tags") or ())]
+        more = given.get("langfuse_tags")
+        tags = [*(self._tags or ()), *(more if isinstance(more, list) else ())]
         options["tags"] = [tag for tag in dict.fromkeys(map(str, tags)) if not _STEP_TAG.match(tag)]
         return cast(CheckOptions, options)

@@ -73,11 +73,23 @@ class Reading:
     def claim(self) -> None:
         """Tell those who watch from further out that this answer is being checked."""
         for trail in self._outer:
-            if not any(nested is self._nested for nested in trail.nested):
+            if self._nested not in trail.nested:
                 trail.nested.append(self._nested)
 
+    def unclaim(self) -> None:
+        """Take that back, if no verdict came of it."""
+        for trail in self._outer:
+            if self.verdict is None and self._nested in trail.nested:
+                trail.nested.remove(self._nested)
+
     def answer(self, output: Any) -> Answer | None:
-        """`None` if the output is no answer, as a tool call is not."""
+        """`None` if the output is no answer, as a tool call or a paused graph's state is not."""
+        answer = self._answer(output)
+        # Unless a model ran, an answer in a paused graph is that of an earlier turn.
+        paused = self.trail.interrupted and (self.unknown or not self.trail.replies)
+        return None if paused else answer
+
+    def _answer(self, output: Any) -> Answer | None:
         self.unknown, expected = None, self.setup.guard.settings.format
         if isinstance(output, BaseModel) and type(output) is expected:
             return Answer(output.model_dump_json(by_alias=True), None)

@@ -99,7 +99,7 @@ class Scrubber:
         for key, part in parts:
             if keep[:1] == (key,):
                 new = self.scrub(part, keep[1:])
-            elif key in CONTEXT_KEYS or key in QUESTION_KEYS:
+            elif key in (*CONTEXT_KEYS, *QUESTION_KEYS) and key not in self._generated:
                 continue
             else:
                 new = self.scrub(part)

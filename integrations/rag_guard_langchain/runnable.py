@@ -103,13 +103,15 @@ class GuardedRunnable(Runnable[Input, Output]):
     def _call(
         self, input: Input, config: RunnableConfig, options: dict[str, Any], *, streaming: bool
     ) -> Call:
-        enforce = self._setup.enforcing and not (streaming and self.guard.settings.stream == "after")
+        enforce = self._setup.enforcing and not (
+            streaming and self.guard.settings.stream == "after"
+        )
         return Call(self.runnable, self._setup, input, config, options, enforce=enforce)
 
     def _invoke(self, input: Input, config: RunnableConfig, **kwargs: Any) -> Any:
         call = self._call(input, config, kwargs["options"], streaming=False)
         output = call.runnable.invoke(input, call.config, **call.kwargs)
-        state = _state(call, output)
+        state = call.state(output)
         served = _reply(call, output, state, call.check(state))
         call.curtain.whole()
         call.curtain.show(call.text)
@@ -119,18 +121,12 @@ class GuardedRunnable(Runnable[Input, Output]):
     async def _ainvoke(self, input: Input, config: RunnableConfig, **kwargs: Any) -> Any:
         call = self._call(input, config, kwargs["options"], streaming=False)
         output = await call.runnable.ainvoke(input, call.config, **call.kwargs)
-        state = _state(call, output)
+        state = call.state(output)
         served = _reply(call, output, state, await call.acheck(state))
         call.curtain.whole()
         await call.curtain.ashow(call.text)
         await call.curtain.aend()
         return served
-
-
-def _state(call: Call, output: Any) -> Any:
-    """What to check. A graph that is invoked with a stream mode returns its chunks instead."""
-    chunked = call.memory.graph and call.kwargs.get("stream_mode", "values") != "values"
-    return call.reading.trail.output if chunked else output
 
 
 def _reply(call: Call, output: Any, state: Any, served: Any) -> Any:

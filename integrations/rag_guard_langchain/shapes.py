@@ -126,7 +126,7 @@ def _turns(history: Any) -> Iterator[tuple[str, str]]:
 def find_answer(
     output: Any, selector: Selector, generated: Collection[str] = (), given: Any = None
 ) -> Answer | None:
-    """The answer, or `None` if there is none yet, as with a tool call or an interrupt.
+    """The answer, or `None` if there is none yet, as with a tool call.
 
     Among several likely keys, one whose text a model `generated` wins, and one that merely
     repeats the input (`given`) loses.
@@ -135,16 +135,11 @@ def find_answer(
         return _selected(output, selector(output))
     path: Path = ("value",) if hasattr(output, "interrupts") else ()
     state = state_of(output)
-    try:
-        if selector is None:
-            return _known(at(output, path), path, generated, fields(given))
-        if state.get(selector) is None:
-            raise UnknownShape(f"the output has no key {selector!r}; correct answer=")
-        return _within(state[selector], (*path, selector))
-    except UnknownShape:
-        if getattr(output, "interrupts", None) or state.get("__interrupt__"):
-            return None
-        raise
+    if selector is None:
+        return _known(at(output, path), path, generated, fields(given))
+    if state.get(selector) is None:
+        raise UnknownShape(f"the output has no key {selector!r}; correct answer=")
+    return _within(state[selector], (*path, selector))
 
 
 def _known(

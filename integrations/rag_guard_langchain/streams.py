@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterator, Generator, Iterator
 from contextlib import suppress
 from typing import Any
@@ -39,7 +40,7 @@ class Stream:
 
             def tokens() -> Iterator[str]:
                 yield chunks.text
-                yield from (chunks.add(chunk) for chunk in source)
+                yield from map(chunks.add, source)
 
             try:
                 with call.guard.stream(tokens(), **self._options(call.regenerate)) as pieces:
@@ -47,6 +48,8 @@ class Stream:
                         call.curtain.show(piece, chunks.id)
                         if pieces.verdict is None:
                             yield self._release(piece)
+                if call.memory.active:
+                    deque(source, 0)  # A history is written only at the end of its run.
             finally:
                 self._hang_up(source)
                 call.answer = Answer(chunks.text, ())
@@ -54,6 +57,7 @@ class Stream:
             yield from self._rest()
         finally:
             self._hang_up(source)
+            self._reading.unclaim()
             call.curtain.end()
 
     async def async_(self) -> AsyncGenerator[Any]:
@@ -86,6 +90,9 @@ class Stream:
                         await call.curtain.ashow(piece, chunks.id)
                         if pieces.verdict is None:
                             yield self._release(piece)
+                if call.memory.active:
+                    async for _ in source:
+                        pass
             finally:
                 await self._ahang_up(source)
                 call.answer = Answer(chunks.text, ())
@@ -94,6 +101,7 @@ class Stream:
                 yield chunk
         finally:
             await self._ahang_up(source)
+            self._reading.unclaim()
             await call.curtain.aend()
 
     def _open(self, chunk: Any) -> Iterator[Any]:

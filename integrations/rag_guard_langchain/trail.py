@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -13,13 +14,14 @@ from langchain_core.documents import Document
 from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.outputs import LLMResult
 from langchain_core.utils.json import parse_json_markdown
+from langgraph.errors import GraphInterrupt
 
 from rag_guard import Guard, Hop, Pipeline, Retrieved, Verdict, to_passages
 from rag_guard_langchain.faults import contained
 from rag_guard_langchain.shapes import CONTEXT_KEYS, text_of
 
 
-@dataclass
+@dataclass(eq=False)
 class Nested:
     """A check by another of our classes, further down in the same request."""
 
@@ -43,6 +45,7 @@ class Trail:
     tools_called: bool = False
     agent: bool = False
     """Whether a model could have called tools, so that no result means no passages."""
+    interrupted: bool = False
     output: Any = None
     """Of the chain that ended last."""
     model: str | None = None
@@ -62,7 +65,7 @@ class Trail:
         if isinstance(reply, AIMessage) and reply.tool_calls:
             return reply.tool_calls[-1]["args"]
         try:
-            parsed = parse_json_markdown(text_of(reply) or "")
+            parsed = parse_json_markdown(text_of(reply) or "", parser=json.loads)
         except ValueError:
             return {}
         return parsed if isinstance(parsed, dict) else {}
@@ -73,13 +76,12 @@ class Trail:
             if nested.guard is not guard:
                 continue
             if nested.verdict is None:
+                return nested  # It is still running.
+            served = nested.verdict.text.strip()
+            if answer is not None and served == answer.strip():
                 return nested
-            served, last_word = nested.verdict.text.strip(), self.replied < nested.ended
-            if answer is None or served != answer.strip():
-                # Code may have dressed the answer up; a model may have added to it.
-                if last_word and (answer is None or (served and served in answer)):
-                    return nested
-            else:
+            # Code may have dressed the answer up since, but no model may have added to it.
+            if self.replied < nested.ended and (answer is None or (served and served in answer)):
                 return nested
         return None
 
@@ -141,8 +143,14 @@ class Watcher(BaseCallbackHandler):
         if trail and template and any(key in inputs for key in CONTEXT_KEYS):
             trail.variables = inputs
 
+    def on_chain_error(self, error: BaseException, *, run_id: UUID, **_: Any) -> None:
+        if isinstance(error, GraphInterrupt) and (trail := self.trail_of(run_id)):
+            trail.interrupted = True
+
     @contained
-    def on_retriever_start(self, serialized: Any, query: str, *, run_id: UUID, **event: Any) -> None:
+    def on_retriever_start(
+        self, serialized: Any, query: str, *, run_id: UUID, **event: Any
+    ) -> None:
         if trail := self._start(run_id, query, event):
             trail.retrieving[run_id] = (query, time.perf_counter())
 
