@@ -1,8 +1,21 @@
-"""rag-guard for LlamaIndex."""
+"""rag-guard for LlamaIndex. docs/llamaindex.md is the guide."""
 
 from rag_guard import needs_extra
 
 with needs_extra("llamaindex"):
+    from rag_guard_llamaindex.agent import acheck_agent_result, check_agent_result
+    from rag_guard_llamaindex.callback import GuardCallbackHandler
+    from rag_guard_llamaindex.chat_engine import GuardedChatEngine
+    from rag_guard_llamaindex.options import check_options
+    from rag_guard_llamaindex.postprocessor import GuardPostprocessor
     from rag_guard_llamaindex.query_engine import GuardedQueryEngine
 
-__all__ = ["GuardedQueryEngine"]
+__all__ = [
+    "GuardCallbackHandler",
+    "GuardPostprocessor",
+    "GuardedChatEngine",
+    "GuardedQueryEngine",
+    "acheck_agent_result",
+    "check_agent_result",
+    "check_options",
+]

@@ -2,41 +2,118 @@
 
 from __future__ import annotations
 
+import copy
+from collections.abc import Sequence
 from typing import Any, Unpack
 
 from llama_index.core.base.base_query_engine import BaseQueryEngine
-from llama_index.core.base.response.schema import RESPONSE_TYPE, AsyncStreamingResponse, Response
-from llama_index.core.schema import QueryBundle
+from llama_index.core.base.response.schema import RESPONSE_TYPE
+from llama_index.core.prompts.mixin import PromptDictType, PromptMixinType
+from llama_index.core.schema import NodeWithScore, QueryBundle
 
 from rag_guard import CheckOptions, Guard
+from rag_guard_llamaindex import watch
+from rag_guard_llamaindex.call import Call
+from rag_guard_llamaindex.options import FindContexts, Setup
+from rag_guard_llamaindex.streams import streamed
 
 
 class GuardedQueryEngine(BaseQueryEngine):
-    """Checks each answer of `engine`. The verdict is in `response.metadata["rag_guard"]`."""
+    """Checks each answer of `engine`. The verdict is in `response.metadata["rag_guard"]`.
+
+    `contexts` finds the passages of an engine that shows none. The other options, such as
+    `on_verdict` and `tags`, are those of `Guard.check`.
+    """
 
     def __init__(
-        self, engine: BaseQueryEngine, guard: Guard, **options: Unpack[CheckOptions]
+        self,
+        engine: BaseQueryEngine,
+        guard: Guard,
+        *,
+        contexts: FindContexts | None = None,
+        **options: Unpack[CheckOptions],
     ) -> None:
+        if not isinstance(engine, BaseQueryEngine):
+            raise TypeError(
+                f"engine must be a query engine, not a {type(engine).__name__}; "
+                "a chat engine needs GuardedChatEngine, and an agent check_agent_result"
+            )
+        self.engine, self._setup = engine, Setup(guard, contexts, options)
         super().__init__(engine.callback_manager)
-        self.engine, self.guard, self._options = engine, guard, options
+        watch.install()
 
-    def _get_prompt_modules(self) -> dict[str, Any]:
-        return self.engine._get_prompt_modules()
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        # LlamaIndex switches an engine to streaming only if it is a `RetrieverQueryEngine`.
+        return self.engine.__class__
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "engine" or name.startswith("__"):
+            raise AttributeError(name)
+        return getattr(self.engine, name)
+
+    def __reduce_ex__(self, protocol: object) -> Any:
+        # A copy must be a wrapper too, whatever `__class__` says.
+        return object.__new__, (type(self),), vars(self)
+
+    def with_retriever(self, retriever: Any) -> GuardedQueryEngine:
+        twin = copy.copy(self)
+        twin.engine = self.engine.with_retriever(retriever)  # type: ignore[attr-defined]
+        return twin
+
+    def retrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
+        return self.engine.retrieve(query_bundle)
+
+    def synthesize(
+        self,
+        query_bundle: QueryBundle,
+        nodes: list[NodeWithScore],
+        additional_source_nodes: Sequence[NodeWithScore] | None = None,
+    ) -> RESPONSE_TYPE:
+        call = Call(self._setup, str(query_bundle))
+        with call.run.active():
+            response = self.engine.synthesize(query_bundle, nodes, additional_source_nodes)
+        return _serve(call, response)
+
+    async def asynthesize(
+        self,
+        query_bundle: QueryBundle,
+        nodes: list[NodeWithScore],
+        additional_source_nodes: Sequence[NodeWithScore] | None = None,
+    ) -> RESPONSE_TYPE:
+        call = Call(self._setup, str(query_bundle))
+        with call.run.active():
+            response = await self.engine.asynthesize(query_bundle, nodes, additional_source_nodes)
+        return await _aserve(call, response)
 
     def _query(self, query_bundle: QueryBundle) -> RESPONSE_TYPE:
-        response = self.engine.query(query_bundle)
-        nodes, question = response.source_nodes, query_bundle.query_str
-        verdict = self.guard.check(
-            question=question, answer=str(response), contexts=nodes, **self._options
-        )
-        return Response(verdict.text, nodes, {**(response.metadata or {}), "rag_guard": verdict})
+        call = Call(self._setup, query_bundle.query_str)
+        with call.run.active():
+            response = self.engine.query(query_bundle)
+        return _serve(call, response)
 
     async def _aquery(self, query_bundle: QueryBundle) -> RESPONSE_TYPE:
-        response = await self.engine.aquery(query_bundle)
-        if isinstance(response, AsyncStreamingResponse):
-            response = await response.get_response()
-        nodes, question = response.source_nodes, query_bundle.query_str
-        verdict = await self.guard.acheck(
-            question=question, answer=str(response), contexts=nodes, **self._options
-        )
-        return Response(verdict.text, nodes, {**(response.metadata or {}), "rag_guard": verdict})
+        call = Call(self._setup, query_bundle.query_str)
+        with call.run.active():
+            response = await self.engine.aquery(query_bundle)
+        return await _aserve(call, response)
+
+    # The engine's own keys: as a module of the wrapper, it would get a prefix that breaks updates.
+    def get_prompts(self) -> PromptDictType:
+        return self.engine.get_prompts()
+
+    def update_prompts(self, prompts_dict: PromptDictType) -> None:
+        self.engine.update_prompts(prompts_dict)
+
+    def _get_prompt_modules(self) -> PromptMixinType:
+        return self.engine._get_prompt_modules()
+
+
+def _serve(call: Call, response: RESPONSE_TYPE) -> RESPONSE_TYPE:
+    served: RESPONSE_TYPE = streamed(call, response) or call.serve(response)
+    return served
+
+
+async def _aserve(call: Call, response: RESPONSE_TYPE) -> RESPONSE_TYPE:
+    served: RESPONSE_TYPE = streamed(call, response) or await call.aserve(response)
+    return served

@@ -1,0 +1,144 @@
+"""One request to an engine, turned into one call of the guard."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterable, Callable, Iterable
+from typing import Any
+
+from llama_index.core.base.response.schema import (
+    AsyncStreamingResponse,
+    PydanticResponse,
+    StreamingResponse,
+)
+from llama_index.core.chat_engine.types import StreamingAgentChatResponse
+from llama_index.core.schema import NodeWithScore, TextNode
+
+from rag_guard import AsyncGuardedStream, GuardedStream, Passage, Served, Verdict, to_passages
+from rag_guard_llamaindex.options import Setup
+from rag_guard_llamaindex.responses import served, text_of
+from rag_guard_llamaindex.run import Run
+
+_STREAMS = (StreamingResponse, AsyncStreamingResponse, StreamingAgentChatResponse)
+
+
+class Call:
+    """Make it before the engine returns: the trace is gone by the time that a stream is read."""
+
+    def __init__(self, setup: Setup, question: str, run: Run | None = None) -> None:
+        self._setup, self.guard, self.question = setup, setup.guard, question
+        self.run = run or Run(setup.guard)
+        self.options = setup.options()
+        for outer in Run.enclosing() if run is None else ():
+            outer.has_wrapper = True
+            if outer.wrapped:
+                self.options.pop("id", None)  # It names the outer wrapper's answer.
+        self._passages: tuple[Passage, ...] | None = None
+        self._second: Any = None
+
+    @property
+    def withholds(self) -> bool:
+        """Whether the user must not see unchecked parts of a stream."""
+        settings = self.guard.settings
+        enforced = settings.mode == "enforce" and self.options.get("enforce", True)
+        return bool(enforced and settings.stream != "after")
+
+    def serve(self, response: Any) -> Any:
+        """Check a response that is not a stream, and return what the user gets."""
+        verdict = self.guard.check(**self.arguments(response, self._regenerate))
+        return self._served(response, verdict)
+
+    async def aserve(self, response: Any) -> Any:
+        verdict = await self.guard.acheck(**self.arguments(response, self._aregenerate))
+        return self._served(response, verdict)
+
+    def stream(
+        self, response: Any, tokens: Iterable[str], ended: Callable[[Verdict], None]
+    ) -> GuardedStream:
+        arguments = self._stream_arguments(response, self._regenerate, ended)
+        return self.guard.stream(self.run.read(tokens), **arguments)
+
+    def astream(
+        self, response: Any, tokens: AsyncIterable[str], ended: Callable[[Verdict], None]
+    ) -> AsyncGuardedStream:
+        arguments = self._stream_arguments(response, self._aregenerate, ended)
+        return self.guard.astream(self.run.aread(tokens), **arguments)
+
+    def arguments(self, response: Any, regenerate: Any = None) -> dict[str, Any]:
+        """Those of `Guard.check`. What cannot be read leaves the answer unchecked, and says so."""
+        found: dict[str, Any] = {"question": self.question, "answer": "", "contexts": None}
+        try:
+            found["answer"] = answer = text_of(response)
+            if answer is None and not isinstance(response, _STREAMS):
+                found["unchecked"] = f"the engine returned a {type(response).__name__}"
+                self._setup.warn_once(
+                    f"Answers are unchecked, because {found['unchecked']}. Return a Response."
+                )
+            else:
+                found["contexts"] = self._passages = self._contexts(response)
+            found["pipeline"] = self.run.pipeline()
+        except Exception as error:
+            found["unchecked"] = f"reading the response raised {type(error).__name__}"
+            self._setup.warn_once(f"Answers are unchecked, because {found['unchecked']}.")
+        if self.run.synthesizer and found["contexts"]:
+            found["regenerate"] = regenerate
+        arguments = {**found, **self.options}
+        on_block = arguments.get("on_block") or self.guard.settings.on_block
+        if isinstance(response, PydanticResponse) and on_block == "trim":
+            arguments["on_block"] = "fallback"  # An object with parts cut out fits no schema.
+        return arguments
+
+    def _contexts(self, response: Any) -> Any:
+        if self._setup.contexts:
+            return to_passages(self._setup.contexts(response))
+        nodes = self.run.sources.evidence(list(getattr(response, "source_nodes", None) or ()))
+        if nodes is None:
+            self._setup.warn_once(
+                "Answers are unchecked, because the engine shows no sources. Return them in "
+                "source_nodes, or give contexts=, a function from the response to its passages."
+            )
+        return to_passages(nodes)
+
+    def _stream_arguments(
+        self, response: Any, regenerate: Any, ended: Callable[[Verdict], None]
+    ) -> dict[str, Any]:
+        arguments = self.arguments(response, regenerate)
+        del arguments["answer"]
+        listener = arguments.get("on_verdict")
+
+        def on_verdict(verdict: Verdict) -> object:
+            ended(verdict)
+            return listener and listener(verdict)
+
+        def refresh() -> dict[str, Any]:
+            return {"pipeline": self.options.get("pipeline") or self.run.pipeline()}
+
+        return {**arguments, "on_verdict": on_verdict, "refresh": refresh}
+
+    def _again(self, note: str) -> dict[str, Any]:
+        """The last step alone is repeated, on the real passages: no retrieval, no tool."""
+        nodes = [
+            NodeWithScore(node=TextNode(text=each.text), score=each.score)
+            for each in self._passages or ()
+        ]
+        return {"query": f"{self.question}\n\n{note}", "nodes": nodes}
+
+    def _regenerate(self, note: str) -> str | None:
+        assert self.run.synthesizer
+        second = self.run.synthesizer.synthesize(**self._again(note))
+        self._second = second.get_response() if isinstance(second, StreamingResponse) else second
+        return text_of(self._second)
+
+    async def _aregenerate(self, note: str) -> str | None:
+        assert self.run.synthesizer
+        second = await self.run.synthesizer.asynthesize(**self._again(note))
+        if isinstance(second, AsyncStreamingResponse):
+            second = await second.get_response()
+        self._second = second
+        return text_of(second)
+
+    def _served(self, response: Any, verdict: Verdict) -> Any:
+        result = served(response, verdict, self.run.sources)
+        repaired = verdict.served == Served.REPAIRED and isinstance(result, PydanticResponse)
+        if repaired and isinstance(self._second, PydanticResponse):
+            return PydanticResponse(self._second.response, result.source_nodes, result.metadata)
+        return result

@@ -1,0 +1,168 @@
+"""Scores and flags the answers of engines that are not wrapped."""
+
+from __future__ import annotations
+
+import concurrent.futures
+import contextvars
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any, Unpack
+
+from llama_index.core.base.base_query_engine import BaseQueryEngine
+from llama_index.core.base.response.schema import AsyncStreamingResponse, StreamingResponse
+from llama_index.core.callbacks.base_handler import BaseCallbackHandler
+from llama_index.core.chat_engine.types import (
+    AgentChatResponse,
+    BaseChatEngine,
+    StreamingAgentChatResponse,
+)
+
+from rag_guard import Action, CheckOptions, Guard, Verdict
+from rag_guard_llamaindex import watch
+from rag_guard_llamaindex.call import Call
+from rag_guard_llamaindex.options import FindContexts, Setup
+from rag_guard_llamaindex.responses import KEY
+from rag_guard_llamaindex.run import Run
+from rag_guard_llamaindex.sources import RESPONSES
+from rag_guard_llamaindex.streams import guard_stream
+
+
+class GuardCallbackHandler(BaseCallbackHandler):
+    """Checks and records the answer of each query or chat turn that it hears of.
+
+    It cannot withhold an answer; `GuardedQueryEngine` and `GuardedChatEngine` do, and take the
+    same options.
+    """
+
+    def __init__(
+        self, guard: Guard, *, contexts: FindContexts | None = None, **options: Unpack[CheckOptions]
+    ) -> None:
+        super().__init__(event_starts_to_ignore=[], event_ends_to_ignore=[])
+        self._setup = Setup(guard, contexts, options)
+        self._threads = concurrent.futures.ThreadPoolExecutor(4, "rag-guard-callback")
+        self._pending: set[concurrent.futures.Future[None]] = set()
+        watch.install(_Requests)
+
+    def flush(self, timeout: float | None = 30) -> bool:
+        """Wait for the checks of async requests, which run off the loop. False on a timeout."""
+        return not concurrent.futures.wait(self._pending.copy(), timeout).not_done
+
+    def __deepcopy__(self, memo: object) -> GuardCallbackHandler:
+        return self
+
+    # Callbacks say that this handler is attached to a request. They lack the answer of a chat
+    # engine, a custom engine or an empty retrieval, so the rest comes from `_Requests`.
+    def start_trace(self, trace_id: str | None = None) -> None:
+        for run in Run.enclosing():
+            if isinstance(run, _Request) and self not in run.calls:
+                run.calls[self] = Call(self._setup, run.question, run)
+                run.guards.append(self._setup.guard)
+
+    def on_event_start(
+        self, event_type: Any, payload: Any = None, event_id: str = "", *_: Any, **__: Any
+    ) -> str:
+        self.start_trace()
+        return event_id
+
+    def on_event_end(self, *_: Any, **__: Any) -> None:
+        pass
+
+    def end_trace(self, *_: Any, **__: Any) -> None:
+        pass
+
+    def _observe(self, call: Call, request: _Request, response: Any) -> None:
+        listener = call.options.get("on_verdict")
+
+        def on_verdict(verdict: Verdict) -> object:
+            if verdict.action == Action.BLOCK and call.guard.settings.mode == "enforce":
+                self._setup.warn_once(
+                    "An answer earned a block and was served, since GuardCallbackHandler can only "
+                    "score and flag. Wrap the engine in GuardedQueryEngine or GuardedChatEngine "
+                    "to withhold such answers."
+                )
+            return listener and listener(verdict)
+
+        call.options.update(enforce=False, on_verdict=on_verdict)
+        if isinstance(response, StreamingResponse | AsyncStreamingResponse):
+            guard_stream(call, response, response)
+            return
+        arguments = call.arguments(response)
+        metadata: dict[str, Any] = {}
+        if isinstance(response, (*RESPONSES, AgentChatResponse)):
+            response.metadata = metadata = {**(response.metadata or {}), KEY: None}
+
+        def check() -> None:
+            metadata[KEY] = call.guard.check(**{"history": request.history(), **arguments})
+
+        if request.on_loop:
+            future = self._threads.submit(contextvars.copy_context().run, self._safely, check)
+            self._pending.add(future)
+            future.add_done_callback(self._pending.discard)
+        else:
+            check()
+
+    def _safely(self, step: Callable[..., None], *args: Any) -> None:
+        try:
+            step(*args)
+        except Exception as error:
+            self._setup.warn_once(f"An answer went unchecked ({type(error).__name__}).")
+
+
+class _Request(Run):
+    """The outermost query or chat turn. Those within it produce parts, not answers."""
+
+    def __init__(self, span: watch.Span) -> None:
+        super().__init__()
+        self.span, self.question = span, span.query
+        self.on_loop = span.method.startswith("a")
+        self.calls: dict[GuardCallbackHandler, Call] = {}
+        self.scope = ExitStack()
+
+    def history(self) -> list[Any]:
+        engine = self.span.instance
+        messages = list(engine.chat_history) if isinstance(engine, BaseChatEngine) else []
+        asked = [i for i, each in enumerate(messages) if each.content == self.question]
+        return messages[: asked[-1]] if asked else messages
+
+    def answered(self, response: Any) -> None:
+        calls, self.calls = self.calls, {}
+        if not (self.has_wrapper and _has_verdict(response)):
+            for handler, call in calls.items():
+                handler._safely(handler._observe, call, self, response)
+
+
+class _Requests(watch.Listener):
+    def entered(self, span: watch.Span, parent_id: str | None) -> None:
+        chats = span.calls(BaseChatEngine, "chat", "achat", "stream_chat", "astream_chat")
+        if (chats or span.calls(BaseQueryEngine, "query", "aquery")) and not Run.current():
+            request = _Request(span)
+            request.scope.enter_context(request.active())
+        elif span.reads_chat_stream and isinstance(latest := Run.latest(), _Request):
+            _watch_chat_stream(latest, span.instance)
+
+    def left(self, span: watch.Span, result: Any) -> None:
+        request = Run.latest()
+        if not isinstance(request, _Request):
+            return
+        if span.id == request.span.id:
+            request.scope.close()
+            if result is not None and not isinstance(result, StreamingAgentChatResponse):
+                request.answered(result)
+        elif span.reads_chat_stream and span.instance.is_done:
+            chat = span.instance
+            request.answered(AgentChatResponse(chat.response, chat.sources, chat.source_nodes))
+
+
+def _watch_chat_stream(request: _Request, chat: Any) -> None:
+    """Count the model's time and tokens, which it spends in the engine's own thread or task."""
+    if chat.chat_stream is not None:
+        chat.chat_stream = request.read(chat.chat_stream)
+    else:
+        chat.achat_stream = request.aread(chat.achat_stream)
+
+
+def _has_verdict(response: Any) -> bool:
+    """Whether a wrapper has checked this very answer, which a router or chat engine passed on."""
+    outputs = response.sources if isinstance(response, AgentChatResponse) else []
+    candidates = [response, *(each.raw_output for each in outputs)]
+    return any(KEY in (getattr(each, "metadata", None) or {}) for each in candidates)

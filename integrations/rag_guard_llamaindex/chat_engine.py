@@ -1,0 +1,275 @@
+"""A chat engine that serves, and remembers, only what the guard allows."""
+
+from __future__ import annotations
+
+import asyncio
+import copy
+from collections.abc import AsyncGenerator, Generator, Iterator
+from contextlib import aclosing, closing, contextmanager
+from dataclasses import dataclass, field
+from typing import Any, Unpack
+
+from llama_index.core.chat_engine.types import BaseChatEngine, StreamingAgentChatResponse
+from llama_index.core.llms import ChatMessage, ChatResponse, MessageRole, TextBlock
+from llama_index.core.memory import BaseMemory
+
+from rag_guard import AsyncGuardedStream, CheckOptions, Guard, GuardedStream, Verdict
+from rag_guard_llamaindex import responses, watch
+from rag_guard_llamaindex.call import Call
+from rag_guard_llamaindex.memory import HeldMemory, is_answer
+from rag_guard_llamaindex.options import FindContexts, Setup
+from rag_guard_llamaindex.sources import RESPONSES
+
+History = list[ChatMessage] | None
+
+
+class GuardedChatEngine(BaseChatEngine):
+    """Checks each answer of `engine`. The verdict is in `response.metadata["rag_guard"]`.
+
+    The memory gets the text that the user got. The options are those of `GuardedQueryEngine`.
+    """
+
+    def __init__(
+        self,
+        engine: BaseChatEngine,
+        guard: Guard,
+        *,
+        contexts: FindContexts | None = None,
+        **options: Unpack[CheckOptions],
+    ) -> None:
+        if not isinstance(engine, BaseChatEngine):
+            raise TypeError(
+                f"engine must be a chat engine, not a {type(engine).__name__}; "
+                "a query engine needs GuardedQueryEngine, and an agent check_agent_result"
+            )
+        self.engine, self._setup = engine, Setup(guard, contexts, options)
+        watch.install()
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "engine" or name.startswith("__"):
+            raise AttributeError(name)
+        return getattr(self.engine, name)
+
+    @property
+    def chat_history(self) -> list[ChatMessage]:
+        return self.engine.chat_history
+
+    def reset(self) -> None:
+        self.engine.reset()
+
+    def chat(self, message: str, chat_history: History = None, **kwargs: Any) -> Any:
+        turn = _Turn(self.engine, self._setup, message)
+        with turn.engine(turn.history(chat_history)) as engine:
+            response = engine.chat(message, chat_history, **kwargs)
+        text = ""
+        try:
+            response = turn.call.serve(response)
+            text = str(response)
+        finally:
+            turn.remember(text)
+        return response
+
+    async def achat(self, message: str, chat_history: History = None, **kwargs: Any) -> Any:
+        turn = _Turn(self.engine, self._setup, message)
+        with turn.engine(await turn.ahistory(chat_history)) as engine:
+            response = await engine.achat(message, chat_history, **kwargs)
+        text = ""
+        try:
+            response = await turn.call.aserve(response)
+            text = str(response)
+        finally:
+            await turn.aremember(text)
+        return response
+
+    def stream_chat(
+        self, message: str, chat_history: History = None, **kwargs: Any
+    ) -> GuardedChatStream:
+        turn = _Turn(self.engine, self._setup, message, streams=True)
+        with turn.engine(turn.history(chat_history)) as engine:
+            response = engine.stream_chat(message, chat_history, **kwargs)
+        result = turn.shell(response)
+        stream = turn.call.stream(response, turn.tokens(response), turn.ended)
+        result.chat_stream = turn.messages(stream)
+        return result
+
+    async def astream_chat(
+        self, message: str, chat_history: History = None, **kwargs: Any
+    ) -> GuardedChatStream:
+        turn = _Turn(self.engine, self._setup, message, streams=True)
+        with turn.engine(await turn.ahistory(chat_history)) as engine:
+            response = await engine.astream_chat(message, chat_history, **kwargs)
+        result = turn.shell(response)
+        stream = turn.call.astream(response, turn.atokens(response), turn.ended)
+        result.achat_stream = turn.amessages(stream)
+        return result
+
+
+@dataclass
+class GuardedChatStream(StreamingAgentChatResponse):
+    """Has `metadata`, which the framework's lacks. Closing its generator stops the model."""
+
+    is_writing_to_memory: bool = False
+    metadata: dict[str, Any] = field(default_factory=dict)
+
+    def __str__(self) -> str:
+        if self.chat_stream is not None:
+            for _ in self.response_gen:
+                pass
+        return self.response
+
+    @property
+    def response_gen(self) -> Generator[str]:
+        if self.chat_stream is None:
+            raise ValueError("This stream is async: read async_response_gen().")
+        with closing(self.chat_stream):
+            for each in self.chat_stream:
+                yield self._add(each)
+        self.is_done = True
+
+    async def async_response_gen(self) -> AsyncGenerator[str]:
+        if self.achat_stream is None:
+            raise ValueError("This stream is not async: read response_gen.")
+        async with aclosing(self.achat_stream):
+            async for each in self.achat_stream:
+                yield self._add(each)
+        self.is_done = True
+
+    def _add(self, each: ChatResponse) -> str:
+        self.unformatted_response = each.message.content or ""
+        self.response = self.unformatted_response.strip()
+        return each.delta or ""
+
+
+class _Turn:
+    """One message and its answer."""
+
+    def __init__(
+        self, engine: BaseChatEngine, setup: Setup, message: str, *, streams: bool = False
+    ) -> None:
+        self.call = Call(setup, str(message))
+        self.call.run.takes_stream = streams
+        self._engine, self._setup = engine, setup
+        self._memories = {k: v for k, v in vars(engine).items() if isinstance(v, BaseMemory)}
+        self._memory = next(iter(self._memories.values()), None)
+        self._held: HeldMemory | None = None
+        self._earlier: list[ChatMessage] = []
+        self._metadata: dict[str, Any] = {responses.KEY: None}
+
+    def history(self, given: History) -> list[ChatMessage]:
+        return list(self._engine.chat_history if given is None else given)
+
+    async def ahistory(self, given: History) -> list[ChatMessage]:
+        if given is None and self._memory is not None:
+            return list(await self._memory.aget_all())
+        return self.history(given)
+
+    @contextmanager
+    def engine(self, history: list[ChatMessage]) -> Iterator[BaseChatEngine]:
+        """The engine to ask: a copy for this turn, whose memory does not take the answer."""
+        self._earlier = history
+        self.call.options.setdefault("history", history)
+        twin = self._engine
+        if self._memory is not None:
+            twin, self._held = copy.copy(twin), HeldMemory(self._memory, history)
+            vars(twin).update(
+                {k: self._held for k, v in self._memories.items() if v is self._memory}
+            )
+        before = dict(vars(twin))
+        try:
+            with self.call.run.active():
+                yield twin
+        finally:
+            # A subclass may keep state of its own.
+            changed = {k: v for k, v in vars(twin).items() if k not in before or before[k] is not v}
+            vars(self._engine).update(changed)
+
+    def remember(self, text: str) -> None:
+        if self._memory is None:
+            self._mend_history(text)
+        elif text:
+            self._memory.put(self._message(text))
+
+    async def aremember(self, text: str) -> None:
+        if self._memory is None:
+            self._mend_history(text)
+        elif text:
+            # A server cancels the task of a client that has left.
+            await asyncio.shield(self._memory.aput(self._message(text)))
+
+    def shell(self, response: StreamingAgentChatResponse) -> GuardedChatStream:
+        """The response for the user, with no path to the unchecked tokens."""
+        outputs, nodes = response.sources, response.source_nodes
+        if not nodes:  # The framework overlooks those of an async stream.
+            raws = (each.raw_output for each in outputs)
+            nodes += [n for raw in raws if isinstance(raw, RESPONSES) for n in raw.source_nodes]
+        if self.call.withholds:
+            sources = self.call.run.sources
+            outputs = responses.safe_outputs(outputs, "", sources)
+            nodes = responses.real_nodes(response, sources)
+        return GuardedChatStream(sources=outputs, source_nodes=nodes, metadata=self._metadata)
+
+    def ended(self, verdict: Verdict) -> None:
+        self._metadata[responses.KEY] = verdict
+
+    def tokens(self, response: StreamingAgentChatResponse) -> Generator[str]:
+        # The tokens come by one of two ways: `watch` has taken the model's stream, or it has not.
+        yield from response.response_gen
+        if (stream := self.call.run.stream) is not None:
+            with closing(stream):
+                for each in stream:
+                    yield each.delta or ""
+
+    async def atokens(self, response: StreamingAgentChatResponse) -> AsyncGenerator[str]:
+        await asyncio.sleep(0)  # Lets the engine's task end, which saves a poll of 100 ms.
+        async with aclosing(response.async_response_gen()) as tokens:
+            async for token in tokens:
+                yield token
+        if (stream := self.call.run.stream) is not None:
+            async with aclosing(stream):
+                async for each in stream:
+                    yield each.delta or ""
+
+    def messages(self, stream: GuardedStream) -> Generator[ChatResponse]:
+        seen = ""
+        try:
+            with stream:
+                for piece in stream:
+                    seen += piece
+                    yield ChatResponse(message=_said(seen), delta=piece)
+        finally:
+            self.remember(seen.strip())
+
+    async def amessages(self, stream: AsyncGuardedStream) -> AsyncGenerator[ChatResponse]:
+        seen = ""
+        try:
+            async with stream:
+                async for piece in stream:
+                    seen += piece
+                    yield ChatResponse(message=_said(seen), delta=piece)
+        finally:
+            await self.aremember(seen.strip())
+
+    def _message(self, text: str) -> ChatMessage:
+        written = self._held and self._held.answer
+        return written if written and written.content == text else _said(text)
+
+    def _mend_history(self, text: str) -> None:
+        """For an engine that keeps its messages in something other than a LlamaIndex memory."""
+        if answer := self._wrong_answer(text):
+            answer.blocks, answer.additional_kwargs = [TextBlock(text=text)], {}
+            if self._wrong_answer(text):
+                self._setup.warn_once(
+                    "A withheld answer remains in the engine's chat_history, which cannot be "
+                    "changed from outside. Keep the history in a BaseMemory attribute."
+                )
+
+    def _wrong_answer(self, text: str) -> ChatMessage | None:
+        for last in self._engine.chat_history[-1:]:
+            new = not any(last is each for each in self._earlier)
+            if new and is_answer(last) and (last.content or "").strip() != text.strip():
+                return last
+        return None
+
+
+def _said(text: str) -> ChatMessage:
+    return ChatMessage(role=MessageRole.ASSISTANT, content=text)

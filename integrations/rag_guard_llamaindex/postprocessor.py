@@ -1,0 +1,75 @@
+"""Scores retrieved nodes against the query."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from llama_index.core.postprocessor.types import BaseNodePostprocessor
+from llama_index.core.schema import MetadataMode, NodeWithScore, QueryBundle
+from pydantic import ConfigDict, Field, PrivateAttr
+
+from rag_guard import RELEVANT, Guard, relevance
+from rag_guard_llamaindex.options import log
+from rag_guard_llamaindex.run import Retrieval, Run
+
+
+class GuardPostprocessor(BaseNodePostprocessor):
+    """Adds each node's relevance to the record of the guarded query around it.
+
+    It runs before an answer exists, so it checks none. Given a guard, it reports to that one alone.
+    """
+
+    model_config = ConfigDict(extra="forbid")
+
+    drop_irrelevant: bool = False
+    """Whether to remove the nodes below `min_relevance`. Giving that turns this on."""
+    min_relevance: float = Field(RELEVANT, ge=0, le=1)
+
+    _guard: Guard | None = PrivateAttr(None)
+    _said: dict[str, object] = PrivateAttr(default_factory=dict)
+
+    def __init__(self, guard: Guard | None = None, **fields: Any) -> None:
+        super().__init__(**{"drop_irrelevant": "min_relevance" in fields, **fields})
+        self._guard = guard
+
+    @classmethod
+    def class_name(cls) -> str:
+        return "GuardPostprocessor"
+
+    def _postprocess_nodes(
+        self, nodes: list[NodeWithScore], query_bundle: QueryBundle | None = None
+    ) -> list[NodeWithScore]:
+        runs = [run for run in Run.enclosing() if run.guards]
+        if not runs:
+            self._warn_once(
+                "GuardPostprocessor runs before an answer exists, so alone it checks no answer. "
+                "Wrap the engine in GuardedQueryEngine or GuardedChatEngine."
+            )
+        query = query_bundle.query_str if query_bundle else ""
+        try:
+            # A query without a telling word, such as "and that?", measures nothing.
+            if not relevance(query, query):
+                return nodes
+            scores = [relevance(query, node.get_content(MetadataMode.LLM)) for node in nodes]
+        except Exception as error:
+            self._warn_once(f"GuardPostprocessor scored no nodes ({type(error).__name__}).")
+            return nodes
+        for run in runs:
+            if self._guard is None or self._guard in run.guards:
+                _report(run, query, nodes, scores)
+        if not self.drop_irrelevant:
+            return nodes
+        return [n for n, score in zip(nodes, scores, strict=True) if score >= self.min_relevance]
+
+    def _warn_once(self, message: str) -> None:
+        mine = object()
+        if self._said.setdefault(message, mine) is mine:
+            log.warning("%s", message)
+
+
+def _report(run: Run, query: str, nodes: list[NodeWithScore], scores: list[float]) -> None:
+    by_id = dict(zip((node.node_id for node in nodes), scores, strict=True))
+    run.relevance.setdefault(query, {}).update(by_id)
+    known = {id for each in run.retrievals if each.query == query for id, _ in each.documents}
+    if others := [node for node in nodes if node.node_id not in known]:
+        run.retrievals.append(Retrieval.of(query, others))

@@ -1,0 +1,187 @@
+"""Fills the current `Run` from LlamaIndex's instrumentation.
+
+A response names neither its queries nor its model, and the parts of an engine are private, so
+this is the one way to learn them. Outside a guarded request it does nothing. The dispatcher
+swallows exceptions, so nothing is enforced here.
+"""
+
+from __future__ import annotations
+
+import inspect
+import threading
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from llama_index.core.base.base_query_engine import BaseQueryEngine
+from llama_index.core.base.base_retriever import BaseRetriever
+from llama_index.core.base.llms.base import BaseLLM
+from llama_index.core.chat_engine.types import StreamingAgentChatResponse
+from llama_index.core.instrumentation import get_dispatcher
+from llama_index.core.instrumentation.event_handlers import BaseEventHandler
+from llama_index.core.instrumentation.events import llm
+from llama_index.core.instrumentation.span_handlers import NullSpanHandler
+from llama_index.core.response_synthesizers import BaseSynthesizer
+
+from rag_guard_llamaindex.run import Retrieval, Run, ms_since
+
+_INPUT = ("prompt_tokens", "input_tokens", "prompt_token_count")
+_OUTPUT = ("completion_tokens", "output_tokens", "candidates_token_count")
+_installing = threading.Lock()
+
+
+class Listener(NullSpanHandler):
+    """A span handler that keeps no spans."""
+
+    def span_enter(
+        self,
+        id_: str,
+        bound_args: inspect.BoundArguments,
+        instance: Any = None,
+        parent_id: str | None = None,
+        *_: Any,
+        **__: Any,
+    ) -> None:
+        self.entered(Span(id_, instance, bound_args), parent_id)
+
+    def span_exit(
+        self,
+        id_: str,
+        bound_args: inspect.BoundArguments,
+        instance: Any = None,
+        result: Any = None,
+        **_: Any,
+    ) -> None:
+        self.left(Span(id_, instance, bound_args), result)
+
+    def span_drop(
+        self,
+        id_: str,
+        bound_args: inspect.BoundArguments,
+        instance: Any = None,
+        *_: Any,
+        **__: Any,
+    ) -> None:
+        self.left(Span(id_, instance, bound_args), None)
+
+    def entered(self, span: Span, parent_id: str | None) -> None:
+        raise NotImplementedError
+
+    def left(self, span: Span, result: Any) -> None:
+        """`result` is `None` after a failure."""
+        raise NotImplementedError
+
+
+class Span:
+    """One call of an instrumented method."""
+
+    def __init__(self, id: str, instance: Any, bound: inspect.BoundArguments) -> None:
+        self.id, self.instance, self.arguments = id, instance, bound.arguments
+        self.method = id.partition("-")[0].rpartition(".")[2]
+
+    def calls(self, kind: type, *methods: str) -> bool:
+        return self.method in methods and isinstance(self.instance, kind)
+
+    @property
+    def query(self) -> str:
+        first = next(iter(self.arguments.values()))
+        return str(getattr(first, "query_str", first))
+
+    @property
+    def reads_chat_stream(self) -> bool:
+        """Whether this is a chat engine's thread or task, which copies a stream to the memory."""
+        methods = ("write_response_to_history", "awrite_response_to_history")
+        return self.calls(StreamingAgentChatResponse, *methods)
+
+
+def install(*listeners: type[Listener]) -> None:
+    """Join the dispatcher, once. Constructors call this, so that importing changes nothing."""
+    root = get_dispatcher()
+    with _installing:
+        for listener in (_Steps, *listeners):
+            if not any(isinstance(each, listener) for each in root.span_handlers):
+                root.add_span_handler(listener())
+        if not any(isinstance(each, _Models) for each in root.event_handlers):
+            root.add_event_handler(_Models())
+
+
+class _Steps(Listener):
+    def entered(self, span: Span, parent_id: str | None) -> None:
+        if span.reads_chat_stream and (run := Run.latest()) and run.takes_stream:
+            _take_stream(run, span.instance)
+        for run in Run.enclosing():
+            _, within = run.spans.get(parent_id or "", (0, 0))
+            retrieves = span.calls(BaseRetriever, "retrieve", "aretrieve")
+            run.spans[span.id] = time.perf_counter(), within + retrieves
+            if span.calls(BaseSynthesizer, "synthesize", "asynthesize"):
+                run.sources.saw(span.arguments.get("nodes", ()), retrieved=False)
+
+    def left(self, span: Span, result: Any) -> None:
+        for run in Run.enclosing():
+            if span.id in run.spans:
+                self._note(run, span, result)
+
+    def _note(self, run: Run, span: Span, result: Any) -> None:
+        started, retrievers = run.spans.pop(span.id)
+        if result is None:
+            return
+        if span.calls(BaseRetriever, "retrieve", "aretrieve"):
+            # What a fusion retriever's parts return is not what the engine gets.
+            outermost = retrievers == 1
+            run.sources.saw(result, retrieved=outermost)
+            if outermost:
+                run.retrievals.append(Retrieval.of(span.query, result, ms_since(started)))
+        elif span.calls(BaseQueryEngine, "query", "aquery"):
+            run.sources.answered(result)
+        elif span.calls(BaseSynthesizer, "synthesize", "asynthesize"):
+            run.synthesizer, run.generation_ms = span.instance, ms_since(started)
+        elif span.calls(BaseLLM, "chat", "achat", "complete", "acomplete"):
+            run.generation_ms = ms_since(started)
+
+
+class _Models(BaseEventHandler):
+    def handle(self, event: Any, **_: Any) -> None:
+        for run in Run.enclosing():
+            if isinstance(event, llm.LLMChatStartEvent | llm.LLMCompletionStartEvent):
+                name = event.model_dict.get("model_name") or event.model_dict.get("model")
+                run.model = name if isinstance(name, str) and name != "unknown" else None
+            elif isinstance(event, llm.LLMChatEndEvent | llm.LLMCompletionEndEvent):
+                _count_tokens(run, event.response)
+
+
+def _take_stream(run: Run, response: StreamingAgentChatResponse) -> None:
+    # Left alone, the engine would read the model to its end whatever the guard decides.
+    run.takes_stream = False
+    if response.chat_stream is not None:
+        run.stream, response.chat_stream = response.chat_stream, (each for each in [])
+    else:
+        run.stream, response.achat_stream = response.achat_stream, _nothing()
+
+
+async def _nothing() -> Any:
+    return
+    yield
+
+
+def _count_tokens(run: Run, reply: Any) -> None:
+    if reply is None:
+        return
+    places = (
+        _field(reply.raw, "usage"),
+        _field(reply.raw, "usage_metadata"),
+        reply.additional_kwargs,
+    )
+    counts = [
+        next((n for p in places for name in names if isinstance(n := _field(p, name), int)), None)
+        for names in (_INPUT, _OUTPUT)
+    ]
+    # A model that builds `chat` on `complete` reports one call twice.
+    raw = reply.raw if reply.raw is not None else (str(reply).removeprefix("assistant: "), *counts)
+    if not any(
+        seen is raw or (isinstance(raw, tuple) and seen == raw) for seen, _, _ in run.usage[-1:]
+    ):
+        run.usage.append((raw, counts[0], counts[1]))
+
+
+def _field(holder: object, name: str) -> object:
+    return holder.get(name) if isinstance(holder, Mapping) else getattr(holder, name, None)
