@@ -1,0 +1,37 @@
+# Needs Python 3.11 or later. Everything else is installed into .venv on first use.
+PYTHON ?= python3
+DATA ?= ../shared/data
+BIN := .venv/bin
+
+.PHONY: demo test lint bench bench-accuracy bench-speed bench-load
+
+demo: .venv/with-demo
+	$(BIN)/python examples/demo.py
+
+test: .venv/with-dev
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --data=$(DATA) $(ARGS)
+
+lint: .venv/with-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: bench-accuracy bench-speed bench-load
+
+bench-accuracy: .venv/with-dev
+	$(BIN)/python -m benchmarks.accuracy $(DATA) $(ARGS)
+
+bench-speed: .venv/with-training
+	$(BIN)/python -m benchmarks.speed $(DATA)
+	$(BIN)/python -m benchmarks.overhead
+
+bench-load: .venv/with-dev
+	$(BIN)/python -m benchmarks.load $(DATA)
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/with-%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[$*]"
+	touch $@
