@@ -80,8 +80,11 @@ class Request:
         if options.get("on_block") not in (None, *get_args(OnBlock)):
             raise InputError(f"on_block must be one of {', '.join(get_args(OnBlock))}")
         question, answer = _text("question", question), _text("answer", answer)
-        passages = to_passages(contexts)
-        too_much = _context_over_limit(passages or ())
+        try:
+            passages = to_passages(contexts)
+            too_much = _context_over_limit(passages or ())
+        except RecursionError:
+            too_much = "a passage is nested too deeply"
         if too_much:
             passages = None
         elif len(question) > MAX_ANSWER:
