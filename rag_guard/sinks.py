@@ -41,6 +41,8 @@ class Score(Model):
     """Reasons or remarks that quote users' text; only for sinks with `send_text`."""
     exchange: Exchange | None = None
     """The answer's texts, on a score that `opens_trace`; only for sinks with `send_text`."""
+    given_at: datetime | None = None
+    """When this value was queued. It orders the values of one `id`, such as a changed label."""
     repeat: bool = False
     """Whether an earlier attempt was made, which may have reached the receiver."""
 

@@ -102,7 +102,13 @@ class LangSmithSink:
         # LangSmith stores four decimal places.
         value = round(score.value, 4) if isinstance(score.value, float) else score.value
         kind = "value" if isinstance(value, str) else "score"
-        return {kind: value, "comment": score.comment if self.send_text else None}
+        # The other kind is cleared: a label that is withdrawn turns from a score into a word.
+        return {
+            "score": None,
+            "value": None,
+            kind: value,
+            "comment": score.comment if self.send_text else None,
+        }
 
     def _find_project(self, http: httpx.Client) -> Delivery | None:
         """Feedback must name its run's project by id. Returns the failure, if there is one."""

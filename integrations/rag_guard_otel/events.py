@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import time
 from collections.abc import Mapping, Sequence
+from datetime import datetime
 
 from rag_guard import Score, needs_extra
 
@@ -56,6 +57,7 @@ def _log(score: Score) -> logs.LogRecord:
 def _span(score: Score) -> trace.Span:
     """A span that carries the event, for receivers that take no logs."""
     (trace_id, parent), at, attributes = _context(score), _time(score), _attributes(score)
+    checked = _nanoseconds(score.timestamp)
     evaluation = "evaluations.0.evaluation"
     openinference = {
         "openinference.span.kind": "EVALUATOR",
@@ -70,12 +72,12 @@ def _span(score: Score) -> trace.Span:
         name=score.name,
         kind=trace.Span.SPAN_KIND_INTERNAL,
         trace_id=trace_id or _digest(score.record_id)[:16],
-        # A repeat has the same id, but a changed label does not: spans cannot be overwritten.
-        span_id=_digest(f"{score.id}/{score.value}")[:8],
+        span_id=_uid(score)[:8],
         parent_span_id=parent,
         links=[trace.Span.Link(trace_id=trace_id, span_id=parent)] if parent else [],
-        start_time_unix_nano=at,
-        end_time_unix_nano=at,
+        # At the time of the check, or a late label would stretch the trace's duration.
+        start_time_unix_nano=checked,
+        end_time_unix_nano=checked,
         attributes=_pairs(openinference),
         events=[trace.Span.Event(name=EVENT, time_unix_nano=at, attributes=_pairs(attributes))],
     )
@@ -90,7 +92,7 @@ def _attributes(score: Score) -> Values:
         "gen_ai.evaluation.explanation": score.comment,
         "gen_ai.response.id": None if _context(score)[1] else score.record_id,
         "session.id": score.session_id,
-        "log.record.uid": _digest(f"{score.id}/{value}")[:16].hex(),
+        "log.record.uid": _uid(score)[:16].hex(),
         "rag_guard.id": score.record_id,
         "rag_guard.score_id": score.id,
         **{f"rag_guard.{name}": text for name, text in score.metadata.items()},
@@ -124,7 +126,16 @@ def _any(value: str | float) -> AnyValue:
 
 
 def _time(score: Score) -> int:
-    return round(score.timestamp.timestamp() * 1e6) * 1_000
+    return _nanoseconds(score.given_at or score.timestamp)
+
+
+def _nanoseconds(at: datetime) -> int:
+    return round(at.timestamp() * 1e6) * 1_000
+
+
+def _uid(score: Score) -> bytes:
+    """The same for a repeat, but not for a changed label, since OTLP cannot overwrite."""
+    return _digest(f"{score.id}/{score.value}/{_time(score)}")
 
 
 def _digest(text: str) -> bytes:

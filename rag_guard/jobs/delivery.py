@@ -71,8 +71,8 @@ class Courier:
         scores = {}
         for task in tasks:
             with suppress(ValidationError):
-                repeat = task.error is not None
-                scores[task.pk] = Score.model_validate({**task.score, "repeat": repeat})
+                added = {"given_at": task.created_at, "repeat": task.error is not None}
+                scores[task.pk] = Score.model_validate(task.score | added)
         if not getattr(self._sink, "send_text", False):
             return scores
         # Read now, so that the outbox holds no copy of texts that have expired.

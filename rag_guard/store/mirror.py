@@ -11,6 +11,7 @@ import sqlalchemy as sa
 
 from rag_guard.store import leases
 from rag_guard.store.database import upsert
+from rag_guard.store.queue import Reason
 from rag_guard.store.tables import mirrored, notes, records
 from rag_guard.store.tables import review_items as items
 
@@ -24,6 +25,8 @@ def unseen(guard: str, sink: str) -> sa.Select[Any]:
         sa.select(items.c.record)
         .join(records, records.c.pk == items.c.record)
         .where(items.c.guard == guard, items.c.status == "pending")
+        # Audits are reviewed in turn and without their scores, which only our queue can do.
+        .where(items.c.reason != Reason.AUDIT)
         .where(~sa.exists().where(mirrored.c.record == items.c.record, mirrored.c.lane == sink))
         .where(sa.cast(records.c.sinks, sa.Text).contains(named, autoescape=True))
         .order_by(items.c.pk)

@@ -167,6 +167,9 @@ def test_a_repeat_on_another_day_overwrites(server, make_guard):
         guard.queue.resolve(verdict.id, grounded=grounded, reviewer="r")
         assert guard.flush()
     assert [each["value"] for each in named(server, "review_grounded")] == [0]
+    while guard.queue.undo("r"):
+        assert guard.flush()
+    assert [each["value"] for each in named(server, "review_grounded")] == ["withdrawn"]
 
 
 @every_version

@@ -73,7 +73,7 @@ def test_the_requests_are_those_of_the_sdk(server, kind, value):
         extend_trace_retention=False,
         **said,
     )
-    client.update_feedback(ours.id, **said)
+    client.update_feedback(ours.id, **{"score": None, "value": None} | said)
     assert statuses(LangSmithSink(send_text=True).send([ours])) == ["accepted"]
 
     def timeless(request):
@@ -97,6 +97,12 @@ def test_scores_and_a_changed_label_end_as_one_feedback_each(server, make_guard)
     assert found["risk"]["score"] == round(verdict.risk, 4)
     assert not any(b"private" in r.body or b"days" in r.body for r in server.requests)
     assert KEY not in repr(guard.settings)
+    while guard.queue.undo("r"):
+        assert guard.flush()
+    assert (found["review_grounded"]["score"], found["review_grounded"]["value"]) == (
+        None,
+        "withdrawn",
+    )
 
 
 def test_a_run_is_waited_for_but_not_for_ever(server):

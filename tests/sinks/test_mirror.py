@@ -41,7 +41,7 @@ def test_nothing_is_mirrored_unless_asked(server, make_guard):
     assert {request.path.rpartition("/")[2] for request in server.requests} == {"scores", "traces"}
 
 
-def test_each_item_is_mirrored_once_where_its_scores_are(server, mirrored, make_guard):
+def test_each_item_is_mirrored_once_where_its_scores_are(server, database, mirrored, make_guard):
     check(make_guard(), 50)  # Langfuse knows nothing of this answer.
     guard = mirrored()
     check(guard)
@@ -80,8 +80,8 @@ def test_a_label_comes_back_once_and_so_does_a_change(server, mirrored):
     assert (len(guard.get(verdict.id).labels), len(server.items)) == (3, 1)
 
 
-def test_a_label_given_here_completes_the_item_and_does_not_come_back(server, mirrored):
-    guard = mirrored()
+def test_a_label_given_here_completes_the_item_and_does_not_come_back(server, database, mirrored):
+    guard = mirrored(worker=True)
     verdict = check(guard, 60)
     assert guard.flush()
     guard.queue.resolve(verdict.id, grounded=False, reviewer="r")
@@ -91,8 +91,8 @@ def test_a_label_given_here_completes_the_item_and_does_not_come_back(server, mi
     assert len(guard.get(verdict.id).labels) == len(server.sent("PATCH", "")) == 1
 
 
-def test_a_later_label_here_is_not_undone_by_the_next_pull(server, mirrored):
-    guard = mirrored(redact=lambda text: text.replace("secret", "[x]"))
+def test_a_later_label_here_is_not_undone_by_the_next_pull(server, database, mirrored):
+    guard = mirrored(worker=True, redact=lambda text: text.replace("secret", "[x]"))
     verdict = check(guard, 60)
     assert guard.flush()
     server.annotate(server.items[0], 0, comment="a secret")
@@ -132,6 +132,13 @@ def test_labels_given_while_the_application_was_off_are_all_pulled(server, mirro
     again.flush()
     until(lambda: not again.queue.pending(1))
     assert len(server.items) == 110
+
+
+def test_audits_stay_here(server, mirrored):
+    guard = mirrored(audit_rate=1)
+    check(guard)
+    assert guard.flush()
+    assert ([item.reason for item in guard.queue.pending()], server.items) == (["audit"], [])
 
 
 def test_other_scores_in_the_queue_are_no_labels(server, mirrored):

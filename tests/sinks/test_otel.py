@@ -116,6 +116,17 @@ def test_as_spans_a_repeat_keeps_its_id_and_a_change_does_not(server):
     assert attributes(one)["evaluations.0.evaluation.score"] == 1
 
 
+def test_a_label_that_changes_back_is_a_new_and_later_event(server, make_guard):
+    guard = make_guard(sinks=["otel"])
+    verdict = check(guard, 60)
+    for grounded in (True, False, True):
+        guard.queue.resolve(verdict.id, grounded=grounded, reviewer="r")
+        assert guard.flush()
+    labels = [e for e in server.logs if "review_grounded" in attributes(e).values()]
+    assert len({attributes(each)["log.record.uid"] for each in labels}) == 3
+    assert labels[0].time_unix_nano < labels[1].time_unix_nano < labels[2].time_unix_nano
+
+
 @pytest.mark.parametrize("status", [None, 401, 404, 429, 503, 200])
 def test_only_an_acknowledgement_counts(server, status):
     server.fail(status, body=b"<html>Sign in</html>")
