@@ -2,6 +2,8 @@
 PYTHON ?= python3
 DATA ?= ../shared/data
 BIN := .venv/bin
+# The tests start many processes, and each would compile the package anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint bench bench-accuracy bench-speed bench-load
 
