@@ -13,7 +13,7 @@ from rag_guard.text.lexicon import Lexicon
 from rag_guard.text.records import Field, is_blank, records, truth
 from rag_guard.text.segmentation import BULLET, Block, blocks, pieces, sentences, split_block
 from rag_guard.text.talk import asserted
-from rag_guard.text.tokens import Token, mark, tokenize, weighted
+from rag_guard.text.tokens import Token, denial, tokenize, weighted
 
 Form = Literal["sentence", "item", "lead-in", "cell", "field", "code"]
 
@@ -179,8 +179,8 @@ class Answer:
             for token in tokens:
                 token.start, token.end = item.key_start, item.end
             if any(token.weight > 0.5 for token in tokens):
-                denial = [] if said else [mark("not", "negation", item.start, item.end)]
-                self._add(item.key_start, item.end, [*denial, *tokens], "field", "")
+                tokens = tokens if said else [denial(item.key_start, item.end), *tokens]
+                self._add(item.key_start, item.end, tokens, "field", "")
                 return
         for sentence in sentences(markup.unbroken(value)):
             for start, end in pieces(value, *sentence):

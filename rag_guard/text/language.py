@@ -66,20 +66,33 @@ def languages_of(answer: str, question: str, passages: Sequence[str]) -> Languag
     found = [_of_passage(passage) for passage in passages]
     usual = Counter(found).most_common(1)[0][0] if found else "en"
     asked = detect_language(question, usual if _fits(question, usual) else None)
-    if len(_WORD.findall(answer[:_SAMPLE])) < _FEW_WORDS:
+    if _is_slight(answer):
         expected = asked or (usual if _fits(answer, usual) else "en")
         own = detect_language(answer, expected)
     else:
         own = detect_language(answer) or ("en" if _looks_english(answer) else None)
-    alike = [
-        theirs == own or _shares_words(answer, passage) or (theirs is None and _is_slight(passage))
-        for passage, theirs in zip(passages, found, strict=True)
-    ]
-    if own not in found and usual and all(alike) and detect_language(answer, usual) == usual:
+    alike = {own}
+    for language in set(found) - alike:
+        texts = [text for text, theirs in zip(passages, found, strict=True) if theirs == language]
+        # Close languages share function words, and a terse text has too few to go by.
+        near = own not in found and language and _could_be(answer, language, own)
+        if near or _shares_words(answer, texts) or (not language and all(map(_is_terse, texts))):
+            alike.add(language)
+    if own not in found and usual and usual in alike:
         own = usual
-    return Languages(
-        own, tuple(own if same else theirs for same, theirs in zip(alike, found, strict=True))
-    )
+    return Languages(own, tuple(own if theirs in alike else theirs for theirs in found))
+
+
+def _could_be(text: str, language: str, found: str | None) -> bool:
+    if found is not None:
+        return detect_language(text, language) == language
+    words, index = _WORD.findall(lower(text[:_SAMPLE])), _function_words()
+    return sum(language in index.get(word, ()) for word in words) >= _LEAST_SHARE / 2 * len(words)
+
+
+def _is_terse(text: str) -> bool:
+    sample = text[:_SAMPLE]
+    return _is_slight(text) or len(re.findall(r"[:|=\n]|\d+", sample)) > len(sample) / 25
 
 
 def _of_passage(text: str) -> str | None:
@@ -104,12 +117,12 @@ def _looks_english(text: str) -> bool:
     return is_record or sum(word in known for word in words) > 0.08 * len(words)
 
 
-def _shares_words(answer: str, passage: str) -> bool:
+def _shares_words(answer: str, passages: Sequence[str]) -> bool:
     """Names and values are the same in any language, so only words in lower case count."""
     words = set(_LOWER_CASE_WORD.findall(answer[:_SAMPLE]))
     if not words:
         return answer.isascii()
-    text = passage.lower()
+    text = " ".join(passages).lower()
     return sum(word in text for word in words) > _SAME_WORDS * len(words)
 
 

@@ -29,7 +29,7 @@ _PIECE = (
 )
 _ROLES = (
     *("negation", "breaks", "contrast", "conditions", "pronouns", "chat", "yes", "no"),
-    *("about", "above", "below", "vague", "daily", "courtesy"),
+    *("about", "above", "below", "vague", "daily", "courtesy", "parts", "concludes"),
 )
 _STEMMED_ROLES = ("negative", "total", "light")
 _WEIGHTLESS = {"negation", "breaks", "contrast", "conditions", "about"}
@@ -56,6 +56,7 @@ class Word(NamedTuple):
     """The lists of the language's table that hold it; "value" if it may start a value."""
     sides: tuple[tuple[str, int], ...] = ()
     """The scales that it lies on, such as before/after, with its side of each."""
+    denies: bool = False
 
 
 @cache
@@ -129,6 +130,7 @@ class Lexicon:
         }
         starters = [*self.months, *self.weekdays, *self.table.get("times", {})]
         starters += [*self.table.get("amounts", {}), *self.listed("leading"), *common("leading")]
+        starters += self.listed("percent_before")
         if self.table.get("unspaced"):
             starters += self.listed("morning") + self.listed("evening")
             known += starters
@@ -140,7 +142,8 @@ class Lexicon:
         phrases = [word for word in known if len(re.findall(_PIECE, word)) > 1]
         self.pieces = re.compile(f"{any_of(phrases)}{WORD_END}|{_PIECE}")
         """Finds the words, known phrases, digits and pauses of a text in lower case."""
-        self._words: dict[str, Word] = {}
+        self.remembered: dict[str, Word] = {}
+        """The words that were looked up lately."""
         self.abstention, self.denied_knowledge, self.pleasantry, self.referral = (
             re.compile("|".join(self.table.get(name, ["(?!)"])))
             for name in ("abstention", "denied_knowledge", "pleasantry", "referral")
@@ -154,18 +157,19 @@ class Lexicon:
 
     def word(self, text: str) -> Word:
         """The entry for a word or phrase in lower case."""
-        word = self._words.get(text)
+        word = self.remembered.get(text)
         if word is None:
             word = self._look_up(text[:_LONGEST_WORD])
-            if len(self._words) > _REMEMBERED_WORDS:
-                self._words = {}
+            word = word._replace(denies=not word.roles.isdisjoint(("negation", "negative")))
+            if len(self.remembered) > _REMEMBERED_WORDS:
+                self.remembered.clear()
             if len(text) <= _LONGEST_WORD:
-                self._words[text] = word
+                self.remembered[text] = word
         return word
 
     def terms(self, text: str) -> dict[str, float]:
         """The terms of `text` that say something, with their weights."""
-        known = self._words.get
+        known = self.remembered.get
         words = [known(piece) or self.word(piece) for piece in self.pieces.findall(lower(text))]
         return {word[0]: word[1] for word in words if word[1]}
 
@@ -201,9 +205,9 @@ class Lexicon:
             roles.add("value")
         sides = tuple(self._sides.get(text if is_stop else stem, ()))
         term = self._synonyms.get(stem, stem)
-        if grammatical := [side for side in sides if not side[0].startswith("opposite")]:
+        if grammatical := [side for side in sides if not side[0].startswith(("opposite", "price"))]:
             scale, side = grammatical[0]
-            weight = 0 if scale.startswith(("link", "duty", "condition")) else 2 * LIGHT
+            weight = 0 if scale.startswith(("link", "duty", "condition", "particle")) else 2 * LIGHT
             return Word(f"{scale}/{side}", weight, frozenset(roles), sides)
         if is_stop or roles & _WEIGHTLESS:
             return Word(term, 0, frozenset(roles), sides)

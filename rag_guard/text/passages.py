@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections import OrderedDict, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass, field, replace
 
 from rag_guard import deadline
@@ -13,7 +13,7 @@ from rag_guard.text.lexicon import Lexicon
 from rag_guard.text.quantities import quantity_reader
 from rag_guard.text.records import Field, Record, Unescaped, is_blank, records, truth
 from rag_guard.text.segmentation import BULLET, blocks, pieces, rows, sentences, split_block
-from rag_guard.text.tokens import Token, mark, tokenize, weighted
+from rag_guard.text.tokens import Token, denial, tokenize, weighted
 from rag_guard.text.values import Value
 
 Scope = tuple[tuple[set[str], float], ...]
@@ -39,10 +39,29 @@ class Unit:
     """Whether it is a field that says nothing, such as null."""
     truth: bool | None = None
     """What it says, if it is a field of true or false."""
+    siblings: Sequence[Unit] = ()
+    """The cells of its row, or the short fields of its record."""
     terms: set[str] = field(init=False)
+    values: list[int] = field(init=False)
+    """The indexes of its tokens that are values."""
+    sided: list[int] = field(init=False)
+    """The indexes of those that have an opposite."""
+    denies: bool = field(init=False)
 
     def __post_init__(self) -> None:
-        self.terms = {token.term for token in self.tokens if token.weight}
+        tokens = self.tokens
+        self.terms = {token.term for token in tokens if token.weight}
+        self.values = [index for index, token in enumerate(tokens) if token.value]
+        self.sided = [index for index, token in enumerate(tokens) if token.sides]
+        self.denies = True in [token.denies for token in tokens]
+
+    def holds(self, terms: Set[str]) -> set[str]:
+        """Those of `terms` that it has, or that its row, record or heading has."""
+        found = self.terms & terms
+        for around, closeness in self.scope:
+            if closeness > 0.5:
+                found |= around & terms
+        return found
 
     def understood(self, term: str) -> float:
         """How closely the surroundings supply `term`, from 0 to 1."""
@@ -72,9 +91,9 @@ class Source:
                 self.holding.setdefault(term, []).append(number)
             if (unit.blank or unit.truth is not None) and (words := weighted(unit.tokens)):
                 self.flags.setdefault(max(reversed(words), key=words.__getitem__), []).append(number)
-            for index, token in enumerate(unit.tokens):
-                if token.value:
-                    self.values.setdefault(token.value, []).append((number, index))
+            for index in unit.values:
+                if value := unit.tokens[index].value:
+                    self.values.setdefault(value, []).append((number, index))
         self.vocabulary = f" {' '.join(self.holding)} "
         """All terms as one string, in which to look for parts of words."""
         self._lower = self.text.lower()
@@ -171,15 +190,18 @@ class _Reader:
         self, header: list[str], cells: list[tuple[int, int]], heading: set[str]
     ) -> Iterator[Unit]:
         units = [self._field(key, *cell) for key, cell in zip(header, cells, strict=True)]
-        row = {token.term for unit in units for token in unit.tokens[unit.key :]}
+        # A column counts as part of the row unless its cell denies it.
+        row = {term for unit in units if unit.truth is not False for term in unit.terms}
         name = {token.term for token in units[0].tokens[units[0].key :]}
         for unit in units:
             unit.start, unit.end = cells[0][0], cells[-1][1]
-            unit.scope = ((name, 1), (row, 0.6), (heading, 0.4))
+            unit.scope = ((name, 1), (row, 0.55), (heading, 0.4))
+            unit.siblings = units
             yield unit
 
     def _record(self, record: Record) -> Iterator[Unit]:
         said: dict[int, set[str]] = defaultdict(set)
+        short: dict[int, list[Unit]] = defaultdict(list)
         for item in record.fields:
             above = {token.term for key in item.keys[1:] for token in self._key(key)}
             own, outer = item.records
@@ -188,7 +210,9 @@ class _Reader:
                 unit.scope = scope
                 if item.end - item.start <= _SHORT_FIELD:
                     said[own].update(token.term for token in unit.tokens[unit.key :])
-                    unit.start = item.key_start
+                    short[own].append(unit)
+                    unit.start, unit.siblings = item.key_start, short[own]
+                    unit.end += self._text[item.end : item.end + 1] in ("'", '"')
                     unit.terms |= above
                 yield unit
 
@@ -208,8 +232,8 @@ class _Reader:
         head = self._key(key)
         said, blank = truth(value.strip()), is_blank(value.strip())
         if head and (blank or said is not None):
-            denial = [mark("not", "negation", start, end)] if said is False else []
-            return Unit(start, end, [*denial, *head], (), len(denial) + len(head), blank, said)
+            tokens = [denial(start, end), *head] if said is False else head
+            return Unit(start, end, tokens, (), len(tokens), blank, said)
         tokens = tokenize(markup.blank_decoration(value), self._lexicon, start)
         if len(tokens) == 1 and (number := tokens[0].value) and not number.unit.name:
             # In `"price_usd": 84` the key holds the unit.

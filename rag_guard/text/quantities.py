@@ -14,6 +14,7 @@ _DIGITS = (
 _FRACTIONS = {"½": 0.5, "¼": 0.25, "¾": 0.75, "⅓": 1 / 3, "⅔": 2 / 3}
 _FRACTION = re.compile(r" ?([½¼¾⅓⅔])|(?: ([1-7]))?/([2348])(?![\d/])")
 _SUFFIXES = {"k": 1e3, "m": 1e6, "mn": 1e6, "b": 1e9, "bn": 1e9}
+_COMPOUNDS = {("hour", "minute"), ("minute", "second"), ("year", "month"), ("foot", "inch")}
 _YEARS = range(1500, 2101)
 
 
@@ -57,6 +58,8 @@ class QuantityReader:
         self._ordinal = re.compile(listed("ordinal_endings") + WORD_END)
         self._unit = re.compile(rf"\+?[ -]{{0,3}}(?:{listed('unit_links')} ?)?({unit}){ends}(?!')")
         self._later_unit = re.compile(rf"[ -]{listed('unit_adjectives')}[ -]({unit}){ends}")
+        self._plus = re.compile(rf" ?(?:{listed('number_links')} )?(?=\w)")
+        self._share = re.compile(listed("percent_before") + " ?")
         self._range = re.compile(rf" ?(?:[-–—~〜]|{listed('range')}) ?(?=\S)")
 
     def read(self, text: str, start: int, *, ranges: bool = True) -> tuple[Value, int] | None:
@@ -64,6 +67,9 @@ class QuantityReader:
         if known := self._amount.match(text, start):
             return self._amounts[known[0]], known.end()
         unit = NO_UNIT
+        if share := self._share.match(text, start):
+            number = self._number(text, share.end(), has_unit=True)
+            return number and (number[0]._replace(unit=self.units["%"], loose=False), number[1])
         if leading := self._leading.match(text, start):
             unit, start = self.units[leading[1]], leading.end()
         number = self._number(text, start, has_unit=bool(leading))
@@ -75,6 +81,10 @@ class QuantityReader:
         if after and (not leading or self.units[after[1]] == unit):
             unit = self.units[after[1]]
             value, end = self._with_half(value, text, after.end())
+            if value.spelled and value.amounts == (1,) and unit.dimension:
+                value = value._replace(loose=False)
+            if ranges and unit.dimension in ("duration", "length"):
+                value, end = self._with_smaller(value, unit, text, end)
         elif ordinal := self._ordinal.match(text, end):
             return value, ordinal.end()
         elif ranges and (link := self._range.match(text, end)):
@@ -100,6 +110,16 @@ class QuantityReader:
             value = value._replace(amounts=(value.amounts[0] * scale, *value.amounts))
         is_year = value.amounts[0] in _YEARS and last.amounts[0] < value.amounts[0]
         return value, unit if unit.name or is_year else last.unit
+
+    def _with_smaller(self, value: Value, unit: Unit, text: str, end: int) -> tuple[Value, int]:
+        """Adds the minutes of "1 hour and 45 minutes"."""
+        link = self._plus.match(text, end)
+        second = self.read(text, link.end(), ranges=False) if link else None
+        if second and (unit.name, second[0].unit.name) in _COMPOUNDS:
+            size = second[0].unit.size / unit.size
+            amounts = (value.amounts[0] + second[0].amounts[0] * size,)
+            return value._replace(amounts=amounts, step=size, loose=False), second[1]
+        return value, end
 
     def _with_half(self, value: Value, text: str, end: int) -> tuple[Value, int]:
         if half := self._half.match(text, end):
@@ -165,7 +185,8 @@ class QuantityReader:
                 group, step = group + amount, 1
             end = match.end()
             if self._ends.match(text, end):
-                loose = total + group <= 1 and not position
+                # Alone, "one" is as often a pronoun, and "million" a figure of speech.
+                loose = not position and (amount <= 1 or (amount >= 1e6 and not article))
                 best = Value("number", (total + group,), step=step, spelled=True, loose=loose), end
         return best
 

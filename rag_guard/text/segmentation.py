@@ -124,6 +124,9 @@ def _ends_sentence(text: str, start: int, match: re.Match[str]) -> bool:
         return bool(glued) or (match["stop"] in "!?" and following >= "\u3040")
     if match["stop"] != ".":
         return not following.islower()
+    ending = text[max(start, match.start() - 6) : match.start()]
+    if len(ending) == 6 and ending.isalpha() and ending.lower() not in common("abbreviations"):
+        return True
     tail = text[max(start, match.start() - 24) : match.start()]
     last = _LAST_WORD.search(" ".join(tail.split(" ")[-2:]))
     before, word = (last[1] or "", last[2]) if last else ("", "")

@@ -15,7 +15,6 @@ from rag_guard.text.values import Value
 
 _NONE: frozenset[str] = frozenset()
 _STARTS_CLAUSE = frozenset({"breaks", "contrast", "conditions"})
-_DENIES = frozenset({"negation", "negative"})
 
 
 @dataclass(slots=True)
@@ -26,21 +25,18 @@ class Token:
     weight: float
     roles: frozenset[str]
     sides: tuple[tuple[str, int], ...]
+    denies: bool
+    """Whether it turns its clause round, as "not" and "excluded" do."""
     start: int
     end: int
     clause: int
     capital: bool = False
     value: Value | None = None
 
-    @property
-    def denies(self) -> bool:
-        """Whether it turns its clause round, as "not" and "excluded" do."""
-        return not self.roles.isdisjoint(_DENIES)
-
 
 def tokenize(text: str, lexicon: Lexicon, offset: int = 0) -> list[Token]:
     """The tokens of `text`, which starts at `offset` of the text that it was cut from."""
-    low, look_up = lower(text), lexicon.word
+    low, known, look_up = lower(text), lexicon.remembered.get, lexicon.word
     dates, quantities = date_reader(lexicon), quantity_reader(lexicon)
     pending = list(identifiers(text, quantities.units))[::-1]
     tokens: list[Token] = []
@@ -54,9 +50,10 @@ def tokenize(text: str, lexicon: Lexicon, offset: int = 0) -> list[Token]:
             start = max(start, tokens[-1].end - offset) if tokens else start
             if start < done:
                 span = (offset + start, offset + done)
-                tokens.append(Token(value.term, 1, _NONE, (), *span, clause, False, value))
+                tokens.append(Token(value.term, 1, _NONE, (), False, *span, clause, False, value))
             continue
-        term, weight, roles, sides = look_up(match[0])
+        piece = match[0]
+        term, weight, roles, sides, denies = known(piece) or look_up(piece)
         found = None
         if roles:
             if "pause" in roles:
@@ -65,18 +62,26 @@ def tokenize(text: str, lexicon: Lexicon, offset: int = 0) -> list[Token]:
             if "value" in roles:
                 found = dates.read(low, start) or quantities.read(low, start)
             clause += not roles.isdisjoint(_STARTS_CLAUSE)
-        token = Token(term, weight, roles, sides, offset + start, offset + end, clause)
+        # Japanese writes foreign names in a script of their own, as others use capitals.
+        capital = text[start] != piece[0] or "\u30a1" <= piece[0] <= "\u30fa"
+        token = Token(term, weight, roles, sides, denies, offset + start, offset + end, clause, capital)
         if found:
-            token.value = found[0]
+            token.value, token.capital = found[0], False
             if not found[0].loose:
                 token.term, token.weight, token.sides = found[0].term, 1, ()
+                if tokens and not tokens[-1].sides:
+                    _as_bound(tokens[-1])
             if not found[0].loose or found[1] > end:
                 done, token.end = found[1], offset + found[1]
-        else:
-            # Japanese writes foreign names in a script of their own, as others use capitals.
-            token.capital = text[start].isupper() or "\u30a1" <= text[start] <= "\u30fa"
         tokens.append(token)
     return tokens
+
+
+def _as_bound(token: Token) -> None:
+    """Before a value, "over" and "under" are limits like "at least" and "at most"."""
+    for side, role in enumerate(("above", "below")):
+        if role in token.roles:
+            token.term, token.sides = f"bound0/{side}", (("bound0", side),)
 
 
 def hedge(tokens: Sequence[Token], index: int) -> str:
@@ -129,6 +134,6 @@ def clauses(tokens: Sequence[Token]) -> list[list[Token]]:
     return [list(group) for _, group in groupby(tokens, key=attrgetter("clause"))]
 
 
-def mark(term: str, role: str, start: int, end: int) -> Token:
-    """A token for something that is meant and not written, such as the "not" of `false`."""
-    return Token(term, 0, frozenset({role}), (), start, end, 0)
+def denial(start: int, end: int) -> Token:
+    """A "not" that is meant and not written, as by a field that is false."""
+    return Token("not", 0, frozenset({"negation"}), (), True, start, end, 0)

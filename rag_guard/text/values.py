@@ -54,7 +54,7 @@ class Value(NamedTuple):
     @property
     def parts(self) -> list[str]:
         """The words of a piece of code, such as a command with its options."""
-        return re.findall(r"[\w.-]+", re.sub(r"<[^<>]{0,40}>", " ", self.key))
+        return re.findall(r"[\w./{}-]+", re.sub(r"<[^<>]{0,40}>", " ", self.key))
 
 
 def comparable(a: Value, b: Value) -> bool:
@@ -79,7 +79,7 @@ def same(said: Value, given: Value, hedge: str = "") -> bool:
     if said.kind == "date":
         return any(_same_date(a, b) for a in said.dates for b in given.dates)
     if said.kind == "weekday":
-        return not set(said.amounts).isdisjoint(given.amounts)
+        return set(said.amounts) <= set(given.amounts)
     if said.kind == "time":
         return any(amount in given.amounts for amount in said.amounts)
     if said.kind == "phone":

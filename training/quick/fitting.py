@@ -22,8 +22,9 @@ PRIORS: Checks = tomllib.loads((Path(__file__).parent / "priors.toml").read_text
 # How much a label of each set counts. The first two are what the scorer is for, and set its
 # level; each of the others is noisy or of another kind, and gets offsets of its own.
 TRUST = {
-    "everyday": 2.0,
+    "everyday": 3.0,
     "ragtruth": 1.5,
+    "summaries": 0.7,
     "qafeedback": 0.3,
     "summedits": 0.4,
     "expertqa": 0.15,
@@ -47,7 +48,10 @@ class Example(NamedTuple):
 
     @property
     def family(self) -> str:
-        return "everyday" if self.case.task == "everyday" else self.case.dataset
+        case = self.case
+        if (case.dataset, case.task) == ("ragtruth", "summary"):
+            return "summaries"
+        return "everyday" if case.task == "everyday" else case.dataset
 
 
 def examine(cases: Sequence[Case]) -> list[Example]:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+import math
 from collections.abc import Iterator, Sequence
-from heapq import nlargest
+from functools import cached_property
 from typing import NamedTuple
 
 from rag_guard.assessment import Span
@@ -19,6 +19,8 @@ _CANDIDATES = 8
 _COMMON = 60
 """A term in more units of a passage than this points to none of them."""
 _EVIDENCE = 4
+_LEAST_SHARE = 0.2
+"""Of the best unit's score, which another needs to be looked at."""
 
 
 class Setting(NamedTuple):
@@ -51,16 +53,32 @@ class Alignment:
         """The likeliest units, best first."""
         self.evidence, self.uncovered = self._cover()
         self.coverage = self.share(self.candidates[0]) if self.candidates else 0.0
+        self.length = math.log1p(self.weight) - 2
+        """Above zero for a long claim, in which a likeness is more often chance."""
         self.confirmed: set[int] = set()
         """The tokens that are values which the passages give, in whatever spelling."""
 
     def share(self, place: Place) -> float:
         """How much of the claim the unit holds."""
-        terms = place.unit.terms
-        return sum(w for term, w in self.terms.items() if term in terms) / (self.weight or 1)
+        held = place.unit.holds(self.terms.keys())
+        return math.fsum(map(self.terms.__getitem__, held)) / (self.weight or 1)
 
     def span(self, first: int, last: int) -> tuple[Span]:
         return (Span(self.tokens[first].start, self.tokens[last].end),)
+
+    def is_copied(self, first: int, last: int) -> bool:
+        """Whether the best unit has these tokens too, between the same neighbours."""
+        if not self.candidates or self.statement.short:
+            return False
+        run = [token.term for token in self.tokens[first : last + 1]]
+        before = [token.term for token in self.tokens[:first] if token.weight][-2:]
+        after = [token.term for token in self.tokens[last + 1 :] if token.weight][:2]
+        given = self._best_terms
+        return len(before + after) > 1 and f" {' '.join(before + run + after)} " in given
+
+    @cached_property
+    def _best_terms(self) -> str:
+        return f" {' '.join([t.term for t in self.candidates[0].unit.tokens if t.weight])} "
 
     def holding(self, term: str) -> Iterator[Place]:
         """The units that hold `term`, among the first of each passage if there are many."""
@@ -70,33 +88,36 @@ class Alignment:
 
     def _candidates(self) -> list[Place]:
         wanted = {term: 0.5 * weight for term, weight in self.understood.items()} | self.terms
-        ranked: list[tuple[float, int, int]] = []
+        rough: list[tuple[float, int, int]] = []
         for number, source in self.setting.sources.items():
-            scores: dict[int, float] = defaultdict(float)
+            scores: dict[int, float] = {}
             common = []
-            for term, weight in wanted.items():
-                units = source.holding.get(term)
-                if units and len(units) > _COMMON:
+            for term in sorted(wanted.keys() & source.holding.keys()):
+                units, weight = source.holding[term], wanted[term]
+                if len(units) > _COMMON:
                     common.append(term)
-                    for index in units[:_CANDIDATES]:
-                        scores[index] += 0
-                elif units:
-                    for index in units:
-                        scores[index] += weight
-            for index in nlargest(2 * _CANDIDATES, scores, key=scores.__getitem__):
-                unit = source.units[index]
-                score = scores[index] + sum(wanted[term] for term in common if term in unit.terms)
-                around: dict[str, float] = {}
-                for terms, closeness in reversed(unit.scope):
-                    for term in wanted.keys() & terms:
-                        around[term] = closeness
-                score += sum(0.7 * c * wanted[t] for t, c in around.items() if t not in unit.terms)
-                ranked.append((round(score - 0.01 * len(unit.terms), 6), -number, -index))
-        sources = self.setting.sources
-        return [
-            Place(-number, sources[-number], sources[-number].units[-index])
-            for _, number, index in nlargest(_CANDIDATES, ranked)
-        ]
+                    units, weight = units[:_CANDIDATES], 0
+                for index in units:
+                    scores[index] = scores.get(index, 0) + weight
+            for term in common:
+                for index in scores:
+                    scores[index] += wanted[term] * (term in source.units[index].terms)
+            rough += [(-score, number, index) for index, score in scores.items()]
+        rough.sort()
+        ranked = []
+        for score, number, index in rough[: 2 * _CANDIDATES]:
+            if score > _LEAST_SHARE * rough[0][0]:
+                break
+            source = self.setting.sources[number]
+            unit = source.units[index]
+            lacking = wanted.keys() - unit.terms
+            for terms, closeness in unit.scope:
+                for term in lacking & terms:
+                    score -= 0.7 * closeness * wanted[term]
+                    lacking.remove(term)
+            ranked.append((round(score + 0.01 * len(unit.terms), 6), number, index, source, unit))
+        ranked.sort()
+        return [Place(number, source, unit) for _, number, _, source, unit in ranked[:_CANDIDATES]]
 
     def _cover(self) -> tuple[list[Place], dict[str, float]]:
         """A few units that hold the claim's words between them, and the words left over."""
@@ -105,10 +126,12 @@ class Alignment:
         best = self.candidates[0] if self.candidates else None
         while best and len(chosen) < _EVIDENCE:
             chosen.append(best)
-            left = {term: w for term, w in left.items() if term not in best.unit.terms}
+            held = best.unit.holds(left.keys())
+            left = {term: w for term, w in left.items() if term not in held}
             best, most = None, 0.45
             for place in self.candidates if left else ():
-                gain = sum(w for term, w in left.items() if term in place.unit.terms)
+                shared = place.unit.terms.intersection(left)
+                gain = math.fsum(map(left.__getitem__, shared)) if shared else 0
                 # One word in common is chance, unless the passage is in use already.
                 if gain > most and (gain > 1 or any(place.source is c.source for c in chosen)):
                     best, most = place, gain
@@ -125,7 +148,7 @@ class Slot:
         for term, closeness in surroundings(self._tokens, first, last).items():
             near[term] = max(closeness * alignment.terms[term], near.get(term, 0))
         self._near = {term: weight for term, weight in near.items() if term not in own}
-        self.size = sum(nlargest(5, self._near.values())) + 0.5
+        self.size = sum(sorted(self._near.values())[-5:]) + 0.5
 
     def fit(self, place: Place) -> float:
         """How alike the surroundings are: 0 for not at all, and about 1 for the same."""
@@ -138,6 +161,11 @@ class Slot:
                 theirs[term] = max(closeness, theirs.get(term, 0))
         shared = sum(weight * theirs[t] for t, weight in self._near.items() if t in theirs)
         return min(shared / self.size, 1.5)
+
+    def held(self, place: Place) -> float:
+        """How much of the surroundings the unit holds, wherever in it."""
+        held = place.unit.holds(self._near.keys())
+        return math.fsum(map(self._near.__getitem__, held)) / (sum(self._near.values()) + 0.5)
 
     def anchors(self, place: Place) -> tuple[int, int]:
         """How many tokens in a row are the same to the left and to the right, up to three."""

@@ -13,6 +13,7 @@ from rag_guard.text.values import IDENTIFIERS, Unit, Value, comparable, same
 
 _MOST_MATCHES = 12
 _OPERANDS = 6
+_MOST_PARTS = 15
 _MONTHS_IN_A_YEAR = Value("number", (12,), Unit("month", "duration", 2_629_800))
 _YEAR = PERIODS.index("year")
 _KINDS = {"weekday": "date", "time": "date", "code": "identifier"} | dict.fromkeys(
@@ -27,10 +28,15 @@ def value_doubts(claim: Alignment, earlier: Sequence[Value]) -> Iterator[Doubt]:
         if said is None or (said.loose and not said.unit.dimension):
             continue
         leeway = hedge(claim.tokens, index)
+        if claim.is_copied(index, index) and any(t.value == said for t in claim.candidates[0].unit.tokens):
+            claim.confirmed.add(index)
+            continue
         matches = _matches(claim, said, leeway)
         if matches or _is_spelled_out(claim, token):
             claim.confirmed.add(index)
-        if said.loose or (index in claim.confirmed and not matches):
+        if (index in claim.confirmed and not matches) or _counts_parts(claim.tokens, index):
+            continue
+        if said.loose and (matches or any(t.value for t in claim.tokens[max(0, index - 3) : index])):
             continue
         slot = Slot(claim, index, index)
         fit, match = slot.best(matches)
@@ -38,6 +44,8 @@ def value_doubts(claim: Alignment, earlier: Sequence[Value]) -> Iterator[Doubt]:
         unused = [place for place in rivals if not _mentions(claim.tokens, value_at(place))]
         rival_fit, rival = slot.best(unused or rivals)
         if match and (not rival or rival_fit <= fit) and fit > 0.15:
+            continue
+        if said.loose and not (unused and rival_fit > 0.25):
             continue
         echoed = _mentions(claim.setting.said_before, said)
         derived = 0 if said.kind in IDENTIFIERS else _derivation(claim, index, earlier, leeway)
@@ -57,6 +65,8 @@ def value_doubts(claim: Alignment, earlier: Sequence[Value]) -> Iterator[Doubt]:
             "spelled": is_plain and said.spelled,
             "identifier": said.kind in IDENTIFIERS,
             "short": claim.statement.short,
+            "length": claim.length,
+            "loose": said.loose,
         }
         kind, marks = _KINDS.get(said.kind, said.kind), claim.span(index, index)
         if match:
@@ -65,6 +75,7 @@ def value_doubts(claim: Alignment, earlier: Sequence[Value]) -> Iterator[Doubt]:
                 "margin_of_used": min(max(rival_fit - fit, 0), 0.5) * (not unused),
                 "rival": bool(unused) and rival_fit > fit,
                 "fit": fit,
+                "held_margin": slot.held(rival) - slot.held(match) if rival and unused else 0,
                 "same_unit": rival is not None and rival.unit is match.unit,
                 "in_best_unit": bool(claim.candidates) and match.unit is claim.candidates[0].unit,
             }
@@ -76,6 +87,7 @@ def value_doubts(claim: Alignment, earlier: Sequence[Value]) -> Iterator[Doubt]:
             "rival_fit": min(rival_fit, 0.7),
             "false_premise": min(rival_fit, 0.7) * affirmed,
             "other_unit": any(_differs_in_unit(said, value_at(place)) for place in rivals),
+            "bad_sum": derived != 1 and _has_operands(claim, index),
             "hedged": bool(leeway),
             "weekday": said.kind == "weekday",
             "contact": kind == "contact",
@@ -83,10 +95,28 @@ def value_doubts(claim: Alignment, earlier: Sequence[Value]) -> Iterator[Doubt]:
             "translated": bool(claim.setting.foreign),
         }
         tight = rival_fit >= 0.35 and (anchors >= 2 or claim.statement.short)
-        plainly = not (derived or echoed or leeway or is_plain or said.kind == "weekday")
+        plainly = not (derived or echoed or leeway or is_plain or said.loose or said.kind == "weekday")
         certain = tight and plainly and sum(claim.uncovered.values()) <= 2
         rival = rival if rival_fit > 0.15 else None
         yield Doubt("missing_value", features, kind, marks, rival, certain)
+
+
+def _counts_parts(tokens: Sequence[Token], index: int) -> bool:
+    """Whether a number is about the answer itself, as in "repeat steps 2 and 3"."""
+    value = tokens[index].value
+    if value is None or value.kind != "number" or value.unit.name:
+        return False
+    before = tokens[max(0, index - 3) : index]
+    while before and (before[-1].value or not before[-1].weight):
+        before = before[:-1]
+    beside = [*before[-1:], *(token for token in tokens[index + 1 : index + 3] if token.weight < 1)]
+    return value.amounts[0] <= _MOST_PARTS and any("parts" in token.roles for token in beside)
+
+
+def _has_operands(claim: Alignment, index: int) -> bool:
+    """Whether the claim shows its working: a total, with two numbers to make it from."""
+    others = [t for i, t in enumerate(claim.tokens) if i != index and t.value and not t.value.loose]
+    return len(others) > 1 and any("total" in token.roles for token in claim.tokens)
 
 
 def _matches(claim: Alignment, said: Value, leeway: str) -> list[Place]:
@@ -115,14 +145,13 @@ def _bears_out(said: Value, place: Place, leeway: str) -> bool:
 
 def _values_in(places: Sequence[Place]) -> Iterator[Place]:
     for passage, source, unit, _, _ in places:
-        for index, token in enumerate(unit.tokens):
-            if token.value:
-                yield Place(passage, source, unit, index, index)
+        for index in unit.values:
+            yield Place(passage, source, unit, index, index)
 
 
 def _is_rival(said: Value, place: Place, leeway: str) -> bool:
     given = value_at(place)
-    if given.loose and not given.unit.dimension:
+    if given.loose and not given.unit.dimension and given.amounts[0] <= 2:
         return False
     alike = comparable(said, given) or _differs_in_unit(said, given)
     is_bare_field = place.unit.key and given.kind == said.kind and not given.unit.name
@@ -139,11 +168,14 @@ def _mentions(tokens: Sequence[Token], value: Value) -> bool:
 
 
 def _is_spelled_out(claim: Alignment, token: Token) -> bool:
-    """Whether an identifier occurs in a passage in some way that was not read as one."""
-    if token.value is None or token.value.kind != "code":
+    """Whether the passages give a piece of code, or a run of days, part by part."""
+    if token.value is None or token.value.kind not in ("code", "weekday"):
         return False
-    parts = token.value.parts
     sources = (claim.setting.sources | claim.setting.foreign).values()
+    if token.value.kind == "weekday":
+        days = (v.amounts for source in sources for v in source.values if v.kind == "weekday")
+        return set(token.value.amounts) <= {day for run in days if len(run) < 3 for day in run}
+    parts = token.value.parts
     return any(source.spells(token.value.key) for source in sources) or (
         len(parts) > 1 and all(any(s.spells(part) for s in sources) for part in parts)
     )
@@ -159,9 +191,9 @@ def _derivation(claim: Alignment, index: int, earlier: Sequence[Value], leeway: 
     assert said is not None
     tokens = [*claim.tokens[:index], *claim.tokens[index + 1 :], *claim.setting.question]
     stated = [token.value for token in tokens if token.value and token.value.amounts != (1,)]
-    if said.unit.dimension != "duration" and any(map(_is_yearly, tokens)):
+    if said.unit.name not in ("month", "year") and any(map(_is_yearly, tokens)):
         stated.append(_MONTHS_IN_A_YEAR)
     nearby = [value_at(place) for place in _values_in(claim.candidates[:4])]
-    nearby = [value for value in dict.fromkeys(nearby) if not value.loose][:_OPERANDS]
+    nearby = [value for value in dict.fromkeys(nearby) if value.amounts != (1,)][:_OPERANDS]
     stated = [value for value in dict.fromkeys([*stated, *earlier]) if value != said]
     return steps(said, stated[:_OPERANDS], nearby, leeway)

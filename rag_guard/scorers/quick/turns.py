@@ -12,6 +12,8 @@ from rag_guard.text.tokens import Token, clauses, weighted
 
 _ENDS_DENIAL = frozenset({"contrast", "breaks", "conditions"})
 _REACH = 14
+_LEAST_NEIGHBOURS = {"link": 1, "duty": 1, "particle": 2}
+_LIMITS = ("bound", "extent", "order", "condition")
 
 
 class _Clause(NamedTuple):
@@ -57,11 +59,11 @@ def verdict_doubt(question: Alignment, verdict: bool, marks: tuple[Span], alone:
 
 
 def _content(tokens: Sequence[Token]) -> dict[str, float]:
-    return weighted(token for token in tokens if not (token.roles and token.denies))
+    return weighted(token for token in tokens if not token.denies)
 
 
 def _is_denied(tokens: Sequence[Token]) -> bool:
-    denials = [token for token in tokens if token.roles and token.denies]
+    denials = [token for token in tokens if token.denies]
     # "Not excluded" affirms, while "not ... nor" denies once.
     return any("negation" in t.roles for t in denials) != any("negative" in t.roles for t in denials)
 
@@ -87,43 +89,47 @@ def _clauses_of(places: Sequence[Place]) -> Iterator[_Clause]:
 
 
 def _negations(claim: Alignment) -> Iterator[Doubt]:
-    places = claim.candidates[:4]
-    ours = [token for token in claim.tokens if token.roles and token.denies]
-    if not ours and not any(t.roles and t.denies for place in places for t in place.unit.tokens):
+    places = [place for place in claim.candidates[:4] if claim.share(place) > 0.4 * claim.coverage]
+    if not any(token.denies for token in claim.tokens) and not any(p.unit.denies for p in places):
         return
     given = list(_clauses_of(places))
     for tokens in _parts(claim.tokens):
         terms, denied = _content(tokens), _is_denied(tokens)
         total = sum(terms.values())
-        best: dict[bool, tuple[float, _Clause]] = {}
+        fits: list[tuple[float, _Clause]] = []
         for clause in given:
             shared = sum(weight for term, weight in terms.items() if term in clause.terms)
             if shared >= 0.75:
                 size = total + sum(clause.terms.values()) / 2 + 0.5
                 fit = 1.5 * shared / size + 0.3 * claim.share(clause.place)
-                agrees = clause.denied == denied
-                if agrees not in best or fit > best[agrees][0]:
-                    best[agrees] = (fit, clause)
-        agreeing = best[True][0] if True in best else 0
-        if False not in best or best[False][0] <= agreeing:
+                fits.append((fit, clause))
+        against = [pair for pair in fits if pair[1].denied != denied]
+        if not against:
             continue
-        fit, clause = best[False]
+        fit, clause = max(against, key=lambda pair: pair[0])
         denying, other = (tokens, clause.terms) if denied else (clause.tokens, terms)
         plain = clause.tokens if denied else tokens
         elsewhere = clause.place.unit.tokens if denied else claim.tokens
         target = _target(denying, claim.setting.lexicon.table.get("denies_last", False))
+        # A clause that agrees counts only if it speaks of what is denied.
+        point = set(target[:1]) & other.keys()
+        agreeing = max((f for f, c in fits if c.denied == denied and point <= c.terms.keys()), default=0)
+        if fit <= agreeing:
+            continue
         denied_terms = _content(denying)
         features: dict[str, float] = {
             "fit": fit,
             "margin": min(fit - agreeing, 0.6),
             "added": denied,
+            "length": claim.length,
+            "coverage": claim.share(clause.place),
             "target_shared": bool(target) and target[0] in other,
             "targets_shared": sum(term in other for term in target) / (len(target) or 1),
             "denial_covered": sum(w for t, w in denied_terms.items() if t in other)
             / (sum(denied_terms.values()) or 1),
             "denied_elsewhere": any(token.denies for token in elsewhere),
             "negative_word": any("negative" in token.roles for token in (*denying, *plain)),
-            "restricted": any(t.sides and not t.term.startswith(("link", "duty")) and t.term not in denied_terms for t in plain),
+            "restricted": any(t.term.startswith(_LIMITS) and t.term not in denied_terms for t in plain),
             "conditional": any("conditions" in token.roles for token in (*denying, *plain)),
             "other_words": min(sum(w for t, w in _content(plain).items() if t not in denied_terms), 4) / 4,
             "field": clause.place.unit.truth is not None,
@@ -143,42 +149,73 @@ def _target(tokens: Sequence[Token], denies_last: bool) -> list[str]:
 
 def _opposites(claim: Alignment) -> Iterator[Doubt]:
     sided = [(index, token) for index, token in enumerate(claim.tokens) if token.sides]
+    scales = {scale for _, token in sided for scale, _ in token.sides}
     given: dict[str, list[tuple[int, Place]]] = {}
     for passage, source, unit, _, _ in claim.candidates[:4] if sided else ():
-        for index, token in enumerate(unit.tokens):
-            for scale, side in token.sides:
-                given.setdefault(scale, []).append((side, Place(passage, source, unit, index, index)))
+        for index in unit.sided:
+            for scale, side in unit.tokens[index].sides:
+                if scale in scales:
+                    given.setdefault(scale, []).append((side, Place(passage, source, unit, index, index)))
     for index, token in sided:
         for scale, side in token.sides:
             rivals = [place for other, place in given.get(scale, ()) if other != side]
+            kind = scale.rstrip("0123456789")
+            if least := _LEAST_NEIGHBOURS.get(kind):
+                rivals = [p for p in rivals if _neighbours(claim.tokens, index, p) >= least]
             if not rivals:
                 continue
             slot = Slot(claim, index, index)
             rival_fit, rival = slot.best(rivals)
-            fit, _ = slot.best([place for other, place in given[scale] if other == side])
-            if rival is None or rival_fit <= max(fit, 0.2):
+            alike = [place for other, place in given[scale] if other == side]
+            fit, _ = slot.best(alike + list(_elsewhere(claim, token)))
+            limited = _limited(claim.tokens, index) if scale.startswith("bound") else None
+            on_value = [p for p in rivals if limited and _limited(p.unit.tokens, p.first) == limited]
+            if on_value and not any(_limited(p.unit.tokens, p.first) == limited for p in alike):
+                (rival_fit, rival), fit = slot.best(on_value), 0
+            elif rival_fit <= max(fit, 0.2):
                 continue
-            ours, theirs = _beside(claim.tokens, index), _beside(rival.unit.tokens, rival.first)
-            neighbours = sum(a == b for a, b in zip(ours, theirs, strict=True) if a)
-            kind = scale.rstrip("0123456789")
-            if kind == "link" and not neighbours:
-                continue
+            assert rival is not None
             other = rival.unit.tokens[rival.first]
             features: dict[str, float] = {
                 kind: 1,
                 "rival_fit": min(rival_fit, 1),
                 "margin": min(rival_fit - fit, 0.5),
                 "anchors": sum(slot.anchors(rival)) / 6,
-                "neighbours": neighbours / 2,
+                "neighbours": _neighbours(claim.tokens, index, rival) / 2,
                 "coverage": claim.share(rival),
                 "denied": _is_denied_at(claim.tokens, index) != _is_denied_at(rival.unit.tokens, rival.first),
                 "both_denied": _is_denied_at(claim.tokens, index) and kind == "link",
+                "length": claim.length,
+                "same_value": rival in on_value,
+                "timing": kind == "bound" and any(t.term.startswith("order") for t in claim.tokens[index : index + 5]),
                 "both_said": any(token.term == other.term for token in claim.tokens),
                 "advice": kind == "duty" and 2 in (side, dict(other.sides)[scale]),
                 "weakened": kind == "duty" and side > 0,
                 "either_made_both": kind == "link" and side == 0,
             }
             yield Doubt("opposite", features, "condition", claim.span(index, index), rival)
+
+
+def _elsewhere(claim: Alignment, token: Token) -> Iterator[Place]:
+    """The same word in the other likely units."""
+    for place in claim.candidates[4:]:
+        for index in place.unit.sided:
+            if place.unit.tokens[index].term == token.term:
+                yield place._replace(first=index, last=index)
+
+
+def _limited(tokens: Sequence[Token], index: int) -> str | None:
+    """The term of the value that a limit such as "at least" stands beside."""
+    for at in (index + 1, index - 1, index + 2, index + 3, index - 2):
+        if 0 <= at < len(tokens) and (value := tokens[at].value) and not value.loose:
+            return tokens[at].term
+    return None
+
+
+def _neighbours(tokens: Sequence[Token], index: int, place: Place) -> int:
+    """On how many sides the nearest word is the same."""
+    pairs = zip(_beside(tokens, index), _beside(place.unit.tokens, place.first), strict=True)
+    return sum(ours == theirs for ours, theirs in pairs if ours)
 
 
 def _beside(tokens: Sequence[Token], index: int) -> tuple[str, str]:
@@ -190,14 +227,14 @@ def _beside(tokens: Sequence[Token], index: int) -> tuple[str, str]:
 def _is_denied_at(tokens: Sequence[Token], index: int) -> bool:
     """Whether a denial reaches the token, also along a list: "has no bar, pool or garden"."""
     for token in reversed(tokens[max(0, index - _REACH) : index]):
-        if token.roles and token.denies:
+        if token.denies:
             return True
         if not token.roles.isdisjoint(_ENDS_DENIAL):
             break
     for token in tokens[index + 1 : index + 7]:
         if token.clause != tokens[index].clause or token.term == "link0/0":
             break
-        if token.roles and token.denies:
+        if token.denies:
             return True
     return False
 

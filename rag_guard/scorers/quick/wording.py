@@ -12,7 +12,10 @@ from rag_guard.scorers.quick.doubts import Doubt, Place, ordinary_words
 from rag_guard.text.tokens import Token, names
 
 _PART = 5
+_USUAL = 0.75
+"""What a word counts in a language without a list of ordinary words."""
 _LONGEST_SWAP = 5
+_SIBLINGS = 12
 
 
 class Wording:
@@ -37,6 +40,7 @@ class Wording:
             yield self._invention()
             yield from self._names()
             yield from self._swaps()
+            yield from self._other_subject()
 
     def _absence(self, term: str) -> float:
         """1 if the passages lack the term, less if they have a word like it, else 0."""
@@ -51,7 +55,7 @@ class Wording:
         return 1
 
     def _rarity(self, token: Token) -> float:
-        return token.weight * self._ordinary.get(token.term, 1)
+        return token.weight * self._ordinary.get(token.term, 1 if self._ordinary else _USUAL)
 
     def _invention(self) -> Doubt:
         claim, statement, lexicon = self._claim, self._claim.statement, self._claim.setting.lexicon
@@ -91,7 +95,12 @@ class Wording:
             "fragment": statement.form in ("cell", "field") or bool(statement.label),
             "short_and_unseen": share * statement.short,
             "after_refusal": share * statement.after_refusal,
-            "not_english": (not english) * math.log1p(unseen),
+            "not_english": not english,
+            "terse_and_unseen": share * (2 < total < 6),
+            "concludes": any("concludes" in token.roles for token in claim.tokens[:3]),
+            "asked": sum(w for t, w in claim.terms.items() if t in claim.setting.asked) / claim.weight,
+            "item": statement.form == "item",
+            "rare_words": min(sum(self._unseen.get(t.term, 0) == 1 and self._rarity(t) >= 0.9 for t in self._words), 4) / 4,
             "unspaced": strangers * lexicon.table.get("unspaced", False),
         }
         return Doubt("invention", features, "invented", tuple(sorted(marks)) * (share < 0.6))
@@ -115,7 +124,9 @@ class Wording:
                 continue
             seen.add(terms)
             absent = [t for t in run if self._unseen.get(t.term, 0) > 0.3]
-            if opens and not (absent or self._is_written_as_name(terms[0])):
+            if opens and (terms[0] in self._ordinary or not (absent or self._is_written_as_name(terms[0]))):
+                continue
+            if not absent and claim.is_copied(first, last):
                 continue
             outside = any(term not in claim.candidates[0].unit.terms for term in terms) if claim.candidates else True
             rivals = list(self._other_names(set(terms)))
@@ -130,6 +141,8 @@ class Wording:
                 "short": claim.statement.short,
                 "capital_nouns": claim.setting.lexicon.table.get("capital_nouns", False),
                 "opens": opens,
+                "length": claim.length,
+                "rival_opens": rival is not None and rival.first == rival.last == 0,
             }
             if absent:
                 rarity = [self._rarity(token) * self._unseen[token.term] for token in absent]
@@ -138,16 +151,21 @@ class Wording:
                     "rarity": max(rarity),
                     "wholly_unseen": len(absent) == len(run),
                     "abbreviation": all(t.end - t.start <= 3 for t in absent),
+                    "partly_in_evidence": any(t not in claim.uncovered for t in terms),
                     "heading": claim.statement.form == "lead-in",
                 }
-                rival = rival if rival_fit > 0.25 else None
+                rival = rival if rival_fit > 0.25 and not features["rival_opens"] else None
                 yield Doubt("missing_name", features, "name", claim.span(first, last), rival)
                 continue
-            fit, _ = slot.best(list(self._occurrences(terms)))
-            if rival_fit > fit:
+            own = list(self._occurrences(terms))
+            fit, _ = slot.best(own)
+            if rival and rival_fit > fit:
                 features |= {
                     "margin": min(rival_fit - fit, 0.5),
                     "fit": fit,
+                    "held_margin": slot.held(rival) - max(map(slot.held, own), default=0),
+                    "same_shape": rival.last - rival.first == last - first,
+                    "frequent": len(own) > 2,
                     "outside_best_unit": outside,
                     "echoed": all(term in self._echoed for term in terms),
                 }
@@ -155,8 +173,7 @@ class Wording:
 
     def _is_written_as_name(self, term: str) -> bool:
         """Whether the passages never write the word in lower case."""
-        places = self._occurrences((term,))
-        return term not in self._ordinary and all(p.unit.tokens[p.first].capital for p in places)
+        return all(p.unit.tokens[p.first].capital for p in self._occurrences((term,)))
 
     def _occurrences(self, terms: tuple[str, ...]) -> Iterator[Place]:
         """Where the passages have the rarest word of a name."""
@@ -177,13 +194,35 @@ class Wording:
     def _other_names(self, own: set[str]) -> Iterator[Place]:
         """The names of the likeliest units that the claim does not use."""
         known = self._claim.terms.keys() - own
-        for place in self._claim.candidates[:3]:
+        places = self._claim.candidates[:3]
+        places += [p._replace(unit=unit) for p in places for unit in p.unit.siblings[:_SIBLINGS]]
+        for place in dict.fromkeys(places):
             tokens = place.unit.tokens
             for first, last in names(tokens):
                 terms = {token.term for token in tokens[first : last + 1]}
-                plain = first == last == place.unit.key and terms <= self._ordinary.keys()
+                plain = first == last == 0 and terms <= self._ordinary.keys()
                 if not (plain or terms <= own or own <= terms or terms & known):
                     yield place._replace(first=first, last=last)
+
+    def _other_subject(self) -> Iterator[Doubt]:
+        """A short answer that the passages give, but not where they speak of what was asked."""
+        claim, asked = self._claim, self._claim.setting.asked
+        new = [token for token in self._words if token.term not in asked and token.weight > 0.5]
+        if not (claim.statement.short and asked and new) or claim.statement.verdict is not None:
+            return
+
+        def bearing(place: Place) -> float:
+            unit = place.unit
+            held = (w * (term in unit.terms or unit.understood(term)) for term, w in asked.items())
+            return sum(held) / (sum(asked.values()) + 0.5)
+
+        own = [place for token in new for place in claim.holding(token.term)]
+        rivals = [place for term in asked for place in claim.holding(term)]
+        if own and rivals:
+            fit, rival = max(map(bearing, own)), max(rivals, key=bearing)
+            if bearing(rival) > fit:
+                features = {"margin": bearing(rival) - fit, "fit": fit, "alone": len(self._words) == len(new)}
+                yield Doubt("other_subject", features, "name", (Span(new[0].start, new[-1].end),), rival)
 
     def _swaps(self) -> Iterator[Doubt]:
         """Words that stand where a near copy in the passages has others."""
@@ -203,6 +242,7 @@ class Wording:
             left, right = Slot(claim, first, last).anchors(rival)
             features: dict[str, float] = {
                 "coverage": claim.coverage,
+                "length": claim.length,
                 "anchors": (left + right) / 6,
                 "both_sides": min(left, right) / 3,
                 "rarity": min(rarity, max(map(self._rarity, given))),
