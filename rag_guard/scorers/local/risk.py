@@ -9,7 +9,8 @@ from pathlib import Path
 
 from rag_guard.assessment import Thresholds
 from rag_guard.exchange import Model
-from rag_guard.scorers.local.model import Opinion
+from rag_guard.scorers.local.doubts import Second
+from rag_guard.scorers.quick import Reading
 
 FITTED = Path(__file__).with_name("fitted.json")
 
@@ -39,12 +40,12 @@ def fitted() -> Fitted:
     return Fitted.model_validate_json(FITTED.read_bytes())
 
 
-def features(quick_risk: float, opinion: Opinion | None) -> dict[str, float]:
+def features(reading: Reading, second: Second | None) -> dict[str, float]:
     """The inputs of the weights, for a claim that the model has read, or had no need to."""
-    quick = _log_odds(quick_risk)
-    if opinion is None:
+    quick = _log_odds(reading.claim.risk or 0)
+    if second is None:
         return {"unread": 1, "unread_quick": quick}
-    return {"read": 1, "quick": quick, "model": max(-8, min(opinion.unsupported, 8))}
+    return {"read": 1, "quick": quick, "model": max(-8, min(second.opinion.unsupported, 8))}
 
 
 def rescaled(risk: float, source: Thresholds, target: Thresholds) -> float:
