@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import concurrent.futures
-import contextvars
-from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any, Unpack
 
@@ -17,7 +14,7 @@ from llama_index.core.chat_engine.types import (
     StreamingAgentChatResponse,
 )
 
-from rag_guard import Action, CheckOptions, Guard, Verdict
+from rag_guard import Action, CheckOptions, Guard, GuardError, Verdict
 from rag_guard_llamaindex import watch
 from rag_guard_llamaindex.call import Call
 from rag_guard_llamaindex.options import FindContexts, Setup
@@ -39,13 +36,7 @@ class GuardCallbackHandler(BaseCallbackHandler):
     ) -> None:
         super().__init__(event_starts_to_ignore=[], event_ends_to_ignore=[])
         self._setup = Setup(guard, contexts, options)
-        self._threads = concurrent.futures.ThreadPoolExecutor(4, "rag-guard-callback")
-        self._pending: set[concurrent.futures.Future[None]] = set()
         watch.install(_Requests)
-
-    def flush(self, timeout: float | None = 30) -> bool:
-        """Wait for the checks of async requests, which run off the loop. False on a timeout."""
-        return not concurrent.futures.wait(self._pending.copy(), timeout).not_done
 
     def __deepcopy__(self, memo: object) -> GuardCallbackHandler:
         return self
@@ -72,8 +63,10 @@ class GuardCallbackHandler(BaseCallbackHandler):
 
     def _observe(self, call: Call, request: _Request, response: Any) -> None:
         listener = call.options.get("on_verdict")
+        metadata: dict[str, Any] = {}
 
         def on_verdict(verdict: Verdict) -> object:
+            metadata[KEY] = verdict
             if verdict.action == Action.BLOCK and call.guard.settings.mode == "enforce":
                 self._setup.warn_once(
                     "An answer earned a block and was served, since GuardCallbackHandler can only "
@@ -87,25 +80,16 @@ class GuardCallbackHandler(BaseCallbackHandler):
             guard_stream(call, response, response)
             return
         arguments = call.arguments(response)
-        metadata: dict[str, Any] = {}
+        if isinstance(response, AgentChatResponse):
+            # From the prompt, since reading the memory could stall the event loop.
+            arguments.setdefault("history", request.conversation)
         if isinstance(response, (*RESPONSES, AgentChatResponse)):
-            response.metadata = metadata = {**(response.metadata or {}), KEY: None}
-
-        def check() -> None:
-            metadata[KEY] = call.guard.check(**{"history": request.history(), **arguments})
-
+            metadata.update(response.metadata or {}, **{KEY: None})
+            response.metadata = metadata
         if request.on_loop:
-            future = self._threads.submit(contextvars.copy_context().run, self._safely, check)
-            self._pending.add(future)
-            future.add_done_callback(self._pending.discard)
+            call.guard.submit(**arguments)
         else:
-            check()
-
-    def _safely(self, step: Callable[..., None], *args: Any) -> None:
-        try:
-            step(*args)
-        except Exception as error:
-            self._setup.warn_once(f"An answer went unchecked ({type(error).__name__}).")
+            call.guard.check(**arguments)
 
 
 class _Request(Run):
@@ -118,17 +102,16 @@ class _Request(Run):
         self.calls: dict[GuardCallbackHandler, Call] = {}
         self.scope = ExitStack()
 
-    def history(self) -> list[Any]:
-        engine = self.span.instance
-        messages = list(engine.chat_history) if isinstance(engine, BaseChatEngine) else []
-        asked = [i for i, each in enumerate(messages) if each.content == self.question]
-        return messages[: asked[-1]] if asked else messages
-
     def answered(self, response: Any) -> None:
         calls, self.calls = self.calls, {}
         if not (self.has_wrapper and _has_verdict(response)):
             for handler, call in calls.items():
-                handler._safely(handler._observe, call, self, response)
+                try:
+                    handler._observe(call, self, response)
+                except Exception as error:
+                    # The dispatcher would swallow it without a word.
+                    cause = error if isinstance(error, GuardError) else type(error).__name__
+                    handler._setup.warn_once(f"An answer went unchecked ({cause}).")
 
 
 class _Requests(watch.Listener):

@@ -60,7 +60,7 @@ class GuardedChatEngine(BaseChatEngine):
     def chat(self, message: str, chat_history: History = None, **kwargs: Any) -> Any:
         turn = _Turn(self.engine, self._setup, message)
         with turn.engine(turn.history(chat_history)) as engine:
-            response = engine.chat(message, chat_history, **kwargs)
+            response = engine.chat(message, **_given(chat_history), **kwargs)
         text = ""
         try:
             response = turn.call.serve(response)
@@ -72,7 +72,7 @@ class GuardedChatEngine(BaseChatEngine):
     async def achat(self, message: str, chat_history: History = None, **kwargs: Any) -> Any:
         turn = _Turn(self.engine, self._setup, message)
         with turn.engine(await turn.ahistory(chat_history)) as engine:
-            response = await engine.achat(message, chat_history, **kwargs)
+            response = await engine.achat(message, **_given(chat_history), **kwargs)
         text = ""
         try:
             response = await turn.call.aserve(response)
@@ -86,7 +86,7 @@ class GuardedChatEngine(BaseChatEngine):
     ) -> GuardedChatStream:
         turn = _Turn(self.engine, self._setup, message, streams=True)
         with turn.engine(turn.history(chat_history)) as engine:
-            response = engine.stream_chat(message, chat_history, **kwargs)
+            response = engine.stream_chat(message, **_given(chat_history), **kwargs)
         result = turn.shell(response)
         stream = turn.call.stream(response, turn.tokens(response), turn.ended)
         result.chat_stream = turn.messages(stream)
@@ -97,7 +97,7 @@ class GuardedChatEngine(BaseChatEngine):
     ) -> GuardedChatStream:
         turn = _Turn(self.engine, self._setup, message, streams=True)
         with turn.engine(await turn.ahistory(chat_history)) as engine:
-            response = await engine.astream_chat(message, chat_history, **kwargs)
+            response = await engine.astream_chat(message, **_given(chat_history), **kwargs)
         result = turn.shell(response)
         stream = turn.call.astream(response, turn.atokens(response), turn.ended)
         result.achat_stream = turn.amessages(stream)
@@ -269,6 +269,10 @@ class _Turn:
             if new and is_answer(last) and (last.content or "").strip() != text.strip():
                 return last
         return None
+
+
+def _given(history: History) -> dict[str, Any]:
+    return {} if history is None else {"chat_history": history}
 
 
 def _said(text: str) -> ChatMessage:

@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, Unpack
 
 from llama_index.core.base.base_query_engine import BaseQueryEngine
 from llama_index.core.base.response.schema import RESPONSE_TYPE
+from llama_index.core.instrumentation import get_dispatcher
+from llama_index.core.instrumentation.events.query import QueryEndEvent, QueryStartEvent
 from llama_index.core.prompts.mixin import PromptDictType, PromptMixinType
-from llama_index.core.schema import NodeWithScore, QueryBundle
+from llama_index.core.schema import NodeWithScore, QueryBundle, QueryType
 
 from rag_guard import CheckOptions, Guard
 from rag_guard_llamaindex import watch
 from rag_guard_llamaindex.call import Call
 from rag_guard_llamaindex.options import FindContexts, Setup
+from rag_guard_llamaindex.sources import RESPONSES
 from rag_guard_llamaindex.streams import streamed
 
 
@@ -86,6 +90,21 @@ class GuardedQueryEngine(BaseQueryEngine):
             response = await self.engine.asynthesize(query_bundle, nodes, additional_source_nodes)
         return await _aserve(call, response)
 
+    # The base class's forms raise if a custom engine returns a type of its own.
+    def query(self, str_or_query_bundle: QueryType) -> RESPONSE_TYPE:
+        with self._traced(str_or_query_bundle) as query:
+            return _announced(query, self._query(query))
+
+    async def aquery(self, str_or_query_bundle: QueryType) -> RESPONSE_TYPE:
+        with self._traced(str_or_query_bundle) as query:
+            return _announced(query, await self._aquery(query))
+
+    @contextmanager
+    def _traced(self, query: QueryType) -> Iterator[QueryBundle]:
+        get_dispatcher().event(QueryStartEvent(query=query))
+        with self.callback_manager.as_trace("query"):
+            yield QueryBundle(query) if isinstance(query, str) else query
+
     def _query(self, query_bundle: QueryBundle) -> RESPONSE_TYPE:
         call = Call(self._setup, query_bundle.query_str)
         with call.run.active():
@@ -107,6 +126,12 @@ class GuardedQueryEngine(BaseQueryEngine):
 
     def _get_prompt_modules(self) -> PromptMixinType:
         return self.engine._get_prompt_modules()
+
+
+def _announced(query: QueryBundle, response: RESPONSE_TYPE) -> RESPONSE_TYPE:
+    if isinstance(response, RESPONSES):
+        get_dispatcher().event(QueryEndEvent(query=query, response=response))
+    return response
 
 
 def _serve(call: Call, response: RESPONSE_TYPE) -> RESPONSE_TYPE:

@@ -10,6 +10,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
+from llama_index.core.llms import ChatMessage
 from llama_index.core.response_synthesizers import BaseSynthesizer
 from llama_index.core.schema import NodeWithScore
 
@@ -50,6 +51,8 @@ class Run:
         self.synthesizer: BaseSynthesizer | None = None
         """The last to be called, which wrote the answer."""
         self.model: str | None = None
+        self.conversation: list[ChatMessage] = []
+        """The earlier turns in the last prompt to a chat model."""
         self.usage: list[tuple[object, int | None, int | None]] = []
         """For each call of a model: its reply, and its input and output tokens."""
         self.spans: dict[str, tuple[float, int]] = {}

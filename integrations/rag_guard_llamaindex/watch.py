@@ -145,6 +145,9 @@ class _Models(BaseEventHandler):
             if isinstance(event, llm.LLMChatStartEvent | llm.LLMCompletionStartEvent):
                 name = event.model_dict.get("model_name") or event.model_dict.get("model")
                 run.model = name if isinstance(name, str) and name != "unknown" else None
+                if isinstance(event, llm.LLMChatStartEvent):
+                    earlier = event.messages[:-1]
+                    run.conversation = [m for m in earlier if m.role in ("user", "assistant")]
             elif isinstance(event, llm.LLMChatEndEvent | llm.LLMCompletionEndEvent):
                 _count_tokens(run, event.response)
 
