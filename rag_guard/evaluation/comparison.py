@@ -79,7 +79,7 @@ class Comparison:
             }
             for row in self.worse
         ]
-        data = vars(self) | {"worse": worse}
+        data: dict[str, Any] = vars(self) | {"worse": worse}
         differences = data.pop("differences")
         return {"metrics": {name: each._asdict() for name, each in differences.items()}, **data}
 

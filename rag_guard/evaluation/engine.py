@@ -120,7 +120,7 @@ def opened(
     with closing(Offline(offline_settings(settings, scorer))) as offline:
         choice = judge or (scorer if is_judge(scorer) else None)
         found = find_judge(offline.settings if scorer else settings, offline.store, choice)
-        yield offline, found and Grader(found, settings.redact)
+        yield offline, Grader(found, settings.redact) if found else None
 
 
 def _recorded(settings: Settings, tools: Tools) -> dict[str, object]:

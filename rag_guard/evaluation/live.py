@@ -88,7 +88,7 @@ def compare_variants(store: Store, a: str, b: str, *, days: float | None = None)
     )
 
 
-def _measures() -> dict[str, sa.Select[Any]]:
+def _measures() -> dict[str, Any]:
     """For each measure: the variant, the user, the method, and that user's mean."""
     r, inline = records.c, assessments.c
     scored = records.join(assessments, (inline.record == r.pk) & (inline.stage == Stage.INLINE))

@@ -81,7 +81,8 @@ class Run:
     def __iter__(self) -> Iterator[Result]:
         if self._stamped() != self._stamp:
             raise InputError(f"{self.path} was replaced after this run was opened")
-        return journal.read_results(self.path)
+        # Yielded from here, so that an unsaved run, and with it its file, outlives the loop.
+        yield from journal.read_results(self.path)
 
     def __len__(self) -> int:
         return self.summary.rows

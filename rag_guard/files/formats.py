@@ -163,11 +163,11 @@ def _table(lines: Iterator[tuple[int, str]], columns: Columns, require: Collecti
             waiting.extendleft(reversed(taken[1:]))
             del taken[1:]
             row = _loosely(taken[0][1], separator)
-            if row is None or len(row) < width:
+            if len(row) < width:
                 problem = 'has a quote (") that is not closed, or not doubled inside its cell'
         place = f"line {taken[0][0]}"
-        if problem or row is None:
-            yield place, RowError(place, None, problem or "")
+        if problem:
+            yield place, RowError(place, None, problem)
         elif not "".join(row).strip() or [cell.strip(" \ufeff") for cell in row] == header:
             continue
         elif any(_UNDECODED.search(line) for _, line in taken):
@@ -180,14 +180,14 @@ def _table(lines: Iterator[tuple[int, str]], columns: Columns, require: Collecti
             yield place, {name: cell for name, cell in zip(header, row, strict=False) if name}
 
 
-def _loosely(line: str, separator: str) -> list[str] | None:
-    """A line that is not strict CSV, where it still has one reading."""
+def _loosely(line: str, separator: str) -> list[str]:
+    """A line that is not strict CSV, where it still has one reading; otherwise nothing."""
     if separator == "\t":  # Many programs write TSV with no quoting at all.
         return line.rstrip("\r\n").split("\t")
     try:
         return next(csv.reader([line.rstrip()], delimiter=separator, strict=True))
     except csv.Error:
-        return None
+        return []
 
 
 def _header(

@@ -22,7 +22,8 @@ _FENCE = re.compile(
 )
 _PYTHON = ("python", "python3", "py", "pycon")
 _LOOKS_LIKE_PYTHON = re.compile(
-    r"\s*(?:import \w|from [\w.]+ import |(?:async )?def \w+\(|class \w+[(:]|@\w|[\w.]+\(|[\w.]+ = )"
+    r"\s*(?:import \w|from [\w.]+ import |(?:async )?def \w+\(|class \w+[(:]"
+    r"|@\w|[\w.]+\(|[\w.]+ = )"
 )
 _PROMPT = re.compile(r"^(?:>>>|\.\.\.) ?(.*)", re.MULTILINE)
 _STANDARD = {*dir(builtins), *sys.stdlib_module_names}
