@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, Literal
 
+from langchain_core.messages import BaseMessage
 from langchain_core.runnables import Runnable, RunnableConfig, ensure_config
 from langgraph.channels import BaseChannel
 from langgraph.graph import add_messages
@@ -112,8 +113,9 @@ def _replacing(old: Any, new: Any, channel: BaseChannel[Any, Any, Any] | None) -
     reducer = getattr(channel, "operator", None) or getattr(channel, "reducer", None)
     if reducer not in (None, add_messages):
         return Overwrite(new)
-    if not messages_of(old) or not isinstance(old, list):
+    if not (isinstance(old, list) and all(isinstance(item, BaseMessage) for item in old)):
         return new
+    # `add_messages` replaces by id.
     pairs = zip(old, new, strict=True)
     return [b if a is b else b.model_copy(update={"id": a.id}) for a, b in pairs]
 

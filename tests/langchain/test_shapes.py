@@ -294,7 +294,7 @@ def test_a_structured_answer_falls_with_its_other_fields(guard, parser, way):
     def ask(answer, unit):
         reply = json.dumps({"answer": answer, "unit": unit})
         guarded = GuardedRunnable(kit.message_chain(model(reply)) | parser, guard)
-        output = run(guarded, way, QUESTION, add=lambda chunks: chunks[-1])
+        output = run(guarded, way, QUESTION, add=lambda chunks: list(chunks)[-1])
         assert isinstance(output, dict if type(parser) is JsonOutputParser else Cited)
         return dict(output)
 
