@@ -7,7 +7,7 @@ from langfuse import Langfuse
 
 from rag_guard import ConfigError, Delivery, Guard
 from rag_guard_langfuse import LangfuseSink
-from tests.sinks.helpers import PASSAGE, SPAN, TRACE, check, named, score, statuses
+from tests.sinks.helpers import PASSAGE, SPAN, TRACE, check, named, score, statuses, until
 from tests.sinks.langfuse_server import SECRET_KEY
 
 every_version = pytest.mark.parametrize("server", [4.59, 4.16, 3], indirect=True)
@@ -59,10 +59,10 @@ def test_base_url_beats_host_which_still_works(server, monkeypatch):
 def test_the_key_is_never_shown(server, make_guard, caplog, status):
     caplog.set_level(logging.DEBUG)
     guard = make_guard(sinks=[sink := LangfuseSink()])
-    server.fail(status, times=6, body={"message": f"bad key {SECRET_KEY}"})
+    server.fail(status, times=500, body={"message": f"bad key {SECRET_KEY}"})
     check(guard)
-    guard.flush(0.7)
-    assert f"HTTP {status}" in caplog.text
+    guard.flush(0.1)
+    until(lambda: f"HTTP {status}" in caplog.text)
     assert SECRET_KEY not in f"{caplog.text}{sink!r}{vars(sink)}{guard!r}{guard.settings!r}"
 
 
