@@ -265,6 +265,8 @@ def current_trace() -> CheckOptions:
     """
     # If the application has not imported OpenTelemetry, there is no span to find.
     current_span = getattr(sys.modules.get("opentelemetry.trace"), "get_current_span", None)
-    if current_span and (span := current_span().get_span_context()).is_valid:
+    span = current_span and current_span().get_span_context()
+    # A span that was sampled out is never exported, so scores on it could not be found.
+    if span and span.is_valid and span.trace_flags.sampled:
         return {"trace_id": f"{span.trace_id:032x}", "observation_id": f"{span.span_id:016x}"}
     return {}
