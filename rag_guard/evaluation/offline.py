@@ -15,7 +15,7 @@ from rag_guard.recorder import Recorder
 from rag_guard.registry import find_scorer
 from rag_guard.request import Request
 from rag_guard.serving import Case, Server
-from rag_guard.settings import Settings
+from rag_guard.settings import Settings, TagThresholds
 from rag_guard.store import Store
 from rag_guard.threads import Pool
 from rag_guard.verdict import Verdict
@@ -35,12 +35,14 @@ def offline_settings(
     changes |= {"background": None, "always_score": None, "on_flag": None, "sinks": ()}
     changes |= {"deadline": max(settings.deadline, _DEADLINE), "inline": scorer or settings.inline}
     name, usual = _name(changes["inline"]), _name(settings.inline)
-    for setting in ("flag_at", "block_at"):
-        # A threshold holds only for the scorer that it was chosen for.
-        value = getattr(settings, setting)
-        by_scorer = value if isinstance(value, dict) else {usual: value}
-        changes[setting] = by_scorer.get(name)
-    return settings.model_copy(update=changes)
+
+    def own(chosen: Settings | TagThresholds) -> dict[str, Any]:
+        """A threshold holds only for the scorer that it was chosen for."""
+        values = {"flag_at": chosen.flag_at, "block_at": chosen.block_at}
+        return {k: (v if isinstance(v, dict) else {usual: v}).get(name) for k, v in values.items()}
+
+    by_tag = {tag: TagThresholds(**own(each)) for tag, each in settings.tag_thresholds.items()}
+    return settings.model_copy(update=changes | own(settings) | {"tag_thresholds": by_tag})
 
 
 def _name(scorer: str | Scorer) -> str:

@@ -47,6 +47,9 @@ class Lane(Model):
     overdue_seconds: float
     """How long ago the most overdue one should have been taken up."""
     error: str | None
+    """Of one that is failing."""
+    refusal: str | None
+    """The error of one that was set aside."""
 
 
 class Budget(Model):
@@ -135,7 +138,8 @@ def _lanes(connection: sa.Connection, guard: str, lane: sa.Column[Any]) -> tuple
     table = lane.table
     failing = sa.case((table.c.due_at.is_not(None), table.c.error))
     counts = (sa.func.count(), sa.func.count(table.c.due_at), sa.func.count(failing))
-    query = sa.select(lane, *counts, sa.func.min(table.c.due_at), sa.func.max(table.c.error))
+    errors = (sa.func.max(failing), sa.func.max(sa.case((table.c.due_at.is_(None), table.c.error))))
+    query = sa.select(lane, *counts, sa.func.min(table.c.due_at), *errors)
     rows = connection.execute(query.where(table.c.guard == guard).group_by(lane).order_by(lane))
     return tuple(
         Lane(
@@ -145,8 +149,9 @@ def _lanes(connection: sa.Connection, guard: str, lane: sa.Column[Any]) -> tuple
             set_aside=count - waiting,
             overdue_seconds=0 if due_at is None else max(time.time() - due_at, 0),
             error=error,
+            refusal=refusal,
         )
-        for name, count, waiting, failed, due_at, error in rows
+        for name, count, waiting, failed, due_at, error, refusal in rows
     )
 
 
@@ -166,7 +171,7 @@ def _work_problems(
                 advice = "Mend the cause, then run `rag-guard resend`."
                 yield (
                     f"{kind}_set_aside",
-                    f"{name} {given_up}: {lane.set_aside:,} ({lane.error}). {advice}",
+                    f"{name} {given_up}: {lane.set_aside:,} ({lane.refusal}). {advice}",
                 )
             if lane.failing:
                 yield (

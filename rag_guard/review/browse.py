@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-import math
+import re
 import time
 from collections.abc import Iterator
 from datetime import datetime
@@ -25,6 +25,7 @@ from rag_guard.verdict import Action, Served
 PATIENCE = 0.1
 _PREVIEW = 300
 _STRIDE = 4_000
+_LATEST = 1e11
 
 Key = tuple[float, int]
 _KEY = sa.tuple_(records.c.created_at, records.c.pk)
@@ -178,15 +179,17 @@ def _conditions(filter: Filter) -> Iterator[sa.ColumnElement[bool]]:
 
 def _mentions(word: str, dialect: str) -> sa.ColumnElement[bool]:
     columns = (texts.c.question, texts.c.answer)
-    if dialect != "sqlite":
-        found = [column.icontains(word, autoescape=True) for column in columns]
-    elif word.isascii():
-        found = [column.contains(word, autoescape=True) for column in columns]
-    else:
-        # SQLite's LIKE knows the case of ASCII letters only.
-        cases = ({c, *(x for x in (c.lower(), c.upper()) if len(x) == 1)} for c in word)
-        pattern = "".join("^" if c == {"^"} else f"[{''.join(sorted(c))}]" for c in cases)
+    # SQLite, and PostgreSQL in the C locale, know the case of ASCII letters only.
+    cases = [sorted({c, *(x for x in (c.lower(), c.upper()) if len(x) == 1)}) for c in word]
+    if word.isascii():
+        like = "contains" if dialect == "sqlite" else "icontains"
+        found = [getattr(column, like)(word, autoescape=True) for column in columns]
+    elif dialect == "sqlite":
+        pattern = "".join("^" if each == ["^"] else f"[{''.join(each)}]" for each in cases)
         found = [column.op("GLOB", is_comparison=True)(f"*{pattern}*") for column in columns]
+    else:
+        pattern = "".join(f"(?:{'|'.join(map(re.escape, each))})" for each in cases)
+        found = [column.regexp_match(pattern) for column in columns]
     return sa.exists().where(texts.c.record == records.c.pk, sa.or_(*found))
 
 
@@ -197,7 +200,7 @@ def _cursor(created_at: float, pk: int) -> str:
 def _parse(cursor: str) -> Key:
     time_, _, pk = cursor.partition("_")
     try:
-        if math.isfinite(float(time_)) and 0 <= int(pk) < 2**63:
+        if 0 <= float(time_) < _LATEST and 0 <= int(pk) < 2**63:
             return float(time_), int(pk)
     except ValueError:
         pass

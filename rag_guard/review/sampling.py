@@ -47,7 +47,7 @@ def candidate(id: str, action: Action, settings: Settings) -> Candidate | None:
     if number >= rate:
         return None
     cap = settings.reviews_per_day * settings.audit_share * PART_OF_CAP[action]
-    return Candidate(number, rate, max(int(cap), 1))
+    return Candidate(number, rate, max(int(round(cap, 6)), 1))
 
 
 def opening_chance(candidate: Candidate, chance_before: float | None, drawn_before: int) -> float:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
+import tomllib
 from collections.abc import MutableMapping
 from pathlib import Path
 from typing import Any
@@ -30,9 +32,12 @@ def apply(proposal: Proposal, settings: Settings) -> bool:
             table = document if each.tag is None else _table_of(document, each.tag)
             for name in ("flag_at", "block_at"):
                 _set(table, name, each.scorer, getattr(each, name), inline)
+        text = tomlkit.dumps(document)
+        if not _reads_as(text, document.unwrap()):
+            raise ConfigError(f"{FILE} cannot be edited safely; enter the thresholds by hand")
         # Beside it and then renamed, so that no process ever starts on half a file.
         draft = path.with_name(f".{path.name}.{os.getpid()}")
-        draft.write_bytes(tomlkit.dumps(document).encode())
+        draft.write_bytes(text.encode())
         if path.exists():
             shutil.copymode(path, draft)
         draft.replace(path)
@@ -47,11 +52,20 @@ def overriding_variables() -> list[str]:
     return sorted(key for key, value in os.environ.items() if value and key.startswith(names))
 
 
+def _reads_as(text: str, expected: dict[str, Any]) -> bool:
+    try:
+        return tomllib.loads(text) == expected
+    except tomllib.TOMLDecodeError:
+        return False
+
+
 def _table_of(document: Any, tag: str) -> Any:
     if "tag_thresholds" not in document:
         document["tag_thresholds"] = tomlkit.table(is_super_table=True)
     if tag not in document["tag_thresholds"]:
-        document["tag_thresholds"][tag] = {}
+        # Under dotted keys, a table with a header would swallow the lines after it.
+        dotted = re.search(r"^\s*tag_thresholds\s*\.", tomlkit.dumps(document), re.MULTILINE)
+        document["tag_thresholds"][tag] = tomlkit.inline_table() if dotted else {}
     return document["tag_thresholds"][tag]
 
 

@@ -1,0 +1,44 @@
+import pytest
+
+from tests.review.commands import run
+from tests.review.conftest import make
+from tests.review.traffic import ask
+
+__all__ = ["make", "run"]
+
+
+@pytest.mark.parametrize("command", ["queue", "status", "calibrate"])
+def test_the_wrong_folder_is_no_good_news(run, command):
+    result = run(command)
+    assert (result.code, "there is no store" in result.err) == (2, True)
+
+
+def test_a_whole_review(run, make):
+    guard = make()
+    ask(guard, 0.6, "[bold]\x1b[2J", id="mild")
+    ask(guard, 0.95, id="bad")
+    assert [item["id"] for item in run("queue", "--json").json["items"]] == ["bad", "mild"]
+    me = ("--reviewer", "a")
+    assert run("queue", "next", *me, "--json").json["item"]["id"] == "bad"
+    shown = run("queue", "next", *me, "--skip").out
+    assert "[bold]" in shown
+    assert "\x1b" not in shown
+
+    remarks = ("--issue", "invented", "--rating", "2", "--note", "made up")
+    assert run("queue", "resolve", "mild", "--ungrounded", *me, *remarks).code == 0
+    assert "Nothing is left" in run("queue", "next", *me).out
+    assert "waits for review again" in run("queue", "undo", *me).out
+    assert all(
+        w in run("queue", "show", "mild").out for w in ("undone label", "rated 2", "made up")
+    )
+    assert run("queue", "undo", *me).code == run("queue", "show", "nothing").code == 2
+    assert run("queue", "archive", "--older-than", "0", "--json").json["items"] == 1
+
+
+def test_status(run, make, monkeypatch):
+    ask(make(), 0.95)
+    assert "No alerts and no problems." in run("status", "--strict").out
+    assert run("status", "--json").json["last_day"]["block_rate"] == 1
+    monkeypatch.setenv("RAG_GUARD_SINKS", "nowhere")
+    result = run("status", "--strict")
+    assert (result.code, "no sink 'nowhere'" in " ".join(result.out.split())) == (1, True)

@@ -1,0 +1,3 @@
+from tests.review.conftest import guard, make
+
+__all__ = ["guard", "make"]

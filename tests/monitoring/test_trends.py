@@ -1,0 +1,79 @@
+import threading
+
+import pytest
+
+from rag_guard import InputError, Pipeline
+from rag_guard.monitoring.trends import trends
+from rag_guard.store import counters, rollups, tables
+from tests.review.traffic import DAY, ask, later, store_at
+
+
+def test_an_empty_store_has_days_but_no_figures(guard):
+    found = trends(guard._store, days=3)
+    assert [day.answers for day in found.days] == [0, 0, 0]
+    assert (found.total.pass_rate, found.total.faithfulness, found.ungrounded.rate) == (None,) * 3
+    with pytest.raises(InputError, match="days"):
+        trends(guard._store, days=0)
+
+
+def test_figures_by_day_and_by_tag_without_a_worker(guard, make):
+    with store_at(9 * DAY):
+        ask(guard, 0.1, tags=["old"])
+    with store_at(DAY):
+        ask(guard, 0.2, tags=["a", "a", ""], pipeline=Pipeline(total_ms=900))
+    ask(guard, 0.6, tags=["a", "b"])
+    ask(guard, 1.0)
+    ask(guard, 0.1, contexts=None)
+    ask(make(name="other"), 0.1)
+    with guard._store.write() as connection:
+        counters.add(connection, "default", "judge_tokens", 500)
+        counters.add(connection, "default", "judge_usd", 0.25)
+
+    found = trends(guard._store, days=2)
+    yesterday, today = found.days
+    assert (yesterday.answers, yesterday.pass_rate, yesterday.latency_ms) == (1, 1, 900)
+    assert today.actions == {"pass": 0, "flag": 2, "block": 1}
+    assert (today.served["original"], today.served["fallback"], today.unchecked) == (2, 1, 1)
+    assert today.faithfulness == pytest.approx(0.2)
+    assert (yesterday.judge.tokens, today.judge.usd, found.judge.tokens) == (0, 0.25, 500)
+    assert [(t.tag, t.answers, t.queue_size) for t in found.tags] == [("a", 2, 1), ("b", 1, 1)]
+    tagged = trends(guard._store, days=2, tag="a")
+    assert ([day.answers for day in tagged.days], tagged.judge) == ([1, 1], None)
+
+
+def test_each_record_is_counted_once_by_racing_readers(guard, make, monkeypatch):
+    monkeypatch.setattr(rollups, "_BATCH", 3)
+    guard._worker.abandon()
+    for _ in range(20):
+        ask(guard, 0.1)
+    seen, stores = [], [make()._store for _ in range(3)]
+    threads = [
+        threading.Thread(target=lambda s=s: seen.append(trends(s).total.answers)) for s in stores
+    ]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert seen == [20, 20, 20]
+
+
+def test_a_record_that_reuses_a_purged_key_is_counted(guard):
+    ask(guard, 0.1)
+    assert trends(guard._store).total.answers == 1
+    with guard._store.write() as connection:
+        connection.execute(tables.records.delete())
+    ask(guard, 0.1)
+    assert trends(guard._store).total.answers == 2
+
+
+def test_the_queue_on_past_days(guard):
+    with store_at(3 * DAY):
+        oldest = ask(guard, 0.6)
+    with store_at(DAY):
+        ask(guard, 0.7)
+    with later(-DAY):
+        guard.queue.resolve(oldest, grounded=True, reviewer="a")
+    days = trends(guard._store, days=5).days
+    assert [day.queue_size for day in days] == [0, 1, 1, 1, 1]
+    assert days[2].queue_age_seconds - days[1].queue_age_seconds == pytest.approx(DAY)
+    assert days[3].queue_age_seconds < DAY <= days[4].queue_age_seconds
