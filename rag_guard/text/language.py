@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from functools import cache
+from itertools import chain
 from typing import NamedTuple
 
 from rag_guard.text.lexicon import entries, languages, lexicon, lower, table
@@ -48,15 +49,18 @@ def detect_language(text: str, expected: str | None = None) -> str | None:
         return "ja" if (language, expected) == ("zh", "ja") and len(sample) < 20 else language
     words = _WORD.findall(sample)
     index = _function_words()
-    found = [word for word in words if word in index]
-    votes: Counter[str] = Counter()
-    for word in set(found):
-        for language in index[word]:
-            votes[language] += 1
+    found = {word: index[word] for word in words if word in index}
+    if not sample.isascii():
+        letters = _letters()
+        for word in words:
+            if marked := [letters[letter] for letter in word if letter in letters]:
+                found.setdefault(word, (marked[0],))
+    votes = Counter(chain.from_iterable(found.values()))
     if not votes:
         return expected
     best, count = max(votes.items(), key=lambda vote: (vote[1], vote[0] == "en", vote[0]))
-    if sum(best in index[word] for word in found) < _LEAST_SHARE * len(words):
+    share = sum([best in found[word] for word in words if word in found]) / len(words)
+    if share < _LEAST_SHARE or (count < 3 and len(words) >= _FEW_WORDS):
         return expected
     return best if count - votes[expected or ""] >= 2 else expected
 
@@ -135,6 +139,12 @@ def _by_script(sample: str) -> str | None:
     if counts[best] * (6 if best in _DENSE else 2) <= latin:
         return None
     return "uk" if best == "ru" and re.search("[іїєґ]", sample) else best
+
+
+@cache
+def _letters() -> dict[str, str]:
+    """The letters that mark a word as one language's."""
+    return {letter: code for code in languages() for letter in table(code).get("letters", "")}
 
 
 @cache

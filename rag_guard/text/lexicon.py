@@ -29,7 +29,7 @@ _PIECE = (
 )
 _ROLES = (
     *("negation", "breaks", "contrast", "conditions", "pronouns", "chat", "yes", "no"),
-    *("about", "above", "below", "vague", "daily", "courtesy", "parts", "concludes"),
+    *("about", "above", "below", "vague", "daily", "courtesy", "parts", "within", "concludes"),
 )
 _STEMMED_ROLES = ("negative", "total", "light")
 _WEIGHTLESS = {"negation", "breaks", "contrast", "conditions", "about"}

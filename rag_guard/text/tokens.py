@@ -63,7 +63,9 @@ def tokenize(text: str, lexicon: Lexicon, offset: int = 0) -> list[Token]:
                 found = dates.read(low, start) or quantities.read(low, start)
             clause += not roles.isdisjoint(_STARTS_CLAUSE)
         # Japanese writes foreign names in a script of their own, as others use capitals.
-        capital = text[start] != piece[0] or "\u30a1" <= piece[0] <= "\u30fa"
+        capital = text[start].isupper() or "\u30a1" <= piece[0] <= "\u30fa"
+        if piece >= "\u4e00" and tokens and tokens[-1].end == offset + start:
+            capital = tokens[-1].capital and text[start - 1] >= "\u30a1"
         token = Token(term, weight, roles, sides, denies, offset + start, offset + end, clause, capital)
         if found:
             token.value, token.capital = found[0], False

@@ -108,15 +108,15 @@ class Examination:
             return
         marks = (Span(statement.start, statement.verdict_end),)
         as_claim = Statement(0, 0, [replace(token) for token in setting.question], "sentence")
-        question = Alignment(as_claim, setting._replace(asked={}, said_before=[], question=[]))
+        question = Alignment(as_claim, setting._replace(asked={}, question=[]))
         claim.evidence = claim.evidence or question.evidence
         alone = claim.weight < 1
         yield verdict_doubt(question, statement.verdict, marks, alone)
         if not statement.verdict:
             return
         for doubt in value_doubts(question, ()):
-            if doubt.rival and alone:
-                yield doubt._replace(check="premise", marks=marks, certain=False)
+            if doubt.rival and alone and doubt.features.get("false_premise"):
+                yield doubt._replace(check="premise", marks=marks)
         for doubt in turn_doubts(question):
             if doubt.check == "opposite" and alone and not doubt.features.get("duty"):
                 yield doubt._replace(marks=marks)

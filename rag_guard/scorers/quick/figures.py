@@ -42,6 +42,7 @@ def value_doubts(claim: Alignment, earlier: Sequence[Value]) -> Iterator[Doubt]:
         fit, match = slot.best(matches)
         rivals = [place for place in _values_in(claim.candidates) if _is_rival(said, place, leeway)]
         unused = [place for place in rivals if not _mentions(claim.tokens, value_at(place))]
+        unused = [place for place in unused if comparable(said, value_at(place))] or unused
         rival_fit, rival = slot.best(unused or rivals)
         if match and (not rival or rival_fit <= fit) and fit > 0.15:
             continue
@@ -82,10 +83,10 @@ def value_doubts(claim: Alignment, earlier: Sequence[Value]) -> Iterator[Doubt]:
             yield Doubt("misplaced_value", features, kind, marks, rival if rival_fit > fit else None)
             continue
         rival_fit *= bool(unused)
-        affirmed = echoed and not any(t.denies for t in claim.tokens if t.clause == token.clause)
+        affirmed = echoed and rival is not None and _affirms(claim, index, rival)
         features |= {
             "rival_fit": min(rival_fit, 0.7),
-            "false_premise": min(rival_fit, 0.7) * affirmed,
+            "false_premise": affirmed and rival_fit > 0.3,
             "other_unit": any(_differs_in_unit(said, value_at(place)) for place in rivals),
             "bad_sum": derived != 1 and _has_operands(claim, index),
             "hedged": bool(leeway),
@@ -99,6 +100,24 @@ def value_doubts(claim: Alignment, earlier: Sequence[Value]) -> Iterator[Doubt]:
         certain = tight and plainly and sum(claim.uncovered.values()) <= 2
         rival = rival if rival_fit > 0.15 else None
         yield Doubt("missing_value", features, kind, marks, rival, certain)
+
+
+def _affirms(claim: Alignment, index: int, rival: Place) -> bool:
+    """Whether an echoed value is put forward in the rival's place, and not as the user's case."""
+    token, given = claim.tokens[index], value_at(rival)
+    clause = [other for other in claim.tokens if other.clause == token.clause]
+    if any(t.denies or not t.roles.isdisjoint(("conditions", "breaks")) for t in clause):
+        return False
+    said, tokens = token.value, rival.unit.tokens
+    if said and said.kind == given.kind == "number":
+        excess = said.amounts[0] * said.unit.size - given.amounts[0] * given.unit.size
+        for limit in tokens[max(0, rival.first - 2) : rival.first + 2]:
+            if limit.term == "bound0/0":
+                return excess < 0
+            if limit.term == "bound0/1" or "within" in limit.roles:
+                return excess > 0
+    words = {t.term for t in clause if t.weight > 0.5 and not t.value}
+    return 2 * len(rival.unit.holds(words)) > len(words)
 
 
 def _counts_parts(tokens: Sequence[Token], index: int) -> bool:

@@ -151,7 +151,9 @@ def _opposites(claim: Alignment) -> Iterator[Doubt]:
     sided = [(index, token) for index, token in enumerate(claim.tokens) if token.sides]
     scales = {scale for _, token in sided for scale, _ in token.sides}
     given: dict[str, list[tuple[int, Place]]] = {}
-    for passage, source, unit, _, _ in claim.candidates[:4] if sided else ():
+    places = claim.candidates[:4]
+    places += [p._replace(unit=unit) for p in places[:1] for unit in p.unit.siblings[:12]]
+    for passage, source, unit, _, _ in dict.fromkeys(places) if sided else ():
         for index in unit.sided:
             for scale, side in unit.tokens[index].sides:
                 if scale in scales:

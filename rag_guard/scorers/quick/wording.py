@@ -81,6 +81,7 @@ class Wording:
             "unseen": math.log1p(unseen),
             "unseen_share": share,
             "mostly_unseen": max(share - 0.4, 0),
+            "wholly_unseen": max(share - 0.65, 0) * 3,
             "unseen_run": math.log1p(longest),
             "unseen_in_clause": math.log1p(max(by_clause.values())),
             "scattered": math.log1p(scattered),
@@ -120,13 +121,13 @@ class Wording:
         for first, last in names(tokens):
             run = tokens[first : last + 1]
             opens = first in (0, label) and first == last and not claim.statement.short
-            if last < label or (terms := tuple(token.term for token in run)) in seen:
+            if (terms := tuple(token.term for token in run)) in seen:
                 continue
             seen.add(terms)
             absent = [t for t in run if self._unseen.get(t.term, 0) > 0.3]
             if opens and (terms[0] in self._ordinary or not (absent or self._is_written_as_name(terms[0]))):
                 continue
-            if not absent and claim.is_copied(first, last):
+            if (absent and last < label) or (not absent and claim.is_copied(first, last)):
                 continue
             outside = any(term not in claim.candidates[0].unit.terms for term in terms) if claim.candidates else True
             rivals = list(self._other_names(set(terms)))
