@@ -43,7 +43,7 @@ def measure(folder: Path, language: str, limit: int | None) -> tuple[list[str], 
     passages, questions = load(folder, language)
     draw = random.Random(0)
     titled = [(asked, passages[asked["passage_id"]]["title"]) for asked in questions]
-    # For each question: itself, one about another passage of its article, one about another article.
+    # Each question, one about another passage of its article, and one about another article.
     triples = [
         (
             asked,

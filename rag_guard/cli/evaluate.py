@@ -13,7 +13,7 @@ import typer
 from rag_guard.cli import rows as options
 from rag_guard.cli.common import BAD_INPUT, GATE_FAILED, AsJson, print_json, stderr, stdout
 from rag_guard.cli.rows import counted, listed, pairs, progress, refuse_overwriting, warn
-from rag_guard.cli.scores import say, show_comparison, show_run
+from rag_guard.cli.scores import say, show_comparison, show_run, unscored
 from rag_guard.errors import InputError
 from rag_guard.files import Row
 
@@ -116,6 +116,8 @@ def evaluate_file(
     if as_json:
         gated = {"gates": [gate._asdict() for gate in results], "run": str(run.path)}
         print_json(run.to_dict(groups) | gated | {"baseline": comparison and comparison.to_dict()})
+        for line in unscored(run):
+            warn(line)
     else:
         show_run(run, groups)
         if comparison:

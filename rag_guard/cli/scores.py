@@ -23,6 +23,15 @@ def say(text: str, style: str = "") -> None:
     stdout.print(shown(text, style), soft_wrap=True)
 
 
+def unscored(run: Run) -> list[str]:
+    """Why rows have no score, said once for the metrics that share their causes."""
+    metrics: dict[str, list[str]] = {}
+    for name, causes in run.summary.causes.items():
+        if causes:
+            metrics.setdefault(_listed(causes.most_common()), []).append(name)
+    return [f"Unscored on {', '.join(names)}: {causes}." for causes, names in metrics.items()]
+
+
 def show_run(run: Run, by: Sequence[str]) -> None:
     from rag_guard.evaluation.diagnosis import ADVICE
 
@@ -41,9 +50,8 @@ def show_run(run: Run, by: Sequence[str]) -> None:
             for name, e in summary.every.items()
         ),
     )
-    for name, causes in summary.causes.items():
-        if causes:
-            say(f"Unscored on {name}: {_listed(causes.most_common())}.", "yellow")
+    for line in unscored(run):
+        say(line, "yellow")
     for column in by:
         groups = list(run.by(column).items())
         stdout.print()

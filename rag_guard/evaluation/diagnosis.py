@@ -27,6 +27,7 @@ ADVICE = {
 
 # A relevant passage is ranked low when it is not among the first few, or not in the top k.
 _FIRST_FEW = 3
+_NAMED = 5
 _POOR = 0.5
 _RETRIEVAL = {name for name, metric in METRICS.items() if metric.by == "ids"}
 _RETRIEVAL |= {"context_precision", "context_recall"}
@@ -57,6 +58,10 @@ def _retrieval_fault(case: Case, scores: Mapping[str, float], *, guess: bool) ->
     """By the best evidence there is: relevant ids, the ground truth, then the passages' words."""
     row, ids, k = case.row, case.ranking(), case.tools.k
     if row.relevant_ids and ids is not None:
+        for id in list(row.relevant_ids)[:_NAMED]:
+            where = f"is at rank {ids.index(id) + 1}" if id in ids else "was not retrieved"
+            if id not in ids[: min(k or _FIRST_FEW, _FIRST_FEW)]:
+                case.reasons.append(f"the relevant {id} {where}")
         if not row.relevant_ids.keys() <= set(ids):
             return "retrieval_missed"
         if not row.relevant_ids.keys() <= set(ids[:k]):

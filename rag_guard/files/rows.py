@@ -119,6 +119,8 @@ def to_row(
             fields[name] = _read(place, column, _ground_truth, value)
         elif name == "relevant_ids" and value in (fields.get("retrieved_ids") or ()):
             fields[name] = {value: 1.0}  # One id, even if it holds a comma.
+        elif name == "hops" and str(value).replace(".", "").isdigit():
+            values[column] = value  # Question sets give the number of hops under this name.
         elif not cells.is_nothing(value):
             joined = name == "contexts" and key(column) in _JOINED
             fields[name] = _read(place, column, _joined if joined else _READERS[name], value)

@@ -89,7 +89,8 @@ def test_a_judge_keeps_the_order_and_creates_no_folder(cli, monkeypatch):
     with OpenAIServer(slow_on_good) as server:
         for name, value in server.environment.items():
             monkeypatch.setenv(name, value)
-        done = cli("check", saved("a.jsonl", [GOOD, BAD]), "--json", "--scorer", "openai:m")
+        saved("a.jsonl", [row | {"question": None} for row in (GOOD, BAD)])
+        done = cli("check", "a.jsonl", "--json", "--scorer", "openai:m")
     assert [line["grounding"] for line in done.lines] == ["supported", "unsupported"]
     assert not Path(".rag_guard").exists()
 

@@ -82,6 +82,13 @@ def test_the_budget_holds_and_fails_the_gate(server, cli):
     assert "budget is spent" in done.out
 
 
+def test_faults_that_quick_finds_for_a_silent_judge_enter_no_mean(server):
+    Path("rag_guard.toml").write_text("judge_budget_tokens = 0")
+    assert (
+        evaluate([GOOD, BAD], "hallucination_rate", scorer=JUDGE)["hallucination_rate"].scored == 0
+    )
+
+
 def test_naming_a_keyless_scorer_spends_nothing(server, make_guard):
     run = evaluate([GOOD], guard=make_guard(background=JUDGE), scorer="quick")
     assert (run.methods["context_precision"], server.calls) == (
@@ -91,7 +98,8 @@ def test_naming_a_keyless_scorer_spends_nothing(server, make_guard):
 
 
 def test_a_judge_as_the_scorer(server):
-    run = evaluate([GOOD, BAD], "hallucination_rate", scorer=JUDGE)
+    rows = [row | {"question": None} for row in (GOOD, BAD)]
+    run = evaluate(rows, "hallucination_rate", scorer=JUDGE)
     assert [result.scores["hallucination_rate"] for result in run] == [0, 1]
 
 

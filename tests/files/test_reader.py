@@ -7,9 +7,11 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from pydantic import create_model
 
 from rag_guard import InputError, Passage, Turn, files
 from rag_guard.files import RowError
@@ -179,6 +181,16 @@ def test_extra_columns():
         row.truth("odd")
     with pytest.raises(RowError, match="decimals or thousands"):
         row.number("big")
+
+
+def test_a_count_of_hops_is_an_extra_column():
+    assert (one(hops=2).hops, one(hops=2).get("hops")) == (None, 2)
+
+
+def test_arrow_tables_and_models():
+    sample = create_model("Sample", user_input=str, response=str, retrieved_contexts=list | None)
+    samples = [sample(**dict(zip(sample.model_fields, r.values(), strict=True))) for r in ROWS]
+    assert texts(samples) == texts(pyarrow.Table.from_pylist(ROWS)) == ROWS
 
 
 def test_a_column_of_the_users_own():

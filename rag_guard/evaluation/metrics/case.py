@@ -77,8 +77,9 @@ class Case:
 
     def assess(self, row: Row) -> Assessment:
         decision = self.tools.checker.decide_part(row.request())
-        # Faults that `quick` found for a scorer that failed would mix two methods in one mean.
-        if decision.grounding == Grounding.UNCHECKED or decision.retryable:
+        # A check that was cut short can still find a fault, but can never clear an answer, so
+        # counting it would bias the mean.
+        if decision.grounding == Grounding.UNCHECKED or decision.cause:
             cause = decision.cause or "a claim could not be checked"
             return Assessment.unchecked(cause, retryable=decision.retryable)
         return decision
