@@ -58,7 +58,7 @@ def check_agent_result(
     finally:
         if check.mend_result() and memory:
             asyncio_run(check.mend_memory(memory))
-    return check.verdict
+    return check.outcome(check.verdict)
 
 
 async def acheck_agent_result(
@@ -85,7 +85,7 @@ async def acheck_agent_result(
         finally:
             if check.mend_result() and memory:
                 await check.mend_memory(memory)
-        return check.verdict
+        return check.outcome(check.verdict)
 
     # The answer is in the memory already, so a client that leaves must not stop the repair.
     return await asyncio.shield(finish())
@@ -139,6 +139,12 @@ class _Check:
             if (arguments.get("on_block") or self._guard.settings.on_block) == "trim":
                 arguments["on_block"] = "fallback"
         return arguments
+
+    def outcome(self, verdict: Verdict) -> Verdict:
+        """The verdict, without the structured response that was checked along with its text."""
+        if self._result.structured_response is None:
+            return verdict
+        return verdict.model_copy(update={"text": str(self._result)})
 
     def prompt(self, note: str) -> list[ChatMessage]:
         sources = "\n\n".join(passage.text for passage in self._passages)

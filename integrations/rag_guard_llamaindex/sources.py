@@ -27,12 +27,18 @@ class Sources:
         self.retrieved: list[NodeWithScore] | None = None
         """`None` until a retriever or a synthesizer has been seen."""
         self._answers: list[Any] = []
+        self._empty: list[Any] = []
+        """The responses of synthesizers that were given no nodes."""
         self._origins: dict[str, Any] = {}
         """For each node that was seen: the response that it quotes, or `None`."""
 
     def answered(self, response: object) -> None:
         if isinstance(response, RESPONSES):
             self._answers.append(response)
+
+    def synthesized(self, response: Any) -> None:
+        if not response.source_nodes:
+            self._empty.append(response)
 
     def saw(self, nodes: Iterable[NodeWithScore], *, retrieved: bool) -> None:
         """Note nodes as they first appear, when a quoted answer can only be an earlier one."""
@@ -54,9 +60,13 @@ class Sources:
         """The real passages behind a response's `source_nodes`, or `None` if they are unknown."""
         found = self._real(nodes)
         # A custom engine that returns a string lists no sources, though it retrieved some.
-        if not found or any(not each.source_nodes for each in self._answers):
+        hidden = any(
+            not each.source_nodes and not any(each is empty for empty in self._empty)
+            for each in self._answers
+        )
+        if hidden or not (found or self._empty):
             found += self._real(self.retrieved or [])
-        if not found and (nodes or self.retrieved is None):
+        if not found and (self.retrieved is None or (nodes and hidden)):
             return None
         return list({(node.node_id, node.get_content()): node for node in found}.values())
 

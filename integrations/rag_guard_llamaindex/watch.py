@@ -134,6 +134,7 @@ class _Steps(Listener):
         elif span.calls(BaseQueryEngine, "query", "aquery"):
             run.sources.answered(result)
         elif span.calls(BaseSynthesizer, "synthesize", "asynthesize"):
+            run.sources.synthesized(result)
             run.synthesizer, run.generation_ms = span.instance, ms_since(started)
         elif span.calls(BaseLLM, "chat", "achat", "complete", "acomplete"):
             run.generation_ms = ms_since(started)

@@ -140,3 +140,9 @@ async def test_a_fusion_of_retrievers_is_one_hop(guard, ask):
     fusion = QueryFusionRetriever([kit.Shelf(), kit.Shelf()], llm=llm, num_queries=1)
     response = await ask(GuardedQueryEngine(RetrieverQueryEngine(fusion), guard), QUESTION)
     assert len(record_of(guard, response).pipeline.hops) == 1
+
+
+def test_sub_engines_that_found_nothing_leave_a_claim_unsupported(guard):
+    inner = sub_questions(engine(BAD, found=[]), BAD)
+    record = record_of(guard, GuardedQueryEngine(inner, guard).query(QUESTION))
+    assert (record.grounding, record.contexts) == ("unsupported", ())
