@@ -139,6 +139,8 @@ def test_errors_and_reprs_hold_no_key_and_no_text(server, judged, caplog, reply)
 @pytest.mark.parametrize("setting", ["inline", "background"])
 def test_the_judge_gets_redacted_texts(server, make_guard, setting):
     settings = {setting: JUDGE, "redact": lambda text: text.replace("Kari", "NAME")}
+    if setting == "background":
+        settings["sample_rate"] = 1
     guard = make_guard(**settings, deadline=20)
     check(guard, "Kari owns a purple yacht.", ["Kari wrote in."], "Who is Kari?")
     assert guard.flush()

@@ -22,7 +22,6 @@ from tests.judge.openai_server import (
     verdicts,
 )
 from tests.judge.shop import (
-    INVENTED,
     JUDGE,
     REFUNDS,
     RETURNS,
@@ -170,8 +169,8 @@ def test_a_failure_leaves_a_fault_that_quick_found(server, judged, guard, name):
 
 
 def test_a_gap_beside_a_fault_keeps_what_quick_found_there(server):
-    server.chat = verdicts(ruling(1, "invented"), ruling(2, quotes=[INVENTED]))
-    assessment = Judge("judge").score(exchange(f"{RETURNS} {INVENTED}"))
+    server.chat = verdicts(ruling(1, "invented"), ruling(2, quotes=[WRONG]))
+    assessment = Judge("judge").score(exchange(f"{REFUNDS} {WRONG}"))
     assert [claim.faulty for claim in assessment.claims] == [True, True]
     assert assessment.faithfulness is None
 

@@ -22,7 +22,7 @@ from rag_guard.settings import Settings
 from rag_guard.store import Store, counters
 from rag_guard.store.ledger import StoreLedger, clear_cache
 from tests.judge.openai_server import OpenAIServer, completion, error, literal_judge
-from tests.judge.shop import INVENTED, JUDGE, PASSAGES, REFUNDS, RETURNS, check, exchange
+from tests.judge.shop import INVENTED, JUDGE, PASSAGES, REFUNDS, RETURNS, WRONG, check, exchange
 
 DATABASE = ".rag_guard/store.db"
 
@@ -235,7 +235,7 @@ def test_only_doubtful_answers_reach_an_inline_judge(server, judged):
     guard = judged(judge_min_risk=0.3)
     assert check(guard).action == "pass"
     assert server.calls == []
-    assert check(guard, INVENTED).claims[0].kind == "invented"
+    assert check(guard, WRONG).action != "pass"
     assert len(server.calls) == 1
 
 

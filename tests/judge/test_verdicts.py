@@ -63,7 +63,7 @@ def test_each_verdict(server, judged, said, quotes, status, kind, action):
 def test_a_fault_has_the_judges_reason_and_severity(server, severity):
     server.chat = verdicts(ruling(1, "invented", severity=severity, reason="No passage\nsays so."))
     (claim,) = Judge("judge").score(exchange()).claims
-    assert claim.reason == f"{severity}: No passage says so."
+    assert (claim.reason, claim.severity) == ("No passage says so.", severity)
 
 
 def test_verdicts_count_by_number_not_by_order(server):

@@ -42,7 +42,7 @@ def ruled(claim: Claim, ruling: Ruling, evidence: tuple[Evidence, ...]) -> Claim
         # Enough to ask a person, but not to withhold an answer.
         kind, reason = "unverified", f"the judge sees a conflict, but {UNVERIFIED}"
     severity = "major" if ruling.severity == "major" else "minor"
-    return _as(claim, status, f"{severity}: {reason}", kind=kind, evidence=evidence)
+    return _as(claim, status, reason, kind=kind, severity=severity, evidence=evidence)
 
 
 def unchecked(claim: Claim, cause: str) -> Claim:
