@@ -7,6 +7,7 @@ import time
 import weakref
 from collections.abc import AsyncIterable
 from concurrent.futures import Future
+from functools import partial
 from typing import Any, Self, Unpack
 
 from rag_guard.checker import Checker
@@ -60,7 +61,9 @@ class Guard:
         # More threads would only make `quick` fight the event loop for the interpreter.
         threads = Pool("check", 4 if isinstance(inline, QuickScorer) else 256, _CLOSE_SECONDS)
         self._server = Server(self.settings, checker, self._save, threads)
-        self.queue = ReviewQueue(self._store, self.settings)
+        self.queue = ReviewQueue(
+            self._store, self.settings, partial(self._writer.drain, WAIT_SECONDS)
+        )
         weakref.finalize(self, worker.abandon)
         self._open_store()
 

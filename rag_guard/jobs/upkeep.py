@@ -26,4 +26,4 @@ def expire(store: Store) -> float:
 
 def count(store: Store) -> float:
     """Add one batch of new records to the rollups. Returns the seconds to rest."""
-    return 0.05 if rollups.count_batch(store) else _COUNT_SECONDS
+    return 0.02 if rollups.count_batch(store) else _COUNT_SECONDS

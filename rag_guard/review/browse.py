@@ -25,6 +25,7 @@ from rag_guard.verdict import Action, Served
 PATIENCE = 0.1
 _PREVIEW = 300
 _STRIDE = 4_000
+_FEW = 10_000
 _LATEST = 1e11
 
 Key = tuple[float, int]
@@ -112,12 +113,18 @@ def browse(
                 return _page(rows)
         narrow += [_mentions(word, dialect) for word in (filter.search or "").split()]
 
+        few = _few(connection, filter)
         found: list[sa.Row[Any]] = []
         while True:
             # Each step looks at a fixed number of records, so that it takes a bounded time.
             older = [*period, *([sa.tuple_(*position) > _KEY] if position else [])]
             keys = sa.select(*_KEY.clauses).where(*older).order_by(*_NEWEST_FIRST)
-            end = connection.execute(keys.offset(_STRIDE).limit(1)).first()
+            if few is None:
+                end = connection.execute(keys.offset(_STRIDE).limit(1)).first()
+            else:
+                # Adding 0 keeps the database from walking the whole index of times instead.
+                keys = keys.where(records.c.pk.in_(few)).order_by(None)
+                keys, end = keys.order_by((records.c.created_at + 0).desc(), _NEWEST_FIRST[1]), None
             stretch = keys.where(*narrow, sa.tuple_(*end) <= _KEY if end else sa.true())
             found += connection.execute(stretch.limit(limit + 1 - len(found)))
             position = (end[0], end[1]) if end else None
@@ -132,12 +139,22 @@ def browse(
     return _page(rows, cursor=_cursor(*position), searched_to=position[0])
 
 
-def has_tag(tag: str) -> sa.ColumnElement[bool]:
+def _has_tag(tag: str) -> sa.ColumnElement[bool]:
     """A condition on `records`, exact on both databases."""
     spelled = json.dumps(tag, ensure_ascii=False)
     stored = sa.cast(records.c.tags, sa.Text)
     # `replace` minds case, unlike SQLite's LIKE. In a list, a tag follows "[" or ",".
     return sa.or_(*(sa.func.replace(stored, start + spelled, "") != stored for start in "[,"))
+
+
+def _few(connection: sa.Connection, filter: Filter) -> sa.Select[Any] | None:
+    """The only records that can match, if a small table names them."""
+    options = []
+    if filter.review in ("labelled", "grounded", "ungrounded"):
+        options.append(sa.select(labels.c.record))
+    if filter.complaint:
+        options.append(sa.select(feedback.c.record).where(feedback.c.helpful.is_(False)))
+    return next((o for o in options if connection.scalar(o.offset(_FEW).limit(1)) is None), None)
 
 
 def _rows() -> sa.Select[Any]:
@@ -159,7 +176,7 @@ def _conditions(filter: Filter) -> Iterator[sa.ColumnElement[bool]]:
         if value := getattr(filter, name):
             yield records.c[name] == value
     if filter.tag:
-        yield has_tag(filter.tag)
+        yield _has_tag(filter.tag)
     if filter.min_risk is not None:
         yield records.c.risk >= filter.min_risk
     if filter.max_risk is not None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 
@@ -54,16 +54,21 @@ class Archived(Model):
 class ReviewQueue:
     """`guard.queue`. Its methods raise `StoreError` rather than lose a label quietly."""
 
-    def __init__(self, store: Store, settings: Settings) -> None:
-        self._store, self._settings = store, settings
+    def __init__(
+        self, store: Store, settings: Settings, settle: Callable[[], object] = lambda: None
+    ) -> None:
+        """`settle` waits for this process's records that are not committed yet."""
+        self._store, self._settings, self._settle = store, settings, settle
 
     def pending(self, limit: int | None = None) -> list[ReviewItem]:
         """Blocked answers and complaints first, then by risk, then the audits of passed answers."""
+        self._settle()
         with self._store.read() as connection:
             return _load(connection, queue.pending(self._store.guard).limit(limit))
 
     def get(self, id: str) -> Record:
         """Any stored answer. It is a `ReviewItem` if it waits for review."""
+        self._settle()
         with self._store.read() as connection:
             pk = records.key_of(connection, self._store.guard, id)
             waiting = sa.select(items).where(items.c.pk == _item_of(pk))
@@ -75,6 +80,7 @@ class ReviewQueue:
 
         Until it is labelled or skipped, another call returns the same item and renews the hold.
         """
+        self._settle()
         reviewer, share = _name(reviewer), self._settings.audit_share
         with self._store.write() as connection:
             key = holds.take(connection, self._store.guard, reviewer, share)
@@ -114,6 +120,7 @@ class ReviewQueue:
             issues=(issues,) if isinstance(issues, str) else issues,
             rating=rating,
         )
+        self._settle()
         with self._store.write() as connection:
             pk, record = self._add(connection, tables.labels, id, label)
             queue.after_label(connection, pk)

@@ -216,7 +216,7 @@ def _label_audits(connection: sa.Connection, record: Row) -> None:
     covered = audits.c.record.in_(sa.select(records.c.pk).where(_repeats(record)))
     change: dict[str, Any] = {"grounded": _label_of(connection, record)}
     if change["grounded"] is None:
-        change["state"] = "waiting"
+        change["state"] = sa.case((audits.c.state == "reached", "waiting"), else_=audits.c.state)
     connection.execute(sa.update(audits).where(covered).values(change))
 
 

@@ -19,7 +19,8 @@ MINUTE = 60
 MINUTES_KEPT = 3 * DAY // MINUTE
 ALL = ""
 
-_BATCH = 1_000
+# Small, since on SQLite a batch holds up the checks that want to write.
+_BATCH = 250
 _READ = ("created_at", "action", "served", "grounding", "faithfulness", "check_ms", "tags")
 
 Sums = Counter[str]

@@ -138,7 +138,8 @@ def test_a_tag_has_its_own_thresholds_and_the_strictest_holds(make):
         "[flag_at]  # by scorer\nlocal = 0.2\n\n[block_at]\nlocal = 0.3\nquick = 0.4  # old\n",
         "tag_thresholds = { other = { flag_at = 0.1 } }  # inline\n",
         "flag_at.local = 0.2  # dotted\ntag_thresholds.other.flag_at = 0.1\n",
-        '[tag_thresholds."a.b c"]  # ours\nflag_at = 0.1\n[alerts]\nslow = false\n[tag_thresholds.z]\nflag_at = 0.1\n',
+        '[tag_thresholds."a.b c"]  # ours\nflag_at = 0.1\n'
+        "[alerts]\nslow = false\n[tag_thresholds.z]\nflag_at = 0.1\n",
     ],
 )
 def test_apply_changes_the_thresholds_and_nothing_else(before):
