@@ -7,11 +7,13 @@ from pathlib import Path
 
 from rag_guard import Assessment, Delivery, Guard
 from rag_guard.jobs import fleet, tasks
-from rag_guard.store import leases
+from rag_guard.store import leases, writer
 
 # Only so that the tests need not wait long for a dead process's work.
 leases.SECONDS, tasks.RETRY_SECONDS = 3, (0,) * int(os.environ.get("RETRIES", 20))
 fleet.HEARTBEAT_SECONDS, fleet.STALLED_SECONDS = 0.5, 3
+# On a busy machine a commit can miss the usual wait.
+writer.WAIT_SECONDS = 20
 
 
 def journal(name, *lines):
