@@ -14,6 +14,9 @@ from rag_guard_llamaindex import acheck_agent_result, check_agent_result
 from tests.llamaindex import kit
 from tests.llamaindex.kit import BAD, GOOD, QUESTION, engine, everything_in, tool
 
+# The workflow library reads every attribute of an agent.
+pytestmark = pytest.mark.filterwarnings("ignore::pydantic.PydanticDeprecationWarning")
+
 CALL = ToolCallBlock(tool_call_id="c1", tool_name="shop", tool_kwargs={"input": "Refunds?"})
 
 
