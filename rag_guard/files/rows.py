@@ -19,6 +19,7 @@ T = TypeVar("T")
 # DeepEval saves its passages joined by "|". A markdown table has spaces around its bars.
 _JOINED = ("retrievalcontext", "context")
 _BAR = re.compile(r"(?<=[^\s|:-])\|(?=[^\s|:-])")
+_ROLES = {"agent": "assistant"}
 
 
 class RowError(InputError):
@@ -163,7 +164,13 @@ def _joined(value: Any) -> tuple[Passage, ...]:
 
 
 def _history(value: Any) -> tuple[Turn, ...]:
-    return Request.parse("", "", None, {"history": cells.items(value)}).exchange.history
+    turns = [
+        (_ROLES.get(str(turn["speaker"]), turn["speaker"]), turn["text"])
+        if isinstance(turn, Mapping) and {"speaker", "text"} <= turn.keys()
+        else turn
+        for turn in cells.items(value)
+    ]
+    return Request.parse("", "", None, {"history": turns}).exchange.history
 
 
 def _ground_truth(value: Any) -> str | None:

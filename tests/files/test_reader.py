@@ -172,6 +172,8 @@ def test_ground_truths_and_history():
     ]
     history = one(history="[{'role': 'user', 'content': 'Hi'}]").history
     assert history == (Turn(role="user", content="Hi"),)
+    history = one(history=[{"speaker": "agent", "text": "Hi"}]).history
+    assert history == (Turn(role="assistant", content="Hi"),)
 
 
 def test_extra_columns():
