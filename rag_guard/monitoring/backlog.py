@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import json
+import math
 import time
 from collections import defaultdict
+from collections.abc import Sequence
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
@@ -63,15 +65,19 @@ class History:
         query = sa.select(*keys, sa.func.count(), sa.func.min(items.c.created_at))
         query = query.where(items.c.guard == guard).group_by(*keys)
         parse = cache(json.loads)
-        self._groups = defaultdict(list)
+        # By tag, then by the days of opening and closing: the items, and when the first came.
+        self._spans: dict[str, dict[tuple[int, float], tuple[int, float]]] = defaultdict(dict)
         for still_open in (items.c.closed_day.is_(None), items.c.closed_day > since_day):
-            for closed, opened, tags, count, first in connection.execute(query.where(still_open)):
+            rows: Sequence[Any] = connection.execute(query.where(still_open)).all()
+            for closed, opened, tags, count, first in rows:
+                span = (opened, closed or math.inf)
                 for tag in {ALL, *parse(tags)}:
-                    self._groups[tag].append((opened, closed or float("inf"), count, first))
+                    before, earliest = self._spans[tag].get(span, (0, first))
+                    self._spans[tag][span] = (before + count, min(earliest, first))
 
     def size(self, day: int, tag: str) -> Size:
-        waiting = [group for group in self._groups[tag] if group[0] <= day < group[1]]
+        waiting = [each for span, each in self._spans[tag].items() if span[0] <= day < span[1]]
         if not waiting:
             return Size()
-        end = min(time.time(), (day + 1) * DAY)
-        return Size(sum(group[2] for group in waiting), end - min(group[3] for group in waiting))
+        counts, firsts = zip(*waiting, strict=True)
+        return Size(sum(counts), min(time.time(), (day + 1) * DAY) - min(firsts))

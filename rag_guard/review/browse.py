@@ -113,18 +113,19 @@ def browse(
                 return _page(rows)
         narrow += [_mentions(word, dialect) for word in (filter.search or "").split()]
 
-        few = _few(connection, filter)
+        if (few := _few(connection, filter)) is not None:
+            # As an expression, the guard no longer tempts SQLite to walk its whole index.
+            period[:1] = [records.c.guard.concat("") == store.guard, records.c.pk.in_(few)]
         found: list[sa.Row[Any]] = []
         while True:
             # Each step looks at a fixed number of records, so that it takes a bounded time.
             older = [*period, *([sa.tuple_(*position) > _KEY] if position else [])]
             keys = sa.select(*_KEY.clauses).where(*older).order_by(*_NEWEST_FIRST)
-            if few is None:
-                end = connection.execute(keys.offset(_STRIDE).limit(1)).first()
-            else:
-                # Adding 0 keeps the database from walking the whole index of times instead.
-                keys = keys.where(records.c.pk.in_(few)).order_by(None)
-                keys, end = keys.order_by((records.c.created_at + 0).desc(), _NEWEST_FIRST[1]), None
+            end = (
+                None
+                if few is not None
+                else connection.execute(keys.offset(_STRIDE).limit(1)).first()
+            )
             stretch = keys.where(*narrow, sa.tuple_(*end) <= _KEY if end else sa.true())
             found += connection.execute(stretch.limit(limit + 1 - len(found)))
             position = (end[0], end[1]) if end else None
@@ -133,7 +134,7 @@ def browse(
         chosen = _rows().where(records.c.pk.in_([key.pk for key in found[:limit]]))
         rows = connection.execute(chosen.order_by(*_NEWEST_FIRST)).all()
     if len(found) > limit:
-        return _page(rows, cursor=_cursor(*found[limit - 1]))
+        return _page(rows, cursor=_cursor(found[limit - 1].created_at, found[limit - 1].pk))
     if position is None:
         return _page(rows)
     return _page(rows, cursor=_cursor(*position), searched_to=position[0])

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections import Counter
+import json
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -57,10 +58,12 @@ class Sample:
             *audits.c["record", "day", "action", "chance"],
             audits.c.state == State.REACHED,
             audits.c.grounded,
-            *records.c["served", "tags"],
+            records.c.served,
+            sa.cast(records.c.tags, sa.Text),
         ).where(audits.c.guard == guard, audits.c.day >= since_day)
         rows = connection.execute(query.join_from(audits, records))
-        drawn = [Audit(*row) for row in rows]
+        parse = cache(json.loads)
+        drawn = [Audit._make((*row, parse(tags))) for *row, tags in rows.all()]
         sums = sum(rollups.by_day(connection, guard, since_day, rollups.ALL).values(), Counter())
         return cls(drawn, {action.value: sums[action] for action in Action})
 
@@ -72,17 +75,26 @@ class Sample:
             found[audit.action] = max(found[audit.action], weight)
         return found
 
+    @cached_property
+    def _served(self) -> dict[str | None, list[tuple[Audit, float]]]:
+        """The audits of answers served as generated, with their weights: by tag, and all."""
+        found = defaultdict(list)
+        for pair in zip(self.audits, self.weights.tolist(), strict=True):
+            if pair[0].served == Served.ORIGINAL:
+                for tag in {None, *pair[0].tags}:
+                    found[tag].append(pair)
+        return found
+
     def ungrounded_served(
         self, sums: Mapping[str, float], tag: str | None = None
     ) -> UngroundedRate:
         """`sums` are the rollups of the same days, for `tag` or for all answers."""
         kinds: dict[bool | None, list[float]] = {True: [], False: [], None: []}
         waiting = 0
-        for audit, weight in zip(self.audits, self.weights.tolist(), strict=True):
-            if audit.served == Served.ORIGINAL and (tag is None or tag in audit.tags):
-                waiting += not audit.reached or audit.grounded is None
-                if audit.reached:
-                    kinds[audit.grounded].append(weight)
+        for audit, weight in self._served[tag]:
+            waiting += not audit.reached or audit.grounded is None
+            if audit.reached:
+                kinds[audit.grounded].append(weight)
         # Blocked answers are served too, in observe mode or under a callback.
         served = {action.value: sums[action] for action in (Action.PASS, Action.FLAG)}
         served[Action.BLOCK] = max(sums["served_original"] - sum(served.values()), 0)

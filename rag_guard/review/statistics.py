@@ -102,7 +102,7 @@ def upper_bound(events: Tally, others: Tally, heaviest: float, tail: float = TAI
         return float(not others.total)
     # A total that is known without error is a gamma of very high shape.
     shapes = [t.total**2 / max(t.variance, t.total**2 * 1e-9) for t in (events, others)]
-    quantile = float(betaincinv(*shapes, 1 - tail))
+    quantile = float(betaincinv(shapes[0], shapes[1], 1 - tail))
     part = quantile * events.total / shapes[0]
     return part / (part + (1 - quantile) * others.total / shapes[1])
 

@@ -84,7 +84,7 @@ class Proposal(Model):
     labels: int
     ungrounded_labels: int
     labels_needed: int | None
-    """About how many more, at the least, where there are too few."""
+    """About how many more, where there are too few."""
     current: Figures
     proposed: Figures | None
     replay: Replay | None
