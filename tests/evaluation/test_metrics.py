@@ -79,6 +79,10 @@ def test_keyless_relevancy_is_named_and_credits_a_short_answer():
     full, short, beside, declined = (each.scores.get("answer_relevancy") for each in run)
     assert min(full, short) > 0.5 > beside
     assert declined is None
+    assert (
+        result(row | {"answer": "Antarctic ice"}, "answer_relevancy").scores["answer_relevancy"]
+        == 0
+    )
     assert run.methods == {"answer_relevancy": "keyless estimate"}
     assert not result({"question": QUESTION, "answer": "30 days"}, "answer_relevancy").scores
 

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from rag_guard.evaluation.metrics.case import Case, Scores, Unscored, share
+from rag_guard.exchange import Exchange
 from rag_guard.files import Step
-from rag_guard.text import RELEVANT, detect_language, relevance
+from rag_guard.text import RELEVANT, detect_language, relevance, sentences
 from rag_guard.text.lexicon import lexicon
 
-_SHORT = 3
+_SHORT = 6
+# An answer is from a sentence that holds this much of it.
+_SOURCE = 0.5
 # Chunks overlap, so a passage counts as seen before it is a perfect copy.
 _SEEN = 0.9
 
@@ -15,16 +18,32 @@ _SEEN = 0.9
 def answer_relevancy(case: Case) -> Scores:
     question = case.need("question")
     case.need("answer")
-    answer, estimate = case.exchange().answer, case.quickly().relevancy
+    exchange, estimate = case.exchange(), case.quickly().relevancy
     if judge := case.tools.judge:
-        return {"": judge.relevancy(question, answer)}
+        return {"": judge.relevancy(question, exchange.answer)}
     _need_words(question)
+    short = len(_terms(exchange.answer)) <= _SHORT
+    if short and (by_source := _by_source(question, exchange)) is not None:
+        return {"": by_source}
     if estimate is None:
-        # "30 days" shares no word with its question; only the passage behind it would.
-        estimate = relevance(question, answer)
-        if not estimate and len(_terms(answer)) <= _SHORT:
+        estimate = relevance(question, exchange.answer)
+        if short and not estimate:
             raise Unscored("the answer is too short for an estimate without passages")
     return {"": estimate}
+
+
+def _by_source(question: str, exchange: Exchange) -> float | None:
+    """An answer like "30 days" shares no word with its question; the sentence it is from does."""
+    answer = exchange.answer
+    held = [
+        (relevance(answer, text[start:end]), text[start:end])
+        for text in exchange.passages
+        if relevance(answer, text) >= _SOURCE
+        for start, end in sentences(text)
+    ]
+    best = max((much for much, _ in held), default=0)
+    sources = (sentence for much, sentence in held if much == best >= _SOURCE)
+    return max((relevance(question, f"{answer}\n{each}") for each in sources), default=None)
 
 
 def context_precision(case: Case) -> Scores:
