@@ -15,6 +15,7 @@ from pydantic import (
     DirectoryPath,
     Field,
     InstanceOf,
+    IPvAnyNetwork,
     SecretStr,
     ValidationError,
     ValidationInfo,
@@ -44,6 +45,9 @@ _PREFIX = "RAG_GUARD_"
 # Kubernetes gives every pod such variables for a service whose name starts with "rag-guard".
 _INJECTED = re.compile(r"_SERVICE_(HOST|PORT)|_PORT($|_\d)")
 _WEBHOOK = re.compile(r"https?://[\w.:\[\]-]+([/?][!-~]*)?", re.ASCII)
+_HOST_NAME = re.compile(r"[\w.-]+|\[?[0-9a-fA-F]*:[0-9a-fA-F]*:[0-9a-fA-F:.]*\]?", re.ASCII)
+_TRACE_IDS = r"\{(?:id|trace_id|observation_id|session_id|run_id)\}"
+_TRACE_URL = re.compile(rf"https?://[\w.:\[\]-]+[/?#](?:[^\s{{}}]|{_TRACE_IDS})*", re.ASCII)
 
 Threshold = Share | dict[str, Share] | None
 
@@ -116,6 +120,11 @@ class Settings(BaseSettings):
     on_alert: Callable[[Alert], object] | None = None
     alert_webhook: SecretStr | None = None
 
+    console_hosts: Annotated[tuple[str, ...], NoDecode] = ()
+    console_proxies: Annotated[tuple[IPvAnyNetwork, ...], NoDecode] = ()
+    console_user_header: str | None = Field(None, pattern=r"^[A-Za-z0-9_-]+$")
+    trace_url: str | None = None
+
     store: bool = True
     database_url: SecretStr | None = None
     keep_texts_days: float = Field(7, ge=0)
@@ -150,9 +159,9 @@ class Settings(BaseSettings):
     ) -> tuple[PydanticBaseSettingsSource, ...]:
         return init_settings, env_settings, TomlConfigSettingsSource(settings_cls)
 
-    @field_validator("sinks", mode="before")
+    @field_validator("sinks", "console_hosts", "console_proxies", mode="before")
     @classmethod
-    def _list_sinks(cls, value: Any) -> Any:
+    def _as_list(cls, value: Any) -> Any:
         if isinstance(value, str):
             return json.loads(value) if value.startswith("[") else value.replace(",", " ").split()
         return [value] if isinstance(value, Sink) else value or ()
@@ -167,6 +176,21 @@ class Settings(BaseSettings):
     def _check_webhook(cls, url: SecretStr | None) -> SecretStr | None:
         if url and not _WEBHOOK.fullmatch(url.get_secret_value()):
             raise ValueError("give an http or https URL, with no user name and no spaces")
+        return url
+
+    @field_validator("console_hosts")
+    @classmethod
+    def _check_hosts(cls, hosts: tuple[str, ...]) -> tuple[str, ...]:
+        if not all(map(_HOST_NAME.fullmatch, hosts)):
+            raise ValueError("give host names, with no scheme, port or wildcard")
+        return hosts
+
+    @field_validator("trace_url")
+    @classmethod
+    def _check_trace_url(cls, url: str | None) -> str | None:
+        if url and not (_TRACE_URL.fullmatch(url) and "{" in url):
+            ids = "{trace_id}, {observation_id}, {session_id}, {run_id} or {id}"
+            raise ValueError(f"give an http or https URL with {ids} after its host")
         return url
 
     @field_validator("redact")
@@ -186,6 +210,8 @@ class Settings(BaseSettings):
                 raise ValueError("judge_budget_usd needs judge_prices, with input and output")
             if self.embedding_model and self.judge_prices.embedding is None:
                 raise ValueError("judge_budget_usd needs an embedding price in judge_prices")
+        if bool(self.console_proxies) != bool(self.console_user_header):
+            raise ValueError("console_proxies and console_user_header need each other")
         if not self.store:
             for name in ("background", "sinks", "on_flag", "on_alert", "alert_webhook"):
                 if getattr(self, name):

@@ -14,6 +14,7 @@ from rag_guard.cli.calibrate import calibrate
 from rag_guard.cli.common import BAD_INPUT, shown, stderr
 from rag_guard.cli.pull import pull
 from rag_guard.cli.resend import resend
+from rag_guard.cli.review import review, token_app
 from rag_guard.cli.status import status
 from rag_guard.cli.worker import worker
 from rag_guard.errors import GuardError
@@ -27,6 +28,8 @@ app.command()(compare.compare)
 app.add_typer(dataset.app, name="dataset")
 app.command()(pull)
 app.add_typer(queue.app, name="queue")
+app.command()(review)
+app.add_typer(token_app, name="token")
 app.command()(calibrate)
 app.command()(status)
 app.command()(worker)

@@ -1,5 +1,6 @@
 """Every table. A change here needs a migration; a test compares the two."""
 
+from rag_guard.store.tables.access import tokens
 from rag_guard.store.tables.answers import assessments, records, texts
 from rag_guard.store.tables.base import metadata
 from rag_guard.store.tables.monitoring import alerts, notices, rollups
@@ -25,5 +26,6 @@ __all__ = [
     "rollups",
     "skips",
     "texts",
+    "tokens",
     "undos",
 ]

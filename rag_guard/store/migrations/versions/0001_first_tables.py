@@ -128,6 +128,16 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("guard", "span", "tag", "period", name="rg_rollups_pk"),
     )
     op.create_table(
+        "rg_tokens",
+        sa.Column("digest", sa.Text(), nullable=False),
+        sa.Column("guard", sa.Text(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("kind", sa.Text(), nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.Column("expires_at", sa.Double()),
+        sa.PrimaryKeyConstraint("digest", name="rg_tokens_pk"),
+    )
+    op.create_table(
         "rg_assessments",
         sa.Column("record", KEY, nullable=False),
         sa.Column("stage", sa.Text(), nullable=False),
