@@ -21,7 +21,7 @@ from rag_guard_langchain.trail import RequestWatcher, Trail
 
 
 class Call:
-    """Made inside the wrapper's own run, whose context variables it may therefore set."""
+    """Made inside the wrapper's own run, which restores the context variable that it sets."""
 
     def __init__(
         self,

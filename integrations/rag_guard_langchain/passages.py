@@ -65,7 +65,7 @@ def _named(source: Any) -> list[Any] | None:
 def _items(value: Any) -> list[Any] | None:
     items = list(value) if isinstance(value, list | tuple) else [value]
     try:
-        to_passages([item for item in items if not isinstance(item, str | Document)])
+        to_passages([item for item in items if not isinstance(item, (str, Document))])
     except InputError:
         return None  # The key means something else in this application.
     return items

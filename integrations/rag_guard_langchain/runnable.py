@@ -3,11 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Iterator
-from contextlib import aclosing
+from contextlib import aclosing, contextmanager
 from typing import Any, Literal
 
 from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.runnables.base import coerce_to_runnable
+from langchain_core.runnables.config import (
+    ensure_config,
+    get_async_callback_manager_for_config,
+    get_callback_manager_for_config,
+    var_child_runnable_config,
+)
 from langchain_core.runnables.utils import ConfigurableFieldSpec, Input, Output
 
 from rag_guard import Guard
@@ -71,12 +77,33 @@ class GuardedRunnable(Runnable[Input, Output]):
         return self.runnable.get_output_schema(config)
 
     def invoke(self, input: Input, config: RunnableConfig | None = None, **kwargs: Any) -> Output:
-        return self._call_with_config(self._invoke, input, config, options=kwargs)
+        # Not `_call_with_config`, whose introspection costs as much as all our own work.
+        config = ensure_config(config)
+        manager = get_callback_manager_for_config(config)
+        run = manager.on_chain_start(None, input, **self._naming(config))
+        try:
+            with _config_restored():
+                output: Output = self._invoke(input, _of_children(config, run), kwargs)
+        except BaseException as error:
+            run.on_chain_error(error)
+            raise
+        run.on_chain_end(output)
+        return output
 
     async def ainvoke(
         self, input: Input, config: RunnableConfig | None = None, **kwargs: Any
     ) -> Output:
-        return await self._acall_with_config(self._ainvoke, input, config, options=kwargs)
+        config = ensure_config(config)
+        manager = get_async_callback_manager_for_config(config)
+        run = await manager.on_chain_start(None, input, **self._naming(config))
+        try:
+            with _config_restored():
+                output: Output = await self._ainvoke(input, _of_children(config, run), kwargs)
+        except BaseException as error:
+            await run.on_chain_error(error)
+            raise
+        await run.on_chain_end(output)
+        return output
 
     def stream(
         self, input: Input, config: RunnableConfig | None = None, **kwargs: Any
@@ -100,6 +127,9 @@ class GuardedRunnable(Runnable[Input, Output]):
 
         return self._atransform_stream_with_config(inputs(), chunks, config)
 
+    def _naming(self, config: RunnableConfig) -> dict[str, Any]:
+        return {"name": config.pop("run_name", self.name), "run_id": config.pop("run_id", None)}
+
     def _call(
         self, input: Input, config: RunnableConfig, options: dict[str, Any], *, streaming: bool
     ) -> Call:
@@ -108,8 +138,8 @@ class GuardedRunnable(Runnable[Input, Output]):
         )
         return Call(self.runnable, self._setup, input, config, options, enforce=enforce)
 
-    def _invoke(self, input: Input, config: RunnableConfig, **kwargs: Any) -> Any:
-        call = self._call(input, config, kwargs["options"], streaming=False)
+    def _invoke(self, input: Input, config: RunnableConfig, options: dict[str, Any]) -> Any:
+        call = self._call(input, config, options, streaming=False)
         output = call.runnable.invoke(input, call.config, **call.kwargs)
         state = call.state(output)
         served = _reply(call, output, state, call.check(state))
@@ -118,8 +148,8 @@ class GuardedRunnable(Runnable[Input, Output]):
         call.curtain.end()
         return served
 
-    async def _ainvoke(self, input: Input, config: RunnableConfig, **kwargs: Any) -> Any:
-        call = self._call(input, config, kwargs["options"], streaming=False)
+    async def _ainvoke(self, input: Input, config: RunnableConfig, options: dict[str, Any]) -> Any:
+        call = self._call(input, config, options, streaming=False)
         output = await call.runnable.ainvoke(input, call.config, **call.kwargs)
         state = call.state(output)
         served = _reply(call, output, state, await call.acheck(state))
@@ -127,6 +157,19 @@ class GuardedRunnable(Runnable[Input, Output]):
         await call.curtain.ashow(call.text)
         await call.curtain.aend()
         return served
+
+
+def _of_children(config: RunnableConfig, run: Any) -> RunnableConfig:
+    return {**config, "callbacks": run.get_child()}
+
+
+@contextmanager
+def _config_restored() -> Iterator[None]:
+    before = var_child_runnable_config.get()
+    try:
+        yield
+    finally:
+        var_child_runnable_config.set(before)
 
 
 def _reply(call: Call, output: Any, state: Any, served: Any) -> Any:

@@ -38,9 +38,11 @@ class UnknownShape(Exception):
 
 def fields(value: Any) -> Mapping[Any, Any]:
     """The named parts of a mapping, a model or a dataclass; none of anything else."""
-    if isinstance(value, Mapping):
+    if value is None or isinstance(value, str):
+        return {}
+    if isinstance(value, (dict, Mapping)):
         return value
-    if isinstance(value, str | BaseMessage | Document | PromptValue | type):
+    if isinstance(value, (BaseMessage, Document, PromptValue, type)):
         return {}
     if isinstance(value, BaseModel):
         return dict(value)
@@ -56,6 +58,8 @@ def state_of(value: Any) -> Mapping[Any, Any]:
 
 def messages_of(value: Any) -> list[BaseMessage]:
     """The conversation in a state, a prompt or a list; empty if there is none."""
+    if value is None or isinstance(value, str) or (type(value) is dict and "messages" not in value):
+        return []
     if isinstance(value, PromptValue):
         return value.to_messages()
     value = state_of(value).get("messages", value if isinstance(value, list | BaseMessage) else [])
@@ -72,9 +76,9 @@ def turn_start(messages: Sequence[Any]) -> int:
 
 
 def text_of(value: Any) -> str | None:
-    if isinstance(value, BaseMessage):
-        return str(value.text)
-    return str(value) if isinstance(value, str) else None
+    if isinstance(value, str):
+        return str(value)
+    return str(value.text) if isinstance(value, BaseMessage) else None
 
 
 def as_json(value: Any) -> str:
@@ -105,8 +109,8 @@ def find_history(*sources: Any) -> list[tuple[str, str]]:
     for source in sources:
         named, messages = state_of(source), messages_of(source)
         given = next((named[key] for key in HISTORY_KEYS if named.get(key)), None)
-        turns = list(_turns(given or messages[: max(turn_start(messages), 0)]))
-        found = max(found, turns, key=len)
+        if earlier := given or messages[: max(turn_start(messages), 0)]:
+            found = max(found, list(_turns(earlier)), key=len)
     return found
 
 

@@ -16,7 +16,7 @@ from langchain_core.outputs import LLMResult
 from langchain_core.utils.json import parse_json_markdown
 from langgraph.errors import GraphInterrupt
 
-from rag_guard import Guard, Hop, Pipeline, Retrieved, Verdict, to_passages
+from rag_guard import Guard, Hop, Passage, Pipeline, Retrieved, Verdict, to_passages
 from rag_guard_langchain.faults import contained
 from rag_guard_langchain.shapes import CONTEXT_KEYS, text_of
 
@@ -36,7 +36,7 @@ class Trail:
 
     started: float = field(default_factory=time.perf_counter)
     hops: list[Hop] = field(default_factory=list)
-    documents: list[Document] = field(default_factory=list)
+    documents: list[Passage] = field(default_factory=list)
     prompts: list[Sequence[BaseMessage | str]] = field(default_factory=list)
     replies: list[BaseMessage | str] = field(default_factory=list)
     variables: Mapping[str, Any] = field(default_factory=dict)
@@ -158,8 +158,9 @@ class Watcher(BaseCallbackHandler):
     def on_retriever_end(self, documents: Sequence[Document], *, run_id: UUID, **_: Any) -> None:
         if (trail := self.trail_of(run_id)) and (outermost := trail.retrieving.get(run_id)):
             query, started = outermost
-            trail.documents.extend(documents)
-            trail.hops.append(hop(query, documents, 1000 * (time.perf_counter() - started)))
+            latency_ms, passages = 1000 * (time.perf_counter() - started), to_passages(documents)
+            trail.documents.extend(passages or ())
+            trail.hops.append(hop(query, passages or (), latency_ms))
 
     @contained
     def on_chat_model_start(

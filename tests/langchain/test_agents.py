@@ -250,6 +250,14 @@ def test_a_wrapper_in_a_node_leaks_nowhere(guard, method):
     assert not leaks(streamed, list(graph.get_state_history(THREAD)))
 
 
+def test_a_wrapped_subgraph_shows_only_where_the_docs_say(guard):
+    graph = line(MessagesState, GuardedRunnable(agent(model(SEARCH, BAD)), guard))
+    streamed = chunks(graph, "stream", stream_mode=MODES)
+    assert FALLBACK in repr(streamed) and not leaks(streamed)
+    graph = line(MessagesState, GuardedRunnable(agent(model(SEARCH, BAD)), guard))
+    assert leaks(chunks(graph, "stream", stream_mode=MODES, subgraphs=True))
+
+
 @pytest.mark.parametrize("way", ["invoke", "ainvoke"])
 @pytest.mark.parametrize(("answer", "served"), [(GOOD, GOOD), (BAD, FALLBACK)])
 def test_the_node_in_a_graph(guard, way, answer, served):

@@ -4,7 +4,12 @@ from langchain_classic.memory import ConversationBufferMemory
 from langchain_core.chat_history import InMemoryChatMessageHistory
 from langchain_core.language_models import GenericFakeChatModel
 from langchain_core.messages import AIMessage, AIMessageChunk, HumanMessage, ToolMessage
-from langchain_core.runnables import RunnableGenerator, RunnableLambda, RunnablePassthrough
+from langchain_core.runnables import (
+    RunnableGenerator,
+    RunnableLambda,
+    RunnablePassthrough,
+    ensure_config,
+)
 from langchain_core.runnables.history import RunnableWithMessageHistory
 from langchain_core.tools import tool
 
@@ -52,6 +57,15 @@ def test_a_blocked_item_does_not_end_a_batch(guard):
     guarded = GuardedRunnable(chain(llm), guard, on_block="raise")
     good, bad = guarded.batch(["good", "bad"], return_exceptions=True)
     assert good == GOOD and isinstance(bad, AnswerBlocked)
+
+
+async def test_a_call_leaves_no_config_behind(guard):
+    guarded = GuardedRunnable(chain(model(GOOD)), guard)
+    guarded.invoke(QUESTION)
+    list(guarded.stream(QUESTION))
+    await guarded.ainvoke(QUESTION)
+    await collect(guarded.astream(QUESTION))
+    assert ensure_config()["callbacks"] is None
 
 
 def test_schemas_are_the_inner_ones(guard):
