@@ -163,10 +163,14 @@ class Answer:
                 continue
             name = self._header[column] if column < len(self._header) else ""
             key = ", ".join(filter(None, (texts[0] if column else "", name)))[:_LONGEST_LEAD]
+            known = len(self.statements)
             cell = self._text[start:end]
             start, end = start + len(cell) - len(cell.lstrip()), start + len(cell.rstrip())
             for piece in pieces(self._text, start, end) if start < end else ():
                 self._read_sentence(*piece, "cell", key)
+            # The row says more of a cell than the column, which it shares with its rivals.
+            for statement in self.statements[known:]:
+                statement.understood |= {t: w / 2 for t, w in self._lexicon.terms(name).items()}
             self._previous = {}
 
     def _read_field(self, item: Field) -> None:

@@ -7,7 +7,7 @@ import threading
 import tomllib
 import unicodedata
 from collections.abc import Iterable
-from functools import cache
+from functools import cache, cached_property
 from importlib.resources import files
 from itertools import groupby
 from typing import Any, NamedTuple
@@ -29,13 +29,14 @@ _PIECE = (
 )
 _ROLES = (
     *("negation", "breaks", "contrast", "conditions", "pronouns", "chat", "yes", "no"),
-    *("about", "above", "below", "vague", "daily", "courtesy", "parts", "within", "concludes"),
+    *("about", "above", "below", "vague", "daily", "courtesy", "parts", "within", "polar", "concludes"),
 )
 _STEMMED_ROLES = ("negative", "total", "light")
 _WEIGHTLESS = {"negation", "breaks", "contrast", "conditions", "about"}
 PERIODS = ("second", "minute", "hour", "day", "week", "month", "year")
 _REMEMBERED_WORDS = 30_000
 _LONGEST_WORD = 60
+_USUAL_RARITY = 0.85
 _ACCENTS = re.compile("[\u0300-\u036f\u064b-\u065f]")
 _IS_UNSPACED = re.compile(f"[{UNSPACED}]")
 _PLAIN = str.maketrans(
@@ -172,6 +173,17 @@ class Lexicon:
         known = self.remembered.get
         words = [known(piece) or self.word(piece) for piece in self.pieces.findall(lower(text))]
         return {word[0]: word[1] for word in words if word[1]}
+
+    def rarity(self, term: str) -> float:
+        """How much a term tells, up to 1: less if it is common, or answers often add it."""
+        return self.ordinary.get(term, 1) if self.ordinary else _USUAL_RARITY
+
+    @cached_property
+    def ordinary(self) -> dict[str, float]:
+        """The terms with a `rarity` under 1, if the language has a fitted list of them."""
+        path = files(__package__) / "languages" / f"{self.language}-ordinary.txt"
+        rows = map(entries, path.read_text("utf-8").splitlines()) if path.is_file() else ()
+        return {term: float(weight) for weight, *terms in rows for term in terms}
 
     def stem(self, text: str) -> str:
         """`text` without its ending and accents."""

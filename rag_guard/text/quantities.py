@@ -94,7 +94,8 @@ class QuantityReader:
             if written in self._articles or (value.spelled and self._unspaced):
                 return None
             if len(written) == 4 and written.isdecimal() and int(written) in _YEARS:
-                return Value("date", dates=((int(written), None, None),)), end
+                is_decade = text.startswith(("s", "'s", "er"), end)
+                return Value("date", dates=((int(written), None, None),), loose=is_decade), end
         elif unit.name == "count":
             return value._replace(loose=value.spelled and value.amounts == (1,)), end
         return value._replace(unit=unit), end

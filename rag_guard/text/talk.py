@@ -36,7 +36,7 @@ def asserted(
     is_question = bool(_QUESTION.search(low))
     abstains = _abstains(_Segment(tokens, low, True), lexicon)
     polite = any("courtesy" in token.roles for token in tokens) or lexicon.pleasantry.search(low)
-    refers = (abstains or after_refusal) and lexicon.referral.search(low)
+    refers = (abstains or after_refusal) and (polite or lexicon.referral.search(low))
     if not (is_question or abstains or polite or refers):
         return Said([tokens] if tokens else [])
 
@@ -50,7 +50,7 @@ def asserted(
             abstains and any(_abstains(s, lexicon) for s in thought)
         )
         asks = is_question and thought[-1] is segments[-1]
-        advises = refers and any(lexicon.referral.search(segment.text) for segment in thought)
+        advises = refers and any(_offers_more(segment, lexicon) for segment in thought)
         for segment in thought:
             new = [t for t in segment.tokens if _is_fact(t) and t.term not in asked]
             if refusal:
@@ -75,6 +75,13 @@ def _abstains(segment: _Segment, lexicon: Lexicon) -> bool:
         return True
     denies = any(token.denies for token in segment.tokens)
     return denies and lexicon.denied_knowledge.search(segment.text) is not None
+
+
+def _offers_more(segment: _Segment, lexicon: Lexicon) -> bool:
+    """Whether it sends the reader elsewhere, or offers other help, as is usual after a refusal."""
+    roles = [token.roles for token in segment.tokens if token.weight]
+    offers = any("courtesy" in r for r in roles) and 2 * sum(map(bool, roles)) >= len(roles)
+    return offers or lexicon.referral.search(segment.text) is not None
 
 
 def _is_fact(token: Token) -> bool:

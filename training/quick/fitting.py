@@ -19,12 +19,12 @@ from training.datasets import Case, claim_label
 Checks = dict[str, dict[str, float]]
 
 PRIORS: Checks = tomllib.loads((Path(__file__).parent / "priors.toml").read_text("utf-8"))
-# How much a label of each set counts. The first two are what the scorer is for, and set its
+# How much a label of each set counts. The first three are what the scorer is for, and set its
 # level; each of the others is noisy or of another kind, and gets offsets of its own.
 TRUST = {
     "everyday": 3.0,
     "ragtruth": 1.5,
-    "summaries": 0.7,
+    "summaries": 1.0,
     "qafeedback": 0.3,
     "summedits": 0.4,
     "expertqa": 0.15,
@@ -34,8 +34,8 @@ TRUST = {
     "quintd": 0.03,
     "d2teval": 0.02,
 }
-_OWN_LEVEL = tuple(TRUST)[2:]
-_PULL = 1.0
+_OWN_LEVEL = tuple(TRUST)[3:]
+_PULL = 2.0
 """How strongly a weight is drawn to its prior."""
 
 
@@ -117,7 +117,7 @@ def fit(examples: Sequence[Example]) -> Checks:
     bags, faulty, family = np.array(bag_of), np.array(labels), np.array(family_of)
     trust = np.array(list(TRUST.values()))[family]
     # Some faults are invisible to every check; without a leak they would inflate all weights.
-    leak = np.where(family < 2, 0.01, 0.08)
+    leak = np.where(family < 3, 0.01, 0.08)
     start = np.array(prior + [0] * len(offsets))
 
     def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:

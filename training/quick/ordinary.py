@@ -16,7 +16,7 @@ _RARE = 0.002
 
 
 def ordinary_words(cases: Iterable[Case]) -> str:
-    """The text of `ordinary.txt`: on each line a weight and its terms. No label is read."""
+    """The text of `en-ordinary.txt`: on each line a weight and its terms. No label is read."""
     english = lexicon("en")
     given: dict[str, set[str]] = defaultdict(set)
     said: dict[str, set[str]] = defaultdict(set)

@@ -49,11 +49,13 @@ class Alignment:
         self.understood = {term: closeness * weight for term, weight in setting.asked.items()}
         for term, weight in statement.understood.items():
             self.understood[term] = max(weight, self.understood.get(term, 0))
+        for term, weight in [*self.terms.items(), *setting.asked.items()] if setting.lexicon.table.get("compounds") else ():
+            self.understood |= dict.fromkeys(self._parts(term), weight * (term in self.terms or closeness))
         self.candidates = self._candidates()
         """The likeliest units, best first."""
         self.evidence, self.uncovered = self._cover()
         self.coverage = self.share(self.candidates[0]) if self.candidates else 0.0
-        self.length = math.log1p(self.weight) - 2
+        self.length = max(math.log1p(self.weight) - 2, -0.4)
         """Above zero for a long claim, in which a likeness is more often chance."""
         self.confirmed: set[int] = set()
         """The tokens that are values which the passages give, in whatever spelling."""
@@ -85,6 +87,14 @@ class Alignment:
         for number, source in self.setting.sources.items():
             for index in source.holding.get(term, ())[:_COMMON]:
                 yield Place(number, source, source.units[index])
+
+    def _parts(self, term: str) -> list[str]:
+        """The words of the passages that a compound starts or ends with, if they lack it whole."""
+        holdings = [source.holding for source in self.setting.sources.values()]
+        if len(term) < 8 or any(term in holding for holding in holdings):
+            return []
+        parts = [part for cut in range(5, len(term) - 2) for part in (term[:cut], term[-cut:])]
+        return [part for part in parts if any(part in holding for holding in holdings)]
 
     def _candidates(self) -> list[Place]:
         wanted = {term: 0.5 * weight for term, weight in self.understood.items()} | self.terms

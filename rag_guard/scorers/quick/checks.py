@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import replace
@@ -11,7 +12,7 @@ from rag_guard import deadline
 from rag_guard.assessment import Span
 from rag_guard.exchange import Exchange
 from rag_guard.scorers.quick.alignment import Alignment, Setting
-from rag_guard.scorers.quick.doubts import Doubt
+from rag_guard.scorers.quick.doubts import Doubt, Place
 from rag_guard.scorers.quick.figures import value_doubts
 from rag_guard.scorers.quick.schedules import schedule_doubts
 from rag_guard.scorers.quick.turns import turn_doubts, verdict_doubt
@@ -28,6 +29,8 @@ _LONGEST_QUESTION = 1_000
 _RECENT_TURNS = 6
 _LONGEST_TURN = 1_000
 _ON_TOPIC = 0.3
+_USUAL_UNITS = 8
+"""In a passage of more, some sentence is like any claim by chance."""
 
 
 class Checked(NamedTuple):
@@ -87,8 +90,12 @@ class Examination:
             elif statement.form != "code":
                 doubts += [*Wording(claim).doubts(), *turn_doubts(claim)]
                 doubts += self._verdict_doubts(claim)
+            if claim.candidates:
+                size = math.log1p(len(claim.candidates[0].source.units) / _USUAL_UNITS) - 0.7
+                for doubt in doubts:
+                    doubt.features["long_passage"] = min(max(size, 0), 1)
             self._said.update(claim.terms, statement.understood)
-            for place in claim.evidence[:1] if claim.coverage >= _ON_TOPIC or statement.short else ():
+            for place in _rests_on(claim):
                 self._rested_on.update(place.unit.terms, *(terms for terms, _ in place.unit.scope))
             yield Checked(claim, doubts, complete)
             earlier.extendleft(t.value for t in statement.tokens if t.value and not t.value.loose)
@@ -120,3 +127,12 @@ class Examination:
         for doubt in turn_doubts(question):
             if doubt.check == "opposite" and alone and not doubt.features.get("duty"):
                 yield doubt._replace(marks=marks)
+
+
+def _rests_on(claim: Alignment) -> list[Place]:
+    """The unit that holds the claim; for a short answer, not just the one that fits the question."""
+    if not claim.statement.short:
+        return claim.evidence[:1] if claim.coverage >= _ON_TOPIC else []
+    if claim.weight < 0.5 or claim.confirmed:
+        return claim.evidence[:1]
+    return [place for place in claim.candidates if claim.share(place) > 0.5][:1]

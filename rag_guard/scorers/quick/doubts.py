@@ -75,11 +75,3 @@ def fitted() -> Weights:
     """The shipped weights, read on first use."""
     data = json.loads((files(__package__) / "weights.json").read_text("utf-8"))
     return Weights(data["checks"], data["power"], Thresholds(*data["thresholds"]))
-
-
-@cache
-def ordinary_words() -> dict[str, float]:
-    """For English terms that good answers often add, how much they count when unsupported."""
-    lines = (files(__package__) / "ordinary.txt").read_text("utf-8").splitlines()
-    rows = (line.split() for line in lines)
-    return {term.replace("_", " "): float(weight) for weight, *terms in rows for term in terms}

@@ -164,7 +164,7 @@ def _opposites(claim: Alignment) -> Iterator[Doubt]:
             kind = scale.rstrip("0123456789")
             if least := _LEAST_NEIGHBOURS.get(kind):
                 rivals = [p for p in rivals if _neighbours(claim.tokens, index, p) >= least]
-            if not rivals:
+            if not rivals or (token.weight and claim.is_copied(index, index)):
                 continue
             slot = Slot(claim, index, index)
             rival_fit, rival = slot.best(rivals)
@@ -228,7 +228,7 @@ def _beside(tokens: Sequence[Token], index: int) -> tuple[str, str]:
 
 def _is_denied_at(tokens: Sequence[Token], index: int) -> bool:
     """Whether a denial reaches the token, also along a list: "has no bar, pool or garden"."""
-    for token in reversed(tokens[max(0, index - _REACH) : index]):
+    for token in reversed(tokens[max(0, index - _REACH) : index + 1]):
         if token.denies:
             return True
         if not token.roles.isdisjoint(_ENDS_DENIAL):
@@ -248,7 +248,8 @@ def _flags(claim: Alignment) -> Iterator[Doubt]:
     for number, source in claim.setting.sources.items():
         for term in positions.keys() & source.flags.keys():
             index = positions[term]
-            denied = _is_denied_at(claim.tokens, index)
+            label = claim.statement.label
+            denied = _is_denied_at(claim.tokens, min(max(index, label), len(claim.tokens) - 1))
             units = [source.units[n] for n in source.flags[term]]
             unit = max(units, key=lambda u: sum(claim.terms.get(t, 0) + u.understood(t) for t in claim.terms if t in u.terms or u.understood(t)))
             if unit.truth == (not denied):

@@ -8,12 +8,10 @@ from itertools import pairwise
 
 from rag_guard.assessment import Span
 from rag_guard.scorers.quick.alignment import Alignment, Slot
-from rag_guard.scorers.quick.doubts import Doubt, Place, ordinary_words
+from rag_guard.scorers.quick.doubts import Doubt, Place
 from rag_guard.text.tokens import Token, names
 
 _PART = 5
-_USUAL = 0.75
-"""What a word counts in a language without a list of ordinary words."""
 _LONGEST_SWAP = 5
 _SIBLINGS = 12
 
@@ -23,7 +21,7 @@ class Wording:
 
     def __init__(self, claim: Alignment) -> None:
         self._claim, setting = claim, claim.setting
-        self._ordinary = ordinary_words() if setting.lexicon.language == "en" else {}
+        self._ordinary = setting.lexicon.ordinary
         # A word in a passage about something else is no support.
         used = {place.passage for place in claim.evidence} | setting.on_topic
         self._sources = [setting.sources[number] for number in used]
@@ -55,7 +53,7 @@ class Wording:
         return 1
 
     def _rarity(self, token: Token) -> float:
-        return token.weight * self._ordinary.get(token.term, 1 if self._ordinary else _USUAL)
+        return token.weight * self._claim.setting.lexicon.rarity(token.term)
 
     def _invention(self) -> Doubt:
         claim, statement, lexicon = self._claim, self._claim.statement, self._claim.setting.lexicon
@@ -101,7 +99,7 @@ class Wording:
             "concludes": any("concludes" in token.roles for token in claim.tokens[:3]),
             "asked": sum(w for t, w in claim.terms.items() if t in claim.setting.asked) / claim.weight,
             "item": statement.form == "item",
-            "rare_words": min(sum(self._unseen.get(t.term, 0) == 1 and self._rarity(t) >= 0.9 for t in self._words), 4) / 4,
+            "rare_words": min(sum(self._unseen.get(t.term, 0) == 1 and self._rarity(t) > 0.8 for t in self._words), 4) / 4,
             "unspaced": strangers * lexicon.table.get("unspaced", False),
         }
         return Doubt("invention", features, "invented", tuple(sorted(marks)) * (share < 0.6))
