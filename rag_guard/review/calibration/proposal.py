@@ -30,8 +30,8 @@ FEWEST_GROUNDED = 30
 MOST_TAGS = 50
 
 # Fitted risks crowd towards 1, so the steps are finer there.
-_GRID: Floats = np.round(np.r_[np.arange(1, 990) / 1_000, np.arange(9_900, 10_001) / 10_000], 4)
-_CURVE = np.round(np.r_[np.arange(1, 20) / 20, 0.99], 2)
+_GRID: Floats = np.array([*range(10, 9_900, 10), *range(9_900, 10_001)]) / 10_000
+_CURVE = (*(step / 20 for step in range(1, 20)), 0.99)
 
 
 class Goals(Model):

@@ -112,7 +112,8 @@ def from_rows(
         given = "gave no risk" if not models else "gave risks of several models"
         raise InputError(f"{name} {given} on these rows, so no threshold can be fitted")
     heaviest = dict.fromkeys(LEVELS.values(), 1.0)
-    return Evidence(name, *models, Answers(answers), heaviest, Answers(()), notes=tuple(notes))
+    (model,) = models
+    return Evidence(name, model, Answers(answers), heaviest, Answers(()), notes=tuple(notes))
 
 
 def with_traffic(evidence: Evidence, store: Store, settings: Settings, days: int) -> Evidence:
@@ -144,10 +145,11 @@ def _answers(store: Store, first_day: int, scorer: str, model: str | None) -> sa
         sa.case((doubted, assessments.c.detail["findings"].as_string())).label("findings"),
     )
     # An abstention has no risk, and so perhaps no model, but is one of the good answers.
-    idle = assessments.c.grounding.in_((Grounding.ABSTAINED, Grounding.NO_CLAIMS))
+    idle = sa.and_(
+        assessments.c.grounding.in_((Grounding.ABSTAINED, Grounding.NO_CLAIMS)),
+        sa.func.coalesce(assessments.c.model, model or "") == (model or ""),
+    )
     same = sa.and_(assessments.c.risk.is_not(None), assessments.c.model.is_not_distinct_from(model))
-    if model is not None:
-        idle = sa.and_(idle, sa.func.coalesce(assessments.c.model, model) == model)
     return _recent(store, first_day, *columns).where(assessments.c.scorer == scorer, same | idle)
 
 
