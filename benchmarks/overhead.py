@@ -116,6 +116,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         Guard(database_url=f"sqlite:///{folder}/store.db") as guard,
         asyncio.Runner() as loop,
     ):
+        if cause := guard.check(question=QUESTION, answer=ANSWER, contexts=DOCUMENTS).cause:
+            parser.exit(2, f"error: there is no check to compare with, because {cause}\n")
         rows = _rows("invoke", _time(_sync_ways(guard), rounds, loop))
         rows += _rows("ainvoke", _time(_async_ways(guard), rounds, loop))
     note = (
