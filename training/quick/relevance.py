@@ -18,7 +18,7 @@ _QUESTIONS = 300
 
 def scores(corpus: Path, language: str, half: int) -> tuple[np.ndarray, np.ndarray]:
     """Each question against its own passage, and against one under another title."""
-    passages = {row["id"]: row for row in _rows(corpus, language, "passages")}
+    passages = {row["id"]: row for row in _rows(corpus, language, "corpus")}
     titles = set(sorted({row["title"] for row in passages.values()})[half::2])
     pool = [row for row in passages.values() if row["title"] in titles]
     questions = [
@@ -37,8 +37,7 @@ def scores(corpus: Path, language: str, half: int) -> tuple[np.ndarray, np.ndarr
 
 
 def _rows(corpus: Path, language: str, kind: str) -> list[dict[str, Any]]:
-    (path,) = (p for p in corpus.rglob(f"*{kind}*") if f".{language}." in f".{p.name}".replace("-", ".").replace("_", "."))
-    with (gzip.open if path.suffix == ".gz" else open)(path, "rt", encoding="utf-8") as lines:
+    with gzip.open(corpus / f"xquad-{kind}-{language}.jsonl.gz", "rt", encoding="utf-8") as lines:
         return [json.loads(line) for line in lines]
 
 
