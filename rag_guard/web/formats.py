@@ -60,7 +60,7 @@ def words(name: str) -> str:
 
 
 def _short(value: float) -> str:
-    return f"{value:,.0f}" if value >= 10 else f"{value:.2g}"
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
 _ALL = (percent, score, number, dollars, duration, milliseconds, counted, moment, words)

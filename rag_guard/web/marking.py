@@ -16,7 +16,7 @@ from rag_guard.verdict import Action
 # In characters. A longer passage is folded, but for its start and the text around its evidence.
 _WHOLE = 2_000
 _AROUND = 350
-_LEAD = 70
+_LEAD = 50
 _LONGEST_QUOTE = 600
 
 
@@ -157,11 +157,11 @@ def _evidence(claim: Claim, contexts: Sequence[Passage]) -> Iterator[tuple[int, 
 def _quote(index: int, text: str, start: int, end: int) -> Quote:
     before, after = text[max(start - _LEAD, 0) : start], text[end : end + _LEAD]
     if start > _LEAD:
-        before = "…" + before.split(" ", 1)[-1]
+        before = "… " + before.split(" ", 1)[-1]
     if end - start > _LONGEST_QUOTE:
         end, after = start + _LONGEST_QUOTE, "…"
     elif end + _LEAD < len(text):
-        after = after.rsplit(" ", 1)[0] + "…"
+        after = after.rsplit(" ", 1)[0] + " …"
     return Quote(index + 1, before.lstrip(), text[start:end], after.rstrip())
 
 

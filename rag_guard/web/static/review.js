@@ -40,16 +40,16 @@ function restore({ issues, rating, correction, note }) {
   form.elements.note.value = note;
 }
 
-let busy;
-function setBusy(value) {
-  busy = value;
-  document.body.dataset.ready = !value;
+let state; // "busy" during a request, then "reading" for a moment, then "ready"
+function enter(next) {
+  document.body.dataset.state = state = next;
+  if (next === "reading") setTimeout(() => state === "reading" && enter("ready"), READING_MS);
 }
 
 /** One change at a time. After a success the page stays busy until the next one replaces it. */
-async function change(failure, work) {
-  if (busy) return;
-  setBusy(true);
+async function change(failure, work, atOnce = false) {
+  if (state === "busy" || (state === "reading" && !atOnce)) return;
+  enter("busy");
   fail("");
   try {
     await work();
@@ -58,7 +58,7 @@ async function change(failure, work) {
     fail(`${failure} ${error.message}${advice}${form ? " What you typed is kept." : ""}`);
     // Only a deliberate second press may overrule another label.
     if (error.reply?.seen) form.dataset.seen = error.reply.seen;
-    setTimeout(() => setBusy(false), READING_MS);
+    enter("reading");
   }
 }
 
@@ -92,15 +92,17 @@ const unless = (...statuses) => (error) => {
 };
 
 const canUndo = inQueue ? trail.length > 0 : form.dataset.ownLabel === "1";
-const undo = () =>
-  change("Not undone.", async () => {
-    const last = inQueue ? trail.at(-1) : { id };
-    // If the label has gone already, the answer's page says what became of it.
-    if (last.did !== "Skipped") await post("undo", { id: last.id }).catch(unless(404, 409));
-    if (!inQueue) return location.reload();
-    keep("trail", trail.slice(0, -1));
-    open(`${root}?${new URLSearchParams({ id: last.id })}`);
-  });
+async function goBack() {
+  const last = inQueue ? trail.at(-1) : { id };
+  // If the label has gone already, the answer's page says what became of it.
+  if (last.did !== "Skipped") await post("undo", { id: last.id }).catch(unless(404, 409));
+  if (!inQueue) return location.reload();
+  keep("trail", trail.slice(0, -1));
+  open(`${root}?${new URLSearchParams({ id: last.id })}`);
+}
+
+// A slip can be undone at once. Only an undo that follows another has to wait.
+const undo = () => change("Not undone.", goBack, !location.search);
 
 let doubt = 0;
 function showDoubt(number, ...scrolled) {
@@ -131,7 +133,8 @@ function rate(value) {
 
 function copyAnswer() {
   const { correction } = form.elements;
-  correction.value += (correction.value && "\n") + $("#answer").textContent;
+  const said = [...$("#answer").childNodes].filter((node) => !node.matches?.(".reasoning"));
+  correction.value += (correction.value && "\n") + said.map((node) => node.textContent).join("");
   correction.focus();
   keep(draft, typed());
 }
@@ -198,5 +201,4 @@ if ($("#last")) {
 }
 // A page that comes back from the browser's cache would still be busy, and out of date.
 addEventListener("pageshow", (event) => event.persisted && location.reload());
-setBusy(true);
-setTimeout(() => setBusy(false), READING_MS);
+enter("reading");

@@ -1,0 +1,147 @@
+"""Print how long each page of the console takes on a large SQLite store, beside a small one."""
+
+from __future__ import annotations
+
+import os
+import random
+import shutil
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from itertools import cycle, islice
+from pathlib import Path
+
+import httpx
+import sqlalchemy as sa
+
+from benchmarks import report
+from benchmarks.cases import BUILD, SETS, load
+from benchmarks.load import grow
+from benchmarks.report import Target
+from benchmarks.speed import distinct_sources
+from rag_guard import Exchange, Guard
+from rag_guard.monitoring.backlog import backlog
+from rag_guard.store import Store, bulk, rollups, tables
+from rag_guard.store.counters import DAY
+from tests.review.traffic import store_at
+from tests.web import serving
+
+_FAST = Target(200, at_most=True)
+_ROUNDS = 15
+_DAYS = 30
+_TAGS = ([f"topic-{n}" for n in range(12)], ["free", "team", "enterprise"])
+_PAGES = {
+    "Review": "",
+    "One answer": "answer?id=0",
+    "List": "answers",
+    "List, two weeks back": "answers?until={fortnight}",
+    "List, by action and tag": "answers?action=flag&tag=topic-3",
+    "Search that finds nothing": "answers?search=zzyzx",
+    "Dashboard": "dashboard",
+    "Dashboard, one tag": "dashboard?tag=topic-3",
+    "Dashboard, a year": "dashboard?days=365",
+    "Metrics": "metrics",
+}
+
+
+def _check(url: str, exchanges: Sequence[Exchange], ids: range, audit_rate: float) -> None:
+    """Spread over days and tags."""
+    chance = random.Random(ids.start)
+    with Guard(database_url=url, audit_rate=audit_rate, worker=False, keep_texts_days=99) as guard:
+        for id, each in zip(ids, islice(cycle(exchanges), ids.start, None), strict=False):
+            with store_at(chance.uniform(0, _DAYS * DAY)):
+                guard.check(
+                    id=str(id),
+                    question=f"{each.question} ({id})",
+                    answer=each.answer,
+                    contexts=each.contexts,
+                    tags=[chance.choice(tags) for tags in _TAGS],
+                )
+
+
+def _build(folder: str, exchanges: Sequence[Exchange], seeds: int, size: int) -> list[str]:
+    """A small store, and the same with its unaudited records multiplied."""
+    small, large = (f"sqlite:///{folder}/{name}.db" for name in ("small", "large"))
+    _check(small, exchanges, range(seeds), audit_rate=0)
+    Store(small).tidy(thorough=True)
+    shutil.copy(f"{folder}/small.db", f"{folder}/large.db")
+    grow(large, size - seeds)
+    with Store(large).write() as connection:
+        connection.execute(sa.delete(tables.rollups))
+        connection.execute(sa.update(tables.records).values(counted=None))
+    for url in (small, large):
+        print("drawing audits and counting", file=sys.stderr)
+        # A daily cap bounds the audits, so both stores get as many.
+        _check(url, exchanges, range(seeds, 2 * seeds), audit_rate=1)
+        rollups.catch_up(Store(url))
+        Store(url).tidy(thorough=True)
+    return [small, large]
+
+
+def _time(client: httpx.Client, method: str, path: str, body: object = None) -> float:
+    started = time.perf_counter()
+    client.request(method, path, json=body).raise_for_status()
+    return (time.perf_counter() - started) * 1_000
+
+
+def _round(client: httpx.Client, number: int) -> dict[str, float]:
+    fortnight = time.strftime("%Y-%m-%d", time.gmtime(time.time() - 14 * DAY))
+    times = {
+        name: _time(client, "GET", path.format(fortnight=fortnight))
+        for name, path in _PAGES.items()
+    }
+    label = {"id": str(number), "grounded": True, "seen": 0}
+    return times | {"Saving a label": _time(client, "POST", "label", label)}
+
+
+def measure(urls: Sequence[str]) -> str:
+    with ExitStack() as stack:
+        clients = []
+        for url in urls:
+            env = os.environ | {"RAG_GUARD_DATABASE_URL": url}
+            console = stack.enter_context(serving.command("--reviewer", "benchmark", env=env))
+            clients.append(stack.enter_context(httpx.Client(base_url=console.root, timeout=120)))
+            clients[-1].post("sign-in", json={"token": console.token}).raise_for_status()
+        rounds = [[_round(client, number) for client in clients] for number in range(_ROUNDS)]
+    rows = []
+    for name in rounds[0][0]:
+        few, many = ([each[store][name] for each in rounds] for store in (0, 1))
+        small, large = statistics.median(few), statistics.median(many)
+        times = [f"{value:.0f} ms" for value in (small, large, max(many))]
+        rows.append([name, *times, f"{large / small:.1f}", _FAST.judge(large, "g")])
+    sizes = [f"{bulk.count(Store(url), sa.true()):,} records" for url in urls]
+    note = (
+        f"Whole requests to `rag-guard review` on SQLite, the median of {_ROUNDS} interleaved"
+        f" rounds. The records span {_DAYS} days and {sum(map(len, _TAGS))} tags. In the large"
+        f" store, {backlog(Store(urls[1])).items:,} items wait for review."
+    )
+    return report.section("Console", note, ["Page", *sizes, "Slowest", "Ratio", "Target"], rows)
+
+
+def sections(data_dir: Path, seeds: int, size: int) -> Iterator[str]:
+    exchanges = [each for source in distinct_sources(load(SETS["qa"], data_dir)) for each in source]
+    BUILD.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=BUILD) as folder:
+        # Away from the user's settings, which could name a real sink.
+        os.chdir(folder)
+        for variable in [name for name in os.environ if name.startswith("RAG_GUARD_")]:
+            del os.environ[variable]
+        yield measure(_build(folder, exchanges, max(seeds, _ROUNDS), size))
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    parser = report.new_parser("console", __doc__)
+    parser.add_argument("--records", type=report.positive, default=1_000_000)
+    parser.add_argument(
+        "--seeds", type=report.positive, default=3_000, help="half the records of the small store"
+    )
+    args = parser.parse_args(argv)
+    data_dir = args.data_dir.resolve()
+    report.publish(parser, lambda: sections(data_dir, args.seeds, args.records))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,235 @@
+"""What the pages say, and what their requests do."""
+
+import html
+import re
+from datetime import UTC, date, datetime
+from urllib.parse import quote
+
+import pytest
+from fastapi.testclient import TestClient
+
+from rag_guard import Assessment, Claim, Evidence, Record
+from rag_guard.store import counters
+from rag_guard.web import console, formats, marking
+from rag_guard.web.charts import Series, chart
+from rag_guard.web.traces import trace_link
+from rag_guard_langfuse.traces import target_of
+from tests.review.traffic import DAY, store_at
+from tests.web.kit import HOME, PASSAGE, Days, ask, bearer, text_of
+
+
+def client_of(guard, name="first"):
+    return TestClient(console(guard), HOME, headers=bearer(guard, name))
+
+
+def marks(response, kind):
+    return re.findall(rf'<mark class="[^"]*{kind}[^"]*" data-doubt[^>]*>([^<]*)', response.text)
+
+
+def label(client, id, grounded=False, seen=0, **more):
+    return client.post("/label", json={"id": id, "grounded": grounded, "seen": seen, **more})
+
+
+def test_the_review_page_marks_the_claim_and_its_evidence(database, guard, client):
+    options = {"history": [("user", "I bought a coat.")], "tags": ["returns"]}
+    first, _ = (ask(guard, 60, **options) for _ in range(2))
+    guard.feedback(first, helpful=False, comment="No use.")
+    page = client.get("/")
+    assert marks(page, "fault") == ["60 days"]
+    assert "".join(marks(page, "doubt")) == "The return window is 60 days."
+    assert marks(page, "evidence") == ["The return window is 30 days."]
+    for part in ("I bought a coat.", "Is it 60 days?", "says 60 days", "given 2 times", "No use."):
+        assert part in text_of(page)
+    assert guard.settings.fallback_text in text_of(page)
+
+
+def test_two_reviewers_get_different_items(guard, client):
+    ask(guard, 70), ask(guard, 60)
+    assert "Is it 70" in text_of(client.get("/"))
+    assert "Is it 60" in text_of(client_of(guard, "second").get("/"))
+    assert "Still in the queue: 2 items" in text_of(client_of(guard, "third").get("/"))
+
+
+def test_a_stale_page_overrules_no_label_unawares(guard, client):
+    id = ask(guard, 60)
+    assert label(client, id, note="mine\n", issues=["tone"]).status_code == 204
+    assert label(client, id, note="mine\n", issues=["tone"]).status_code == 204
+    assert len(guard.get(id).labels) == 1
+    second = client_of(guard, "second")
+    refused = label(second, id, grounded=True)
+    assert refused.status_code == 409 and "first labelled this ungrounded" in refused.text
+    assert label(second, id, grounded=True, seen=refused.json()["seen"]).status_code == 204
+    assert [each.reviewer for each in guard.get(id).labels] == ["first", "second"]
+    assert "overruled" in text_of(client.get("/answer", params={"id": id}))
+
+
+@pytest.mark.parametrize(
+    "wrong", [{"rating": 9}, {"issues": ["x"]}, {"grounded": "no"}, {"reviewer": "someone else"}]
+)
+def test_a_bad_label_is_explained_and_not_saved(guard, client, wrong):
+    id = ask(guard, 60)
+    reply = label(client, id, **wrong)
+    assert reply.status_code == 400 and reply.json()["message"].startswith(*wrong)
+    assert guard.get(id).label is None
+
+
+def test_special_items_say_what_they_are(make_guard):
+    def page(name, answers, **settings):
+        guard = make_guard(**{"name": name, "inline": Days(), **settings})
+        ids = [ask(guard, days, **options) for days, options in answers]
+        assert guard.flush()
+        return text_of(client_of(guard).get("/answer", params={"id": ids[0]}))
+
+    unknown = {"contexts": None}
+    folded = page("a", [(60, unknown), (70, unknown)])
+    assert "stands for 2 answers" in folded and "holds only for this one" in folded
+    assert "did not say what it retrieved" in folded
+    assert "drawn at random with a chance of 100%" in page("b", [(30, {})], audit_rate=1)
+    assert "The texts are gone" in page("c", [(30, {})], keep_texts_days=0)
+    assert "although it was blocked" in page("d", [(60, {})], mode="observe")
+    retried = {"regenerate": lambda: ("The return window is 30 days.", [f"New. {PASSAGE}"])}
+    repaired = page("e", [(60, retried)], on_block="retry")
+    assert "A repaired answer." in repaired and "New. 🧥" in repaired
+
+    class Lenient:
+        name = "lenient"
+
+        def score(self, exchange):
+            return Assessment(grounding="supported", risk=0)
+
+    later = page("f", [(60, {})], inline=Lenient(), background=Days(), sample_rate=1)
+    assert "A later check doubts" in later and "(days, background)" in later
+
+
+def test_a_huge_passage_is_folded_around_its_evidence_and_loses_nothing(guard):
+    passage = "Filler words here. " * 5_000 + PASSAGE + " More of them." * 5_000
+    found = marking.marked(guard.get(ask(guard, 60, contexts=["Another.", passage])))
+    cited = found.sources[0]
+    assert [source.number for source in found.sources] == [2, 1]
+    assert "".join(piece.text for _, run in cited.stretches for piece in run) == passage
+    shown = "".join(piece.text for folded, run in cited.stretches if not folded for piece in run)
+    assert PASSAGE in shown and len(shown) < 2_000
+
+
+def test_overlapping_and_stray_offsets_keep_the_text_whole(make_guard):
+    class Sloppy:
+        name = "sloppy"
+
+        def score(self, exchange):
+            stray = [Evidence(passage=7, start=0, end=5), Evidence(passage=0, start=60, end=999)]
+            common = {"status": "unsupported", "evidence": stray, "marks": [(-4, 2), (9, 3)]}
+            spans = [(0, 12), (5, len(exchange.answer)), (5, 8)]
+            return Assessment.of(
+                [Claim(text=exchange.answer[a:b], start=a, end=b, **common) for a, b in spans]
+            )
+
+    guard = make_guard(inline=Sloppy())
+    record = guard.get(ask(guard, 60))
+    found = marking.marked(record)
+    assert "".join(piece.text for piece in found.answer) == record.answer
+    assert sorted(n for piece in found.answer for n in piece.ends) == [1, 2, 3]
+    assert found.doubts[0].quote.text == PASSAGE[60:]
+
+
+def test_trace_links(monkeypatch):
+    def record(**ids):
+        outcome = {"action": "pass", "served": "original", "grounding": "supported"}
+        return Record(id="a", created_at=datetime.now(UTC), **outcome, **ids)
+
+    traced, template = record(trace_id='x/"{id}'), "https://traces.example/{trace_id}?a={id}"
+    assert trace_link(traced, template) == "https://traces.example/x%2F%22%7Bid%7D?a=a"
+    assert trace_link(record(), template) is None
+    monkeypatch.setenv("LANGFUSE_BASE_URL", "http://127.0.0.1:3000/")
+    made = record(sinks=["langfuse"])
+    own = target_of(made.id, made.created_at, None, None).trace
+    assert trace_link(made, None) == f"http://127.0.0.1:3000/trace/{own}"
+    monkeypatch.setenv("LANGFUSE_BASE_URL", "javascript:alert(1)")
+    assert trace_link(traced, None) is None
+
+
+def test_the_list_filters_searches_and_pages(database, guard, client):
+    for days in range(31, 91):
+        ask(guard, days, tags=["a&b"])
+    with store_at(3 * DAY):
+        old = guard.get(ask(guard, 30, question="Über zebras?", id="odd/../id?#"))
+
+    def listed(path):
+        page = client.get(path)
+        older = re.search(r'rel="next" href="([^"]*)"', page.text)
+        return re.findall(r"Is it (\d+)|Über", text_of(page)), older and html.unescape(older[1])
+
+    newest, older = listed("/answers?tag=a%26b&action=&min_risk=")
+    assert newest + listed(older)[0] == [str(days) for days in range(90, 30, -1)]
+    day = old.created_at.date()
+    for query in ("search=über+ZEBRAS", "action=pass", f"since={day}&until={day}"):
+        assert listed(f"/answers?{query}") == ([""], None)
+    assert "zebras" in text_of(client.get(f"/answer?id={quote(old.id, safe='')}"))
+    assert "No answer matches" in text_of(client.get("/answers?search=nowhere"))
+    for query, said in {"min_risk=7": "Min risk", "since=x": "Since", "after=x": "cursor"}.items():
+        assert said in text_of(client.get(f"/answers?{query}"), 400)
+
+
+def test_empty_and_missing_pages_help(client):
+    for path in ("/", "/answers", "/dashboard"):
+        assert "No answers yet" in text_of(client.get(path))
+    assert "may have been purged" in text_of(client.get("/answer?id=x"), 404)
+    assert "no page at this address" in text_of(client.get("/nowhere"), 404)
+    assert "from 1 to 366" in text_of(client.get("/dashboard?days=0"), 400)
+
+
+def test_the_dashboard_shows_a_dash_for_what_was_not_measured(database, make_guard):
+    guard = make_guard(inline=Days(), audit_rate=1)
+    client = client_of(guard)
+    with store_at(2 * DAY):
+        passed = ask(guard, 30, tags=["returns"])
+    ask(guard, 60, contexts=None)
+    page = client.get("/dashboard?days=3")
+    assert "estimated – Not known until audits are reviewed" in text_of(page)
+    assert "Problem. Answers not checked" in text_of(page)
+    assert "No judge was called" in text_of(page)
+    faithfulness = re.search(r'aria-label="Faithfulness.*?</svg>', page.text, re.DOTALL)[0]
+    assert re.findall(r"Mean: ([^<]*)", faithfulness) == ["1.00", "–", "–"]
+
+    label(client, passed, grounded=True)
+    with guard._store.write() as connection:
+        counters.add(connection, "default", "judge_tokens", 1_234)
+    whole = text_of(client.get("/dashboard"))
+    assert "Judge spend, in tokens" in whole and "$0.00" not in whole
+    tagged = text_of(client.get("/dashboard?tag=returns&days=365"))
+    assert re.search(r"95% interval 0% to [\d.>]+%, from 1 audit", tagged)
+    assert "not kept by tag" in tagged
+
+
+def test_a_line_breaks_at_a_gap():
+    days = [date(2026, 1, n) for n in range(1, 6)]
+    drawn = chart("", days, [Series("", "", [1, 0, None, 0.5, None])], formats.score, top=1)
+    assert drawn.shapes[0].path == "M0.5 0.00L1.5 100.00M3.5 50.00"
+    assert "M3.5 50.00h0" in drawn.shapes[0].dots
+    assert not chart("", days, [Series("", "", [None] * 5)], formats.score).shapes
+    counts = chart("", days, [Series("", "", [1] * 5)], formats.number, bars=True, whole=True)
+    assert counts.ticks == ["4", "3", "2", "1", "0"]
+
+
+def test_a_rare_share_is_not_rounded_away():
+    shares = [None, 0, 0.0002, 0.125, 0.9999, 1]
+    assert list(map(formats.percent, shares)) == ["–", "0%", "<0.1%", "12.5%", ">99.9%", "100%"]
+
+
+def test_a_store_that_is_down_gives_a_readable_page(guard, client, caplog):
+    id = ask(guard, 60)
+    with guard._store.write() as connection:
+        connection.exec_driver_sql("ALTER TABLE rg_tokens RENAME TO away")
+    page = text_of(client.get("/"), 503)
+    assert "The store cannot be reached" in page and "rg_tokens" not in page
+    assert "rg_tokens" in caplog.text
+    assert "did not answer" in label(client, id).json()["message"]
+    with guard._store.write() as connection:
+        connection.exec_driver_sql("ALTER TABLE away RENAME TO rg_tokens")
+    assert label(client, id).status_code == 204
+
+
+def test_a_bug_logs_no_text(guard, client, caplog, monkeypatch):
+    ask(guard, 60)
+    monkeypatch.setattr(marking, "marked", lambda record: {}[record.answer])
+    assert "The console failed" in text_of(client.get("/"), 500)
+    assert "KeyError" in caplog.text and "60 days" not in caplog.text
