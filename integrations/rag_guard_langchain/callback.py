@@ -84,11 +84,11 @@ class GuardCallbackHandler(Watcher):
     # LangChain awaits a coroutine function, but drops its exceptions in a sync run. Choosing by
     # the caller keeps the check off the event loop without a thread for every other event.
     @property
-    def on_chain_end(self) -> Callable[..., Any]:  # type: ignore[override]
+    def on_chain_end(self) -> Callable[..., Any]:
         return self._aend if self.run_inline and _on_a_loop() else self._end
 
     @property
-    def on_llm_end(self) -> Callable[..., Any]:  # type: ignore[override]
+    def on_llm_end(self) -> Callable[..., Any]:
         return self._allm_end if self.run_inline and _on_a_loop() else self._llm_end
 
     def on_retriever_end(self, documents: Sequence[Document], *, run_id: UUID, **_: Any) -> None:

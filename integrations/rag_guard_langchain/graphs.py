@@ -45,7 +45,7 @@ class GraphChunks:
             mode, payload = self._mode_of(chunk), self._payload(chunk)
             if dropped and chunk is dropped[-1]:
                 id = scrubber.message(message).id if message else None
-                token = replacement(AIMessageChunk(""), scrubber.served, verdict, id)
+                token = replacement(AIMessageChunk(content=""), scrubber.served, verdict, id)
                 yield self._with(chunk, (token, payload[1]))
             elif mode == "messages":
                 if payload[0].id in kept:

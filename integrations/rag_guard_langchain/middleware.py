@@ -113,7 +113,7 @@ class _Step:
     def again(self, note: str) -> Request:
         # If the model calls a tool now, the attempt fails: no tool runs a second time.
         told = [*self._request.messages, AIMessage(self._answer.text), HumanMessage(note)]
-        return self._request.override(messages=told)  # type: ignore[arg-type]
+        return self._request.override(messages=told)
 
     def regenerated(self, response: Response) -> str:
         self._second, answer = response, self._find(response)

@@ -43,7 +43,7 @@ class GuardNode(Runnable[Any, Any]):
         self.name = "GuardNode"
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **_: Any) -> Any:
-        def check(state: Any, config: RunnableConfig) -> Any:
+        def check(state: Any, run_manager: object, config: RunnableConfig) -> Any:
             step = _Step(self._setup, state, config, as_node)
             return step.served(self.guard.check(**step.arguments) if step.answer else None)
 
@@ -51,7 +51,7 @@ class GuardNode(Runnable[Any, Any]):
         return self._call_with_config(check, input, config)
 
     async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **_: Any) -> Any:
-        async def check(state: Any, config: RunnableConfig) -> Any:
+        async def check(state: Any, run_manager: object, config: RunnableConfig) -> Any:
             step = _Step(self._setup, state, config, as_node)
             return step.served(await self.guard.acheck(**step.arguments) if step.answer else None)
 

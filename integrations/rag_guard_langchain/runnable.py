@@ -108,7 +108,7 @@ class GuardedRunnable(Runnable[Input, Output]):
     def stream(
         self, input: Input, config: RunnableConfig | None = None, **kwargs: Any
     ) -> Iterator[Output]:
-        def chunks(_: Iterator[Input], config: RunnableConfig) -> Iterator[Output]:
+        def chunks(_: object, run_manager: object, config: RunnableConfig) -> Iterator[Output]:
             yield from Stream(self._call(input, config, kwargs, streaming=True)).sync()
 
         return self._transform_stream_with_config(iter([input]), chunks, config)
@@ -119,7 +119,9 @@ class GuardedRunnable(Runnable[Input, Output]):
         async def inputs() -> AsyncIterator[Input]:
             yield input
 
-        async def chunks(_: AsyncIterator[Input], config: RunnableConfig) -> AsyncIterator[Output]:
+        async def chunks(
+            _: object, run_manager: object, config: RunnableConfig
+        ) -> AsyncIterator[Output]:
             stream = Stream(self._call(input, config, kwargs, streaming=True))
             async with aclosing(stream.async_()) as served:
                 async for chunk in served:
