@@ -62,6 +62,8 @@ def detect_language(text: str, expected: str | None = None) -> str | None:
     share = sum([best in found[word] for word in words if word in found]) / len(words)
     if share < _LEAST_SHARE or (count < 3 and len(words) >= _FEW_WORDS):
         return expected
+    if expected is None and best != "en":
+        return best if count > max(votes["en"], 1) else None
     return best if count - votes[expected or ""] >= 2 else expected
 
 
@@ -72,7 +74,7 @@ def languages_of(answer: str, question: str, passages: Sequence[str]) -> Languag
     asked = detect_language(question, usual if _fits(question, usual) else None)
     if _is_slight(answer):
         expected = asked or (usual if _fits(answer, usual) else "en")
-        own = detect_language(answer, expected)
+        own = _of_set_phrase(answer, expected) or detect_language(answer, expected)
     else:
         own = detect_language(answer) or ("en" if _looks_english(answer) else None)
     alike = {own}
@@ -97,6 +99,28 @@ def _could_be(text: str, language: str, found: str | None) -> bool:
 def _is_terse(text: str) -> bool:
     sample = text[:_SAMPLE]
     return _is_slight(text) or len(re.findall(r"[:|=\n]|\d+", sample)) > len(sample) / 25
+
+
+def _of_set_phrase(text: str, expected: str | None) -> str | None:
+    """The language of a greeting or refusal that is too short to show it otherwise."""
+    low = lower(text[:_SAMPLE])
+    words = _WORD.findall(low)
+    fitting = [
+        language
+        for language in (_set_phrases().get(words[0], ()) if 0 < len(words) < 6 else ())
+        if words[0] in entries(table(language)["courtesy"])
+        or any(re.search(pattern, low) for pattern in table(language).get("denied_knowledge", ()))
+    ]
+    return expected if expected in fitting else min(fitting, key=lambda c: c != "en", default=None)
+
+
+@cache
+def _set_phrases() -> dict[str, list[str]]:
+    index: dict[str, list[str]] = {}
+    for language in languages():
+        for word in entries(f"{table(language)['courtesy']} {table(language)['negation']}"):
+            index.setdefault(word, []).append(language)
+    return index
 
 
 def _of_passage(text: str) -> str | None:
@@ -154,6 +178,7 @@ def _function_words() -> dict[str, tuple[str, ...]]:
         known = table(language)
         lists = [known.get(name, "") for name in ("stop", "negation", "elisions", "contrast")]
         lists += [line for name in ("link", "duty") for line in known.get("scales", {}).get(name, ())]
+        lists += [known["units"][unit] for unit in ("hour", "day", "week", "month", "year")]
         for word in set(entries(" ".join(lists))):
             index[word] = (*index.get(word, ()), language)
     return index

@@ -155,7 +155,7 @@ class QuantityReader:
         return Value("number", amounts, step=step), end
 
     def _number_below(self, size: float, text: str, at: int) -> tuple[Value, int] | None:
-        digits = self._digits.match(text, at)
+        digits = self._digits.match(text, at + text.startswith(" ", at))
         if not digits:
             return None
         scale = self._scale.match(text, digits.end())

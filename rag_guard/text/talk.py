@@ -60,6 +60,8 @@ def asserted(
             else:
                 named = any(t.capital and t.weight > 0.5 for t in segment.tokens[1:])
                 idle = not new and ((advises and not named) or _is_small_talk(segment, lexicon))
+            # "Thanks, Maria!"
+            idle |= polite and len(thought) == 2 and not parts and segment is thought[1] and _is_name(segment)
             if not idle and joins:
                 parts[-1] += segment.tokens
             elif not idle:
@@ -82,6 +84,10 @@ def _offers_more(segment: _Segment, lexicon: Lexicon) -> bool:
     roles = [token.roles for token in segment.tokens if token.weight]
     offers = any("courtesy" in r for r in roles) and 2 * sum(map(bool, roles)) >= len(roles)
     return offers or lexicon.referral.search(segment.text) is not None
+
+
+def _is_name(segment: _Segment) -> bool:
+    return len(segment.tokens) <= 2 and all(token.capital for token in segment.tokens)
 
 
 def _is_fact(token: Token) -> bool:

@@ -12,8 +12,11 @@ _DAY = 86_400
 
 
 def steps(said: Value, stated: Sequence[Value], nearby: Sequence[Value], hedge: str) -> int:
-    """1 if `said` follows from the values that the answer and question state, 2 if it takes
-    nearby values of the passages too, 3 if it takes two operations on those, else 0."""
+    """How far one must go to arrive at `said`, or 0 if there is no way.
+
+    1: values that the answer and question state; 2: those and nearby values of the passages;
+    3: nearby values alone; 4: two operations. The further, the likelier it is chance.
+    """
     both = list(dict.fromkeys([*stated, *nearby]))
     if said.kind == "date":
         return 2 * _is_shifted_date(said, both)
@@ -24,12 +27,13 @@ def steps(said: Value, stated: Sequence[Value], nearby: Sequence[Value], hedge: 
     attempts = (
         (1, _one_step(said, stated)),
         (1, _two_steps(said, stated)),
-        (2, _one_step(said, both)),
+        (2, (r for a in stated for b in nearby if a != b for r in _one_step(said, (a, b)))),
         (2, _between(said, both)),
-        (3, _two_steps(said, both[:7])),
+        (3, _one_step(said, nearby)),
+        (4, _two_steps(said, both[:7])),
     )
     for level, results in attempts:
-        leeway = hedge if level < 3 else ""
+        leeway = hedge if level < 4 else ""
         for result in results:
             if any(abs(a - result) < 0.3 * a and close(a, said, result, leeway) for a in said.amounts):
                 return level

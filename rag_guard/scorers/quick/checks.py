@@ -83,8 +83,7 @@ class Examination:
             deadline.stop_if_late()
             claim = Alignment(statement, self.setting)
             doubts = [*value_doubts(claim, earlier), *schedule_doubts(claim)]
-            readable = self.setting.on_topic or claim.coverage >= _ON_TOPIC
-            complete = bool(readable or not self.setting.foreign)
+            complete = _is_readable(claim)
             if not complete:
                 doubts = [doubt for doubt in doubts if doubt.check == "missing_value"]
             elif statement.form != "code":
@@ -96,7 +95,7 @@ class Examination:
                     doubt.features["long_passage"] = min(max(size, 0), 1)
             self._said.update(claim.terms, statement.understood)
             for place in _rests_on(claim):
-                self._rested_on.update(place.unit.terms, *(terms for terms, _ in place.unit.scope))
+                self._rested_on.update(place.unit.holds(self.setting.asked.keys()))
             yield Checked(claim, doubts, complete)
             earlier.extendleft(t.value for t in statement.tokens if t.value and not t.value.loose)
 
@@ -127,6 +126,17 @@ class Examination:
         for doubt in turn_doubts(question):
             if doubt.check == "opposite" and alone and not doubt.features.get("duty"):
                 yield doubt._replace(marks=marks)
+
+
+def _is_readable(claim: Alignment) -> bool:
+    """Whether the passages in the answer's language are those that the claim should rest on."""
+    setting = claim.setting
+    if not setting.foreign or claim.coverage >= 0.5:
+        return True
+    values = [token.value for token in claim.tokens if token.value and not token.value.loose]
+    if any(value in source.values for source in setting.foreign.values() for value in values):
+        return False
+    return bool(setting.on_topic) or len(setting.sources) > len(setting.foreign)
 
 
 def _rests_on(claim: Alignment) -> list[Place]:

@@ -58,8 +58,10 @@ def value_doubts(claim: Alignment, earlier: Sequence[Value]) -> Iterator[Doubt]:
             "anchors": anchors / 6,
             "coverage": claim.coverage,
             "derived_from_stated": derived == 1,
-            "derived_from_nearby": derived == 2,
-            "derived_in_two_steps": derived == 3,
+            "derived_from_both": derived == 2,
+            "derived_from_nearby": derived == 3,
+            "derived_total": derived > 1 and _speaks_of_total(claim),
+            "derived_in_two_steps": derived == 4,
             "echoed": echoed,
             "plain": is_plain,
             "small": is_plain and said.amounts[0] <= 10,
@@ -77,6 +79,7 @@ def value_doubts(claim: Alignment, earlier: Sequence[Value]) -> Iterator[Doubt]:
                 "rival": bool(unused) and rival_fit > fit,
                 "fit": fit,
                 "held_margin": slot.held(rival) - slot.held(match) if rival and unused else 0,
+                "other_record": bool(unused and rival and rival_fit > fit and _same_key(rival, match)),
                 "same_unit": rival is not None and rival.unit is match.unit,
                 "in_best_unit": bool(claim.candidates) and match.unit is claim.candidates[0].unit,
             }
@@ -120,6 +123,12 @@ def _affirms(claim: Alignment, index: int, rival: Place) -> bool:
     return 2 * len(rival.unit.holds(words)) > len(words)
 
 
+def _same_key(a: Place, b: Place) -> bool:
+    """Whether both are the same column or field, in different rows or records."""
+    keys = [[token.term for token in unit.tokens[: unit.key]] for unit in (a.unit, b.unit)]
+    return bool(keys[0]) and keys[0] == keys[1] and a.unit is not b.unit
+
+
 def _counts_parts(tokens: Sequence[Token], index: int) -> bool:
     """Whether a number is about the answer itself, as in "repeat steps 2 and 3"."""
     value = tokens[index].value
@@ -135,7 +144,11 @@ def _counts_parts(tokens: Sequence[Token], index: int) -> bool:
 def _has_operands(claim: Alignment, index: int) -> bool:
     """Whether the claim shows its working: a total, with two numbers to make it from."""
     others = [t for i, t in enumerate(claim.tokens) if i != index and t.value and not t.value.loose]
-    return len(others) > 1 and any("total" in token.roles for token in claim.tokens)
+    return len(others) > 1 and _speaks_of_total(claim)
+
+
+def _speaks_of_total(claim: Alignment) -> bool:
+    return any("total" in token.roles for token in (*claim.tokens, *claim.setting.question))
 
 
 def _matches(claim: Alignment, said: Value, leeway: str) -> list[Place]:
@@ -170,7 +183,7 @@ def _values_in(places: Sequence[Place]) -> Iterator[Place]:
 
 def _is_rival(said: Value, place: Place, leeway: str) -> bool:
     given = value_at(place)
-    if given.loose and not given.unit.dimension and given.amounts[0] <= 2:
+    if given.loose and not given.unit.dimension and max(given.amounts, default=0) <= 2:
         return False
     alike = comparable(said, given) or _differs_in_unit(said, given)
     is_bare_field = place.unit.key and given.kind == said.kind and not given.unit.name

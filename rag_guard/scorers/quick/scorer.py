@@ -15,10 +15,10 @@ from rag_guard.assessment import (
     Span,
     Thresholds,
 )
-from rag_guard.exchange import Exchange
+from rag_guard.exchange import Exchange, Passage
 from rag_guard.scorers.quick.checks import Checked, Examination
 from rag_guard.scorers.quick.citations import citation_findings
-from rag_guard.scorers.quick.doubts import CERTAIN, Doubt, Weights, fitted
+from rag_guard.scorers.quick.doubts import Doubt, Weights, fitted
 from rag_guard.text import markup
 from rag_guard.text.passages import Sources
 
@@ -59,6 +59,11 @@ class QuickScorer:
         self._weights = fitted()
         self.thresholds: Thresholds = self._weights.thresholds
 
+    def load(self) -> None:
+        """Read the language tables, which would otherwise delay the first answer."""
+        text = "The fee is not more than $5 on Monday."
+        self.score(Exchange(answer=text, contexts=(Passage(text=text),)))
+
     def score(self, exchange: Exchange) -> Assessment:
         return self._grade(exchange)[0]
 
@@ -79,12 +84,13 @@ class QuickScorer:
         graded = [_Graded(checked, self._weights) for checked in examination.claims()]
         flag_at, block_at = self.thresholds
         risk = self._weights.combined(item.risk for item in graded if item.checked.complete)
-        # Across languages a value may have been misread, so its absence never blocks.
-        partial = [item.risk for item in graded if not item.checked.complete]
-        risk = max(risk, min(max(partial, default=0), (flag_at + block_at) / 2))
+        risk = max(risk, *(item.risk for item in graded))
+        if examination.setting.foreign and not any(item.certain for item in graded):
+            # A passage in another language may hold what seems to be missing.
+            risk = min(risk, (flag_at + block_at) / 2)
         # Where only the claims together reach the threshold, the worst of them stand for it.
         worst = max(item.risk for item in graded)
-        faulty_from = min(flag_at, 0.9 * worst) if worst < flag_at else flag_at
+        faulty_from = 0.9 * worst if worst < flag_at else flag_at
         claims = [
             _claim(item, risk >= flag_at and item.risk >= faulty_from, examination, exchange)
             for item in graded
@@ -115,7 +121,7 @@ class _Graded:
         self.risk = 1 - math.prod(1 - risk for risk, _ in rated)
         self.certain = self.sourceless or any(doubt.certain for doubt in checked.doubts)
         if self.sourceless:
-            self.risk = max(CERTAIN, _NO_PASSAGES)
+            self.risk = _NO_PASSAGES
 
     @property
     def features(self) -> dict[str, float]:
