@@ -51,7 +51,8 @@ def _explain(request: Request, error: Exception) -> Response:
         status, message = error.status_code, error.detail
     elif isinstance(error, RequestValidationError):
         fault = error.errors()[0]
-        message = f"{fault['loc'][-1]}: {fault['msg']}"
+        field = [part for part in fault["loc"] if isinstance(part, str)][-1]
+        message = f"{field}: {fault['msg']}"
     elif isinstance(error, StoreError):
         # Without the store, nobody can be told from a stranger, so the cause goes to the log.
         site_of(request).warn(f"The console cannot work, because {error}.")
