@@ -24,9 +24,9 @@ from training.local.pair import Pair
 
 SEED = 0
 _RATE = 9e-4
-_STEPS = 700
+_STEPS = 375
 _WARM_UP = 25
-_COOL_DOWN = 150
+_COOL_DOWN = 125
 _PART = 4
 _PARTS_A_STEP = 4
 _LONGEST = 256
