@@ -35,7 +35,7 @@ def asserted(
     low = lower(text).strip()
     is_question = bool(_QUESTION.search(low))
     abstains = _abstains(_Segment(tokens, low, True), lexicon)
-    polite = any("courtesy" in token.roles for token in tokens) or lexicon.pleasantry.search(low)
+    polite = any("courtesy" in token.roles for token in tokens) or bool(lexicon.pleasantry.search(low))
     refers = (abstains or after_refusal) and (polite or lexicon.referral.search(low))
     if not (is_question or abstains or polite or refers):
         return Said([tokens] if tokens else [])
