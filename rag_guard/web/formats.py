@@ -60,7 +60,7 @@ def words(name: str) -> str:
 
 
 def _short(value: float) -> str:
-    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+    return f"{value:,.0f}" if value >= 100 else f"{round(value, 1 if value >= 1 else 2):g}"
 
 
 _ALL = (percent, score, number, dollars, duration, milliseconds, counted, moment, words)
