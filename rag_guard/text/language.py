@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from rag_guard.text.lexicon import entries, languages, lexicon, lower, table
 
-_SAMPLE = 600
+_SAMPLE = 400
 _WORD = re.compile(r"[^\W\d_]+")
 _SCRIPTS = {
     "ja": re.compile("[\u3041-\u30ff]"),

@@ -21,7 +21,7 @@ Scope = tuple[tuple[set[str], float], ...]
 
 _SHORT_FIELD = 80
 _MOST_TRIES = 50
-_REMEMBERED_CHARACTERS = 400_000
+_REMEMBERED_CHARACTERS = 250_000
 _PER_PASSAGE = 200
 
 

@@ -22,11 +22,11 @@ PRIORS: Checks = tomllib.loads((Path(__file__).parent / "priors.toml").read_text
 # How much a label of each set counts. The first three are what the scorer is for, and set its
 # level; each of the others is noisy or of another kind, and gets offsets of its own.
 TRUST = {
-    "everyday": 3.0,
-    "ragtruth": 1.5,
-    "summaries": 1.0,
-    "qafeedback": 0.3,
-    "summedits": 0.4,
+    "everyday": 2.5,
+    "ragtruth": 4.0,
+    "summaries": 2.5,
+    "qafeedback": 0.4,
+    "summedits": 1.0,
     "expertqa": 0.15,
     "factcg": 0.1,
     "fm2": 0.1,

@@ -177,6 +177,12 @@ class Slot:
         held = place.unit.holds(self._near.keys())
         return math.fsum(map(self._near.__getitem__, held)) / (sum(self._near.values()) + 0.5)
 
+    def preference(self, rival: Place, match: Place) -> float:
+        """Above zero if words that tell the two places apart side with the rival; up to 1."""
+        theirs, ours = _phrase(rival), _phrase(match)
+        lead = sum(w * ((term in theirs) - (term in ours)) for term, w in self._near.items())
+        return max(min(lead, 1), -1)
+
     def anchors(self, place: Place) -> tuple[int, int]:
         """How many tokens in a row are the same to the left and to the right, up to three."""
         ours, theirs = self._tokens, place.unit.tokens
@@ -198,6 +204,20 @@ def value_at(place: Place) -> Value:
     value = place.unit.tokens[place.first].value
     assert value is not None
     return value
+
+
+def _phrase(place: Place) -> set[str]:
+    """The terms of its row, or those around it up to the next comma or "and"."""
+    unit = place.unit
+    terms = {token.term for token in unit.tokens[: unit.key]}
+    terms.update(*(around for around, closeness in unit.scope if closeness > 0.65))
+    clause = unit.tokens[place.first].clause
+    for side in (reversed(unit.tokens[: place.first]), unit.tokens[place.last + 1 :]):
+        for token in side:
+            if token.clause != clause or token.term.startswith("link"):
+                break
+            terms.add(token.term)
+    return terms
 
 
 def _alike(ours: Sequence[Token], theirs: Sequence[Token]) -> int:

@@ -78,6 +78,7 @@ def value_doubts(claim: Alignment, earlier: Sequence[Value]) -> Iterator[Doubt]:
                 "margin_of_used": min(max(rival_fit - fit, 0), 0.5) * (not unused),
                 "rival": bool(unused) and rival_fit > fit,
                 "fit": fit,
+                "preferred": slot.preference(rival, match) if rival and unused else 0,
                 "held_margin": slot.held(rival) - slot.held(match) if rival and unused else 0,
                 "other_record": bool(unused and rival and rival_fit > fit and _same_key(rival, match)),
                 "same_unit": rival is not None and rival.unit is match.unit,
@@ -85,8 +86,10 @@ def value_doubts(claim: Alignment, earlier: Sequence[Value]) -> Iterator[Doubt]:
             }
             yield Doubt("misplaced_value", features, kind, marks, rival if rival_fit > fit else None)
             continue
-        rival_fit *= bool(unused)
         affirmed = echoed and rival is not None and _affirms(claim, index, rival)
+        if not unused or derived in (1, 2) or (echoed and not affirmed):
+            # A value that is accounted for may well stand where another one does.
+            rival_fit = features["anchors"] = 0
         features |= {
             "rival_fit": min(rival_fit, 0.7),
             "false_premise": affirmed and rival_fit > 0.3,

@@ -35,6 +35,7 @@ def verdict_doubt(question: Alignment, verdict: bool, marks: tuple[Span], alone:
     total = sum(asked.values()) or 1
     fits = {False: 0.0, True: 0.0}
     found: dict[bool, Place] = {}
+    on_target = False
     for clause in _clauses_of(question.candidates[:4]):
         unit = clause.place.unit
         fit = sum(
@@ -45,12 +46,17 @@ def verdict_doubt(question: Alignment, verdict: bool, marks: tuple[Span], alone:
         affirms = not clause.denied
         if fit / total > fits[affirms]:
             fits[affirms], found[affirms] = fit / total, clause.place
+            if clause.denied:
+                last = question.setting.lexicon.table.get("denies_last", False)
+                on_target = any(term in asked for term in _target(clause.tokens, last))
     side = "yes" if verdict else "no"
     margin = fits[not verdict] - fits[verdict]
     features: dict[str, float] = {
         side: 1,
         f"{side}_against": fits[not verdict],
         f"{side}_margin": max(min(margin, 0.3), -0.3),
+        f"{side}_for": fits[verdict],
+        f"{side}_to_a_denial": on_target,
         "explained": not alone,
         "negative_question": any(token.denies for token in question.tokens),
         "no_evidence": max(fits.values()) < 0.15,

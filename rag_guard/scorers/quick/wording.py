@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import groupby, pairwise
 
 from rag_guard.assessment import Span
 from rag_guard.scorers.quick.alignment import Alignment, Slot
@@ -86,6 +86,9 @@ class Wording:
             "scattered_share": scattered / total,
             "outside_best_unit": 1 - claim.coverage,
             "new_pairs": strangers,
+            "many_new_pairs": math.log1p(strangers * total) - 1,
+            "much_unseen": min(unseen, 8) / 4,
+            "stitched": (1 - claim.coverage) * min(scattered, 3) / (total + 1) * 3,
             "length": math.log1p(total),
             "vague": any("vague" in token.roles for token in claim.tokens),
             "confirmed_values": bool(claim.confirmed),
@@ -157,12 +160,13 @@ class Wording:
                 yield Doubt("missing_name", features, "name", claim.span(first, last), rival)
                 continue
             own = list(self._occurrences(terms))
-            fit, _ = slot.best(own)
+            fit, match = slot.best(own)
             if rival and rival_fit > fit:
                 features |= {
                     "margin": min(rival_fit - fit, 0.5),
                     "fit": fit,
                     "held_margin": slot.held(rival) - max(map(slot.held, own), default=0),
+                    "preferred": slot.preference(rival, match) if match else 0,
                     "same_shape": rival.last - rival.first == last - first,
                     "frequent": len(own) > 2,
                     "outside_best_unit": outside,
@@ -231,6 +235,11 @@ class Wording:
         place = claim.candidates[0]
         ours = [(i, token) for i, token in enumerate(claim.tokens) if token.weight]
         theirs = [(i, token) for i, token in enumerate(place.unit.tokens) if token.weight]
+        unspaced = claim.setting.lexicon.table.get("unspaced", False)
+        if unspaced and claim.coverage > 0.95:
+            # No capitals mark a name here, so one from the next clause shows only this way.
+            parts = [list(part) for _, part in groupby(theirs, key=lambda pair: pair[1].clause)]
+            theirs = max(parts, key=lambda p: sum(t.term in claim.terms for _, t in p), default=[])
         for (a, b), (c, d) in _gaps([t.term for _, t in ours], [t.term for _, t in theirs]):
             said, given = [t for _, t in ours[a:b]], [t for _, t in theirs[c:d]]
             if any(token.value or token.sides for token in said):
@@ -245,18 +254,18 @@ class Wording:
                 "anchors": (left + right) / 6,
                 "both_sides": min(left, right) / 3,
                 "rarity": min(rarity, max(map(self._rarity, given))),
-                "from_elsewhere": rarity * self._is_phrase_elsewhere(said, place),
+                "from_elsewhere": rarity * self._is_given(said),
                 "otherwise_a_copy": sum(t.weight for t in said) >= claim.weight * (1 - claim.coverage) - 0.3,
                 "names": said[0].capital and given[0].capital and first > 0,
-                "unspaced": claim.setting.lexicon.table.get("unspaced", False),
+                "unspaced": unspaced,
                 "echoed": all(token.term in self._echoed for token in said),
             }
             yield Doubt("swap", features, "wording", claim.span(first, last), rival)
 
-    def _is_phrase_elsewhere(self, said: list[Token], beside: Place) -> bool:
+    def _is_given(self, said: list[Token]) -> bool:
         terms = {token.term for token in said}
         places = self._claim.holding(said[0].term)
-        return any(p.unit is not beside.unit and terms <= p.unit.terms for p in places)
+        return any(terms <= p.unit.terms for p in places)
 
 
 def _gaps(ours: list[str], theirs: list[str]) -> Iterator[tuple[tuple[int, int], tuple[int, int]]]:
