@@ -162,7 +162,7 @@ def sections(data_dir: Path, parts: Sequence[str], records: int, checks: int) ->
             del os.environ[variable]
         new = {"SQLite": lambda: f"sqlite:///{tempfile.mkdtemp(dir=folder)}/store.db"}
         if postgres.programs():
-            new["PostgreSQL"] = stack.enter_context(postgres.Server()).new_database
+            new["PostgreSQL"] = stack.enter_context(postgres.Server(durable=True)).new_database
         if "throughput" in parts:
             yield throughput({name: url() for name, url in new.items()}, exchanges, 5)
         if "large" in parts:

@@ -21,7 +21,8 @@ def programs():
 
 
 class Server:
-    def __init__(self):
+    def __init__(self, durable=False):
+        self._fsync = "on" if durable else "off"
         # The server refuses to run as root.
         self._user = "nobody" if os.geteuid() == 0 else None
         self._folder = Path(tempfile.mkdtemp(prefix="rag-guard-pg-"))
@@ -35,10 +36,11 @@ class Server:
 
     def start(self):
         options = f"-p {self.port} -c listen_addresses=127.0.0.1 -c unix_socket_directories="
+        options += f" -c fsync={self._fsync}"
         self._run("pg_ctl", "-D", "data", "-l", "log", "-o", options, "-w", "start")
 
     def stop(self):
-        self._run("pg_ctl", "-D", "data", "-m", "fast", "-w", "stop")
+        self._run("pg_ctl", "-D", "data", "-m", "immediate", "-w", "stop")
 
     def url(self, database="postgres"):
         return f"postgresql://guard:{PASSWORD}@127.0.0.1:{self.port}/{database}"
