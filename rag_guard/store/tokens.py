@@ -56,7 +56,9 @@ def issue(store: Store, name: str, kind: Kind) -> str:
 def holder(store: Store, token: str, *kinds: Kind) -> str | None:
     """Whose token this is, if it holds and is of one of these kinds."""
     with store.read() as connection:
-        return connection.scalar(sa.select(tokens.c.name).where(_is(store, token, *kinds)))
+        query = sa.select(tokens.c.name).where(_is(store, token, *kinds))
+        name: str | None = connection.scalar(query)
+    return name
 
 
 def sign_in(store: Store, token: str) -> str | None:

@@ -15,6 +15,8 @@ Format = Callable[[float | None], str]
 Values = Sequence[float | None]
 
 _STEPS = 4
+# With more days than this, one is too narrow to point at.
+_MOST_HINTS = 120
 
 
 class Series(NamedTuple):
@@ -60,20 +62,23 @@ def chart(
     if highest is None:
         return Chart(title, bars, [], [], [], [], empty)
     top = top or _STEPS * unit * _round_up(max(highest / unit / _STEPS, whole) or 0.25, whole)
-    names = [f"{day.day} {day:%b}" for day in days]
     hints = [
-        "\n".join([name, *(f"{s.name}: {show(v)}" for s, v in zip(series, day, strict=True))])
-        for name, day in zip(names, columns, strict=True)
+        "\n".join([_name(day), *(f"{each.name}: {show(each.values[n])}" for each in series)])
+        for n, day in enumerate(days if len(days) <= _MOST_HINTS else ())
     ]
     return Chart(
         title,
         bars,
         _bars(series, top) if bars else [_line(each, top) for each in series],
         [show(top * step / _STEPS) if step else "0" for step in range(_STEPS, -1, -1)],
-        list(dict.fromkeys([names[0], names[len(names) // 2], names[-1]])),
+        [_name(days[n]) for n in sorted({0, len(days) // 2, len(days) - 1})],
         hints,
         empty,
     )
+
+
+def _name(day: date) -> str:
+    return f"{day.day} {day:%b}"
 
 
 def _round_up(step: float, whole: bool) -> float:

@@ -56,7 +56,8 @@ def one_answer(request: Request, reviewer: Reviewer, id: str) -> Response:
 @router.post("/label")
 def label(request: Request, reviewer: Reviewer, review: Review) -> Response:
     record = _get(request, review.id)
-    fields = review.model_dump(exclude={"id", "seen"}) | {"reviewer": reviewer}
+    fields = review.model_dump(exclude={"id", "seen"})
+    fields["reviewer"] = reviewer
     fields |= {name: fields[name].strip() or None for name in ("correction", "note")}
     if (standing := record.label) and review.seen != _revision(record):
         # The same label again is a retry of a request whose reply was lost.
