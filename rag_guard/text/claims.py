@@ -23,6 +23,8 @@ _LEAD_IN = 5
 _LABEL = re.compile(r"[^:：.\n]{1,50}[:：]\s")
 _WHOLE_RECORD = re.compile(r"\s*(?:```\w*\s*)?[\[{]")
 _ABOUT_THE_ANSWER = re.compile(r"confiden|score|source|citation|reference|passage|^(?:id|type)$")
+_RULE_BELOW = re.compile(r"\s{1,20}\|?[ :]{0,4}--")
+_SOURCE_LIST = re.compile(r"\W*(?:sources?|references?|citations?|quellen?|fuentes?)\W*:", re.I)
 _LONGEST_LEAD = 200
 
 
@@ -112,6 +114,12 @@ class Answer:
         tokens = tokenize(text, self._lexicon, start)
         said = asserted(text, tokens, start, self._lexicon, self._asked, after_refusal=self.abstains)
         self.abstains |= said.abstains
+        # The titles and file names in a list of sources come from outside the passages' text.
+        lists_sources = _SOURCE_LIST.match(written) or any(
+            _SOURCE_LIST.match(lead) for _, lead, _ in self._leads[-1:]
+        )
+        if lists_sources and not any(t.value and t.value.kind == "url" for t in tokens):
+            return
         for part in said.parts:
             verdict = None if self.statements else _verdict(part)
             if verdict is None and not self._states_something(part, form):
@@ -155,8 +163,11 @@ class Answer:
         cells = [(block.start + a, block.start + b) for a, b in markup.cells(line)]
         texts = [markup.plain(self._text[a:b]) for a, b in cells]
         if not self._header:
-            self._header = texts
-            return
+            ruled = _RULE_BELOW.match(self._text, block.end)
+            is_header = ruled or not any(text[:1].isdigit() or "$" in text for text in texts)
+            self._header = texts if is_header else [""] * len(texts)
+            if is_header:
+                return
         self._previous = {}
         for column, (start, end) in enumerate(cells):
             if column == 0 and len(cells) > 1 and not any(map(str.isdigit, texts[0])):

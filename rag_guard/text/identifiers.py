@@ -26,7 +26,7 @@ _IDENTIFIER = re.compile(
     r"|(?=[\w]{0,30}\d)(?=\d{0,30}[A-Za-z])[A-Za-z\d]{2,40}(?:[-.](?=[A-Z\d])[A-Z\d]{1,20}\b){0,6}))",
     re.ASCII,
 )
-_MEASURE = re.compile(r"\d+([A-Za-z]+)(?:\d\d)?(?:[-.]\w+)*|(?:USD|EUR|GBP|CHF|Rs|[xT])\d+[-.\w]*")
+_MEASURE = re.compile(r"\d+([A-Za-z]+)(?:\d\d)?(?:[-.]\w+)*|(?:USD|EUR|GBP|CHF|Rs|FY|[xTQ])\d+[-.\w]*")
 _PLAIN_NUMBER = re.compile(r"[\d.,:%$ -]+")
 _NOT_A_PHONE = re.compile(r"\d\d?[./-]\d\d?[./-]\d{2,4}\b.*|\d{1,3}(?:\.\d{3})+|\d\d\.\d\d-[\d.]+")
 _LEAST_PHONE_DIGITS = 7

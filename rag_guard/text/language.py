@@ -74,7 +74,9 @@ def languages_of(answer: str, question: str, passages: Sequence[str]) -> Languag
     asked = detect_language(question, usual if _fits(question, usual) else None)
     if _is_slight(answer):
         expected = asked or (usual if _fits(answer, usual) else "en")
-        own = _of_set_phrase(answer, expected) or detect_language(answer, expected)
+        if (phrase := _of_set_phrase(answer, expected)) not in (None, expected):
+            return Languages(phrase, tuple(found))
+        own = detect_language(answer, expected)
     else:
         own = detect_language(answer) or ("en" if _looks_english(answer) else None)
     alike = {own}

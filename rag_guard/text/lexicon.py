@@ -109,6 +109,7 @@ class Lexicon:
         algorithm = self.table.get("stemmer")
         self._stemmer = Stemmer.Stemmer(algorithm, 0) if algorithm else None
         self._stemmer_lock = threading.Lock()
+        self.negative_prefixes = tuple(self.listed("negative_prefixes"))
         self._elision = re.compile(rf"^{any_of(self.listed('elisions'))}'|'s$")
         self._denies = re.compile(self.table.get("negative_forms", "(?!)"))
         self._stop = frozenset(self.listed("stop") + self.listed("idioms"))

@@ -51,6 +51,7 @@ def asserted(
         )
         asks = is_question and thought[-1] is segments[-1]
         advises = refers and any(_offers_more(segment, lexicon) for segment in thought)
+        offers = False
         for segment in thought:
             new = [t for t in segment.tokens if _is_fact(t) and t.term not in asked]
             if refusal:
@@ -60,6 +61,9 @@ def asserted(
             else:
                 named = any(t.capital and t.weight > 0.5 for t in segment.tokens[1:])
                 idle = not new and ((advises and not named) or _is_small_talk(segment, lexicon))
+                # "Let me know if you need help with sizes, fits or colours."
+                idle |= offers and not new and len(segment.tokens) < 5
+                offers |= idle and any("conditions" in t.roles for t in segment.tokens[1:])
             # "Thanks, Maria!"
             idle |= polite and len(thought) == 2 and not parts and segment is thought[1] and _is_name(segment)
             if not idle and joins:

@@ -66,6 +66,8 @@ def tokenize(text: str, lexicon: Lexicon, offset: int = 0) -> list[Token]:
         capital = text[start].isupper() or "\u30a1" <= piece[0] <= "\u30fa"
         if piece >= "\u4e00" and tokens and tokens[-1].end == offset + start:
             capital = tokens[-1].capital and text[start - 1] >= "\u30a1"
+        if capital and "light" in roles and tokens and tokens[-1].clause == clause:
+            weight = 1  # The "Basic" plan.
         token = Token(term, weight, roles, sides, denies, offset + start, offset + end, clause, capital)
         if found:
             token.value, token.capital = found[0], False

@@ -18,18 +18,18 @@ def steps(said: Value, stated: Sequence[Value], nearby: Sequence[Value], hedge: 
     3: nearby values alone; 4: two operations. The further, the likelier it is chance.
     """
     both = list(dict.fromkeys([*stated, *nearby]))
-    if said.kind == "date":
-        return 2 * _is_shifted_date(said, both)
-    if said.kind == "time":
-        return 2 * _is_shifted_time(said, both)
+    if said.kind in ("date", "time"):
+        follows = _is_shifted_date if said.kind == "date" else _is_shifted_time
+        return 3 if follows(said, nearby) else 2 if follows(said, both) else 0
     if said.kind != "number":
         return 0
     attempts = (
         (1, _one_step(said, stated)),
         (1, _two_steps(said, stated)),
         (2, (r for a in stated for b in nearby if a != b for r in _one_step(said, (a, b)))),
-        (2, _between(said, both)),
+        (1, _between(said, stated)),
         (3, _one_step(said, nearby)),
+        (3, _between(said, both)),
         (4, _two_steps(said, both[:7])),
     )
     for level, results in attempts:

@@ -64,8 +64,10 @@ class Examination:
                 group = sources if language == self.languages.answer else foreign
                 group[number] = passages.read(text, lexicon(language))
         said_before: list[Token] = [token for token in asking if token.value or token.capital]
-        for turn in exchange.history[-_RECENT_TURNS:]:
-            tokens = tokenize(turn.content[:_LONGEST_TURN], words)
+        turns = [turn.content for turn in exchange.history[-_RECENT_TURNS:]]
+        links = [p.id for p in exchange.contexts if p.id and p.id.startswith("http")]
+        for text in (*turns, *links):
+            tokens = tokenize(text[:_LONGEST_TURN], words)
             said_before += [token for token in tokens if token.value or token.capital]
         least = _ON_TOPIC * sum(asked.values())
         on_topic = frozenset(

@@ -60,7 +60,7 @@ def value_doubts(claim: Alignment, earlier: Sequence[Value]) -> Iterator[Doubt]:
             "derived_from_stated": derived == 1,
             "derived_from_both": derived == 2,
             "derived_from_nearby": derived == 3,
-            "derived_total": derived > 1 and _speaks_of_total(claim),
+            "derived_total": derived in (2, 3) and _speaks_of_total(claim),
             "derived_in_two_steps": derived == 4,
             "echoed": echoed,
             "plain": is_plain,
@@ -87,7 +87,7 @@ def value_doubts(claim: Alignment, earlier: Sequence[Value]) -> Iterator[Doubt]:
             yield Doubt("misplaced_value", features, kind, marks, rival if rival_fit > fit else None)
             continue
         affirmed = echoed and rival is not None and _affirms(claim, index, rival)
-        if not unused or derived in (1, 2) or (echoed and not affirmed):
+        if not unused or derived in (1, 2) or features["derived_total"] or (echoed and not affirmed):
             # A value that is accounted for may well stand where another one does.
             rival_fit = features["anchors"] = 0
         features |= {

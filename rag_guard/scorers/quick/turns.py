@@ -26,6 +26,7 @@ class _Clause(NamedTuple):
 def turn_doubts(claim: Alignment) -> Iterator[Doubt]:
     yield from _negations(claim)
     yield from _opposites(claim)
+    yield from _prefixed(claim)
     yield from _flags(claim)
 
 
@@ -57,11 +58,20 @@ def verdict_doubt(question: Alignment, verdict: bool, marks: tuple[Span], alone:
         f"{side}_margin": max(min(margin, 0.3), -0.3),
         f"{side}_for": fits[verdict],
         f"{side}_to_a_denial": on_target,
+        f"{side}_to_unknown": _unknown_share(question),
         "explained": not alone,
         "negative_question": any(token.denies for token in question.tokens),
         "no_evidence": max(fits.values()) < 0.15,
     }
     return Doubt("verdict", features, "negation", marks, found.get(not verdict) if margin > 0 else None)
+
+
+def _unknown_share(question: Alignment) -> float:
+    """How much of the question is about things that no passage names."""
+    words, sources = question.setting.lexicon, question.setting.sources.values()
+    asked = {t.term: t.weight * words.rarity(t.term) for t in question.tokens if not t.value}
+    unknown = (w for term, w in asked.items() if not any(term in s.holding for s in sources))
+    return sum(unknown) / (sum(asked.values()) + 0.3)
 
 
 def _content(tokens: Sequence[Token]) -> dict[str, float]:
@@ -127,6 +137,7 @@ def _negations(claim: Alignment) -> Iterator[Doubt]:
             "fit": fit,
             "margin": min(fit - agreeing, 0.6),
             "added": denied,
+            "flatly": denied and denied_terms.keys() <= other.keys(),
             "length": claim.length,
             "coverage": claim.share(clause.place),
             "target_shared": bool(target) and target[0] in other,
@@ -202,6 +213,28 @@ def _opposites(claim: Alignment) -> Iterator[Doubt]:
                 "either_made_both": kind == "link" and side == 0,
             }
             yield Doubt("opposite", features, "condition", claim.span(index, index), rival)
+
+
+def _prefixed(claim: Alignment) -> Iterator[Doubt]:
+    """A word that its evidence has with or without a prefix such as "un"."""
+    prefixes = claim.setting.lexicon.negative_prefixes
+    for place in claim.candidates[:1] if claim.uncovered else ():
+        theirs = place.unit.terms - claim.terms.keys()
+        for term in sorted(claim.uncovered):
+            for other in sorted(theirs) if term.startswith(prefixes) else [t for t in sorted(theirs) if t.startswith(prefixes)]:
+                at = [i for i, token in enumerate(place.unit.tokens) if token.term == other]
+                if at and any(_negates(term, other, p) or _negates(other, term, p) for p in prefixes):
+                    index = next(i for i, token in enumerate(claim.tokens) if token.term == term)
+                    if _is_denied_at(claim.tokens, index) == _is_denied_at(place.unit.tokens, at[0]):
+                        rival = place._replace(first=at[0], last=at[0])
+                        features = {"rival_fit": Slot(claim, index, index).fit(rival)}
+                        yield Doubt("prefix", features, "negation", claim.span(index, index), rival)
+
+
+def _negates(term: str, plain: str, prefix: str) -> bool:
+    # "In" also starts many short words that deny nothing. A stem may have lost an "e".
+    least = 5 if prefix[0] == "i" else 3
+    return len(plain) >= least and term in (prefix + plain, prefix + plain.removesuffix("e"))
 
 
 def _elsewhere(claim: Alignment, token: Token) -> Iterator[Place]:

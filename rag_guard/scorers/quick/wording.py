@@ -12,6 +12,7 @@ from rag_guard.scorers.quick.doubts import Doubt, Place
 from rag_guard.text.tokens import Token, names
 
 _PART = 5
+_ECHOED = 0.25
 _LONGEST_SWAP = 5
 _SIBLINGS = 12
 
@@ -45,7 +46,7 @@ class Wording:
         if any(term in source.holding for source in self._sources):
             return 0
         if term in self._echoed:
-            return 0.25
+            return _ECHOED
         if len(term) >= _PART and term[0] != "#":
             parts = (f" {term[:_PART]}", term, f"{term[-_PART - 1 :]} ")
             if any(part in source.vocabulary for source in self._sources for part in parts):
@@ -74,6 +75,9 @@ class Wording:
             if absent > 0.25:
                 marks.append(Span(token.start, token.end))
         share, strangers = unseen / total, self._new_pairs()
+        echoed = sum(self._rarity(t) for t in self._words if self._unseen.get(t.term) == _ECHOED)
+        # A sentence that shares one word with the claim is about something else.
+        groundless = claim.coverage * claim.weight < 1.6 and claim.coverage < 0.45
         english = lexicon.language == "en"
         features: dict[str, float] = {
             "unseen": math.log1p(unseen),
@@ -86,6 +90,9 @@ class Wording:
             "scattered_share": scattered / total,
             "outside_best_unit": 1 - claim.coverage,
             "new_pairs": strangers,
+            "no_evidence": groundless,
+            "groundless_and_unseen": groundless * min(unseen + echoed, 3) / 3,
+            "only_echoed": echoed / total,
             "many_new_pairs": math.log1p(strangers * total) - 1,
             "much_unseen": min(unseen, 8) / 4,
             "stitched": (1 - claim.coverage) * min(scattered, 3) / (total + 1) * 3,
@@ -121,7 +128,7 @@ class Wording:
         label, seen = claim.statement.label, set()
         for first, last in names(tokens):
             run = tokens[first : last + 1]
-            opens = first in (0, label) and first == last and not claim.statement.short
+            opens = first in (0, label) and first == last and not (claim.statement.short and claim.weight < 1.5)
             if (terms := tuple(token.term for token in run)) in seen:
                 continue
             seen.add(terms)
@@ -259,6 +266,7 @@ class Wording:
                 "names": said[0].capital and given[0].capital and first > 0,
                 "unspaced": unspaced,
                 "echoed": all(token.term in self._echoed for token in said),
+                "new_ending": b == len(ours) and sum(self._unseen.get(t.term, 0) * self._rarity(t) for t in said) > 1.3,
             }
             yield Doubt("swap", features, "wording", claim.span(first, last), rival)
 
@@ -274,7 +282,8 @@ def _gaps(ours: list[str], theirs: list[str]) -> Iterator[tuple[tuple[int, int],
     ours, theirs = [*ours, ""], [*theirs, ""]  # Index -1 is then the edge too.
     for a, b in our_runs:
         for c, d in their_runs:
-            if ours[a - 1] == theirs[c - 1] and ours[b] == theirs[d]:
+            # The claim may stop where the passage goes on.
+            if ours[a - 1] == theirs[c - 1] and (ours[b] == theirs[d] or (a > 1 and not ours[b])):
                 yield (a, b), (c, d)
                 break
 
@@ -285,4 +294,8 @@ def _runs(terms: list[str], shared: set[str]) -> list[tuple[int, int]]:
         if term not in shared:
             start = runs.pop()[0] if runs and runs[-1][1] == index else index
             runs.append((start, index + 1))
-    return [(start, end) for start, end in runs if end - start <= _LONGEST_SWAP]
+    return [
+        (start, min(end, start + _LONGEST_SWAP))
+        for start, end in runs
+        if end - start <= _LONGEST_SWAP or end == len(terms)
+    ]
