@@ -157,9 +157,9 @@ class Store(ForkSafe):
             self._idle.notify_all()
 
 
-def upsert(connection: sa.Connection, table: sa.Table) -> Any:
+def upsert(database: sa.Connection | str, table: sa.Table) -> Any:
     """An INSERT with the ON CONFLICT clauses, which both databases spell alike."""
-    if connection.dialect.name == "sqlite":
+    if (database if isinstance(database, str) else database.dialect.name) == "sqlite":
         from sqlalchemy.dialects import sqlite
 
         return sqlite.insert(table)

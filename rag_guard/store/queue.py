@@ -6,6 +6,7 @@ import json
 import time
 from collections.abc import Iterable, Sequence
 from enum import StrEnum
+from functools import cache
 from typing import Any
 
 import sqlalchemy as sa
@@ -233,7 +234,18 @@ def _change(connection: sa.Connection, item: Row, values: dict[str, Any]) -> Non
 
 
 def _add(connection: sa.Connection, pk: int, item: dict[str, Any]) -> None:
-    insert = upsert(connection, items)
+    row = item | {"record": pk, "count": 1, "status": "pending"}
+    key = connection.scalar(_insert_or_fold(connection.dialect.name), row)
+    connection.execute(_POINT_TO_ITEM, {"record": pk, "item": key})
+
+
+_POINT_TO_ITEM = sa.update(records).where(records.c.pk == sa.bindparam("record"))
+
+
+@cache
+def _insert_or_fold(dialect: str) -> Any:
+    """Made once: building this statement costs more than all the rest of a check's writes."""
+    insert = upsert(dialect, items)
     new = insert.excluded
     folded = insert.on_conflict_do_update(
         index_elements=["guard", "fold"],
@@ -244,9 +256,7 @@ def _add(connection: sa.Connection, pk: int, item: dict[str, Any]) -> None:
             "place": sa.case((new.place < items.c.place, new.place), else_=items.c.place),
         },
     )
-    row = item | {"record": pk, "count": 1, "status": "pending"}
-    key = connection.scalar(folded.returning(items.c.pk), row)
-    connection.execute(sa.update(records).where(records.c.pk == pk).values(item=key))
+    return folded.returning(items.c.pk)
 
 
 def _move(

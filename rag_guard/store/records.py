@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import sqlalchemy as sa
@@ -30,9 +31,7 @@ _CHUNK = 500
 _UNDONE_AT = sa.select(undos.c.created_at).where(undos.c.label == labels.c.pk).label("undone_at")
 
 # Made once: building a statement costs more than running it.
-_INSERT_RECORD = sa.insert(records)
-_INSERT_TEXTS = sa.insert(texts)
-_INSERT_ASSESSMENT = sa.insert(assessments)
+_INSERTS = {table: sa.insert(table) for table in (records, texts, assessments)}
 
 
 def add(
@@ -48,10 +47,10 @@ def add(
     row["pipeline"] = record.pipeline.model_dump(
         exclude={"hops": {"__all__": {"query"}}}, exclude_defaults=True
     )
-    (pk,) = connection.execute(_INSERT_RECORD, row).inserted_primary_key or ()
-    if record.answer is not None:
-        written = {
-            "record": pk,
+    with_texts = record.answer is not None
+    rows = {records: row, assessments: _decision_row(record.assessments[0], with_texts)}
+    if with_texts:
+        rows[texts] = {
             "expires_at": expires_at,
             "question": record.question,
             "answer": record.answer,
@@ -60,19 +59,47 @@ def add(
             "queries": [hop.query for hop in record.pipeline.hops],
             "contexts": record.contexts,
         }
-        connection.execute(_INSERT_TEXTS, written)
-    for decision in record.assessments:
-        add_decision(connection, pk, decision, with_texts=record.answer is not None)
-    return int(pk)
+    pk = _insert(connection, rows)
+    for decision in record.assessments[1:]:
+        add_decision(connection, pk, decision, with_texts=with_texts)
+    return pk
 
 
 def add_decision(
     connection: sa.Connection, pk: int, decision: Decision, *, with_texts: bool = True
 ) -> None:
+    connection.execute(_INSERTS[assessments], _decision_row(decision, with_texts) | {"record": pk})
+
+
+def _decision_row(decision: Decision, with_texts: bool) -> dict[str, Any]:
     row = {name: getattr(decision, name) for name in _DECISION_COLUMNS}
     detail = {name: getattr(decision, name) for name in _DETAIL} if with_texts else None
-    row.update(record=pk, created_at=time.time(), detail=detail)
-    connection.execute(_INSERT_ASSESSMENT, row)
+    return row | {"created_at": time.time(), "detail": detail}
+
+
+def _insert(connection: sa.Connection, rows: dict[sa.Table, dict[str, Any]]) -> int:
+    """Insert the row of `records`, which comes first, and the others under its new key."""
+    if connection.dialect.name == "postgresql":
+        statement = _one_insert(tuple((table, tuple(row)) for table, row in rows.items()))
+        values = {f"{t.name}_{n}": value for t, row in rows.items() for n, value in row.items()}
+        return int(connection.scalar(statement, values))
+    (pk,) = connection.execute(_INSERTS[records], rows.pop(records)).inserted_primary_key or ()
+    for table, row in rows.items():
+        connection.execute(_INSERTS[table], row | {"record": pk})
+    return int(pk)
+
+
+@cache
+def _one_insert(shape: tuple[tuple[sa.Table, tuple[str, ...]], ...]) -> sa.Select[Any]:
+    """One round trip to the server instead of three."""
+    first, *others = (
+        sa.insert(table).values(
+            {name: sa.bindparam(f"{table.name}_{name}", type_=table.c[name].type) for name in names}
+        )
+        for table, names in shape
+    )
+    key = sa.select(first.returning(records.c.pk).cte())
+    return key.add_cte(*(insert.values(record=key.scalar_subquery()).cte() for insert in others))
 
 
 def find(connection: sa.Connection, guard: str, id: str) -> sa.Row[Any] | None:
