@@ -112,7 +112,9 @@ class Answer:
         written = self._text[start:end]
         text = markup.blank(markup.unbroken(written) if form == "field" else written)
         tokens = tokenize(text, self._lexicon, start)
-        said = asserted(text, tokens, start, self._lexicon, self._asked, after_refusal=self.abstains)
+        said = asserted(
+            text, tokens, start, self._lexicon, self._asked, after_refusal=self.abstains
+        )
         self.abstains |= said.abstains
         # The titles and file names in a list of sources come from outside the passages' text.
         lists_sources = _SOURCE_LIST.match(written) or any(
@@ -145,7 +147,9 @@ class Answer:
         if values or any(t.weight >= 0.5 and "chat" not in t.roles for t in tokens):
             return True
         # A word as plain as "one" or "good" may still be the whole answer.
-        return len(tokens) == 1 and not self.statements and bool(tokens[0].weight or tokens[0].value)
+        return (
+            len(tokens) == 1 and not self.statements and bool(tokens[0].weight or tokens[0].value)
+        )
 
     def _add(self, start: int, end: int, tokens: list[Token], form: Form, key: str) -> Statement:
         understood = {term: 0.35 * weight for term, weight in self._previous.items()}

@@ -26,7 +26,9 @@ _IDENTIFIER = re.compile(
     r"|(?=[\w]{0,30}\d)(?=\d{0,30}[A-Za-z])[A-Za-z\d]{2,40}(?:[-.](?=[A-Z\d])[A-Z\d]{1,20}\b){0,6}))",
     re.ASCII,
 )
-_MEASURE = re.compile(r"\d+([A-Za-z]+)(?:\d\d)?(?:[-.]\w+)*|(?:USD|EUR|GBP|CHF|Rs|FY|[xTQ])\d+[-.\w]*")
+_MEASURE = re.compile(
+    r"\d+([A-Za-z]+)(?:\d\d)?(?:[-.]\w+)*|(?:USD|EUR|GBP|CHF|Rs|FY|[xTQ])\d+[-.\w]*"
+)
 _PLAIN_NUMBER = re.compile(r"[\d.,:%$ -]+")
 _NOT_A_PHONE = re.compile(r"\d\d?[./-]\d\d?[./-]\d{2,4}\b.*|\d{1,3}(?:\.\d{3})+|\d\d\.\d\d-[\d.]+")
 _LEAST_PHONE_DIGITS = 7
@@ -64,6 +66,8 @@ def _value(kind: str, written: str, units: Container[str]) -> Value | None:
         ending = (measure[1] or "").lower()
         if not ending or ending in units or ending in common("number_endings") or len(ending) > 3:
             return None
-    if re.fullmatch(r"\d{1,3}(?:\.\d{3})+|\d\d?\.\d\d?\.\d{4}|\d{4}\.\d\d?\.\d\d?|\d\d\.\d\d\.\d\d", written):
+    if re.fullmatch(
+        r"\d{1,3}(?:\.\d{3})+|\d\d?\.\d\d?\.\d{4}|\d{4}\.\d\d?\.\d\d?|\d\d\.\d\d\.\d\d", written
+    ):
         return None
     return Value("code", key=written.lower())

@@ -179,7 +179,9 @@ def _function_words() -> dict[str, tuple[str, ...]]:
     for language in languages():
         known = table(language)
         lists = [known.get(name, "") for name in ("stop", "negation", "elisions", "contrast")]
-        lists += [line for name in ("link", "duty") for line in known.get("scales", {}).get(name, ())]
+        lists += [
+            line for name in ("link", "duty") for line in known.get("scales", {}).get(name, ())
+        ]
         lists += [known["units"][unit] for unit in ("hour", "day", "week", "month", "year")]
         for word in set(entries(" ".join(lists))):
             index[word] = (*index.get(word, ()), language)

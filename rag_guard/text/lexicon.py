@@ -29,7 +29,18 @@ _PIECE = (
 )
 _ROLES = (
     *("negation", "breaks", "contrast", "conditions", "pronouns", "chat", "yes", "no"),
-    *("about", "above", "below", "vague", "daily", "courtesy", "parts", "within", "polar", "concludes"),
+    *(
+        "about",
+        "above",
+        "below",
+        "vague",
+        "daily",
+        "courtesy",
+        "parts",
+        "within",
+        "polar",
+        "concludes",
+    ),
 )
 _STEMMED_ROLES = ("negative", "total", "light")
 _WEIGHTLESS = {"negation", "breaks", "contrast", "conditions", "about"}

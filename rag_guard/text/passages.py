@@ -90,7 +90,9 @@ class Source:
             for term in unit.terms:
                 self.holding.setdefault(term, []).append(number)
             if (unit.blank or unit.truth is not None) and (words := weighted(unit.tokens)):
-                self.flags.setdefault(max(reversed(words), key=words.__getitem__), []).append(number)
+                self.flags.setdefault(max(reversed(words), key=words.__getitem__), []).append(
+                    number
+                )
             for index in unit.values:
                 if value := unit.tokens[index].value:
                     self.values.setdefault(value, []).append((number, index))
@@ -175,7 +177,9 @@ class _Reader:
                 first = max(sentence.start, block.start + (bullet.end() if bullet else 0))
                 for start, end in pieces(text, first, sentence.end):
                     tokens = tokenize(masked[start:end], self._lexicon, offset + start)
-                    scope = ((heading, 0.6), (previous, 0.4), (self._title, 0.3))
+                    # A sentence that names its own subject owes little to those before.
+                    carried = 0.15 if any(token.capital for token in tokens[1:3]) else 0.4
+                    scope = ((heading, 0.6), (previous, carried), (self._title, 0.75 * carried))
                     unit = Unit(offset + start, offset + end, tokens, scope)
                     if tokens:
                         yield unit

@@ -8,9 +8,7 @@ from functools import cache
 from rag_guard.text.lexicon import WORD_END, Lexicon, any_of, common, entries, table
 from rag_guard.text.values import NO_UNIT, Unit, Value
 
-_DIGITS = (
-    r"\d{1,3}(?:[ ']\d{3}){1,5}(?!\d)(?:[.,]\d{1,9})?|\d{1,18}(?:[.,]\d{1,18}){0,6}"
-)
+_DIGITS = r"\d{1,3}(?:[ ']\d{3}){1,5}(?!\d)(?:[.,]\d{1,9})?|\d{1,18}(?:[.,]\d{1,18}){0,6}"
 _FRACTIONS = {"½": 0.5, "¼": 0.25, "¾": 0.75, "⅓": 1 / 3, "⅔": 2 / 3}
 _FRACTION = re.compile(r" ?([½¼¾⅓⅔])|(?: ([1-7]))?/([2348])(?![\d/])")
 _SUFFIXES = {"k": 1e3, "m": 1e6, "mn": 1e6, "b": 1e9, "bn": 1e9}
@@ -48,7 +46,9 @@ class QuantityReader:
         unit, numeral = any_of(self.units), any_of(self._numerals)
         scale = any_of(word for word, amount in self._numerals.items() if amount >= 100)
         self._amount = re.compile(any_of(self._amounts) + WORD_END)
-        self._leading = re.compile(rf"({any_of([*common('leading'), *lexicon.listed('leading')])}) ?")
+        self._leading = re.compile(
+            rf"({any_of([*common('leading'), *lexicon.listed('leading')])}) ?"
+        )
         self._digits = re.compile(_DIGITS)
         self._scale = re.compile(rf"[ -]?({scale}){ends}\.?(?<![a-z]{{4}}\.)|(k|mn?|bn?){WORD_END}")
         self._numeral = re.compile(rf"([ -]?(?:{listed('number_links')}[ -]?)?)({numeral})")
@@ -100,7 +100,9 @@ class QuantityReader:
             return value._replace(loose=value.spelled and value.amounts == (1,)), end
         return value._replace(unit=unit), end
 
-    def _as_start_of_range(self, value: Value, unit: Unit, text: str, at: int) -> tuple[Value, Unit]:
+    def _as_start_of_range(
+        self, value: Value, unit: Unit, text: str, at: int
+    ) -> tuple[Value, Unit]:
         """In "3 to 5 million euros" the first number shares the scale and unit of the second."""
         second = self.read(text, at, ranges=False)
         if not second or second[0].kind != "number" or second[0].loose:

@@ -120,7 +120,9 @@ def _ends_sentence(text: str, start: int, match: re.Match[str]) -> bool:
     following = text[match.end()]
     if not match["gap"]:
         # Scraped pages often lose the space between sentences.
-        glued = _GLUED.match(text, match.end()) and text[match.start() - 3 : match.start()].isalpha()
+        glued = (
+            _GLUED.match(text, match.end()) and text[match.start() - 3 : match.start()].isalpha()
+        )
         return bool(glued) or (match["stop"] in "!?" and following >= "\u3040")
     if match["stop"] != ".":
         return not following.islower()

@@ -29,13 +29,21 @@ class _Segment(NamedTuple):
 
 
 def asserted(
-    text: str, tokens: list[Token], offset: int, lexicon: Lexicon, asked: Container[str], *, after_refusal: bool
+    text: str,
+    tokens: list[Token],
+    offset: int,
+    lexicon: Lexicon,
+    asked: Container[str],
+    *,
+    after_refusal: bool,
 ) -> Said:
     """The stretches of a sentence that state something. `asked` holds the question's terms."""
     low = lower(text).strip()
     is_question = bool(_QUESTION.search(low))
     abstains = _abstains(_Segment(tokens, low, True), lexicon)
-    polite = any("courtesy" in token.roles for token in tokens) or bool(lexicon.pleasantry.search(low))
+    polite = any("courtesy" in token.roles for token in tokens) or bool(
+        lexicon.pleasantry.search(low)
+    )
     refers = (abstains or after_refusal) and (polite or lexicon.referral.search(low))
     if not (is_question or abstains or polite or refers):
         return Said([tokens] if tokens else [])
@@ -46,9 +54,7 @@ def asserted(
     parts: list[list[Token]] = []
     joins = False
     for thought in _thoughts(segments):
-        refusal = everywhere or (
-            abstains and any(_abstains(s, lexicon) for s in thought)
-        )
+        refusal = everywhere or (abstains and any(_abstains(s, lexicon) for s in thought))
         asks = is_question and thought[-1] is segments[-1]
         advises = refers and any(_offers_more(segment, lexicon) for segment in thought)
         offers = False
@@ -65,7 +71,13 @@ def asserted(
                 idle |= offers and not new and len(segment.tokens) < 5
                 offers |= idle and any("conditions" in t.roles for t in segment.tokens[1:])
             # "Thanks, Maria!"
-            idle |= polite and len(thought) == 2 and not parts and segment is thought[1] and _is_name(segment)
+            idle |= (
+                polite
+                and len(thought) == 2
+                and not parts
+                and segment is thought[1]
+                and _is_name(segment)
+            )
             if not idle and joins:
                 parts[-1] += segment.tokens
             elif not idle:

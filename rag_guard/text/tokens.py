@@ -68,7 +68,9 @@ def tokenize(text: str, lexicon: Lexicon, offset: int = 0) -> list[Token]:
             capital = tokens[-1].capital and text[start - 1] >= "\u30a1"
         if capital and "light" in roles and tokens and tokens[-1].clause == clause:
             weight = 1  # The "Basic" plan.
-        token = Token(term, weight, roles, sides, denies, offset + start, offset + end, clause, capital)
+        token = Token(
+            term, weight, roles, sides, denies, offset + start, offset + end, clause, capital
+        )
         if found:
             token.value, token.capital = found[0], False
             if not found[0].loose:

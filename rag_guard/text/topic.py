@@ -10,7 +10,7 @@ from rag_guard.text.language import detect_language, languages_of
 from rag_guard.text.lexicon import UNSPACED, Lexicon, lexicon, lower
 from rag_guard.text.tokens import tokenize
 
-RELEVANT = 0.25
+RELEVANT = 0.27
 """The `relevance` from which a passage counts as relevant; see `training/quick/relevance.py`."""
 
 _UNSPACED_RUN = re.compile(f"[{UNSPACED}]{{2,}}")

@@ -4,7 +4,9 @@ import json
 
 import pytest
 
-POLICY = "The return window is 30 days. Refunds are paid by Ledgerly. Sale items cannot be returned."
+POLICY = (
+    "The return window is 30 days. Refunds are paid by Ledgerly. Sale items cannot be returned."
+)
 
 
 def test_a_wrong_number_is_blocked_with_its_reason_marks_and_evidence(quick, score):
@@ -115,7 +117,10 @@ def test_a_list_item_keeps_the_subject_of_its_lead_in(quick, score, exchange):
     plans = "The Basic plan costs $10 and has 2 seats. The Pro plan costs $25 and has 9 seats."
     answer = "The Basic plan:\n\n1. costs **$10** [1]\n2. has 2 seats"
     readings = quick.analyse(exchange(answer, plans)).readings
-    assert [r.text for r in readings] == ["The Basic plan: costs $10", "The Basic plan: has 2 seats"]
+    assert [r.text for r in readings] == [
+        "The Basic plan: costs $10",
+        "The Basic plan: has 2 seats",
+    ]
     assert score(answer, plans).grounding == "supported"
     assert score(answer.replace("$10", "$25"), plans).claims[0].risk > 5 * readings[0].claim.risk
 
@@ -178,6 +183,8 @@ def test_across_languages_only_values_are_checked(quick, score):
 
 
 def test_a_language_without_a_table(score):
-    passage = "Tiketi ya basi inagharimu shilingi 500 kwa safari moja. Watoto husafiri bure kila siku."
+    passage = (
+        "Tiketi ya basi inagharimu shilingi 500 kwa safari moja. Watoto husafiri bure kila siku."
+    )
     assert score("Tiketi ya basi inagharimu shilingi 500.", passage).grounding == "supported"
     assert score("Tiketi ya basi inagharimu shilingi 800.", passage).grounding == "unsupported"

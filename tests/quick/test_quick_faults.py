@@ -77,7 +77,9 @@ def test_words_that_merely_occur_in_the_context_are_no_support(score):
         "Our courier delivers on weekdays. Furniture is delivered in flat boxes.",
         "Gift cards are sold in every store. Repairs are free under warranty.",
     )
-    assert score("Members get free furniture repairs in store.", *passages).grounding == "unsupported"
+    assert (
+        score("Members get free furniture repairs in store.", *passages).grounding == "unsupported"
+    )
 
 
 def test_the_users_own_values_may_be_echoed(score):

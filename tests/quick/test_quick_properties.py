@@ -16,7 +16,30 @@ CASES = [
     for line in (Path(__file__).parents[1] / "data/everyday.jsonl").read_text("utf-8").splitlines()
 ]
 BITS = [
-    *"The fee is not $5 or 1,200.50 km. Yes, No. one half May 3rd 9:30 pm 0 % € at least 00".split(),
+    *[
+        "The",
+        "fee",
+        "is",
+        "not",
+        "$5",
+        "or",
+        "1,200.50",
+        "km.",
+        "Yes,",
+        "No.",
+        "one",
+        "half",
+        "May",
+        "3rd",
+        "9:30",
+        "pm",
+        "0",
+        "%",
+        "€",
+        "at",
+        "least",
+        "00",
+    ],
     *("\n", "\n- ", "\n1. ", "\n# ", "|", "\n|---|\n", "```", "`", "**", "[1]", ":", "?", "but"),
     *('{"a": ', '"', "'", "}", "[", "]", "null", "false", "\\u00e9", "\\", "a@b.co", "Monday"),
     *("\x00", "\ud800", "İ", "ß", "²", "½", "٣", "。", "三十天", "万", "I don't know", "per year"),
@@ -31,7 +54,8 @@ texts = st.one_of(
 @pytest.fixture(scope="module")
 def everyday(score):
     return [
-        (case, score(case["answer"], *case["contexts"], question=case["question"])) for case in CASES
+        (case, score(case["answer"], *case["contexts"], question=case["question"]))
+        for case in CASES
     ]
 
 
@@ -49,7 +73,9 @@ def test_any_text_gives_a_coherent_assessment(quick, exchange, answer, passages,
         assert all(0 <= e.start <= e.end <= len(passages[e.passage]) for e in claim.evidence)
 
 
-@pytest.mark.parametrize("unit", ["a", "a ", "1", "1, ", "1.", "*", "[", "`", '{"a":', "| ", "字", "No "])
+@pytest.mark.parametrize(
+    "unit", ["a", "a ", "1", "1, ", "1.", "*", "[", "`", '{"a":', "| ", "字", "No "]
+)
 def test_one_huge_line(score, unit):
     line = unit * (20_000 // len(unit))
     assessment = score(line, line, question=line)
@@ -93,7 +119,9 @@ def test_a_long_good_answer_passes(score):
 
 def test_threads_get_the_same_results(score, everyday):
     def again(case):
-        return score(case["answer"], *(p + " " for p in case["contexts"]), question=case["question"])
+        return score(
+            case["answer"], *(p + " " for p in case["contexts"]), question=case["question"]
+        )
 
     with ThreadPoolExecutor(4) as pool:
         risks = [assessment.risk for assessment in pool.map(again, CASES[:60])]

@@ -54,7 +54,9 @@ def test_sentences_are_ordered_and_lose_no_word(text):
     ],
 )
 def test_spellings_of_one_value(language, first, second):
-    (a,), (b,) = ([t.value for t in tokenize(x, lexicon(language)) if t.value] for x in (first, second))
+    (a,), (b,) = (
+        [t.value for t in tokenize(x, lexicon(language)) if t.value] for x in (first, second)
+    )
     assert same(a, b)
 
 

@@ -24,8 +24,8 @@ _POWER = 2.0
 # Sets that count for little and are slow to read are thinned to every nth case.
 _EVERY = {"quintd": 8, "d2teval": 8, "wice": 3, "fm2": 3, "factcg": 3, "expertqa": 3}
 # The shares of good answers that may be flagged, and blocked: the targets, less a margin.
-_FALSE_ALARMS = {"everyday": (0.035, 0.003), "ragtruth": (0.06, 0.003)}
-_LEAST = Thresholds(flag_at=0.5, block_at=0.95)
+_FALSE_ALARMS = {"everyday": (0.04, 0.005), "ragtruth": (0.06, 0.007)}
+_LEAST = Thresholds(flag_at=0.5, block_at=0.9)
 _HIGHEST_BLOCK = 0.97
 
 
@@ -62,7 +62,9 @@ def report(examples: Sequence[Example], risks: np.ndarray, cuts: Thresholds) -> 
         members[example.family].append(index)
         if example.family == "everyday":
             members[f"  {example.case.dataset}"].append(index)
-    print(f"{cuts}\n{'set':14}answers    AUC  caught  good flagged  good blocked  calibration error")
+    print(
+        f"{cuts}\n{'set':14}answers    AUC  caught  good flagged  good blocked  calibration error"
+    )
     for name, indexes in members.items():
         risk, bad = risks[indexes], np.array([examples[i].case.bad for i in indexes])
         bins = np.minimum(risk * 10, 9).astype(int)

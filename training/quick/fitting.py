@@ -19,6 +19,7 @@ from training.datasets import Case, claim_label
 Checks = dict[str, dict[str, float]]
 
 PRIORS: Checks = tomllib.loads((Path(__file__).parent / "priors.toml").read_text("utf-8"))
+PRIORS["invention_at_length"] = PRIORS["invention"]
 # How much a label of each set counts. The first three are what the scorer is for, and set its
 # level; each of the others is noisy or of another kind, and gets offsets of its own.
 TRUST = {
@@ -27,15 +28,15 @@ TRUST = {
     "summaries": 2.5,
     "qafeedback": 0.4,
     "summedits": 1.0,
-    "expertqa": 0.15,
-    "factcg": 0.1,
+    "expertqa": 0.2,
+    "factcg": 0.25,
     "fm2": 0.1,
-    "wice": 0.1,
+    "wice": 0.25,
     "quintd": 0.03,
     "d2teval": 0.02,
 }
 _OWN_LEVEL = tuple(TRUST)[3:]
-_PULL = 2.0
+_PULL = 3.0
 """How strongly a weight is drawn to its prior."""
 
 
@@ -60,7 +61,10 @@ def examine(cases: Sequence[Case]) -> list[Example]:
     for case in cases:
         examination = Examination(case.exchange, passages)
         claims = [
-            (Span(claim.statement.start, claim.statement.end), [d._replace(rival=None) for d in doubts])
+            (
+                Span(claim.statement.start, claim.statement.end),
+                [d._replace(rival=None) for d in doubts],
+            )
             for claim, doubts, _ in examination.claims()
         ]
         examples.append(Example(case, claims, examination.abstains and not claims))
@@ -80,7 +84,8 @@ def _bags(example: Example) -> Iterator[tuple[list[Doubt], bool]]:
         beside = [
             doubt
             for doubt in doubts
-            if doubt.check not in ("invention", "negation")
+            if doubt.kind != "invented"
+            and doubt.check != "negation"
             and not any(claim_label(case, *mark) for mark in doubt.marks)
         ]
         yield beside, False

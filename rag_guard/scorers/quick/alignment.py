@@ -49,8 +49,14 @@ class Alignment:
         self.understood = {term: closeness * weight for term, weight in setting.asked.items()}
         for term, weight in statement.understood.items():
             self.understood[term] = max(weight, self.understood.get(term, 0))
-        for term, weight in [*self.terms.items(), *setting.asked.items()] if setting.lexicon.table.get("compounds") else ():
-            self.understood |= dict.fromkeys(self._parts(term), weight * (term in self.terms or closeness))
+        for term, weight in (
+            [*self.terms.items(), *setting.asked.items()]
+            if setting.lexicon.table.get("compounds")
+            else ()
+        ):
+            self.understood |= dict.fromkeys(
+                self._parts(term), weight * (term in self.terms or closeness)
+            )
         self.candidates = self._candidates()
         """The likeliest units, best first."""
         self.evidence, self.uncovered = self._cover()

@@ -35,7 +35,9 @@ def steps(said: Value, stated: Sequence[Value], nearby: Sequence[Value], hedge: 
     for level, results in attempts:
         leeway = hedge if level < 4 else ""
         for result in results:
-            if any(abs(a - result) < 0.3 * a and close(a, said, result, leeway) for a in said.amounts):
+            if any(
+                abs(a - result) < 0.3 * a and close(a, said, result, leeway) for a in said.amounts
+            ):
                 return level
     return 0
 

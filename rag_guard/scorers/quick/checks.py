@@ -12,10 +12,11 @@ from rag_guard import deadline
 from rag_guard.assessment import Span
 from rag_guard.exchange import Exchange
 from rag_guard.scorers.quick.alignment import Alignment, Setting
+from rag_guard.scorers.quick.denials import denial_doubts, verdict_doubt
 from rag_guard.scorers.quick.doubts import Doubt, Place
 from rag_guard.scorers.quick.figures import value_doubts
+from rag_guard.scorers.quick.opposites import opposite_doubts, prefix_doubts
 from rag_guard.scorers.quick.schedules import schedule_doubts
-from rag_guard.scorers.quick.turns import turn_doubts, verdict_doubt
 from rag_guard.scorers.quick.wording import Wording
 from rag_guard.text.claims import Answer, Statement
 from rag_guard.text.language import languages_of
@@ -89,7 +90,8 @@ class Examination:
             if not complete:
                 doubts = [doubt for doubt in doubts if doubt.check == "missing_value"]
             elif statement.form != "code":
-                doubts += [*Wording(claim).doubts(), *turn_doubts(claim)]
+                doubts += [*Wording(claim).doubts(), *denial_doubts(claim)]
+                doubts += [*opposite_doubts(claim), *prefix_doubts(claim)]
                 doubts += self._verdict_doubts(claim)
             if claim.candidates:
                 size = math.log1p(len(claim.candidates[0].source.units) / _USUAL_UNITS) - 0.7
@@ -125,8 +127,8 @@ class Examination:
         for doubt in value_doubts(question, ()):
             if doubt.rival and alone and doubt.features.get("false_premise"):
                 yield doubt._replace(check="premise", marks=marks)
-        for doubt in turn_doubts(question):
-            if doubt.check == "opposite" and alone and not doubt.features.get("duty"):
+        for doubt in opposite_doubts(question):
+            if alone and not any(map(doubt.features.get, ("duty", "period"))):
                 yield doubt._replace(marks=marks)
 
 
@@ -142,7 +144,7 @@ def _is_readable(claim: Alignment) -> bool:
 
 
 def _rests_on(claim: Alignment) -> list[Place]:
-    """The unit that holds the claim; for a short answer, not just the one that fits the question."""
+    """The unit that holds the claim, and does not merely fit the question."""
     if not claim.statement.short:
         return claim.evidence[:1] if claim.coverage >= _ON_TOPIC else []
     if claim.weight < 0.5 or claim.confirmed:

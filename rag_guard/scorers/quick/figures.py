@@ -28,7 +28,9 @@ def value_doubts(claim: Alignment, earlier: Sequence[Value]) -> Iterator[Doubt]:
         if said is None or (said.loose and not said.unit.dimension):
             continue
         leeway = hedge(claim.tokens, index)
-        if claim.is_copied(index, index) and any(t.value == said for t in claim.candidates[0].unit.tokens):
+        if claim.is_copied(index, index) and any(
+            t.value == said for t in claim.candidates[0].unit.tokens
+        ):
             claim.confirmed.add(index)
             continue
         matches = _matches(claim, said, leeway)
@@ -36,7 +38,9 @@ def value_doubts(claim: Alignment, earlier: Sequence[Value]) -> Iterator[Doubt]:
             claim.confirmed.add(index)
         if (index in claim.confirmed and not matches) or _counts_parts(claim.tokens, index):
             continue
-        if said.loose and (matches or any(t.value for t in claim.tokens[max(0, index - 3) : index])):
+        if said.loose and (
+            matches or any(t.value for t in claim.tokens[max(0, index - 3) : index])
+        ):
             continue
         slot = Slot(claim, index, index)
         fit, match = slot.best(matches)
@@ -80,14 +84,23 @@ def value_doubts(claim: Alignment, earlier: Sequence[Value]) -> Iterator[Doubt]:
                 "fit": fit,
                 "preferred": slot.preference(rival, match) if rival and unused else 0,
                 "held_margin": slot.held(rival) - slot.held(match) if rival and unused else 0,
-                "other_record": bool(unused and rival and rival_fit > fit and _same_key(rival, match)),
+                "other_record": bool(
+                    unused and rival and rival_fit > fit and _same_key(rival, match)
+                ),
                 "same_unit": rival is not None and rival.unit is match.unit,
                 "in_best_unit": bool(claim.candidates) and match.unit is claim.candidates[0].unit,
             }
-            yield Doubt("misplaced_value", features, kind, marks, rival if rival_fit > fit else None)
+            yield Doubt(
+                "misplaced_value", features, kind, marks, rival if rival_fit > fit else None
+            )
             continue
         affirmed = echoed and rival is not None and _affirms(claim, index, rival)
-        if not unused or derived in (1, 2) or features["derived_total"] or (echoed and not affirmed):
+        if (
+            not unused
+            or derived in (1, 2)
+            or features["derived_total"]
+            or (echoed and not affirmed)
+        ):
             # A value that is accounted for may well stand where another one does.
             rival_fit = features["anchors"] = 0
         features |= {
@@ -102,7 +115,9 @@ def value_doubts(claim: Alignment, earlier: Sequence[Value]) -> Iterator[Doubt]:
             "translated": bool(claim.setting.foreign),
         }
         tight = rival_fit >= 0.35 and (anchors >= 2 or claim.statement.short)
-        plainly = not (derived or echoed or leeway or is_plain or said.loose or said.kind == "weekday")
+        plainly = not (
+            derived or echoed or leeway or is_plain or said.loose or said.kind == "weekday"
+        )
         certain = tight and plainly and sum(claim.uncovered.values()) <= 2
         rival = rival if rival_fit > 0.15 else None
         yield Doubt("missing_value", features, kind, marks, rival, certain)

@@ -95,7 +95,9 @@ class QuickScorer:
             _claim(item, risk >= flag_at and item.risk >= faulty_from, examination, exchange)
             for item in graded
         ]
-        supported = [g.checked.alignment for g, c in zip(graded, claims, strict=True) if not c.faulty]
+        supported = [
+            g.checked.alignment for g, c in zip(graded, claims, strict=True) if not c.faulty
+        ]
         unchecked = [claim.status == ClaimStatus.UNCHECKED for claim in claims]
         relevancy = examination.relevancy()
         assessment = Assessment.of(
@@ -128,9 +130,10 @@ class _Graded:
         claim = self.checked.alignment
         features = dict.fromkeys(self._weights.checks, 0.0)
         features |= {doubt.check: risk for risk, doubt in reversed(self.doubts)}
-        invention = next((d.features for _, d in self.doubts if d.check == "invention"), {})
+        invention = next((d.features for _, d in self.doubts if d.kind == "invented"), {})
         for name in ("unseen", "unseen_share", "scattered_share", "new_pairs", "length"):
             features[name] = invention.get(name, 0)
+        features["invention"] += features.pop("invention_at_length", 0)
         return features | {"coverage": claim.coverage, "short": float(claim.statement.short)}
 
 
@@ -167,19 +170,21 @@ def _claim(item: _Graded, faulty: bool, examination: Examination, exchange: Exch
 
 def _clearest(doubts: list[tuple[float, Doubt]]) -> Doubt:
     """The likeliest doubt; one that names the words at fault goes before a general one."""
-    return max(doubts, key=lambda pair: pair[0] * (0.6 if pair[1].check == "invention" else 1))[1]
+    return max(doubts, key=lambda pair: pair[0] * (0.6 if pair[1].kind == "invented" else 1))[1]
 
 
 def _reason(doubt: Doubt, answer: str) -> str:
     words = [_quote(answer[start:end]) for start, end in doubt.marks[:_MOST_WORDS]]
-    if doubt.check == "invention":
+    if doubt.kind == "invented":
         lacking = f"; they do not mention {', '.join(words)}" if words else ""
         return f"the passages do not say this{lacking}"
     if doubt.rival is None:
         if doubt.check == "verdict":
             return f"the passages do not bear out {words[0]}"
         known = doubt.check in ("misplaced_value", "schedule")
-        return f"says {words[0]}, which {'no passage says of this' if known else 'is in no passage'}"
+        return (
+            f"says {words[0]}, which {'no passage says of this' if known else 'is in no passage'}"
+        )
     passage, given = f"passage {doubt.rival.passage + 1}", _quote(doubt.rival.text)
     if doubt.check == "negation":
         return f"{passage} says the opposite: {given}"

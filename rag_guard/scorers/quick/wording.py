@@ -12,6 +12,7 @@ from rag_guard.scorers.quick.doubts import Doubt, Place
 from rag_guard.text.tokens import Token, names
 
 _PART = 5
+_LONG = 6.5
 _ECHOED = 0.25
 _LONGEST_SWAP = 5
 _SIBLINGS = 12
@@ -107,12 +108,21 @@ class Wording:
             "not_english": not english,
             "terse_and_unseen": share * (2 < total < 6),
             "concludes": any("concludes" in token.roles for token in claim.tokens[:3]),
-            "asked": sum(w for t, w in claim.terms.items() if t in claim.setting.asked) / claim.weight,
+            "asked": sum(w for t, w in claim.terms.items() if t in claim.setting.asked)
+            / claim.weight,
             "item": statement.form == "item",
-            "rare_words": min(sum(self._unseen.get(t.term, 0) == 1 and self._rarity(t) > 0.8 for t in self._words), 4) / 4,
+            "rare_words": min(
+                sum(
+                    self._unseen.get(t.term, 0) == 1 and self._rarity(t) > 0.8 for t in self._words
+                ),
+                4,
+            )
+            / 4,
             "unspaced": strangers * lexicon.table.get("unspaced", False),
         }
-        return Doubt("invention", features, "invented", tuple(sorted(marks)) * (share < 0.6))
+        # A long sentence of an essay and a terse one of a help desk go wrong in different ways.
+        check = "invention" if total < _LONG else "invention_at_length"
+        return Doubt(check, features, "invented", tuple(sorted(marks)) * (share < 0.6))
 
     def _new_pairs(self) -> float:
         """The share of neighbouring words that are no neighbours in the likeliest units."""
@@ -128,16 +138,26 @@ class Wording:
         label, seen = claim.statement.label, set()
         for first, last in names(tokens):
             run = tokens[first : last + 1]
-            opens = first in (0, label) and first == last and not (claim.statement.short and claim.weight < 1.5)
+            opens = (
+                first in (0, label)
+                and first == last
+                and not (claim.statement.short and claim.weight < 1.5)
+            )
             if (terms := tuple(token.term for token in run)) in seen:
                 continue
             seen.add(terms)
             absent = [t for t in run if self._unseen.get(t.term, 0) > 0.3]
-            if opens and (terms[0] in self._ordinary or not (absent or self._is_written_as_name(terms[0]))):
+            if opens and (
+                terms[0] in self._ordinary or not (absent or self._is_written_as_name(terms[0]))
+            ):
                 continue
             if (absent and last < label) or (not absent and claim.is_copied(first, last)):
                 continue
-            outside = any(term not in claim.candidates[0].unit.terms for term in terms) if claim.candidates else True
+            outside = (
+                any(term not in claim.candidates[0].unit.terms for term in terms)
+                if claim.candidates
+                else True
+            )
             rivals = list(self._other_names(set(terms)))
             if not absent and not rivals:
                 continue
@@ -231,8 +251,14 @@ class Wording:
         if own and rivals:
             fit, rival = max(map(bearing, own)), max(rivals, key=bearing)
             if bearing(rival) > fit:
-                features = {"margin": bearing(rival) - fit, "fit": fit, "alone": len(self._words) == len(new)}
-                yield Doubt("other_subject", features, "name", (Span(new[0].start, new[-1].end),), rival)
+                features = {
+                    "margin": bearing(rival) - fit,
+                    "fit": fit,
+                    "alone": len(self._words) == len(new),
+                }
+                yield Doubt(
+                    "other_subject", features, "name", (Span(new[0].start, new[-1].end),), rival
+                )
 
     def _swaps(self) -> Iterator[Doubt]:
         """Words that stand where a near copy in the passages has others."""
@@ -262,11 +288,13 @@ class Wording:
                 "both_sides": min(left, right) / 3,
                 "rarity": min(rarity, max(map(self._rarity, given))),
                 "from_elsewhere": rarity * self._is_given(said),
-                "otherwise_a_copy": sum(t.weight for t in said) >= claim.weight * (1 - claim.coverage) - 0.3,
+                "otherwise_a_copy": sum(t.weight for t in said)
+                >= claim.weight * (1 - claim.coverage) - 0.3,
                 "names": said[0].capital and given[0].capital and first > 0,
                 "unspaced": unspaced,
                 "echoed": all(token.term in self._echoed for token in said),
-                "new_ending": b == len(ours) and sum(self._unseen.get(t.term, 0) * self._rarity(t) for t in said) > 1.3,
+                "new_ending": b == len(ours)
+                and sum(self._unseen.get(t.term, 0) * self._rarity(t) for t in said) > 1.3,
             }
             yield Doubt("swap", features, "wording", claim.span(first, last), rival)
 

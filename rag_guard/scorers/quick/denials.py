@@ -1,4 +1,4 @@
-"""Checks whether a claim turns its evidence round: a "not", an opposite, a wrong yes or no."""
+"""Checks whether a claim turns its evidence round: a "not", a false field, a wrong yes or no."""
 
 from __future__ import annotations
 
@@ -6,13 +6,13 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from rag_guard.assessment import Span
-from rag_guard.scorers.quick.alignment import Alignment, Slot
+from rag_guard.scorers.quick.alignment import Alignment
 from rag_guard.scorers.quick.doubts import Doubt, Place
 from rag_guard.text.tokens import Token, clauses, weighted
 
 _ENDS_DENIAL = frozenset({"contrast", "breaks", "conditions"})
 _REACH = 14
-_LEAST_NEIGHBOURS = {"link": 1, "duty": 1, "particle": 2}
+_MOST_FIELDS = 200
 _LIMITS = ("bound", "extent", "order", "condition")
 
 
@@ -23,10 +23,8 @@ class _Clause(NamedTuple):
     denied: bool
 
 
-def turn_doubts(claim: Alignment) -> Iterator[Doubt]:
+def denial_doubts(claim: Alignment) -> Iterator[Doubt]:
     yield from _negations(claim)
-    yield from _opposites(claim)
-    yield from _prefixed(claim)
     yield from _flags(claim)
 
 
@@ -63,7 +61,9 @@ def verdict_doubt(question: Alignment, verdict: bool, marks: tuple[Span], alone:
         "negative_question": any(token.denies for token in question.tokens),
         "no_evidence": max(fits.values()) < 0.15,
     }
-    return Doubt("verdict", features, "negation", marks, found.get(not verdict) if margin > 0 else None)
+    return Doubt(
+        "verdict", features, "negation", marks, found.get(not verdict) if margin > 0 else None
+    )
 
 
 def _unknown_share(question: Alignment) -> float:
@@ -81,7 +81,9 @@ def _content(tokens: Sequence[Token]) -> dict[str, float]:
 def _is_denied(tokens: Sequence[Token]) -> bool:
     denials = [token for token in tokens if token.denies]
     # "Not excluded" affirms, while "not ... nor" denies once.
-    return any("negation" in t.roles for t in denials) != any("negative" in t.roles for t in denials)
+    return any("negation" in t.roles for t in denials) != any(
+        "negative" in t.roles for t in denials
+    )
 
 
 def _parts(tokens: Sequence[Token]) -> Iterator[list[Token]]:
@@ -129,7 +131,9 @@ def _negations(claim: Alignment) -> Iterator[Doubt]:
         target = _target(denying, claim.setting.lexicon.table.get("denies_last", False))
         # A clause that agrees counts only if it speaks of what is denied.
         point = set(target[:1]) & other.keys()
-        agreeing = max((f for f, c in fits if c.denied == denied and point <= c.terms.keys()), default=0)
+        agreeing = max(
+            (f for f, c in fits if c.denied == denied and point <= c.terms.keys()), default=0
+        )
         if fit <= agreeing:
             continue
         denied_terms = _content(denying)
@@ -146,9 +150,14 @@ def _negations(claim: Alignment) -> Iterator[Doubt]:
             / (sum(denied_terms.values()) or 1),
             "denied_elsewhere": any(token.denies for token in elsewhere),
             "negative_word": any("negative" in token.roles for token in (*denying, *plain)),
-            "restricted": any(t.term.startswith(_LIMITS) and t.term not in denied_terms for t in plain),
+            "restricted": any(
+                t.term.startswith(_LIMITS) and t.term not in denied_terms for t in plain
+            ),
             "conditional": any("conditions" in token.roles for token in (*denying, *plain)),
-            "other_words": min(sum(w for t, w in _content(plain).items() if t not in denied_terms), 4) / 4,
+            "other_words": min(
+                sum(w for t, w in _content(plain).items() if t not in denied_terms), 4
+            )
+            / 4,
             "field": clause.place.unit.truth is not None,
         }
         marked = [token for token in tokens if token.denies] or tokens
@@ -164,108 +173,7 @@ def _target(tokens: Sequence[Token], denies_last: bool) -> list[str]:
     return ((before or after) if denies_last else (after or before))[:3]
 
 
-def _opposites(claim: Alignment) -> Iterator[Doubt]:
-    sided = [(index, token) for index, token in enumerate(claim.tokens) if token.sides]
-    scales = {scale for _, token in sided for scale, _ in token.sides}
-    given: dict[str, list[tuple[int, Place]]] = {}
-    places = claim.candidates[:4]
-    places += [p._replace(unit=unit) for p in places[:1] for unit in p.unit.siblings[:12]]
-    for passage, source, unit, _, _ in dict.fromkeys(places) if sided else ():
-        for index in unit.sided:
-            for scale, side in unit.tokens[index].sides:
-                if scale in scales:
-                    given.setdefault(scale, []).append((side, Place(passage, source, unit, index, index)))
-    for index, token in sided:
-        for scale, side in token.sides:
-            rivals = [place for other, place in given.get(scale, ()) if other != side]
-            kind = scale.rstrip("0123456789")
-            if least := _LEAST_NEIGHBOURS.get(kind):
-                rivals = [p for p in rivals if _neighbours(claim.tokens, index, p) >= least]
-            if not rivals or (token.weight and claim.is_copied(index, index)):
-                continue
-            slot = Slot(claim, index, index)
-            rival_fit, rival = slot.best(rivals)
-            alike = [place for other, place in given[scale] if other == side]
-            fit, _ = slot.best(alike + list(_elsewhere(claim, token)))
-            limited = _limited(claim.tokens, index) if scale.startswith("bound") else None
-            on_value = [p for p in rivals if limited and _limited(p.unit.tokens, p.first) == limited]
-            if on_value and not any(_limited(p.unit.tokens, p.first) == limited for p in alike):
-                (rival_fit, rival), fit = slot.best(on_value), 0
-            elif rival_fit <= max(fit, 0.2):
-                continue
-            assert rival is not None
-            other = rival.unit.tokens[rival.first]
-            features: dict[str, float] = {
-                kind: 1,
-                "rival_fit": min(rival_fit, 1),
-                "margin": min(rival_fit - fit, 0.5),
-                "anchors": sum(slot.anchors(rival)) / 6,
-                "neighbours": _neighbours(claim.tokens, index, rival) / 2,
-                "coverage": claim.share(rival),
-                "denied": _is_denied_at(claim.tokens, index) != _is_denied_at(rival.unit.tokens, rival.first),
-                "both_denied": _is_denied_at(claim.tokens, index) and kind == "link",
-                "length": claim.length,
-                "same_value": rival in on_value,
-                "timing": kind == "bound" and any(t.term.startswith("order") for t in claim.tokens[index : index + 5]),
-                "both_said": any(token.term == other.term for token in claim.tokens),
-                "advice": kind == "duty" and 2 in (side, dict(other.sides)[scale]),
-                "weakened": kind == "duty" and side > 0,
-                "either_made_both": kind == "link" and side == 0,
-            }
-            yield Doubt("opposite", features, "condition", claim.span(index, index), rival)
-
-
-def _prefixed(claim: Alignment) -> Iterator[Doubt]:
-    """A word that its evidence has with or without a prefix such as "un"."""
-    prefixes = claim.setting.lexicon.negative_prefixes
-    for place in claim.candidates[:1] if claim.uncovered else ():
-        theirs = place.unit.terms - claim.terms.keys()
-        for term in sorted(claim.uncovered):
-            for other in sorted(theirs) if term.startswith(prefixes) else [t for t in sorted(theirs) if t.startswith(prefixes)]:
-                at = [i for i, token in enumerate(place.unit.tokens) if token.term == other]
-                if at and any(_negates(term, other, p) or _negates(other, term, p) for p in prefixes):
-                    index = next(i for i, token in enumerate(claim.tokens) if token.term == term)
-                    if _is_denied_at(claim.tokens, index) == _is_denied_at(place.unit.tokens, at[0]):
-                        rival = place._replace(first=at[0], last=at[0])
-                        features = {"rival_fit": Slot(claim, index, index).fit(rival)}
-                        yield Doubt("prefix", features, "negation", claim.span(index, index), rival)
-
-
-def _negates(term: str, plain: str, prefix: str) -> bool:
-    # "In" also starts many short words that deny nothing. A stem may have lost an "e".
-    least = 5 if prefix[0] == "i" else 3
-    return len(plain) >= least and term in (prefix + plain, prefix + plain.removesuffix("e"))
-
-
-def _elsewhere(claim: Alignment, token: Token) -> Iterator[Place]:
-    """The same word in the other likely units."""
-    for place in claim.candidates[4:]:
-        for index in place.unit.sided:
-            if place.unit.tokens[index].term == token.term:
-                yield place._replace(first=index, last=index)
-
-
-def _limited(tokens: Sequence[Token], index: int) -> str | None:
-    """The term of the value that a limit such as "at least" stands beside."""
-    for at in (index + 1, index - 1, index + 2, index + 3, index - 2):
-        if 0 <= at < len(tokens) and (value := tokens[at].value) and not value.loose:
-            return tokens[at].term
-    return None
-
-
-def _neighbours(tokens: Sequence[Token], index: int, place: Place) -> int:
-    """On how many sides the nearest word is the same."""
-    pairs = zip(_beside(tokens, index), _beside(place.unit.tokens, place.first), strict=True)
-    return sum(ours == theirs for ours, theirs in pairs if ours)
-
-
-def _beside(tokens: Sequence[Token], index: int) -> tuple[str, str]:
-    """The nearest word that says something, on each side."""
-    before = (token.term for token in reversed(tokens[:index]) if token.weight)
-    return next(before, ""), next((token.term for token in tokens[index + 1 :] if token.weight), "")
-
-
-def _is_denied_at(tokens: Sequence[Token], index: int) -> bool:
+def is_denied_at(tokens: Sequence[Token], index: int) -> bool:
     """Whether a denial reaches the token, also along a list: "has no bar, pool or garden"."""
     for token in reversed(tokens[max(0, index - _REACH) : index + 1]):
         if token.denies:
@@ -288,9 +196,9 @@ def _flags(claim: Alignment) -> Iterator[Doubt]:
         for term in positions.keys() & source.flags.keys():
             index = positions[term]
             label = claim.statement.label
-            denied = _is_denied_at(claim.tokens, min(max(index, label), len(claim.tokens) - 1))
+            denied = is_denied_at(claim.tokens, min(max(index, label), len(claim.tokens) - 1))
             units = [source.units[n] for n in source.flags[term]]
-            unit = max(units, key=lambda u: sum(claim.terms.get(t, 0) + u.understood(t) for t in claim.terms if t in u.terms or u.understood(t)))
+            unit = max(units[:_MOST_FIELDS], key=lambda u: len(u.holds(claim.terms.keys())))
             if unit.truth == (not denied):
                 found[term] = None
             elif term not in found:

@@ -1,0 +1,122 @@
+"""Checks for a word turned into its opposite: and/or, may/must, before/after, safe/unsafe."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from rag_guard.scorers.quick.alignment import Alignment, Slot
+from rag_guard.scorers.quick.denials import is_denied_at
+from rag_guard.scorers.quick.doubts import Doubt, Place
+from rag_guard.text.tokens import Token
+
+_LEAST_NEIGHBOURS = {"link": 1, "duty": 1, "particle": 2}
+"""Such words are everywhere, so they are compared only between the same neighbours."""
+
+
+def opposite_doubts(claim: Alignment) -> Iterator[Doubt]:
+    sided = [(index, token) for index, token in enumerate(claim.tokens) if token.sides]
+    scales = {scale for _, token in sided for scale, _ in token.sides}
+    given: dict[str, list[tuple[int, Place]]] = {}
+    places = claim.candidates[:4]
+    places += [p._replace(unit=unit) for p in places[:1] for unit in p.unit.siblings[:12]]
+    for passage, source, unit, _, _ in dict.fromkeys(places) if sided else ():
+        for index in unit.sided:
+            for scale, side in unit.tokens[index].sides:
+                if scale in scales:
+                    given.setdefault(scale, []).append(
+                        (side, Place(passage, source, unit, index, index))
+                    )
+    for index, token in sided:
+        for scale, side in token.sides:
+            rivals = [place for other, place in given.get(scale, ()) if other != side]
+            kind = scale.rstrip("0123456789")
+            if least := _LEAST_NEIGHBOURS.get(kind):
+                rivals = [p for p in rivals if _neighbours(claim.tokens, index, p) >= least]
+            if not rivals or (token.weight and claim.is_copied(index, index)):
+                continue
+            slot = Slot(claim, index, index)
+            rival_fit, rival = slot.best(rivals)
+            alike = [place for other, place in given[scale] if other == side]
+            fit, _ = slot.best(alike + list(_elsewhere(claim, token)))
+            limited = _limited(claim.tokens, index) if scale.startswith("bound") else None
+            on_value = [
+                p for p in rivals if limited and _limited(p.unit.tokens, p.first) == limited
+            ]
+            if on_value and not any(_limited(p.unit.tokens, p.first) == limited for p in alike):
+                (rival_fit, rival), fit = slot.best(on_value), 0
+            elif rival_fit <= max(fit, 0.2):
+                continue
+            assert rival is not None
+            other = rival.unit.tokens[rival.first]
+            features: dict[str, float] = {
+                kind: 1,
+                "rival_fit": min(rival_fit, 1),
+                "margin": min(rival_fit - fit, 0.5),
+                "anchors": sum(slot.anchors(rival)) / 6,
+                "neighbours": _neighbours(claim.tokens, index, rival) / 2,
+                "coverage": claim.share(rival),
+                "denied": is_denied_at(claim.tokens, index)
+                != is_denied_at(rival.unit.tokens, rival.first),
+                "both_denied": is_denied_at(claim.tokens, index) and kind == "link",
+                "length": claim.length,
+                "same_value": rival in on_value,
+                "timing": kind == "bound"
+                and any(t.term.startswith("order") for t in claim.tokens[index : index + 5]),
+                "both_said": any(token.term == other.term for token in claim.tokens),
+                "advice": kind == "duty" and 2 in (side, dict(other.sides)[scale]),
+                "weakened": kind == "duty" and side > 0,
+                "either_made_both": kind == "link" and side == 0,
+            }
+            yield Doubt("opposite", features, "condition", claim.span(index, index), rival)
+
+
+def prefix_doubts(claim: Alignment) -> Iterator[Doubt]:
+    """A word that its evidence has with or without a prefix such as "un"."""
+    if not claim.candidates:
+        return
+    prefixes, place = claim.setting.lexicon.negative_prefixes, claim.candidates[0]
+    theirs = place.unit.terms - claim.terms.keys()
+    pairs = [(a, b) for a in claim.uncovered if a.startswith(prefixes) for b in theirs]
+    pairs += [(a, b) for b in theirs if b.startswith(prefixes) for a in claim.uncovered]
+    for term, other in sorted(set(pairs)):
+        at = [i for i, token in enumerate(place.unit.tokens) if token.term == other]
+        if at and any(_negates(term, other, p) or _negates(other, term, p) for p in prefixes):
+            index = next(i for i, token in enumerate(claim.tokens) if token.term == term)
+            if is_denied_at(claim.tokens, index) == is_denied_at(place.unit.tokens, at[0]):
+                rival = place._replace(first=at[0], last=at[0])
+                features = {"rival_fit": Slot(claim, index, index).fit(rival)}
+                yield Doubt("prefix", features, "negation", claim.span(index, index), rival)
+
+
+def _negates(term: str, plain: str, prefix: str) -> bool:
+    # "In" also starts many short words that deny nothing. A stem may have lost an "e".
+    least = 5 if prefix[0] == "i" else 3
+    return len(plain) >= least and term in (prefix + plain, prefix + plain.removesuffix("e"))
+
+
+def _elsewhere(claim: Alignment, token: Token) -> Iterator[Place]:
+    """The same word in the other likely units."""
+    for place in claim.candidates[4:]:
+        for index in place.unit.sided:
+            if place.unit.tokens[index].term == token.term:
+                yield place._replace(first=index, last=index)
+
+
+def _limited(tokens: Sequence[Token], index: int) -> str | None:
+    """The term of the value that a limit such as "at least" stands beside."""
+    for at in (index + 1, index - 1, index + 2, index + 3, index - 2):
+        if 0 <= at < len(tokens) and (value := tokens[at].value) and not value.loose:
+            return tokens[at].term
+    return None
+
+
+def _neighbours(tokens: Sequence[Token], index: int, place: Place) -> int:
+    """On how many sides the nearest word is the same."""
+    pairs = zip(_beside(tokens, index), _beside(place.unit.tokens, place.first), strict=True)
+    return sum(ours == theirs for ours, theirs in pairs if ours)
+
+
+def _beside(tokens: Sequence[Token], index: int) -> tuple[str, str]:
+    """The nearest word that says something, on each side."""
+    before = (token.term for token in reversed(tokens[:index]) if token.weight)
+    return next(before, ""), next((token.term for token in tokens[index + 1 :] if token.weight), "")
