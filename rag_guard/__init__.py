@@ -28,6 +28,7 @@ from rag_guard.record import Hop, Label, Pipeline, Record, Retrieved
 from rag_guard.request import CheckOptions, current_trace, to_passages
 from rag_guard.review.queue import ReviewItem
 from rag_guard.scorers.judge import Judge
+from rag_guard.scorers.quick import QuickScorer
 from rag_guard.sinks import Delivery, Mirror, Score, Sink
 from rag_guard.streaming import AsyncGuardedStream, GuardedStream
 from rag_guard.text import RELEVANT, relevance
@@ -65,6 +66,7 @@ __all__ = [
     "MissingExtraError",
     "Passage",
     "Pipeline",
+    "QuickScorer",
     "Record",
     "Retrieved",
     "ReviewItem",

@@ -12,11 +12,11 @@ from langchain_core.runnables.config import var_child_runnable_config
 
 from rag_guard import AnswerBlocked, Served, Verdict
 from rag_guard_langchain.curtain import Curtain
-from rag_guard_langchain.faults import warn_once
 from rag_guard_langchain.memory import Memory
 from rag_guard_langchain.reading import Reading, Setup
-from rag_guard_langchain.rewrite import Scrubber, with_verdict
-from rag_guard_langchain.shapes import Answer, messages_of
+from rag_guard_langchain.rewrite import Scrubber, put, with_verdict
+from rag_guard_langchain.shapes import Answer, Path, at, fields, messages_of
+from rag_guard_langchain.tools import checked_aside, has_aside
 from rag_guard_langchain.trail import RequestWatcher, Trail
 
 
@@ -38,7 +38,7 @@ class Call:
         self.reading = Reading.of(setup, given, self.watcher.trail, config)
         self.curtain = Curtain(config, self.watcher, drawn=enforce)
         self.config = self.curtain.config
-        self.memory = Memory(runnable)
+        self.memory = Memory(runnable, given)
         self.runnable = self.memory.runnable
         self.answer: Answer | None = None
         self.scrubber: Scrubber | None = None
@@ -60,6 +60,7 @@ class Call:
 
     def check(self, output: Any) -> Any:
         """The output to serve in place of a whole `output`."""
+        output = self._with_aside_checked(output)
         try:
             if arguments := self._arguments(output, self.regenerate):
                 self.guard.check(**arguments)
@@ -68,6 +69,8 @@ class Call:
         return self._served(output)
 
     async def acheck(self, output: Any) -> Any:
+        if self._aside(output) is not None:
+            output = await asyncio.to_thread(self._with_aside_checked, output)
         try:
             if arguments := self._arguments(output, self.aregenerate):
                 await self.guard.acheck(**arguments)
@@ -95,15 +98,27 @@ class Call:
             self.memory.save(self.scrubber, self.config)
 
     async def aremember(self) -> None:
-        if not self._conclude():
-            return
-        if not self.memory.checkpointed:
-            await asyncio.to_thread(self.memory.save, self.scrubber, self.config)
-        elif self.scrubber:
-            try:
-                await self.memory.arepair(self.scrubber, self.config)
-            except Exception as error:
-                warn_once(f"A graph's state could not be repaired ({type(error).__name__}).")
+        if self._conclude():
+            await self.memory.asave(self.scrubber, self.config)
+
+    def _aside(self, output: Any) -> Path | None:
+        """Leads to the output's last message, if that has text beside its tool calls."""
+        if has_aside(output):
+            return ()
+        messages = None if self.memory.graph else fields(output).get("messages")
+        if isinstance(messages, list) and messages and has_aside(messages[-1]):
+            return "messages", len(messages) - 1
+        return None
+
+    def _with_aside_checked(self, output: Any) -> Any:
+        if (path := self._aside(output)) is None:
+            return output
+        message = at(output, path)
+        checked = checked_aside(message, self.reading, output, enforce=self.enforce)
+        if checked is message:
+            return output
+        self.memory.swap(message, checked)
+        return put(output, path, checked)
 
     def _conclude(self) -> bool:
         """Whether there is anything to remember. Nothing is, of a check that was cancelled."""

@@ -33,6 +33,11 @@ class _Request:
     wrapped: bool
     """Whether a `GuardedRunnable` further out checks this answer."""
     runs: list[UUID] = field(default_factory=list)
+    graph: bool = False
+    """Whether the root is a graph, which does not tell a callback whether it streams."""
+    speaker: UUID | None = None
+    """The last model to start, unless another of our classes holds its tokens back."""
+    tokens: list[str] = field(default_factory=list)
 
 
 class GuardCallbackHandler(Watcher):
@@ -71,6 +76,8 @@ class GuardCallbackHandler(Watcher):
         # A root is any run whose parent is unknown: the handler may be bound to a part.
         if request := self._requests.get(event.get("parent_run_id")):
             request.reading.origin.learn(var_child_runnable_config.get())
+            if len(request.runs) == 1:
+                request.graph = any(t.startswith("graph:step:") for t in event.get("tags") or ())
         else:
             self._forget_abandoned()
             handlers = _fellow_handlers()
@@ -80,6 +87,17 @@ class GuardCallbackHandler(Watcher):
         request.runs.append(run_id)
         self._requests[run_id] = request
         return request.reading.trail
+
+    def _model_start(self, run_id: UUID, prompt: Sequence[Any], event: Mapping[str, Any]) -> None:
+        super()._model_start(run_id, prompt, event)
+        request, handlers = self._requests[run_id], handlers_of(var_child_runnable_config.get())
+        if run_id in request.reading.trail.generating:
+            held = any(isinstance(handler, RequestWatcher) for handler in handlers)
+            request.speaker, request.tokens = None if held else run_id, []
+
+    def on_llm_new_token(self, token: Any, *, chunk: Any = None, run_id: UUID, **_: Any) -> None:
+        if (request := self._requests.get(run_id)) and request.speaker == run_id:
+            request.tokens.append(chunk.text if chunk else str(token))
 
     # LangChain awaits a coroutine function, but drops its exceptions in a sync run. Choosing by
     # the caller keeps the check off the event loop without a thread for every other event.
@@ -91,6 +109,10 @@ class GuardCallbackHandler(Watcher):
     def on_llm_end(self) -> Callable[..., Any]:
         return self._allm_end if self.run_inline and _on_a_loop() else self._llm_end
 
+    @property
+    def on_chain_error(self) -> Callable[..., Any]:  # type: ignore[override]
+        return self._aerror if self.run_inline and _on_a_loop() else self._error
+
     def on_retriever_end(self, documents: Sequence[Document], *, run_id: UUID, **_: Any) -> None:
         super().on_retriever_end(documents, run_id=run_id)
         self._leave(run_id)
@@ -99,11 +121,40 @@ class GuardCallbackHandler(Watcher):
         super().on_tool_end(output, run_id=run_id)
         self._leave(run_id)
 
-    def on_chain_error(self, error: BaseException, *, run_id: UUID, **_: Any) -> None:
-        super().on_chain_error(error, run_id=run_id)
-        self._leave(run_id)
+    def on_llm_error(self, error: BaseException, *, run_id: UUID, **_: Any) -> None:
+        request = self._requests.get(run_id)
+        if request and request.speaker == run_id:
+            request.speaker = None  # The chain may go on without this model.
+        self._failed(error, run_id)
 
-    on_llm_error = on_retriever_error = on_tool_error = on_chain_error
+    on_retriever_error = on_tool_error = on_llm_error
+
+    def _error(self, error: BaseException, *, run_id: UUID, **event: Any) -> None:
+        if request := self._failed(error, run_id):
+            self._record_seen(request, event)
+
+    async def _aerror(self, error: BaseException, *, run_id: UUID, **event: Any) -> None:
+        if request := self._failed(error, run_id):
+            await asyncio.to_thread(self._record_seen, request, event)
+
+    def _failed(self, error: BaseException, run_id: UUID) -> _Request | None:
+        """The request, if this is its end because its client has left."""
+        super().on_chain_error(error, run_id=run_id)
+        request = self._leave(run_id)
+        return request if isinstance(error, GeneratorExit | asyncio.CancelledError) else None
+
+    @contained
+    def _record_seen(self, request: _Request, event: Mapping[str, Any]) -> None:
+        """Record the tokens of a stream that was closed early, as a partial answer."""
+        reading, seen = request.reading, "".join(request.tokens)
+        if not (seen.strip() and ("inputs" in event or request.graph)):
+            return
+        reading.given = event.get("inputs") or reading.given
+        arguments = reading.arguments(None)
+        # Before there are passages, a model writes queries and plans, not the answer.
+        if arguments["contexts"] or arguments["unchecked"]:
+            with self.guard.stream([seen], **arguments, enforce=False) as stream:
+                next(stream)
 
     def _llm_end(self, response: LLMResult, *, run_id: UUID, **_: Any) -> None:
         self._end(self._reply(response, run_id), run_id=run_id)
@@ -117,12 +168,23 @@ class GuardCallbackHandler(Watcher):
         return trail.replies[-1] if trail and trail.replies else None
 
     def _end(self, outputs: Any, *, run_id: UUID, **event: Any) -> None:
-        if arguments := self._arguments(outputs, run_id, event):
+        if "inputs" in event and self._is_cut_short(run_id):
+            self._error(GeneratorExit(), run_id=run_id, **event)
+        elif arguments := self._arguments(outputs, run_id, event):
             self._after(self.guard.check(**arguments))
 
     async def _aend(self, outputs: Any, *, run_id: UUID, **event: Any) -> None:
-        if arguments := self._arguments(outputs, run_id, event):
+        if "inputs" in event and self._is_cut_short(run_id):
+            await self._aerror(GeneratorExit(), run_id=run_id, **event)
+        elif arguments := self._arguments(outputs, run_id, event):
             self._after(await self.guard.acheck(**arguments))
+
+    def _is_cut_short(self, run_id: UUID) -> bool:
+        """A sync stream that is closed ends as if it were complete, while its model still runs."""
+        request = self._requests.get(run_id)
+        if request is None or request.root != run_id or not request.tokens:
+            return False
+        return request.speaker in request.reading.trail.generating
 
     @contained
     def _arguments(self, output: Any, run_id: UUID, event: Mapping[str, Any]) -> Any:
@@ -136,7 +198,7 @@ class GuardCallbackHandler(Watcher):
         answer = reading.answer(output)
         if answer is None or reading.checked(answer):
             return None
-        enforce = self.raise_error and not streamed
+        enforce = self.raise_error and not (streamed or request.graph or request.tokens)
         return {**reading.arguments(output), "answer": answer.text, "enforce": enforce}
 
     def _after(self, verdict: Verdict) -> None:

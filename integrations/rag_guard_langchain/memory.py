@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from functools import wraps
 from typing import Any
 
 from langchain_core.chat_history import BaseChatMessageHistory
-from langchain_core.messages import BaseMessage
+from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.runnables import Runnable, RunnableBinding, RunnableConfig
 from langchain_core.runnables.history import RunnableWithMessageHistory
 from langgraph.channels import LastValue
 from langgraph.pregel import Pregel
 from langgraph.types import Overwrite
 
-from rag_guard_langchain.faults import contained
+from rag_guard_langchain.faults import contained, warn_once
 from rag_guard_langchain.rewrite import Scrubber
+
+Write = tuple[Any, str, tuple[Any, ...]]
+"""A history or a memory, the name of its method, and the arguments. The answer is in the last."""
 
 
 def unbound(runnable: Runnable[Any, Any]) -> Any:
@@ -27,8 +30,12 @@ def unbound(runnable: Runnable[Any, Any]) -> Any:
 class Memory:
     """For one request: `runnable` is a copy whose writes to a chat history wait for `save`."""
 
-    def __init__(self, runnable: Runnable[Any, Any]) -> None:
-        self.writes: list[tuple[Callable[..., Any], tuple[Any, ...]]] = []
+    def __init__(self, runnable: Runnable[Any, Any], given: Any) -> None:
+        self.writes: list[Write] = []
+        self.finished = True
+        """Whether the run reached its end, which is when a history is written."""
+        self._given = given
+        self._session: tuple[RunnableWithMessageHistory, BaseChatMessageHistory] | None = None
         inner = unbound(runnable)
         self.graph = inner if isinstance(inner, Pregel) else None
         self.checkpointed = bool(self.graph and self.graph.checkpointer not in (None, True, False))
@@ -37,11 +44,35 @@ class Memory:
 
     def save(self, scrubber: Scrubber | None, config: RunnableConfig) -> None:
         """Write what was held back. The history is the user's, and so are its exceptions."""
-        writes, self.writes = self.writes, []
-        for write, (*given, written) in writes:
-            write(*given, scrubber.scrub(written) if scrubber else written)
+        for target, method, arguments in self._served(scrubber):
+            getattr(target, method)(*arguments)
         if scrubber and self.checkpointed:
             self._repair(scrubber, config)
+
+    async def asave(self, scrubber: Scrubber | None, config: RunnableConfig) -> None:
+        for target, method, arguments in self._served(scrubber):
+            await getattr(target, f"a{method}")(*arguments)
+        if scrubber and self.checkpointed:
+            try:
+                await self._arepair(scrubber, config)
+            except Exception as error:
+                warn_once(f"A graph's state could not be repaired ({type(error).__name__}).")
+
+    def swap(self, old: AIMessage, new: AIMessage) -> None:
+        """Write `new` in place of the history's copy of `old`."""
+        for _, _, (*_, written) in self.writes:
+            if isinstance(written, list):
+                written[:] = [new if each.content == old.content else each for each in written]
+
+    def _served(self, scrubber: Scrubber | None) -> Iterator[Write]:
+        writes, self.writes = self.writes, []
+        if not self.finished and self._session and scrubber:
+            runnable, history = self._session
+            turn = [*runnable._get_input_messages(self._given), AIMessage(scrubber.served)]
+            yield history, "add_messages", (turn,)
+            return
+        for target, method, (*given, written) in writes:
+            yield target, method, (*given, scrubber.scrub(written) if scrubber else written)
 
     @contained
     def _repair(self, scrubber: Scrubber, config: RunnableConfig) -> None:
@@ -50,7 +81,7 @@ class Memory:
         if changes := self._changes(self.graph.get_state(config).values, scrubber):
             self.graph.update_state(config, changes)
 
-    async def arepair(self, scrubber: Scrubber, config: RunnableConfig) -> None:
+    async def _arepair(self, scrubber: Scrubber, config: RunnableConfig) -> None:
         assert self.graph
         config = _thread(config)
         if changes := self._changes((await self.graph.aget_state(config)).values, scrubber):
@@ -74,7 +105,8 @@ class Memory:
 
             @wraps(runnable.get_session_history)
             def held(*args: Any, **kwargs: Any) -> BaseChatMessageHistory:
-                return _HeldHistory(runnable.get_session_history(*args, **kwargs), self)
+                self._session = runnable, runnable.get_session_history(*args, **kwargs)
+                return _HeldHistory(self._session[1], self)
 
             return runnable.model_copy(update={"get_session_history": held})
         if hasattr(getattr(runnable, "memory", None), "save_context"):
@@ -100,7 +132,7 @@ class _HeldHistory(BaseChatMessageHistory):
         return await self._history.aget_messages()
 
     def add_messages(self, messages: Sequence[BaseMessage]) -> None:
-        self._memory.writes.append((self._history.add_messages, (list(messages),)))
+        self._memory.writes.append((self._history, "add_messages", (list(messages),)))
 
     def clear(self) -> None:
         self._history.clear()
@@ -116,7 +148,7 @@ class _HeldMemory:
         return getattr(self._inner, name)
 
     def save_context(self, inputs: Any, outputs: Any) -> None:
-        self._memory.writes.append((self._inner.save_context, (inputs, outputs)))
+        self._memory.writes.append((self._inner, "save_context", (inputs, outputs)))
 
     async def asave_context(self, inputs: Any, outputs: Any) -> None:
         self.save_context(inputs, outputs)

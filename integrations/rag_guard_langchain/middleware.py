@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, Literal
 
 from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
@@ -17,6 +19,7 @@ from rag_guard_langchain.faults import contained
 from rag_guard_langchain.reading import OnVerdict, Reading, Setup
 from rag_guard_langchain.rewrite import stamped
 from rag_guard_langchain.shapes import Answer, Selector, find_answer, turn_start
+from rag_guard_langchain.tools import DirectTool, checked_aside, has_aside
 from rag_guard_langchain.trail import RequestWatcher, hop
 
 Request = ModelRequest[Any]
@@ -55,6 +58,8 @@ class GuardMiddleware(AgentMiddleware[Any, Any]):
             response = handler(request)
         if arguments := step.arguments(response):
             response = step.served(response, self.guard.check(**arguments, regenerate=regenerate))
+        if has_aside(_reply(response)):
+            response = step.with_aside_checked(response)
         step.curtain.show(_text(response))
         step.curtain.end()
         return response
@@ -73,9 +78,22 @@ class GuardMiddleware(AgentMiddleware[Any, Any]):
         if arguments := step.arguments(response):
             verdict = await self.guard.acheck(**arguments, regenerate=regenerate)
             response = step.served(response, verdict)
+        if has_aside(_reply(response)):
+            response = await asyncio.to_thread(step.with_aside_checked, response)
         await step.curtain.ashow(_text(response))
         await step.curtain.aend()
         return response
+
+    def wrap_tool_call(self, request: Any, handler: Callable[[Any], Any]) -> Any:
+        return handler(self._watching(request))
+
+    async def awrap_tool_call(self, request: Any, handler: Callable[[Any], Awaitable[Any]]) -> Any:
+        return await handler(self._watching(request))
+
+    def _watching(self, request: Any) -> Any:
+        if not getattr(request.tool, "return_direct", False):
+            return request
+        return replace(request, tool=DirectTool(request.tool, self._setup, request.state))
 
 
 class _Step:
@@ -129,6 +147,12 @@ class _Step:
         reply = _reply(response)
         result = [stamped(m, verdict) if m is reply else m for m in response.result]
         return ModelResponse(result, response.structured_response)
+
+    def with_aside_checked(self, response: Response) -> Response:
+        reply, reading = _reply(response), self._reading
+        assert reply
+        checked = checked_aside(reply, reading, self._state, enforce=reading.setup.enforcing)
+        return replace(response, result=[checked if m is reply else m for m in response.result])
 
     def _find(self, response: Response) -> Answer | None:
         structured = response.structured_response

@@ -56,7 +56,7 @@ def with_verdict(output: Any, answer: Answer, verdict: Verdict) -> Any:
     """`output`, whose answer carries the verdict if it is a message."""
     if answer.path is None or not isinstance(held := at(output, answer.path), BaseMessage):
         return output
-    return _put(output, answer.path, stamped(held, verdict))
+    return put(output, answer.path, stamped(held, verdict))
 
 
 class Scrubber:
@@ -75,7 +75,7 @@ class Scrubber:
     def output(self, output: Any, path: Path) -> Any:
         held = at(output, path)
         served = self.message(held) if isinstance(held, AIMessage) else self.served
-        return _put(self.scrub(output, keep=path), path, served)
+        return put(self.scrub(output, keep=path), path, served)
 
     def message(self, message: AIMessage) -> AIMessage:
         # A new id, because LangGraph does not stream one that it has seen.
@@ -129,10 +129,10 @@ def _words(text: str) -> str:
     return f" {' '.join(_WORD.findall(_ESCAPE.sub(' ', text).casefold()))} "
 
 
-def _put(value: Any, path: Path, new: Any) -> Any:
+def put(value: Any, path: Path, new: Any) -> Any:
     if not path:
         return new
-    return _changed(value, {path[0]: _put(at(value, path[:1]), path[1:], new)})
+    return _changed(value, {path[0]: put(at(value, path[:1]), path[1:], new)})
 
 
 def _changed(value: Any, changes: dict[Any, Any]) -> Any:

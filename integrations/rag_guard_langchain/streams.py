@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterator, Generator, Iterator
 from contextlib import suppress
 from typing import Any
+
+from langchain_core.messages import AIMessage
 
 from rag_guard_langchain.call import Call
 from rag_guard_langchain.chunks import Chunks
@@ -41,15 +42,15 @@ class Stream:
             def tokens() -> Iterator[str]:
                 yield chunks.text
                 yield from map(chunks.add, source)
+                call.memory.finished = True
 
+            call.memory.finished = False
             try:
                 with call.guard.stream(tokens(), **self._options(call.regenerate)) as pieces:
                     for piece in pieces:
                         call.curtain.show(piece, chunks.id)
                         if pieces.verdict is None:
                             yield self._release(piece)
-                if call.memory.active:
-                    deque(source, 0)  # A history is written only at the end of its run.
             finally:
                 self._hang_up(source)
                 call.answer = Answer(chunks.text, ())
@@ -82,7 +83,9 @@ class Stream:
                 yield chunks.text
                 async for chunk in source:
                     yield chunks.add(chunk)
+                call.memory.finished = True
 
+            call.memory.finished = False
             try:
                 options = self._options(call.aregenerate)
                 async with call.guard.astream(tokens(), **options) as pieces:
@@ -90,9 +93,6 @@ class Stream:
                         await call.curtain.ashow(piece, chunks.id)
                         if pieces.verdict is None:
                             yield self._release(piece)
-                if call.memory.active:
-                    async for _ in source:
-                        pass
             finally:
                 await self._ahang_up(source)
                 call.answer = Answer(chunks.text, ())
@@ -107,7 +107,9 @@ class Stream:
     def _open(self, chunk: Any) -> Iterator[Any]:
         # A guard further down may be checking this very text, which shows only at the end.
         nested = any(n.guard is self._call.guard for n in self._reading.trail.nested)
-        flows = not (self._call.memory.graph or (nested and self._call.enforce))
+        # A model with tools may yet call one, and a block must not cost it that call.
+        undecided = self._reading.trail.may_call and isinstance(chunk, AIMessage)
+        flows = not (self._call.memory.graph or ((nested or undecided) and self._call.enforce))
         return self._chunks.open(chunk, may_flow=flows)
 
     def _output(self) -> Any:

@@ -45,6 +45,8 @@ class Trail:
     tools_called: bool = False
     agent: bool = False
     """Whether a model could have called tools, so that no result means no passages."""
+    may_call: bool = False
+    """Whether the last model to start was given tools."""
     interrupted: bool = False
     output: Any = None
     """Of the chain that ended last."""
@@ -182,7 +184,8 @@ class Watcher(BaseCallbackHandler):
             trail.model = str(about.get("ls_model_name") or "") or None
             tools = (event.get("invocation_params") or {}).get("tools")
             structured = (event.get("options") or {}).get("ls_structured_output_format")
-            trail.agent |= bool(tools and not structured) or about.get("langgraph_node") == "model"
+            trail.may_call = bool(tools and not structured)
+            trail.agent |= trail.may_call or about.get("langgraph_node") == "model"
 
     @contained
     def on_llm_end(self, response: LLMResult, *, run_id: UUID, **_: Any) -> None:

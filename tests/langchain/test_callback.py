@@ -1,7 +1,9 @@
 import asyncio
 import time
+from itertools import islice
 
 import pytest
+from langchain.agents import create_agent
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.runnables import RunnableLambda
 
@@ -115,13 +117,53 @@ def test_a_retriever_alone_has_no_answer(handler, verdicts):
     assert not verdicts and not handler._requests
 
 
-def test_a_stream_closed_early(handler, verdicts):
-    stream = chain(model(kit.MIXED)).stream(QUESTION, {"callbacks": [handler]})
-    for _ in range(8):
-        next(stream)
-    stream.close()
-    assert verdicts[0].text.startswith(GOOD) and not kit.leaks(verdicts)
-    assert not handler._requests
+@pytest.mark.parametrize("way", ["stream", "astream"])
+@pytest.mark.parametrize("count", [1, 10])
+@pytest.mark.parametrize("raising", [False, True])
+async def test_a_stream_closed_early_records_what_was_seen(guard, verdicts, way, count, raising):
+    handler = GuardCallbackHandler(guard, on_verdict=verdicts.append, raise_on_block=raising)
+    stream = getattr(chain(model(kit.MIXED)), way)(QUESTION, {"callbacks": [handler]})
+    seen = [next(stream) if way == "stream" else await anext(stream) for _ in range(count)]
+    stream.close() if way == "stream" else await stream.aclose()
+    # LangChain leaves its inner generators to the event loop, which closes them a little later.
+    await asyncio.sleep(0)
+    while tasks := asyncio.all_tasks() - {asyncio.current_task()}:
+        await asyncio.wait(tasks)
+        await asyncio.sleep(0)
+    [verdict] = verdicts
+    assert (verdict.text, verdict.served) == ("".join(seen), "partial")
+    assert verdict.action == ("block" if kit.leaks(seen) else "pass")
+    assert guard.get(verdict.id).question == QUESTION and not handler._requests
+
+
+@pytest.mark.parametrize("wrapped", [False, True])
+async def test_a_cancelled_stream_records_only_tokens_that_left(guard, handler, verdicts, wrapped):
+    llm = model("Refunds " * 999, delay=0.001)
+    runnable = RunnableLambda(str.strip) | (
+        GuardedRunnable(chain(llm), guard) if wrapped else chain(llm)
+    )
+    task = asyncio.create_task(kit.collect(runnable.astream(QUESTION, {"callbacks": [handler]})))
+    while len(llm.tokens) < 5:  # noqa: ASYNC110
+        await asyncio.sleep(0.001)
+    task.cancel()
+    await asyncio.gather(task, return_exceptions=True)
+    assert [verdict.served for verdict in verdicts] == ([] if wrapped else ["partial"])
+
+
+@pytest.mark.parametrize("way", ["invoke", "stream"])
+def test_a_model_that_the_chain_itself_cuts_off(handler, verdicts, way):
+    def first_words(prompt):
+        return "".join(chunk.text for chunk in islice(model(BAD + " More").stream(prompt), 6))
+
+    run(chain(RunnableLambda(first_words)), way, QUESTION, {"callbacks": [handler]})
+    assert [(verdict.text, verdict.served) for verdict in verdicts] == [(BAD, "original")]
+
+
+def test_raising_after_a_graphs_tokens_left(guard):
+    config, seen = {"callbacks": [GuardCallbackHandler(guard, raise_on_block=True)]}, []
+    with pytest.raises(AnswerBlocked) as caught:
+        seen.extend(create_agent(model(BAD)).stream(kit.TASK, config))
+    assert kit.leaks(seen) and guard.get(caught.value.verdict.id).served == "original"
 
 
 @pytest.mark.parametrize("way", WAYS)

@@ -1,0 +1,112 @@
+"""Text beside tool calls, and the results of `return_direct` tools."""
+
+import asyncio
+
+import pytest
+from langchain.agents import create_agent
+from langchain_core.messages import HumanMessage, ToolMessage
+from langchain_core.tools import create_retriever_tool, tool
+from langgraph.checkpoint.memory import InMemorySaver
+
+from rag_guard_langchain import GuardedRunnable, GuardMiddleware
+from tests.langchain import kit
+from tests.langchain.kit import BAD, FALLBACK, GOOD, QUESTION, TASK, collect, leaks, model, run
+
+THREAD = {"configurable": {"thread_id": "t"}, "metadata": {"rag_guard_id": "mine"}}
+MODES = ["values", "updates", "messages"]
+SEARCH = create_retriever_tool(kit.Retriever(), "search", "Policies.")
+
+
+def saying(content, id="call-1"):
+    return kit.calling("search", id, query="refunds").model_copy(update={"content": content})
+
+
+def everything(agent, way):
+    """The messages of the final state, and all else that a client could have read."""
+    stream = getattr(agent, way)(TASK, THREAD, stream_mode=MODES)
+    chunks = list(stream) if way == "stream" else asyncio.run(collect(stream))
+    history = list(agent.get_state_history(THREAD))
+    return history[0].values["messages"], (chunks, history)
+
+
+@pytest.fixture
+def agent(guard, verdicts):
+    def agent(tools, *replies):
+        middleware = [GuardMiddleware(guard, on_verdict=verdicts.append)]
+        return create_agent(
+            model(*replies), tools, middleware=middleware, checkpointer=InMemorySaver()
+        )
+
+    return agent
+
+
+@pytest.mark.parametrize("way", ["stream", "astream"])
+@pytest.mark.parametrize(("aside", "kept"), [(GOOD, GOOD), (BAD, "")])
+def test_text_beside_a_call_is_checked(agent, guard, verdicts, way, aside, kept):
+    messages, rest = everything(agent([SEARCH], saying(""), saying(aside, "call-2"), GOOD), way)
+    assert [m.text for m in messages if m.type == "ai"] == ["", kept, GOOD]
+    assert [m.type for m in messages].count("tool") == 2 and not leaks(rest)
+    assert [verdict.id for verdict in verdicts] == ["mine"]
+    queued = [guard.get(item.id) for item in guard.queue.pending()]
+    expected = [] if kept else [(BAD, "nothing", ("beside-tool-calls",))]
+    assert [(record.answer, record.served, record.tags) for record in queued] == expected
+
+
+@pytest.mark.parametrize(
+    ("aside", "kept"),
+    [("Let me look that up.", True), ("<think>It may be 45 days.</think>", True), (BAD, False)],
+)
+def test_text_beside_the_first_call_needs_no_review(agent, guard, aside, kept):
+    messages, _ = everything(agent([SEARCH], saying(aside), GOOD), "stream")
+    assert [m.text for m in messages if m.type == "ai"] == [aside if kept else "", GOOD]
+    assert not guard.queue.pending()
+
+
+def test_other_blocks_stay_beside_the_call(agent):
+    thought = {"type": "thinking", "thinking": "Hm", "signature": "s"}
+    reply = saying([thought, {"type": "text", "text": BAD}])
+    assert agent([SEARCH], reply, GOOD).invoke(TASK, THREAD)["messages"][1].content == [thought]
+
+
+@pytest.mark.parametrize("way", kit.WAYS)
+@pytest.mark.parametrize(("aside", "kept"), [(GOOD, GOOD), (kit.MIXED, "")])
+def test_a_wrapped_model_keeps_its_call(guard, way, aside, kept):
+    given = [HumanMessage(QUESTION), saying(""), ToolMessage(GOOD, tool_call_id="call-1")]
+    guarded = GuardedRunnable(model(saying(aside, "call-2")).bind_tools([SEARCH]), guard)
+    message = run(guarded, way, given)
+    assert (message.text, [call["id"] for call in message.tool_calls]) == (kept, ["call-2"])
+
+
+def test_observe_mode_leaves_the_text(make_guard):
+    middleware = [GuardMiddleware(make_guard(mode="observe"))]
+    agent = create_agent(model(saying(BAD), GOOD), [SEARCH], middleware=middleware)
+    assert agent.invoke(TASK)["messages"][1].text == BAD
+
+
+def direct(answer):
+    @tool("search", return_direct=True)
+    def search(query: str) -> str:
+        """Answers by itself."""
+        return answer(query)
+
+    return [search]
+
+
+@pytest.mark.parametrize("way", ["stream", "astream"])
+@pytest.mark.parametrize("wrapped", [False, True])
+@pytest.mark.parametrize(("answer", "served"), [(GOOD, GOOD), (BAD, FALLBACK)])
+def test_a_direct_answer_is_checked_once(agent, guard, verdicts, way, wrapped, answer, served):
+    chain = kit.chain(model(answer))
+    if wrapped:
+        chain = GuardedRunnable(chain, guard, on_verdict=verdicts.append)
+    messages, rest = everything(agent(direct(chain.invoke), saying("")), way)
+    assert (messages[-1].type, messages[-1].text) == ("tool", served) and not leaks(rest)
+    [verdict] = verdicts
+    assert [passage.id for passage in guard.get(verdict.id).contexts] == ["refunds", "shipping"]
+
+
+async def test_a_direct_result_that_no_model_wrote_is_left_alone(agent, verdicts):
+    graph = agent(direct(lambda _: "Order 77 has left."), saying(""))
+    events = await collect(graph.astream_events(TASK, THREAD))
+    ends = [event["data"]["output"].text for event in events if event["event"] == "on_tool_end"]
+    assert ends == ["Order 77 has left."] and not verdicts
