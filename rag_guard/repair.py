@@ -15,6 +15,10 @@ from rag_guard.text.outline import LINE_PREFIX, TABLE_RULE, depth, opens_section
 _CUT = "\x00"  # Stands for a removed character; `clean` leaves none in an answer.
 _NUMBERED = re.compile(r"([ \t]*)(\d{1,3})(?=[.)][ \t])")
 _EMPHASIS = ("**", "__", "~~", "`")
+# A lone mark at the edge of a word: neither a bullet, a product nor part of a snake_case name.
+_ITALICS = [
+    re.compile(rf"(?<![\w{m}]){m}(?=[^\s{m}])|(?<=[^\s{m}]){m}(?![\w{m}])") for m in (r"\*", "_")
+]
 
 
 def trim(answer: str, claims: Sequence[Claim], keep: int = 0) -> str:
@@ -32,11 +36,12 @@ def trim(answer: str, claims: Sequence[Claim], keep: int = 0) -> str:
     lines = [_rest_of(*pair) for pair in zip(originals, "".join(marked).split("\n"), strict=True)]
     _drop_hollow(originals, lines, first=answer.count("\n", 0, keep))
     _renumber(originals, lines)
+    _close_gaps(lines)
     trimmed = "\n".join(line for line in lines if line is not None)
     if not trimmed.startswith(answer[:keep].rstrip()):
         return answer[:keep]
     rest = trimmed[len(answer[:keep].rstrip()) :]
-    return answer[:keep] + re.sub(r"\n{3,}", "\n\n", _after(answer[:keep], rest)).rstrip()
+    return answer[:keep] + _after(answer[:keep], rest).rstrip()
 
 
 def _after(sent: str, rest: str) -> str:
@@ -68,6 +73,9 @@ def _rest_of(original: str, marked: str) -> str | None:
     for mark in _EMPHASIS:
         if rest.count(mark) % 2 and not original.count(mark) % 2:
             rest = rest.replace(mark, "")
+    for mark in _ITALICS:
+        if len(mark.findall(rest)) % 2 and not len(mark.findall(original)) % 2:
+            rest = mark.sub("", rest)
     return rest
 
 
@@ -99,6 +107,18 @@ def _renumber(originals: list[str], lines: list[str | None]) -> None:
             lists[indent] = number, gone + (line is None)
             if gone and line and line.startswith(item[0]):
                 lines[index] = f"{indent}{number - gone}{line[item.end() :]}"
+
+
+def _close_gaps(lines: list[str | None]) -> None:
+    """Where removed lines stood between two blank ones, keep one of those."""
+    blank = removed = False
+    for index, line in enumerate(lines):
+        if line is None:
+            removed = True
+        elif blank and removed and not line.strip():
+            lines[index] = None
+        else:
+            blank, removed = not line.strip(), False
 
 
 def _section(lines: list[str], index: int) -> range:
