@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import time
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,8 +15,9 @@ from rag_guard.checker import Checker
 from rag_guard.logs import Warnings, describe
 from rag_guard.record import Decision, Stage
 from rag_guard.request import OnBlock, Request
+from rag_guard.scorers.quick import QuickScorer
 from rag_guard.settings import Settings
-from rag_guard.threads import Pool
+from rag_guard.threads import Pool, Turnstile
 from rag_guard.verdict import Action, AnswerBlocked, Outcome, Served, Verdict
 
 Save = Callable[[Request, Verdict, list[Decision], float], str | None]
@@ -47,10 +49,14 @@ class Server:
         self.settings, self.checker, self.threads = settings, checker, threads
         self._save = save
         self._warn = Warnings()
+        # `quick` needs the interpreter all the time. Dozens of threads that share it gain nothing,
+        # but all miss the deadline together, and starve the thread that commits their records.
+        crowded = isinstance(checker.scorer, QuickScorer)
+        self._turn = Turnstile(4, settings.deadline) if crowded else nullcontext
 
     def on_block(self, request: Request) -> OnBlock | None:
         """What a block leads to, or `None` where the answer is served regardless."""
-        if self.settings.mode == "observe" or not request.options.get("enforce", True):
+        if self.settings.mode == "observe" or request.options.get("enforce") is False:
             return None
         return request.options.get("on_block") or self.settings.on_block
 
@@ -65,20 +71,23 @@ class Server:
         return self._second_attempt(case, again)
 
     async def aserve(self, case: Case) -> Verdict:
-        if verdict := await self.threads.call(self._first_attempt, case):
-            return verdict
+        first = self.threads.submit(self._first_attempt, case)
         try:
-            again = await hooks.settled(await asyncio.to_thread(self._regenerate, case))
+            if verdict := await asyncio.shield(asyncio.wrap_future(first)):
+                return verdict
+            try:
+                again = await hooks.settled(await asyncio.to_thread(self._regenerate, case))
+            except Exception as error:
+                again = error
         except asyncio.CancelledError:
-            self.threads.submit(self.conclude, case, "", Served.NOTHING)
+            first.add_done_callback(lambda _: self._abandon(case))
             raise
-        except Exception as error:
-            again = error
         return await self.threads.call(self._second_attempt, case, again)
 
     def decide(self, case: Case, request: Request, stage: Stage, *, whole: bool = True) -> Decision:
         started = time.perf_counter()
-        decision = (self.checker.decide if whole else self.checker.decide_part)(request, stage)
+        with self._turn():
+            decision = (self.checker.decide if whole else self.checker.decide_part)(request, stage)
         case.seconds += time.perf_counter() - started
         return decision
 
@@ -98,7 +107,9 @@ class Server:
             **fields, id=case.request.details["id"], served=served, text=text
         )
         try:
-            if id := self._save(case.request, verdict, case.decisions, 1000 * case.seconds):
+            with self._turn():
+                id = self._save(case.request, verdict, case.decisions, 1000 * case.seconds)
+            if id:
                 verdict = verdict.model_copy(update={"id": id, "stored": True})
         except Exception as error:
             self._warn(f"An answer was checked but could not be recorded ({describe(error)}).")
@@ -138,6 +149,11 @@ class Server:
         if on_block == "trim" and (trimmed := self._trimmed(case)):
             return self.conclude(case, trimmed, Served.REPAIRED)
         return self._withhold(case)
+
+    def _abandon(self, case: Case) -> None:
+        """The caller left. A block that waited for its retry still needs its record."""
+        if case.decisions and case.verdict is None:
+            self.threads.submit(self.conclude, case, "", Served.NOTHING)
 
     def _regenerate(self, case: Case) -> Any:
         regenerate = case.request.options.get("regenerate")

@@ -9,8 +9,9 @@ import os
 import threading
 import weakref
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, TypeVar
 
@@ -64,6 +65,48 @@ def spawn(name: str, target: Callable[[], object]) -> threading.Thread:
     return thread
 
 
+class Turnstile(ForkSafe):
+    """Lets `size` threads in at a time, in order. A semaphore would let newcomers jump the line.
+
+    If nobody comes out for `patience` seconds, those who wait go in regardless.
+    """
+
+    def __init__(self, size: int, patience: float) -> None:
+        self._size, self._patience = size, patience
+        super().__init__()
+
+    def _reset(self) -> None:
+        self._lock = threading.Lock()
+        self._line: deque[threading.Event] = deque()
+        self._inside = self._passed = 0
+
+    @contextmanager
+    def __call__(self) -> Iterator[None]:
+        turn = threading.Event()
+        try:
+            with self._lock:
+                self._line.append(turn)
+                self._admit()
+            seen = None
+            while seen != self._passed and not turn.is_set():
+                seen = self._passed
+                turn.wait(self._patience)
+            yield
+        finally:
+            with self._lock:
+                if turn.is_set():
+                    self._inside -= 1
+                    self._passed += 1
+                elif turn in self._line:
+                    self._line.remove(turn)
+                self._admit()
+
+    def _admit(self) -> None:
+        while self._line and self._inside < self._size:
+            self._inside += 1
+            self._line.popleft().set()
+
+
 class Pool(ForkSafe):
     """Runs calls on up to `size` threads, which start on demand and end when idle.
 
@@ -86,6 +129,10 @@ class Pool(ForkSafe):
         """Call `function` on a thread of the pool, with the caller's context variables."""
         future: Future[T] = Future()
         with self._work:
+            # If every thread hangs, nobody else clears away the calls that were given up.
+            while self._calls and self._calls[0][0].cancelled():
+                self._calls.popleft()
+                self._unfinished -= 1
             if self._threads <= min(self._unfinished, self._size - 1):
                 spawn(self._name, self._serve)
                 self._threads += 1
