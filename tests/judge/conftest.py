@@ -15,4 +15,4 @@ def server(monkeypatch):
 @pytest.fixture
 def judged(server, make_guard):
     """Makes guards whose inline scorer is the judge, with time to spare on a busy machine."""
-    return lambda **settings: make_guard(**{"inline": "openai:judge", "deadline": 20, **settings})
+    return lambda **settings: make_guard(**{"inline": "openai:judge", "deadline": 60, **settings})

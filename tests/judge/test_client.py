@@ -68,6 +68,7 @@ def test_faulty_arguments_name_themselves(server, monkeypatch):
     for arguments, named in [
         ({"client": openai.AsyncOpenAI(base_url=server.url)}, "not AsyncOpenAI"),
         ({"options": {"stream": True}}, "stream"),
+        ({"options": {"extra_body": {"top_k": 1}}}, "extra_body"),
         ({"options": {"max_tokens": "many"}}, "max_tokens"),
         ({"options": {"stop": object()}}, "JSON"),
         ({"max_chars": 100}, "max_chars"),
@@ -77,6 +78,11 @@ def test_faulty_arguments_name_themselves(server, monkeypatch):
     monkeypatch.setenv("OPENAI_BASE_URL", server.url.removeprefix("http://"))
     with pytest.raises(ConfigError, match="OPENAI_BASE_URL"):
         Judge("judge")
+
+
+def test_repeats_that_cannot_differ_are_refused(server):
+    with pytest.raises(ConfigError, match="judge_repeats"):
+        Guard(inline=Judge("judge", options={"temperature": 0}), judge_repeats=3)
 
 
 def test_prices_from_the_environment(monkeypatch):

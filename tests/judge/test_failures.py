@@ -3,11 +3,14 @@
 import json
 import socket
 import time
+from types import SimpleNamespace
 
 import pytest
 import sqlalchemy as sa
+from typer.testing import CliRunner
 
 from rag_guard import Judge, deadline
+from rag_guard.cli.app import app
 from rag_guard.jobs import tasks
 from rag_guard.scorers.judge import breaker, client
 from rag_guard.store import Store
@@ -34,6 +37,8 @@ ANSWER = f"{RETURNS} {REFUNDS}"
 FIRST, SECOND = ruling(1, quotes=[RETURNS]), ruling(2, quotes=[REFUNDS])
 GOOD = verdicts(FIRST, SECOND)
 FORM, COUNT, QUOTE, LATE = "not in the form", "exactly one verdict", "quote", "missed the deadline"
+AT_ONCE = (-60, -60)
+"""Pauses that have already passed, so that a flush waits for the next attempt."""
 
 # The reply, a part of the cause, and whether another attempt can help.
 FAILURES = {
@@ -77,9 +82,6 @@ FAILURES = {
     "dripping body": (completion(GOOD, drip="body"), LATE, True),
     "dripping headers": (completion(GOOD, drip="headers"), LATE, True),
 }
-each_failure = pytest.mark.parametrize(
-    ("reply", "cause", "retryable"), FAILURES.values(), ids=FAILURES
-)
 
 
 @pytest.fixture(autouse=True)
@@ -104,41 +106,52 @@ def test_the_reply_that_the_failures_spoil_passes(server, judged):
     assert check(judged(), ANSWER).action == "pass"
 
 
-@each_failure
-def test_inline(server, judged, caplog, reply, cause, retryable):
+@pytest.mark.parametrize(("reply", "cause", "retryable"), FAILURES.values(), ids=FAILURES)
+def test_inline_and_in_the_background(server, judged, monkeypatch, caplog, reply, cause, retryable):
     server.chat = reply
-    guard = judged(deadline=1.5 if cause == LATE else 20)
+    monkeypatch.setattr(tasks, "RETRY_SECONDS", ())
+    if cause == LATE:
+        monkeypatch.setattr(client, "TIME_LIMIT", 0.2)
+    guard = judged(background=JUDGE, deadline=20)
     verdict = check(guard, ANSWER)
+    assert (verdict.grounding, verdict.action) == ("unchecked", "flag")
 
-    assert verdict.grounding == "unchecked"
-    assert verdict.action == "flag"
+    assert guard.flush()
     record = guard.get(verdict.id)
-    # On a busy machine, the guard's own timer can be the first to notice.
-    assert_unchecked(record.assessments[0], "deadline" if cause == LATE else cause)
-    assert bool(rows(guard, jobs)) == retryable
+    stages = ["inline", "recheck", "background"] if retryable else ["inline", "background"]
+    assert [each.stage for each in record.assessments] == stages
+    for each in record.assessments:
+        assert_unchecked(each, cause)
+    set_aside = [(job.due_at, cause in job.error) for job in rows(guard, jobs)]
+    assert set_aside == [(None, True)] * (2 if retryable else 0)
     assert not rows(guard, cache)
     assert KEY not in caplog.text + record.model_dump_json()
     assert "30 days" not in caplog.text
-    server.stopping.set()
 
 
-@each_failure
-def test_in_the_background(server, make_guard, monkeypatch, reply, cause, retryable):
-    server.chat = reply
-    monkeypatch.setattr(client, "TIME_LIMIT", 0.5 if cause == LATE else 20)
-    guard = make_guard(background=JUDGE, sample_rate=1)
-    verdict = check(guard, ANSWER)
+def test_a_failure_is_recorded_after_the_last_attempt_and_replaced_after_resend(
+    server, database, make_guard, monkeypatch
+):
+    monkeypatch.setattr(tasks, "RETRY_SECONDS", AT_ONCE)
+    guard, seen = make_guard(background=JUDGE, sample_rate=1), []
+    server.chat = lambda call: seen.append(guard.get("a").background) or "garbage"
+    check(guard, id="a")
     assert guard.flush()
+    assert seen == [None] * 3
+    assert_unchecked(guard.get("a").background, FORM)
 
-    result, waiting = guard.get(verdict.id).background, rows(guard, jobs)
-    if retryable:
-        assert result is None
-        assert cause in waiting[0].error
-        assert waiting[0].due_at is not None
-    else:
-        assert_unchecked(result, cause)
-        assert not waiting
-    assert not rows(guard, cache)
+    server.chat = literal_judge
+    assert CliRunner().invoke(app, ["resend"]).exit_code == 0
+    assert guard.flush()
+    assert [each.grounding for each in guard.get("a").assessments] == ["supported"] * 2
+    assert not rows(guard, jobs)
+
+
+def test_time_that_runs_out_before_the_call_is_a_failure_like_any_other(server):
+    with deadline.until(time.monotonic()):
+        assessment = Judge("judge").score(exchange())
+    assert_unchecked(assessment, LATE)
+    assert (assessment.retryable, server.calls) == (True, [])
 
 
 @pytest.mark.parametrize("name", ["hang", "dripping body", "dripping headers"])
@@ -146,7 +159,7 @@ def test_the_judge_keeps_the_deadline_by_itself(server, name):
     server.chat = FAILURES[name][0]
     judge = Judge("judge")
     judge.load()
-    with deadline.until(time.monotonic() + 0.5):
+    with deadline.until(time.monotonic() + 0.3):
         assert_unchecked(judge.score(exchange(ANSWER)), LATE)
 
 
@@ -193,7 +206,7 @@ def test_failing_closed(server, judged):
 
 def test_an_inline_failure_is_checked_again_later(server, judged):
     server.chat = lambda call: error(503) if len(server.calls) <= 2 else literal_judge(call)
-    guard = judged()
+    guard = judged(deadline=20)
     verdict = check(guard)
     assert guard.flush()
     stages = [(each.stage, each.grounding) for each in guard.get(verdict.id).assessments]
@@ -201,7 +214,7 @@ def test_an_inline_failure_is_checked_again_later(server, judged):
 
 
 def test_a_background_failure_is_tried_again(server, make_guard, monkeypatch):
-    monkeypatch.setattr(tasks, "RETRY_SECONDS", (0, 0))
+    monkeypatch.setattr(tasks, "RETRY_SECONDS", AT_ONCE)
     server.chat = lambda call: "garbage" if len(server.calls) == 1 else literal_judge(call)
     guard = make_guard(background=JUDGE, sample_rate=1)
     verdict = check(guard)
@@ -230,7 +243,8 @@ def test_a_long_retry_after_pauses_every_call(server):
 
 
 def test_the_breaker_opens_and_closes(server, monkeypatch):
-    monkeypatch.setattr(breaker, "PAUSE_SECONDS", 1)
+    clock = SimpleNamespace(monotonic=lambda: 0)
+    monkeypatch.setattr(breaker, "time", clock)
     judge = Judge("judge")
     assert judge.score(exchange()).grounding == "supported"
     server.chat = error(500)
@@ -243,11 +257,11 @@ def test_the_breaker_opens_and_closes(server, monkeypatch):
     assert len(server.calls) == calls
 
     server.chat = literal_judge
-    time.sleep(1)
+    clock.monotonic = lambda: breaker.PAUSE_SECONDS
     assert [judge.score(exchange()).grounding for _ in range(2)] == ["supported"] * 2
 
 
-def test_an_open_breaker_lets_one_call_through_per_pause(monkeypatch):
+def test_an_open_breaker_lets_one_call_through_per_pause():
     gate = breaker.Breaker()
     gate.failed(retry_after=0.01)
     time.sleep(0.02)
@@ -256,12 +270,13 @@ def test_an_open_breaker_lets_one_call_through_per_pause(monkeypatch):
 
 def test_a_model_too_slow_for_requests_still_serves_the_background(server, monkeypatch):
     monkeypatch.setattr(breaker, "FAILURES", 1)
-    server.chat = lambda call: completion(literal_judge(call), delay=0.6)
+    server.chat = FAILURES["hang"][0]
     judge = Judge("judge")
     judge.load()
-    for cause in (LATE, "paused"):
-        with deadline.until(time.monotonic() + 0.5):
+    for cause, seconds in ((LATE, 1), ("paused", 20)):
+        with deadline.until(time.monotonic() + seconds):
             assert_unchecked(judge.score(exchange()), cause)
+    server.chat = literal_judge
     assert judge.score(exchange()).grounding == "supported"
 
 

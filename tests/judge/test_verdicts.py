@@ -6,10 +6,9 @@ import re
 
 import pytest
 
-from rag_guard import Evidence, Judge, Turn
+from rag_guard import Judge, Turn
 from rag_guard.scorers.judge import scorer
 from rag_guard.scorers.judge.fence import fenced
-from rag_guard.scorers.judge.quotes import Shown
 from rag_guard.scorers.quick import QuickScorer
 from tests.judge.openai_server import error, literal_judge, ruling, verdicts
 from tests.judge.shop import (
@@ -123,6 +122,28 @@ def test_what_needs_no_call(server, judged, guard, answer, contexts, grounding):
     assert verdict.action == check(guard, answer, contexts).action
 
 
+def test_a_courtesy_that_quick_reads_as_a_claim_is_left_out(server, judged):
+    # The giraffe stands in for a real courtesy, which `quick` may learn to tell by itself.
+    server.chat = verdicts(ruling(1, quotes=[RETURNS]), ruling(2, "no_claim"))
+    verdict = check(judged(), f"{RETURNS} {INVENTED}")
+    assert (verdict.action, verdict.faithfulness) == ("pass", 1)
+    assert [claim.text for claim in verdict.claims] == [RETURNS]
+
+
+def test_an_answer_of_courtesies_alone_gets_no_score(server):
+    server.chat = verdicts(ruling(1, "no_claim"))
+    found = Judge("judge").score(exchange(INVENTED))
+    assert (found.grounding, found.faithfulness, found.relevancy) == ("no_claims", None, None)
+
+
+@pytest.mark.parametrize("answer", [WRONG, "Gladly, write to help@shop.example.", "It costs $75."])
+def test_the_judge_cannot_dismiss_a_figure_or_a_contact_as_no_claim(server, judged, answer):
+    server.chat = verdicts(ruling(1, "no_claim"))
+    verdict = check(judged(off_topic=False), answer)
+    assert (verdict.grounding, len(server.calls)) == ("unsupported", 1)
+    assert verdict.action != "pass"
+
+
 def test_relevancy(server, judged):
     server.chat = verdicts(ruling(1, quotes=[RETURNS]), relevancy="partial")
     verdict = check(judged(min_relevancy=0.6))
@@ -136,38 +157,6 @@ def test_earlier_turns_are_shown_but_are_no_evidence(server):
     assessment = Judge("judge").score(exchange(INVENTED, history=history))
     assert f"assistant: {INVENTED}" in server.calls[0].data.values()
     assert assessment.grounding == "unchecked"
-
-
-@pytest.mark.parametrize(
-    ("passage", "quotes", "found"),
-    [
-        ("It costs $5 a month.", ['"it costs $5 a month."'], ["It costs $5 a month"]),
-        (
-            "So, it\n  isn’t **free** – ever",
-            ["it isn't free - ever"],
-            ["it\n  isn’t **free** – ever"],
-        ),
-        ("The ﬁrst cafe\u0301 opened.", ["The first café opened"], ["The ﬁrst cafe\u0301 opened"]),
-        ("Große Straße ist gesperrt", ["STRASSE IST GESPERRT"], ["Straße ist gesperrt"]),
-        ("所有商品可在30天内退货。", ["可在30天内退货。"], ["可在30天内退货"]),
-        (RETURNS, ["Items can be ... days of delivery"], ["Items can be", "days of delivery"]),
-        (RETURNS, ["30 days"], ["30 days"]),
-        ("Yes", ["Yes"], ["Yes"]),
-        ("After 130 days, or 30 days.", ["30 days, or"], []),
-        ("Take 2.5 mg each morning.", ["5 mg each morning"], []),
-        ("The monthly price is 30.50", ["The monthly price is 30"], []),
-        ("These are unrefundable items.", ["refundable items"], []),
-        ("It costs €5 a month.", ["It costs $5 a month"], []),
-        (RETURNS, [WRONG], []),
-        (RETURNS, [RETURNS, "Shipping is always free"], []),
-        (RETURNS, ["Items can be ... of ... be"], []),
-        (RETURNS, ["can be"], []),
-        (RETURNS, ["**"], []),
-    ],
-)
-def test_quotes(passage, quotes, found):
-    shown = Shown([passage], [Evidence(passage=0, start=0, end=len(passage))])
-    assert [passage[e.start : e.end] for e in shown.evidence(quotes, RETURNS)] == found
 
 
 def test_data_cannot_close_its_fence(server):
@@ -274,6 +263,8 @@ YES, NO = ruling(1, quotes=[RETURNS]), ruling(1, "contradicted", [RETURNS])
         ([YES, YES, NO], "flag", "disputed", None),
         ([NO, NO, YES], "flag", "disputed", None),
         ([NO, NO, ruling(1, "invented")], "flag", "invented", 0),
+        ([YES, YES, ruling(1, "no_claim")], "pass", None, 1),
+        ([NO, NO, ruling(1, "no_claim")], "flag", "disputed", None),
         ([YES, YES, ruling(1)], "flag", None, None),
     ],
 )

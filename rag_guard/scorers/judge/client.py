@@ -41,6 +41,7 @@ _HURRIED_PAUSES, _PAUSES = (0.1,), (0.25, 1.0)
 _USUAL_OUTPUT_TOKENS = 500
 _EMBEDDED_AT_ONCE = 64
 _OURS = ("model", "messages", "stream", "n")
+_OF_THE_SDK = ("extra_body", "extra_headers", "extra_query", "timeout")
 
 
 class JudgeClient:
@@ -53,7 +54,7 @@ class JudgeClient:
             raise ConfigError('the judge needs the name of a model, as in "openai:<model>"')
         self.model = model.strip()
         self.embedding_model: str | None = None
-        self._options = _checked(options or {})
+        self.options = _checked(options or {})
         self._endpoint = Endpoint(client)
         self._ledger: Ledger = NoLedger()
         # A model too slow for requests may still do for background work, so each has a breaker.
@@ -140,9 +141,9 @@ class JudgeClient:
         # Other endpoints may reject a field that they do not know.
         if self._endpoint.load().base_url.host.endswith("api.openai.com"):
             body["store"] = False
-        if "response_format" in self._options:
+        if "response_format" in self.options:
             instructions += f"\nReply with JSON that fits this schema: {json.dumps(schema)}"
-        body |= {**self._options, "model": self.model, "messages": fenced(instructions, data)}
+        body |= {**self.options, "model": self.model, "messages": fenced(instructions, data)}
         return {name: value for name, value in body.items() if value is not None}
 
     def _key(self, body: Mapping[str, Any], repeat: int = 0) -> str:
@@ -238,6 +239,12 @@ def _checked(options: Mapping[str, Any]) -> dict[str, Any]:
     for name in _OURS:
         if name in options:
             raise ConfigError(f"options: the judge sets {name} itself")
+    for name in _OF_THE_SDK:
+        if name in options:
+            raise ConfigError(
+                f"options: {name} is an argument of the SDK. Give the request's fields directly, "
+                "and set headers on the client"
+            )
     for name in ("max_tokens", "max_completion_tokens"):
         if not isinstance(options.get(name), int | None):
             raise ConfigError(f"options: {name} must be a whole number")

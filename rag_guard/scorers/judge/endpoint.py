@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 from pydantic import SecretStr
 
 from rag_guard.errors import ConfigError
-from rag_guard.scorers.judge.failure import LATE
+from rag_guard.scorers.judge.failure import FILTERED, LATE
 from rag_guard.threads import ForkSafe, Pool
 
 if TYPE_CHECKING:
@@ -21,11 +21,10 @@ if TYPE_CHECKING:
 Operation = Literal["chat", "embeddings"]
 
 _MAX_REPLY_BYTES = 20_000_000
-_FILTERED = "the judge's content filter stopped it"
 _BY_CODE = {
     "insufficient_quota": "the judge's account is out of credit",
     "context_length_exceeded": "the prompt is too long for the judge's model; lower max_chars",
-    "content_filter": _FILTERED,
+    "content_filter": FILTERED,
 }
 _BY_STATUS = {
     401: "the judge's endpoint refused the key",

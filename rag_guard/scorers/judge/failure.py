@@ -6,6 +6,7 @@ from rag_guard.errors import GuardError
 
 LATE = "the judge missed the deadline"
 GARBLED = "the judge's reply was not in the form asked for"
+FILTERED = "the judge's content filter stopped it"
 BUDGET_SPENT = "the judge's daily budget is spent"
 
 

@@ -19,8 +19,10 @@ for supported and contradicted.
 reason: one short sentence.
 verdict: "supported" if the passages state or plainly imply all of it; "contradicted" if they \
 conflict with any part; otherwise "outside_knowledge" if what they lack is widely known to be \
-true, or else "invented". Check every number, name, condition and negation.
-severity: "major" if the fault would mislead a reader, otherwise "minor"; "none" if supported.
+true, or else "invented". Check every number, name, condition and negation. Use "no_claim" only \
+for a line that asserts nothing: a courtesy, a question, an offer of help, an admission of not \
+knowing, or the asker's own case said back.
+severity: "major" if the fault would mislead a reader, otherwise "minor"; "none" without a fault.
 Then "relevancy": how far the claims, true or not, address the question: "full", "partial" or \
 "none"."""
 
@@ -41,7 +43,7 @@ class Ruling(BaseModel):
     claim: int
     quotes: list[Text]
     reason: Text
-    verdict: Literal["supported", "contradicted", "outside_knowledge", "invented"]
+    verdict: Literal["supported", "contradicted", "outside_knowledge", "invented", "no_claim"]
     severity: Literal["none", "minor", "major"]
 
 

@@ -8,7 +8,7 @@ from typing import TypeVar
 from pydantic import BaseModel, FiniteFloat, NonNegativeInt, ValidationError
 
 from rag_guard.exchange import reasoning_length
-from rag_guard.scorers.judge.failure import GARBLED, JudgeError
+from rag_guard.scorers.judge.failure import FILTERED, GARBLED, JudgeError
 
 T = TypeVar("T", bound=BaseModel)
 
@@ -78,7 +78,7 @@ def content(reply: bytes) -> str:
     if finish == "length":
         raise JudgeError("the judge's reply was cut off at its token limit")
     if finish == "content_filter":
-        raise JudgeError("the judge's content filter stopped it")
+        raise JudgeError(FILTERED)
     text = message.content or ""
     text = text[reasoning_length(text) :].strip()
     return block[1] if (block := _CODE_BLOCK.fullmatch(text)) else text

@@ -10,6 +10,8 @@ from rag_guard.scorers.judge.prompt import Ruling
 
 UNVERIFIED = "the judge's quote is not in the passages"
 DISPUTED = "disputed"
+NO_CLAIM = "no_claim"
+"""The kind of a line that asserts nothing, which the assessment leaves out."""
 
 _REASON_CHARS = 400
 _PLAIN_REASONS = {
@@ -26,14 +28,18 @@ def needs_quote(ruling: Ruling) -> bool:
 
 def ruled(claim: Claim, ruling: Ruling, evidence: tuple[Evidence, ...]) -> Claim:
     """`quick`'s `claim` as the judge sees it. `evidence` is where its quotes were found."""
+    if ruling.verdict == NO_CLAIM:
+        # No quote backs this verdict, so it cannot clear a conflict, a figure or a contact.
+        mere_words = claim.status != ClaimStatus.CONTRADICTED and claim.kind in ("invented", "name")
+        if claim.faulty and not mere_words:
+            return _disputed(claim, "the judge sees no claim in it", claim.evidence)
+        return _as(claim, ClaimStatus.SUPPORTED, "", kind=NO_CLAIM)
     reason = " ".join(ruling.reason.split())[:_REASON_CHARS] or _PLAIN_REASONS[ruling.verdict]
     if ruling.verdict == "supported":
         if not evidence:
             return unchecked(claim, UNVERIFIED)
         if _cites_the_conflict(claim, evidence):
-            reason = f"{claim.reason}, though the judge accepts it"
-            fields = {"kind": DISPUTED, "marks": claim.marks, "evidence": evidence}
-            return _as(claim, ClaimStatus.UNSUPPORTED, reason, **fields)
+            return _disputed(claim, "the judge accepts it", evidence)
         return _as(claim, ClaimStatus.SUPPORTED, reason, evidence=evidence)
     status, kind = ClaimStatus.UNSUPPORTED, str(ruling.verdict)
     if ruling.verdict == "contradicted" and evidence:
@@ -53,12 +59,18 @@ def agreed(opinions: Sequence[Claim]) -> Claim:
     """One claim from the repeats of the judge. Where they differ, it is flagged for a person."""
     faults = [claim for claim in opinions if claim.faulty]
     if not faults:
-        return next((c for c in opinions if c.status == ClaimStatus.UNCHECKED), opinions[0])
+        return max(opinions, key=lambda c: (c.status == ClaimStatus.UNCHECKED, c.kind != NO_CLAIM))
     if any(claim.status == ClaimStatus.SUPPORTED for claim in opinions):
         reason = f"{len(faults)} of {len(opinions)} judgements found a fault ({faults[0].reason})"
         update = {"status": ClaimStatus.UNSUPPORTED, "kind": DISPUTED, "reason": reason}
         return faults[0].model_copy(update=update)
     return next((c for c in faults if c.status == ClaimStatus.UNSUPPORTED), faults[0])
+
+
+def _disputed(claim: Claim, objection: str, evidence: tuple[Evidence, ...]) -> Claim:
+    """`quick` found a fault and the judge did not, so a person decides."""
+    fields = {"kind": DISPUTED, "marks": claim.marks, "evidence": evidence}
+    return _as(claim, ClaimStatus.UNSUPPORTED, f"{claim.reason}, though {objection}", **fields)
 
 
 def _cites_the_conflict(claim: Claim, evidence: Sequence[Evidence]) -> bool:

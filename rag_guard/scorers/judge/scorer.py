@@ -14,7 +14,7 @@ from rag_guard.exchange import Exchange
 from rag_guard.scorers.judge import prompt, rulings
 from rag_guard.scorers.judge.client import JudgeClient
 from rag_guard.scorers.judge.excerpts import Excerpts
-from rag_guard.scorers.judge.failure import JudgeError
+from rag_guard.scorers.judge.failure import LATE, JudgeError
 from rag_guard.scorers.judge.quotes import Shown
 from rag_guard.scorers.quick import Analysis, QuickScorer, Reading
 from rag_guard.threads import Pool
@@ -70,14 +70,29 @@ class Judge:
 
     def using(self, client: JudgeClient, repeats: int = 1, min_risk: float | None = None) -> Self:
         """A copy for one guard, so that guards which share a judge keep their own budgets."""
+        if repeats > 1 and client.options.get("temperature") == 0:
+            raise ConfigError("judge_repeats needs a temperature above 0, or the repeats all agree")
         other = copy.copy(self)
         other.client, other._repeats, other._min_risk = client, repeats, min_risk
         return other
 
     def load(self) -> None:
+        self._quick.load()
         self.client.load()
 
     def score(self, exchange: Exchange) -> Assessment:
+        try:
+            return self._score(exchange)
+        except TimeoutError:  # Reading the texts took all of the time.
+            return Assessment.unchecked(LATE, retryable=True)
+
+    def __repr__(self) -> str:
+        return f"Judge({self.client.model!r})"
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+    def _score(self, exchange: Exchange) -> Assessment:
         analysis = self._quick.analyse(exchange)
         if self._needs_no_judge(exchange, analysis):
             return self._left_to_quick(analysis.assessment)
@@ -87,6 +102,8 @@ class Judge:
             for opinions in by_batch
             for views in zip(*(opinion.claims for opinion in opinions), strict=True)
         ]
+        claims = _with_quick_faults(judged, analysis.readings)
+        claims = [claim for claim in claims if claim.kind != rulings.NO_CLAIM]
         fields: dict[str, Any] = {"model": self.client.model}
         fields["findings"] = analysis.assessment.findings
         errors = [each.error for opinions in by_batch for each in opinions if each.error]
@@ -95,19 +112,13 @@ class Judge:
             fields |= {"cause": errors[0].cause, "retryable": all(e.retryable for e in errors)}
         elif gaps:
             fields["cause"] = rulings.UNVERIFIED
-        elif len(by_batch) == 1 and exchange.question.strip():
+        elif claims and len(by_batch) == 1 and exchange.question.strip():
             relevancy = fmean(opinion.relevancy or 0 for opinion in by_batch[0])
             fields |= {"relevancy": relevancy, "relevancy_method": "judge"}
-        assessment = Assessment.of(_with_quick_faults(judged, analysis.readings), **fields)
+        assessment = Assessment.of(claims, **fields)
         if "cause" in fields or any(claim.kind == rulings.DISPUTED for claim in judged):
             return assessment.model_copy(update={"faithfulness": None})
         return assessment
-
-    def __repr__(self) -> str:
-        return f"Judge({self.client.model!r})"
-
-    def __deepcopy__(self, memo: object) -> Self:
-        return self
 
     def _needs_no_judge(self, exchange: Exchange, analysis: Analysis) -> bool:
         if not analysis.readings or not any(text.strip() for text in exchange.passages):
@@ -169,7 +180,7 @@ class Judge:
     def _ask(
         self, exchange: Exchange, batch: Sequence[Reading], parts: Sequence[Evidence], repeat: int
     ) -> tuple[list[Claim], float]:
-        shown = Shown(exchange.passages, parts)
+        shown = Shown(exchange.passages, parts, exchange.question)
 
         def located(ruling: prompt.Ruling) -> tuple[Evidence, ...]:
             return shown.evidence(ruling.quotes, batch[ruling.claim - 1].text)
