@@ -6,7 +6,7 @@ import os
 import time
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
@@ -20,7 +20,7 @@ from rag_guard.record import Record, Stage
 from rag_guard.settings import Settings
 from rag_guard.sinks import Sink, addressed, scores_of
 from rag_guard.store import Store, counters, leases, queue, records, work
-from rag_guard.store.tables import jobs
+from rag_guard.store.tables import assessments, jobs
 from rag_guard.store.work import Job
 from rag_guard.threads import Pool
 
@@ -32,6 +32,13 @@ _STAGES = {Job.SCORE: Stage.BACKGROUND, Job.RECHECK: Stage.RECHECK}
 
 Result = Callable[[sa.Connection], object]
 """Writes what a job found, in the transaction that ends the job."""
+
+
+class _Retry(NamedTuple):
+    """A failure that another attempt could mend."""
+
+    cause: str
+    if_last: Result
 
 
 class Tasks:
@@ -75,8 +82,8 @@ class Tasks:
             raise
         except BaseException as error:  # Users' code may even call `sys.exit`.
             return self._fail(task, describe(error))
-        if isinstance(result, str):
-            return self._fail(task, result)
+        if isinstance(result, _Retry):
+            return self._fail(task, *result)
         with self._store.write() as connection:
             if leases.finish(connection, jobs, [task]):
                 result(connection)
@@ -87,17 +94,17 @@ class Tasks:
         self._in_time(hooks.call, self._settings.on_flag, record)
         return lambda connection: None
 
-    def _score(self, task: leases.Task, record: Record) -> Result | str:
-        """The result, or the cause of a failure that another attempt could mend."""
+    def _score(self, task: leases.Task, record: Record) -> Result | _Retry:
         job = Job(task.lane)
         scorer, exchange = self.scorers[job], record.exchange()
         if exchange is None:
             assessment = Assessment.unchecked("the texts had expired")
         else:
             assessment = self._in_time(assess, scorer, exchange)
+        save = partial(self._save, task, record, assessment, scorer.name)
         if assessment.retryable and assessment.grounding == Grounding.UNCHECKED:
-            return assessment.cause or "the scorer asked for another attempt"
-        return partial(self._save, task, record, assessment, scorer.name)
+            return _Retry(assessment.cause or "the scorer asked for another attempt", save)
+        return save
 
     def _save(
         self,
@@ -109,9 +116,13 @@ class Tasks:
     ) -> None:
         guard, pk = self._store.guard, task.record
         decision = self._policy.decide(assessment, scorer, _STAGES[Job(task.lane)], record.tags)
+        # A job that was set aside and then resent has left its failure here.
+        earlier = assessments.c.record == pk, assessments.c.stage == decision.stage
+        connection.execute(sa.delete(assessments).where(*earlier))
         records.add_decision(connection, pk, decision, with_texts=record.answer is not None)
         if decision.grounding == Grounding.UNCHECKED:
-            counters.add(connection, guard, f"{decision.stage}_unchecked")
+            if not decision.retryable:  # Or it is counted among the jobs set aside.
+                counters.add(connection, guard, f"{decision.stage}_unchecked")
             return
         if queue.add_later(connection, pk, decision) and self._settings.on_flag:
             work.add_job(connection, guard, pk, Job.NOTIFY)
@@ -122,9 +133,11 @@ class Tasks:
         with deadline.until(time.monotonic() + TIME_LIMIT):
             return self._threads.submit(function, *args).result(TIME_LIMIT)
 
-    def _fail(self, task: leases.Task, cause: str) -> None:
+    def _fail(self, task: leases.Task, cause: str, if_last: Result | None = None) -> None:
         pause = RETRY_SECONDS[task.attempts - 1] if task.attempts <= len(RETRY_SECONDS) else None
         then = "is set aside" if pause is None else "will be tried again"
         self._warn(f"A {task.lane} job failed and {then}: {cause}")
         with self._store.write() as connection:
-            leases.postpone(connection, jobs, [task], pause, cause)
+            ours = leases.postpone(connection, jobs, [task], pause, cause)
+            if ours and pause is None and if_last:
+                if_last(connection)
