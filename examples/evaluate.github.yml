@@ -26,7 +26,6 @@ jobs:
           rag-guard eval answers.jsonl
           --baseline eval/baseline.jsonl
           --fail-under faithfulness=0.8
-          --allow-abstentions
           --junit reports/junit.xml
           --html reports/report.html
       - uses: actions/upload-artifact@v4

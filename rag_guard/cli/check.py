@@ -76,8 +76,8 @@ def check(
             row, verdict = result
             if as_json:
                 # A random id would lead nowhere, and make two runs differ.
-                own_id = row.id or verdict.stored
-                print_json(verdict if own_id else dict(verdict) | {"id": str(row.position)})
+                id = verdict.id if row.id or verdict.stored else str(row.position)
+                print_json({"row": row.position, **dict(verdict), "id": id})
             else:
                 _show(row, verdict, first=not seen["checked"])
             seen.update(["checked", verdict.action])

@@ -50,7 +50,7 @@ def evaluate_file(
         bool, typer.Option("--allow-unscored", help="Gate on the scored rows alone.")
     ] = False,
     allow_abstentions: Annotated[
-        bool, typer.Option("--allow-abstentions", help="Allow only rows that claim nothing.")
+        bool, typer.Option("--allow-abstentions", help="Allow any number of abstentions.")
     ] = False,
     junit: Annotated[Path | None, _gate("Write the gates as JUnit XML.")] = None,
 ) -> None:
@@ -70,7 +70,7 @@ def evaluate_file(
         gates.check_limits(chosen, under, over)
         for name in groups:
             if len(first) < engine.FIRST_ROWS and not any(row.has(name) for row in first):
-                raise no_such_column(name, list({n: None for row in first for n in row.extra}))
+                raise no_such_column(name, list({n: None for row in first for n in row.columns}))
 
     names = listed(metrics)
     if journal.is_run(saved := Path(file) if Path(file).exists() else journal.path_of(file)):
@@ -129,8 +129,6 @@ def evaluate_file(
             say("\n" * (not number) + line, "green" if gate.passed else "bold red")
         elif not gate.passed:
             warn(line)
-    if any("unscored (" in gate.message for gate in results):
-        warn("unscored rows fail a gate; see --allow-abstentions and --allow-unscored.")
     if html:
         run.to_html(html, by=groups, comparison=comparison, gates=results)
     if csv:

@@ -29,7 +29,10 @@ def unscored(run: Run) -> list[str]:
     for name, causes in run.summary.causes.items():
         if causes:
             metrics.setdefault(_listed(causes.most_common()), []).append(name)
-    return [f"Unscored on {', '.join(names)}: {causes}." for causes, names in metrics.items()]
+    lines = [f"Unscored on {', '.join(names)}: {causes}." for causes, names in metrics.items()]
+    if any(not estimate.scored for estimate in run.metrics.values()):
+        lines.append("If a field is in a column of another name, give --column FIELD=NAME.")
+    return lines
 
 
 def show_run(run: Run, by: Sequence[str]) -> None:
@@ -113,6 +116,8 @@ def show_comparison(comparison: Comparison) -> None:
         say(f"{name} is not compared: it {cause}.", "yellow")
     for name, rows in comparison.lost.items():
         say(f"{name} leaves out {counted(rows, 'row')} that A scored and B did not.", "yellow")
+    for caution in comparison.cautions:
+        say(caution, "yellow")
     if comparison.worse:
         more = comparison.worse_rows > len(comparison.worse)
         say(f"\n{counted(comparison.worse_rows, 'row')} got worse{'; the worst' * more}:", "bold")

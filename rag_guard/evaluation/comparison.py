@@ -10,13 +10,17 @@ from typing import Any, Literal, NamedTuple, TypeVar
 
 from rag_guard.errors import InputError
 from rag_guard.evaluation import stats
-from rag_guard.evaluation.results import Result, lower_is_better
+from rag_guard.evaluation.results import ANSWERED, DECLINED, Result, lower_is_better
 from rag_guard.evaluation.run import Place, Run
 
 T = TypeVar("T")
 Outcome = Literal["better", "worse", "could be noise", "not measured"]
 
 _SAME = 1e-9
+# An answer with one of these scores has claimed something.
+_OF_CLAIMS = {"faithfulness", "hallucination_rate", "answer_relevancy", "code"}
+# Settings that can move a score while its method keeps its name.
+_MEASURING = ("rag_guard", "local_model", "judge_repeats", "test_runner", "redacted")
 
 
 class Difference(NamedTuple):
@@ -70,6 +74,8 @@ class Comparison:
     """The worst of them."""
     left_out: dict[str, str] = field(default_factory=dict)
     """The metrics that cannot be compared, and why."""
+    cautions: list[str] = field(default_factory=list)
+    """What else, besides the rows, may have moved the scores."""
 
     def to_dict(self) -> dict[str, Any]:
         worse = [
@@ -87,15 +93,22 @@ class Comparison:
 def compare(a: Run | Place, b: Run | Place, *, worst: int = 20) -> Comparison:
     """How run `b` differs from run `a`. Rows pair up by their id, or else by their question."""
     a, b = (run if isinstance(run, Run) else Run(run) for run in (a, b))
-    comparison = Comparison(a.name, b.name, left_out=incomparable(a.methods, b.methods))
+    comparison = Comparison(a.name, b.name, left_out=_incomparable(a.methods, b.methods))
     metrics = [name for name in b.methods if name not in comparison.left_out]
     if not metrics:
         causes = "; ".join(f"{name} {cause}" for name, cause in comparison.left_out.items())
         raise InputError(f"the runs have no metric in common: {causes}")
 
+    was, now = (run.about["settings"] for run in (a, b))
+    comparison.cautions = [
+        f"The runs were scored with different {name} ({was.get(name)} / {now.get(name)})."
+        for name in _MEASURING
+        if was.get(name) != now.get(name)
+    ]
+
     ids = {result.id for result in a} - {None}
     by_id = any(result.id in ids for result in b)
-    earlier = {key: result.scores for key, result in _keyed(a, by_id)}
+    earlier = {key: _scores(result) for key, result in _keyed(a, by_id)}
     tallies: dict[str, list[stats.Tally]] = defaultdict(lambda: [stats.Tally() for _ in range(3)])
 
     def worse() -> Iterator[Worse]:
@@ -104,8 +117,9 @@ def compare(a: Run | Place, b: Run | Place, *, worst: int = 20) -> Comparison:
                 continue
             comparison.pairs += 1
             changes: dict[str, tuple[float, float | None]] = {}
+            new = _scores(result)
             for name, before in old.items():
-                if (after := result.scores.get(name)) is not None:
+                if (after := new.get(name)) is not None:
                     values = before, after, round(after - before, 12)
                     for tally, value in zip(tallies[name], values, strict=True):
                         tally.add(value)
@@ -121,18 +135,28 @@ def compare(a: Run | Place, b: Run | Place, *, worst: int = 20) -> Comparison:
     if not comparison.pairs:
         raise InputError("the runs have no row in common: rows pair up by id, or else by question")
     comparison.only_in_a, comparison.only_in_b = (len(r) - comparison.pairs for r in (a, b))
-    for name in b.summary.every:
-        if name.partition(".")[0] in metrics:
-            in_a, in_b, change = tallies[name]
-            comparison.differences[name] = (
-                Difference.of(name, in_a.mean, in_b.mean, stats.paired(change), change.count)
-                if change.count
-                else NOT_MEASURED
-            )
+    names = [name for name in b.summary.every if name.partition(".")[0] in metrics]
+    # A version can look faithful by declining more.
+    if any(tally.least == 0 for tally in tallies[ANSWERED][:2]):
+        names.append(ANSWERED)
+    for name in names:
+        in_a, in_b, change = tallies[name]
+        comparison.differences[name] = (
+            Difference.of(name, in_a.mean, in_b.mean, stats.paired(change), change.count)
+            if change.count
+            else NOT_MEASURED
+        )
     return comparison
 
 
-def incomparable(a: dict[str, str], b: dict[str, str]) -> dict[str, str]:
+def _scores(result: Result) -> dict[str, float]:
+    """A row's scores and, where it is known, whether it answered."""
+    if any(cause in DECLINED for cause in result.unscored.values()):
+        return result.scores | {ANSWERED: 0}
+    return result.scores | {ANSWERED: 1} if _OF_CLAIMS & result.scores.keys() else result.scores
+
+
+def _incomparable(a: dict[str, str], b: dict[str, str]) -> dict[str, str]:
     """Given two runs' methods, why each metric that cannot be compared cannot."""
     causes = {}
     for name in a | b:

@@ -67,7 +67,7 @@ def questions(store: Store, *, days: float | None = None) -> Iterator[str]:
 def row_of(record: Record) -> Row:
     about = {name: getattr(record, name) for name in ("action", "grounding", "variant")}
     extra = {**about, "tags": list(record.tags), "created_at": record.created_at.isoformat()}
-    extra |= {f"metadata.{name}": value for name, value in record.metadata.items()}
+    extra["metadata"] = record.metadata
     texts = {name: getattr(record, name) for name in ("question", "answer", "contexts", "history")}
     return Row(0, f"answer {record.id}", record.id, **texts, extra=extra)
 
@@ -108,7 +108,7 @@ def sample(
     unseen, columns = set(by), dict[str, None]()
     for number, row in enumerate(rows):
         if unseen := {column for column in unseen if not row.has(column)}:
-            columns |= dict.fromkeys(row.extra)
+            columns |= dict.fromkeys(row.columns)
         stratum = tuple("+".join(sorted(groups_of(row.get(c)))).casefold() for c in by)
         sizes[stratum] += 1
         if len(sizes) > size:

@@ -8,7 +8,7 @@ from rag_guard.assessment import ClaimStatus, Grounding
 from rag_guard.evaluation.metrics import METRICS
 from rag_guard.evaluation.metrics.case import Case
 from rag_guard.evaluation.results import ABSTAINED
-from rag_guard.text import RELEVANT, relevance
+from rag_guard.text import RELEVANT, off_topic, relevance
 
 ADVICE = {
     "retrieval_missed": (
@@ -46,12 +46,21 @@ def diagnose(case: Case, scores: Mapping[str, float], unscored: Mapping[str, str
     was_there = scores.get("context_recall") == 1 or scores.get("recall") == 1
     if unsupported or (declined and was_there) or scores.get("code.apis", 1) < 1:
         return "generator_ignored"
-    if scores.get("answer_relevancy", 1) < (_POOR if case.tools.judge else RELEVANT):
+    if _is_off_topic(case, scores.get("answer_relevancy", 1)):
         return "off_topic"
     if scores.get("multi_hop", 1) < 1:
         return "wasted_hops"
     graded = [scores.get(name, 1) for name in ("quality", *case.tools.rubrics)]
     return "poor_answer" if min(graded) < _POOR or scores.get("code", 1) < 1 else None
+
+
+def _is_off_topic(case: Case, relevancy: float) -> bool:
+    if case.tools.judge or relevancy >= RELEVANT:
+        return case.tools.judge is not None and relevancy < _POOR
+    # Good answers often share few words with their question, so the guard's rule must agree.
+    texts = case.exchange()
+    said = [turn.content for turn in texts.history]
+    return off_topic(texts.question, texts.answer, texts.passages, said)
 
 
 def _retrieval_fault(case: Case, scores: Mapping[str, float], *, guess: bool) -> str | None:

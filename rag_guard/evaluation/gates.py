@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -12,7 +13,7 @@ from rag_guard.errors import InputError
 from rag_guard.evaluation import journal
 from rag_guard.evaluation.comparison import Comparison, Difference
 from rag_guard.evaluation.metrics import METRICS
-from rag_guard.evaluation.results import ABSTAINED, NO_CLAIMS, lower_is_better
+from rag_guard.evaluation.results import ANSWERED, DECLINED, lower_is_better
 from rag_guard.evaluation.run import Place, Run
 
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
@@ -36,41 +37,66 @@ def check_gates(
 ) -> list[Gate]:
     """One gate per limit, and one per metric of a comparison with a baseline.
 
+    Unscored rows fail a gate. Abstentions do so only if they may hide something: if the limit would
+    be missed had they all scored the worst, or if there are more of them than in the baseline.
     Against a baseline, a metric fails if it is worse beyond noise or, given `max_drop`, if it is
     worse by more than that.
     """
     under, over = dict(fail_under or {}), dict(fail_over or {})
     check_limits(run.methods, under, over)
-    allowed = (ABSTAINED, NO_CLAIMS) if allow_abstentions else ()
+    allow_abstentions |= allow_unscored
 
     def gate(title: str, name: str, passed: bool, message: str) -> Gate:
-        causes = run.summary.causes[name.partition(".")[0]].most_common()
-        if not allow_unscored and (causes := [each for each in causes if each[0] not in allowed]):
-            listed = "; ".join(f"{count:,}: {cause}" for cause, count in causes)
-            return Gate(title, False, f"{message}, and rows are unscored ({listed})")
-        return Gate(title, passed, message)
+        causes = [] if allow_unscored else _causes(run, name).most_common()
+        if listed := "; ".join(f"{n:,}: {cause}" for cause, n in causes if cause not in DECLINED):
+            message += f", and rows are unscored ({listed}); see --allow-unscored"
+        return Gate(title, passed and not listed, message)
 
     def gates() -> Iterator[Gate]:
         for sign, limits in ((">=", under), ("<=", over)):
             for name, limit in limits.items():
-                mean = run.summary.estimate(name).mean
-                passed = mean is not None and (mean >= limit if sign == ">=" else mean <= limit)
-                message = "no row was scored" if mean is None else f"the mean is {mean:.4f}"
-                yield gate(f"{name} {sign} {limit:g}", name, passed, message)
+                found = _within(run, name, limit, allow_abstentions=allow_abstentions)
+                yield gate(f"{name} {sign} {limit:g}", name, *found)
         if comparison is None:
             return
-        for name in run.methods:
-            title = f"{name} against {comparison.a}"
-            if name in comparison.differences:
+        for name in (*run.methods, ANSWERED):
+            title, cause = f"{name} against {comparison.a}", comparison.left_out.get(name)
+            if cause and not cause.startswith("is only"):
+                yield Gate(title, False, f"it {cause}")
+            elif name in comparison.differences and not (name == ANSWERED and allow_abstentions):
                 yield gate(title, name, *_against(name, comparison.differences[name], max_drop))
-            elif not comparison.left_out[name].startswith("is only"):
-                yield Gate(title, False, f"it {comparison.left_out[name]}")
         if comparison.only_in_a and not allow_unscored:
             # Rows that crashed the application, and so never reached the file, look like this.
             missing = f"{comparison.only_in_a:,} of its rows are missing from this run"
             yield Gate(f"rows of {comparison.a}", False, missing)
 
     return list(gates())
+
+
+def _causes(run: Run, name: str) -> Counter[str]:
+    """Why rows are unscored. A part can be missing where its metric has a score."""
+    metric = name.partition(".")[0]
+    if metric not in run.methods:
+        return Counter()
+    lacking = run.summary.estimate(name).unscored - run.summary.estimate(metric).unscored
+    return run.summary.causes[metric] + Counter({"the part was not measured": lacking})
+
+
+def _within(run: Run, name: str, limit: float, *, allow_abstentions: bool) -> tuple[bool, str]:
+    mean, _, _, scored, _ = run.summary.estimate(name)
+    if mean is None:
+        return False, "no row was scored"
+    worst = float(lower_is_better(name))
+    declined = sum(_causes(run, name)[cause] for cause in DECLINED)
+    at_worst = round((mean * scored + worst * declined) / (scored + declined), 10)
+    holds, holds_at_worst = (m <= limit if worst else m >= limit for m in (mean, at_worst))
+    message = f"the mean is {mean:.4f}"
+    if holds and declined and not holds_at_worst and not allow_abstentions:
+        return False, (
+            f"{message}, but {declined:,} of {len(run):,} rows abstain or claim nothing, so it "
+            f"could be {at_worst:.4f}; see --allow-abstentions"
+        )
+    return holds, message
 
 
 def check_limits(

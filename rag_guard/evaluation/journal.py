@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -20,8 +20,8 @@ _START = b'{"format":"rag-guard run"'
 
 
 def path_of(run: str | os.PathLike[str]) -> Path:
-    """A plain name such as "main" stands for a file in the runs folder."""
-    named = isinstance(run, str) and re.fullmatch(r"[\w-]+", run)
+    """A plain name such as "main" or "gpt-4.1" stands for a file in the runs folder."""
+    named = isinstance(run, str) and re.fullmatch(r"[\w-]+(\.\d[\w-]*)*", run)
     return RUNS / f"{run}.jsonl" if named else Path(run).expanduser()
 
 
@@ -48,7 +48,7 @@ def read_header(path: Path) -> Header:
         raise InputError(f"{path}: line 1 is damaged") from None
 
 
-def read_results(path: Path) -> Iterator[Result]:
+def read_results(path: Path, metrics: Set[str]) -> Iterator[Result]:
     """Raises `InputError` at the end if the file was cut short."""
     with reporting(path, "read"), path.open("rb") as file:
         file.readline()
@@ -56,9 +56,13 @@ def read_results(path: Path) -> Iterator[Result]:
             if line.strip() == _end(count):
                 return
             try:
-                yield Result.model_validate_json(line)
+                result = Result.model_validate_json(line)
             except ValidationError:
-                raise InputError(f"{path}: line {count + 2} is damaged") from None
+                result = None
+            # Each row accounts for every metric, so that none can slip past a gate.
+            if result is None or result.metrics != metrics:
+                raise InputError(f"{path}: line {count + 2} is damaged")
+            yield result
     raise InputError(f"{path} is not a finished run; run the same rag-guard eval again")
 
 

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from pydantic import ConfigDict
 
-from rag_guard.assessment import Span
+from rag_guard.assessment import Share, Span
 from rag_guard.exchange import Model, Text
 
 VERSION = 1
@@ -15,7 +15,12 @@ VERSION = 1
 
 ABSTAINED = "the answer abstains"
 NO_CLAIMS = "the answer makes no claim"
+DECLINED = (ABSTAINED, NO_CLAIMS)
+"""Gates find these causes in saved runs, so their words are part of the format."""
 UNREADABLE = "the row could not be read"
+
+ANSWERED = "answered"
+"""In a comparison: the share of answers that claim something."""
 
 _LOWER_IS_BETTER = ("hallucination_rate", "multi_hop.wasted_hops", "blocked")
 
@@ -50,7 +55,7 @@ class Result(_Stored):
     id: Text | None = None
     question: Text | None = None
     answer: Text | None = None
-    scores: dict[str, float] = {}  # noqa: RUF012 - pydantic copies defaults
+    scores: dict[str, Share] = {}  # noqa: RUF012 - pydantic copies defaults
     """By metric, and by part of a metric, as in "quality.accuracy"."""
     unscored: dict[str, Text] = {}  # noqa: RUF012
     """The cause, for each metric that has no score."""
@@ -73,3 +78,8 @@ class Result(_Stored):
     @property
     def name(self) -> str:
         return self.id or f"row {self.row}"
+
+    @property
+    def metrics(self) -> set[str]:
+        """Those with a score, or a cause for having none."""
+        return {name.partition(".")[0] for name in self.scores} | self.unscored.keys()

@@ -82,7 +82,7 @@ class Run:
         if self._stamped() != self._stamp:
             raise InputError(f"{self.path} was replaced after this run was opened")
         # Yielded from here, so that an unsaved run, and with it its file, outlives the loop.
-        yield from journal.read_results(self.path)
+        yield from journal.read_results(self.path, self.methods.keys())
 
     def __len__(self) -> int:
         return self.summary.rows

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Mapping
+from dataclasses import fields
 from typing import Any
 
 from rag_guard.assessment import Span
@@ -25,15 +26,17 @@ _CELL, _ITEMS = 200, 20
 def digest(row: Row | RowError) -> str:
     if isinstance(row, RowError):
         return _hash(str(row))
-    return _hash([value for name, value in vars(row).items() if name != "place"])
+    return _hash([getattr(row, each.name) for each in fields(row) if each.name != "place"])
 
 
 def case_of(row: Row) -> str:
-    """What a row asks, whatever was retrieved or answered."""
+    """What a row asks, whatever was retrieved or answered.
+
+    Saved runs hold it, so it must stay the same in every release: it hashes only plain values.
+    """
     asked = " ".join((row.question or "").split()).casefold()
-    return _hash(
-        (asked, row.history) if asked else (row.ground_truth, [*sorted(row.relevant_ids or ())])
-    )
+    said = tuple((str(turn.role), turn.content) for turn in row.history)
+    return _hash((asked, said) if asked else (row.ground_truth, sorted(row.relevant_ids or ())))
 
 
 def _hash(value: object) -> str:
@@ -93,7 +96,7 @@ class Scoring:
                 "marks": marks if answer == row.answer else (),
                 "reasons": [mask(reason) for reason in reasons if reason],
                 "passages": [_excerpt(mask(passage.text)) for passage in passages],
-                "columns": {clean(name): _cell(value, mask) for name, value in row.extra.items()},
+                "columns": {clean(mask(name)): _cell(v, mask) for name, v in row.columns.items()},
             }
         except Exception as error:
             self._warn(f"redact failed ({describe(error)}); results are saved without texts.")

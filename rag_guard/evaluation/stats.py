@@ -89,7 +89,6 @@ def _around(value: float, centre: float, reach: float, lowest: float = -1) -> In
 
 
 def _t(freedom: float) -> float:
-    """Student's 97.5% point, to within 1%, by the Cornish-Fisher expansion."""
-    if freedom < 3:
-        return 12.706 if freedom < 2 else 4.303
-    return _Z + 2.3723 / freedom + 2.8225 / freedom**2 + 2.5558 / freedom**3
+    from scipy.special import stdtrit  # Slow to import, and only comparisons need it.
+
+    return float(stdtrit(freedom, 0.975))

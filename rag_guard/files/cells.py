@@ -22,6 +22,7 @@ _TOKEN = re.compile(
     r"""(?P<value>'(?:[^'\\]++|\\.)*+'|"(?:[^"\\]++|\\.)*+"|-?[\w.+-]++|[][{}(),:])(?P<gap>\s*+)""",
     re.DOTALL,
 )
+_BARE_IDS = re.compile(r"""\s*\[([^][(){}'"]*)\]\s*""")
 _BROKEN = "starts like a list but cannot be read as one; was the cell cut short?"
 
 
@@ -107,14 +108,24 @@ def ids(value: Any) -> dict[str, float]:
 
 
 def ranking(value: Any) -> tuple[str, ...]:
-    if isinstance(value, str) and value.lstrip().startswith(("[", "(", "array(")):
-        value = literal(value)
-    elif isinstance(value, str):
-        value = [part for part in re.split(r"[,;|\n]", value) if part.strip()]
+    if isinstance(value, str):
+        value = _listed_ids(value)
     listed = value if isinstance(value, list | set | frozenset) else [value]
     if any(each is None or isinstance(each, bool | list | dict) for each in listed):
         raise ValueError("must be a list of ids, each text or a number")
     return tuple(map(name, listed))
+
+
+def _listed_ids(cell: str) -> Any:
+    if cell.lstrip().startswith(("[", "(", "{", "'", '"', "array(")):
+        try:
+            return literal(cell)
+        except ValueError:
+            # "[doc-1, doc-2]", as people type it. numpy marks what it left out with "...".
+            if "..." in cell or not (bare := _BARE_IDS.fullmatch(cell)):
+                raise
+            cell = bare[1]
+    return [part for part in re.split(r"[,;|\n]", cell) if part.strip()]
 
 
 def literal(cell: str) -> Any:

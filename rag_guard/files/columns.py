@@ -56,6 +56,10 @@ class Columns:
             if key(name) in found and key(name) in self._keys:
                 raise ValueError(f"two columns are named {name.strip()!r}; rename one")
             found[key(name)] = name
+        # Question sets keep the right answer under "answer", beside the model's "response".
+        if len(answers := [found[key(s)] for s in self._names["answer"] if key(s) in found]) > 1:
+            either = " or ".join(map(repr, answers))
+            raise ValueError(f"the answer may be {either}; choose with --column answer=NAME")
         return {
             field: column
             for field, spellings in self._names.items()

@@ -12,10 +12,11 @@ from pathlib import Path
 from typing import Any
 
 from rag_guard.errors import InputError, needs_extra
-from rag_guard.files import formats
+from rag_guard.files import cells, formats
 from rag_guard.files.columns import Columns
 from rag_guard.files.formats import Raw
 from rag_guard.files.rows import Row, RowError, to_row
+from rag_guard.logs import log
 
 Source = str | os.PathLike[str] | Iterable[Any]
 """A path ("-" is standard input), a data frame, or any iterable of mappings."""
@@ -39,12 +40,15 @@ def read(
     """
     known = Columns(columns)
     is_path = isinstance(source, str | os.PathLike)
-    position = 0
+    position = expired = 0
     try:
         for place, given in _rows(source, known, require):
             if isinstance(given, Mapping) and not given:
                 continue
             position += 1
+            if _has_expired(given):
+                expired += 1
+                continue
             try:
                 if isinstance(given, RowError):
                     raise given
@@ -52,8 +56,10 @@ def read(
             except RowError as error:
                 row = error
             yield row
-        if not position:
-            raise InputError("has no rows")
+        if position == expired:
+            raise InputError("has no rows" + " whose texts were still kept" * bool(expired))
+        if expired:
+            log.warning("Exported answers whose texts had expired are left out (%d).", expired)
     except InputError as error:
         raise InputError(f"{source if is_path else 'the data'}: {error}") from None
 
@@ -69,6 +75,12 @@ def read_all(
         if isinstance(row, RowError):
             raise row
         yield row
+
+
+def _has_expired(row: Any) -> bool:
+    """Whether this is a stored record without its texts, which is not an empty answer."""
+    exported = isinstance(row, Mapping) and "served" in row and "assessments" in row
+    return exported and cells.plain(row.get("answer")) is None
 
 
 def _rows(source: Any, columns: Columns, require: Collection[str]) -> Raw:

@@ -5,7 +5,10 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import pairwise
 from typing import Any, NamedTuple, TypeVar
 
 from rag_guard.errors import InputError
@@ -16,9 +19,11 @@ from rag_guard.request import MAX_ID, Request, to_passages
 
 T = TypeVar("T")
 
-# DeepEval saves its passages joined by "|". A markdown table has spaces around its bars.
+# DeepEval saves its passages joined by "|". The first group finds the bars that are a table's.
 _JOINED = ("retrievalcontext", "context")
-_BAR = re.compile(r"(?<=[^\s|:-])\|(?=[^\s|:-])")
+_BAR = re.compile(r"(^ *\|(?: .* |.*(?=\|\s*$))\|| \| |[:-]\|(?=:?--))|\|", re.MULTILINE)
+_SOURCED = re.compile(r"deepeval_source=(?P<id>.*?),deepeval_context=(?P<text>.*)", re.DOTALL)
+_FIELDS = {key(name) for names in NAMES.values() for name in names} - {"hops"}
 _ROLES = {"agent": "assistant"}
 
 
@@ -72,12 +77,26 @@ class Row:
         request = self.request()
         return request.exchange if request.checkable and self.answer is not None else None
 
+    @cached_property
+    def columns(self) -> dict[str, Any]:
+        """The extra columns, with an object's members as columns too: "metadata.category"."""
+        flat: dict[str, Any] = {}
+        for name, value in self.extra.items():
+            if isinstance(value, str) and value.startswith("{"):
+                with suppress(ValueError):
+                    value = cells.literal(value)
+            if isinstance(value, dict):
+                flat |= {f"{name}.{member}": each for member, each in value.items()}
+            else:
+                flat[name] = self.extra[name]
+        return flat
+
     def has(self, column: str) -> bool:
-        return any(key(name) == key(column) for name in self.extra)
+        return any(key(name) == key(column) for name in self.columns)
 
     def get(self, column: str) -> Any:
         """The cell of an extra column, however its name is spelled; `None` if it is empty."""
-        value = next((v for name, v in self.extra.items() if key(name) == key(column)), None)
+        value = next((v for name, v in self.columns.items() if key(name) == key(column)), None)
         return None if isinstance(value, str) and not value.strip() else value
 
     def truth(self, column: str) -> bool | None:
@@ -97,7 +116,9 @@ class Row:
             "relevant_ids": list(grades) if grades and set(grades.values()) == {1} else grades,
             "hops": self.hops and [{"query": q, "contexts": _written(c)} for q, c in self.hops],
         }
-        return {name: value for name, value in fields.items() if value is not None} | {**self.extra}
+        # A column that was passed over must not be taken for the field when it is read back.
+        extra = {f"{n} (input)" if key(n) in _FIELDS else n: v for n, v in self.extra.items()}
+        return {name: value for name, value in fields.items() if value is not None} | extra
 
 
 def to_row(
@@ -153,13 +174,18 @@ def _contexts(value: Any) -> tuple[Passage, ...]:
             about = item.get("metadata")
             named = about.get("id", about.get("source")) if isinstance(about, Mapping) else None
             item = {"text": item["page_content"], "id": item.get("id") or named}
+        elif isinstance(item, str) and (sourced := _SOURCED.fullmatch(item)):
+            item = sourced.groupdict()
+        elif type(item).__name__ == "RetrievedContextData":  # DeepEval's, before it is saved.
+            item = {"text": item.context, "id": item.source}
         passages.append(item)
     return to_passages(passages) or ()
 
 
 def _joined(value: Any) -> tuple[Passage, ...]:
-    if isinstance(value, str) and cells.items(value) == [value] and "|\n" not in value:
-        value = _BAR.split(value)
+    if isinstance(value, str) and cells.items(value) == [value]:
+        cuts = [-1, *(bar.start() for bar in _BAR.finditer(value) if not bar[1]), len(value)]
+        value = [piece for a, b in pairwise(cuts) if (piece := value[a + 1 : b]).strip()]
     return _contexts(value)
 
 

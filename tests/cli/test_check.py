@@ -24,7 +24,7 @@ def test_the_table_marks_the_unsupported_words(cli):
 
 def test_json_is_one_verdict_per_line_in_order(cli):
     done = cli("check", saved("a.jsonl", [BAD | {"id": "x"}, GOOD, DECLINED]), "--json")
-    verdicts = [Verdict(**line) for line in done.lines]
+    verdicts = [Verdict(**{k: v for k, v in line.items() if k != "row"}) for line in done.lines]
     assert [(v.id, v.action, v.grounding) for v in verdicts] == [
         ("x", "block", "unsupported"),
         ("2", "pass", "supported"),
@@ -35,7 +35,7 @@ def test_json_is_one_verdict_per_line_in_order(cli):
 def test_a_bad_row_is_named_and_the_others_are_checked(cli):
     done = cli("check", saved("a.jsonl", [GOOD, GOOD | {"contexts": 5}, BAD]), "--json")
     assert done.code == 2
-    assert [line["action"] for line in done.lines] == ["pass", "block"]
+    assert [(line["row"], line["action"]) for line in done.lines] == [(1, "pass"), (3, "block")]
     assert "a.jsonl: line 2: contexts: must be" in done.err
 
 
@@ -116,3 +116,15 @@ def test_standard_input():
     command = [sys.executable, "-m", "rag_guard", "check", "-", "--json"]
     done = subprocess.run(command, input=json.dumps(BAD), capture_output=True, text=True)
     assert json.loads(done.stdout)["action"] == "block"
+
+
+def test_an_export_is_read_without_the_answers_whose_texts_expired(cli, make_guard):
+    guard = make_guard(keep_texts_days=0)
+    guard.check(**GOOD)
+    guard.check(**BAD, id="kept", metadata={"topic": "returns"})
+    assert cli("export", "all.jsonl").code == 0
+    done = cli("check", "all.jsonl", "--json")
+    assert (done.code, [(line["row"], line["id"]) for line in done.lines]) == (0, [(2, "kept")])
+    assert "had expired are left out (1)" in done.err
+    groups = cli("eval", "all.jsonl", "--by", "metadata.topic", "--json").json["by"]
+    assert groups["metadata.topic"]["returns"]["metrics"]["faithfulness"]["mean"] == 0

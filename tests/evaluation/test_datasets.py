@@ -1,3 +1,5 @@
+import gzip
+import json
 from collections import Counter
 from pathlib import Path
 
@@ -5,6 +7,7 @@ import pytest
 
 from rag_guard import evaluate
 from rag_guard.evaluation import datasets
+from rag_guard.evaluation.coverage import coverage
 from tests.evaluation.support import BAD, GOOD, PASSAGE, QUESTION, saved
 
 
@@ -77,6 +80,21 @@ def test_coverage(cli, guard):
     assert (found["coverage"], [gap["count"] for gap in found["gaps"]]) == (0.25, [2, 1])
     Path("log.csv").write_text("\n".join(["Question", *asked]))
     assert "covers 1 of 3" in cli("dataset", "coverage", "set.jsonl", "--questions", "log.csv").out
+
+
+def test_questions_on_other_subjects_are_rarely_covered(data_dir):
+    passages, questions = (
+        list(map(json.loads, gzip.decompress(path.read_bytes()).splitlines()))
+        for path in sorted((data_dir / "corpus").glob("*-en.*"))
+    )
+    titles = sorted({passage["title"] for passage in passages})
+    title_of = {passage["id"]: passage["title"] for passage in passages}
+    tested, asked = (
+        [each["question"] for each in questions if title_of[each["passage_id"]] in titles[start::4]]
+        for start in (0, 2)
+    )
+    found = coverage(tested, asked)
+    assert found.covered / found.questions < 0.01
 
 
 def test_documents_are_cut_between_sentences_and_nothing_is_lost():

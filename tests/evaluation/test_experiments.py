@@ -75,6 +75,14 @@ def test_a_lost_score_is_shown_and_not_averaged():
     )
 
 
+def test_runs_of_two_releases_come_with_a_caution(cli, monkeypatch):
+    evaluate([GOOD], "faithfulness", save="old")
+    monkeypatch.setattr("rag_guard.evaluation.engine.version", lambda name: "99")
+    evaluate([GOOD], "faithfulness", save="new")
+    assert "scored with different rag_guard" in cli("compare", "old", "new").out
+    assert not compare("old", "old").cautions
+
+
 def test_what_cannot_be_compared():
     row = {"retrieved_ids": ["a"], "relevant_ids": ["a"]}
     with pytest.raises(InputError, match="measured in two ways"):

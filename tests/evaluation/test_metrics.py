@@ -72,6 +72,28 @@ def test_context_recall():
     assert result(row | {"contexts": []}, "context_recall").scores == {"context_recall": 0}
 
 
+@pytest.mark.parametrize(
+    ("truth", "passage", "expected"),
+    [
+        ("Ada Byron", "The Acme Group chose Ada Byron to lead the team at Leeds Castle.", 1),
+        ("four", "The team has 4 leaders.", 1),
+        ("showmanship", OTHER, 0),
+        ("12%", OTHER, 0),
+        ("30", "The team has 130 leaders.", 0),
+    ],
+)
+def test_context_recall_of_a_bare_ground_truth(truth, passage, expected):
+    row = {"question": "What leads the team?", "ground_truth": truth, "contexts": [passage]}
+    assert result(row, "context_recall").scores == {"context_recall": expected}
+
+
+def test_an_answer_in_other_words_is_not_called_off_topic():
+    passage = "Acme reported its results for Q2. Revenue was $413 million."
+    row = {"question": "How did Acme do in Q2?", "answer": "Revenue was $413 million, they say."}
+    found = result(row | {"contexts": [passage]}, "answer_relevancy")
+    assert (found.scores["answer_relevancy"], found.diagnosis) == (0, None)
+
+
 def test_keyless_relevancy_is_named_and_credits_a_short_answer():
     row = GOOD | {"contexts": [PASSAGE, OTHER]}
     answers = [PASSAGE, "30 days", OTHER, "I don't know."]
@@ -221,6 +243,7 @@ def test_diagnosis(row, options, expected):
         ("quality", {}, "needs a judge"),
         ("mrr", {"k": 0}, "k must be"),
         (None, {"rubrics": {"mrr": "Kind."}}, "name of its own"),
+        (None, {"rubrics": {"blocked": "Kind."}}, "name of its own"),
         ("mrr", {"test_runner": print}, "is for the metric code"),
     ],
 )

@@ -10,7 +10,7 @@ import pytest
 
 from examples import compare_retrievers
 from rag_guard import Assessment, InputError, evaluate
-from rag_guard.evaluation import Run
+from rag_guard.evaluation import Run, check_gates
 from rag_guard.testing import assert_grounded
 from tests.evaluation.support import BAD, DECLINED, GOOD, saved
 
@@ -107,6 +107,9 @@ def test_the_stored_format():
         (text.replace('"version":1', '"version":2'), "newer release"),
         (text.removesuffix('{"rows":1}\n'), "not a finished run"),
         (text.replace("0.5", "x"), "line 2 is damaged"),
+        (text.replace("0.5", "NaN"), "line 2 is damaged"),
+        (text.replace('{"mrr":0.5}', "{}"), "line 2 is damaged"),
+        (text.replace('{"mrr":0.5}', '{"mrr":0.5,"other":1}'), "line 2 is damaged"),
         ("{}", "not a saved run"),
     ):
         Path("v1.jsonl").write_text(changed)
@@ -161,8 +164,12 @@ def test_the_report_keeps_text_as_text_and_loads_nothing(cli):
         ([GOOD] * 4 + [BAD], ["--fail-under", "faithfulness=0.8"], 0),
         ([GOOD] * 4 + [BAD], ["--fail-under", "faithfulness=0.81"], 1),
         ([GOOD, BAD], ["--fail-over", "hallucination_rate=0.1"], 1),
-        ([GOOD, DECLINED], ["--fail-under", "faithfulness=0.5"], 1),
-        ([GOOD, DECLINED], ["--fail-under", "faithfulness=0.5", "--allow-abstentions"], 0),
+        ([GOOD] * 4 + [DECLINED], ["--fail-under", "faithfulness=0.8"], 0),
+        ([GOOD] * 4 + [DECLINED], ["--fail-under", "faithfulness=0.81"], 1),
+        ([GOOD] * 4 + [DECLINED], ["--fail-over", "hallucination_rate=0.2"], 0),
+        ([GOOD] * 4 + [DECLINED], ["--fail-over", "hallucination_rate=0.19"], 1),
+        ([GOOD, DECLINED], ["--fail-under", "faithfulness=0.9", "--allow-abstentions"], 0),
+        ([DECLINED], ["--fail-under", "faithfulness=0", "--allow-abstentions"], 1),
         (
             [GOOD, {"answer": "It is 9."}],
             ["--fail-under", "faithfulness=0", "--allow-abstentions"],
@@ -193,6 +200,46 @@ def test_a_baseline(cli):
     assert against(1, "--baseline", "main", "--max-drop", "0.01").code == 1
     assert against(10, "--baseline", "main").code == 1
     assert "10 of its rows are missing" in against(0, "--baseline", "main", rows=30).out
+
+
+def test_declining_more_than_the_baseline_fails(cli):
+    def against(declined, *more):
+        saved("a.jsonl", [(DECLINED if n < declined else GOOD) | {"id": n} for n in range(40)])
+        return cli("eval", "a.jsonl", *ONE, *more)
+
+    against(10, "--save", "main")
+    assert [against(n, "--baseline", "main").code for n in (10, 11)] == [0, 0]
+    done = against(30, "--baseline", "main")
+    assert done.code == 1
+    assert "FAILED: answered against main: it changed by -0.500" in done.out
+    assert against(30, "--baseline", "main", "--allow-abstentions").code == 0
+
+
+def test_a_gate_on_a_part_counts_the_rows_that_lack_it():
+    rows = [{"answer": "print(1)", "passes": passes} for passes in (1, None)]
+    run = evaluate(rows, "code", test_runner=lambda code, row: row.get("passes"))
+    (gate,) = check_gates(run, fail_under={"code.tests": 0.9})
+    assert not gate.passed
+    assert "1: the part was not measured" in gate.message
+    assert check_gates(run, fail_under={"code.tests": 0.9}, allow_unscored=True)[0].passed
+
+
+def test_a_name_with_a_version_is_kept_with_the_other_runs(cli):
+    cli("eval", saved("a.jsonl", [GOOD]), *ONE, "--save", "gpt-4.1")
+    assert {path.name for path in Path().iterdir()} == {"a.jsonl", ".rag_guard"}
+    assert Run("gpt-4.1").name == "gpt-4.1"
+
+
+def test_what_later_releases_must_find_in_a_saved_run():
+    rows = [DECLINED | {"history": [("user", "Hi")]}, {"answer": "Hello!", "relevant_ids": ["a"]}]
+    assert [(each.case, each.unscored["faithfulness"]) for each in evaluate(rows, ONE[1])] == [
+        ("43defd216f576b209066", "the answer abstains"),
+        ("df17c1e7684b31b4a6bd", "the answer makes no claim"),
+    ]
+
+
+def test_a_column_of_another_name_is_hinted_at(cli):
+    assert "--column" in cli("eval", saved("a.jsonl", [{"bot": "It is 9."}]), *ONE).out
 
 
 def test_junit(cli):

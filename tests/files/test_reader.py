@@ -288,3 +288,57 @@ def test_what_is_written_reads_back_and_replaces_nothing():
     with pytest.raises(InputError, match="exists"):
         write_new("a.jsonl", [])
     assert Path("a.jsonl").stat().st_size
+
+
+def test_a_right_answer_beside_the_models_is_not_guessed():
+    path = saved("a.csv", "question,Answer,response\nq,right,generated\n")
+    with pytest.raises(InputError, match="may be 'Answer' or 'response'; choose with --column"):
+        texts(path)
+    assert texts(path, columns={"ground_truth": "answer"})[0]["answer"] == "generated"
+
+
+def test_a_column_that_was_passed_over_stays_so_when_the_row_is_written():
+    given = {"answer": "right", "bot": "generated", "retrieval_context": None, "context": ["c"]}
+    (row,) = files.read_all([given], columns={"answer": "bot"})
+    (again,) = files.read_all([row.data()])
+    assert (again.answer, again.contexts, again.get("answer (input)")) == (
+        "generated",
+        None,
+        "right",
+    )
+
+
+@pytest.mark.parametrize(
+    "passages",
+    [
+        ["First.\n", "Second.\n\n", "Third."],
+        ["Steps:", "- one", " two"],
+        ["Home | Help", "Text."],
+        ["| a | b |\n|---|---|\n| 1 | 2 |", "Text."],
+    ],
+)
+def test_deepevals_joined_passages_come_apart_as_they_were(passages):
+    assert [p.text for p in one(retrieval_context="|".join(passages)).contexts] == passages
+
+
+def test_deepevals_sources_become_ids():
+    row = one(retrieval_context="deepeval_source=a.md,deepeval_context=One,\ntwo.|Three.")
+    assert row.contexts == (Passage(id="a.md", text="One,\ntwo."), Passage(text="Three."))
+    sourced = create_model("RetrievedContextData", source=str, context=str)
+    row = one(retrieval_context=[sourced(source="a.md", context="One.")])
+    assert row.contexts == (Passage(id="a.md", text="One."),)
+
+
+@pytest.mark.parametrize("cell", ["[doc-1, doc-2]", "'doc-1', 'doc-2'", '"doc-1","doc-2"'])
+def test_ids_as_people_type_them(cell):
+    assert one(retrieved_ids=cell).retrieved_ids == ("doc-1", "doc-2")
+
+
+@pytest.mark.parametrize("cell", ["{'a': 0.9, 'b': 0.2}", "[1 2 ... 9]", "[a, b"])
+def test_ids_that_give_no_whole_ranking(cell):
+    assert one(retrieved_ids=cell).field == "retrieved_ids"
+
+
+@pytest.mark.parametrize("cell", [{"level": "hard"}, '{"level": "hard"}', "{'level': 'hard'}"])
+def test_the_members_of_an_object_are_columns(cell):
+    assert one(additional_metadata=cell).get("additional_metadata.level") == "hard"

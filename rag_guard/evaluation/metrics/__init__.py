@@ -12,9 +12,13 @@ from typing import NamedTuple
 from rag_guard.errors import InputError
 from rag_guard.evaluation.metrics import code, grounding, ranking, relevance, rubrics
 from rag_guard.evaluation.metrics.case import Case, Scores, Tools
+from rag_guard.evaluation.results import ANSWERED
 from rag_guard.files import Row
 
 KEYLESS = "keyless estimate"
+# A rubric of such a name would be taken for a column of the results, or for another measure.
+_TAKEN = {"row", "id", "question", "answer", "diagnosis", "advice", "reasons", "unscored"}
+_TAKEN |= {ANSWERED, "blocked"}
 
 
 class Metric(NamedTuple):
@@ -65,7 +69,8 @@ def choose(names: Iterable[str], tools: Tools) -> dict[str, Metric]:
     """The metrics with these names, and the rubrics. Raises `InputError` if one cannot work."""
     known = dict(METRICS)
     for name, criterion in tools.rubrics.items():
-        if name in known or not re.fullmatch(r"[^\W\d]\w*", name) or not criterion.strip():
+        taken = name in known or name in _TAKEN
+        if taken or not re.fullmatch(r"[^\W\d]\w*", name) or not criterion.strip():
             raise InputError(f"the rubric {name!r} needs a one-word name of its own, and a text")
         known[name] = Metric(partial(rubrics.rubric, name), "judge")
     chosen = {}
