@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 from typing import Any
 
-from langchain_core.messages import HumanMessage
+from langchain_core.messages import AIMessage, HumanMessage
 from langchain_core.prompt_values import PromptValue
 from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.runnables.config import var_child_runnable_config
@@ -14,9 +14,9 @@ from rag_guard import AnswerBlocked, Served, Verdict
 from rag_guard_langchain.curtain import Curtain
 from rag_guard_langchain.memory import Memory
 from rag_guard_langchain.reading import Reading, Setup
-from rag_guard_langchain.rewrite import Scrubber, put, with_verdict
-from rag_guard_langchain.shapes import Answer, Path, at, fields, messages_of
-from rag_guard_langchain.tools import checked_aside, has_aside
+from rag_guard_langchain.rewrite import Scrubber, key_of, silenced, with_verdict
+from rag_guard_langchain.shapes import Answer, messages_of, turn_start
+from rag_guard_langchain.tools import aside_passes, has_aside
 from rag_guard_langchain.trail import RequestWatcher, Trail
 
 
@@ -53,6 +53,11 @@ class Call:
         verdict = self.reading.verdict
         return verdict.text if verdict else self.answer.text if self.answer else ""
 
+    @property
+    def nested(self) -> bool:
+        """Whether another of our classes, further down, checks with the same guard."""
+        return any(each.guard is self.guard for each in self.reading.trail.nested)
+
     def state(self, output: Any) -> Any:
         """What to check. A graph that is invoked with a stream mode returns its chunks instead."""
         chunked = self.memory.graph and self.kwargs.get("stream_mode", "values") != "values"
@@ -60,7 +65,7 @@ class Call:
 
     def check(self, output: Any) -> Any:
         """The output to serve in place of a whole `output`."""
-        output = self._with_aside_checked(output)
+        output = self._without(self._asides(output), output)
         try:
             if arguments := self._arguments(output, self.regenerate):
                 self.guard.check(**arguments)
@@ -69,8 +74,8 @@ class Call:
         return self._served(output)
 
     async def acheck(self, output: Any) -> Any:
-        if self._aside(output) is not None:
-            output = await asyncio.to_thread(self._with_aside_checked, output)
+        if asides := self._asides(output):
+            output = await asyncio.to_thread(self._without, asides, output)
         try:
             if arguments := self._arguments(output, self.aregenerate):
                 await self.guard.acheck(**arguments)
@@ -101,31 +106,28 @@ class Call:
         if self._conclude():
             await self.memory.asave(self.scrubber, self.config)
 
-    def _aside(self, output: Any) -> Path | None:
-        """Leads to the output's last message, if that has text beside its tool calls."""
-        if has_aside(output):
-            return ()
-        messages = None if self.memory.graph else fields(output).get("messages")
-        if isinstance(messages, list) and messages and has_aside(messages[-1]):
-            return "messages", len(messages) - 1
-        return None
+    def _asides(self, output: Any) -> list[AIMessage]:
+        """The output's new messages that have text beside their tool calls."""
+        messages = messages_of(output)
+        new = messages[turn_start(messages) + 1 :] if self.memory.graph else messages[-1:]
+        asides = [message for message in new if has_aside(message)]
+        return [] if asides and self.nested else asides
 
-    def _with_aside_checked(self, output: Any) -> Any:
-        if (path := self._aside(output)) is None:
-            return output
-        message = at(output, path)
-        checked = checked_aside(message, self.reading, output, enforce=self.enforce)
-        if checked is message:
-            return output
-        self.memory.swap(message, checked)
-        return put(output, path, checked)
+    def _without(self, asides: list[AIMessage], output: Any) -> Any:
+        """`output` without those of `asides` that may not go out."""
+        for message in asides:
+            if not aside_passes(message, self.reading, output, enforce=self.enforce):
+                self.memory.silenced.add(key_of(message))
+        return silenced(output, self.memory.silenced)
 
     def _conclude(self) -> bool:
         """Whether there is anything to remember. Nothing is, of a check that was cancelled."""
         verdict = self.reading.verdict
         if self.answer and verdict and verdict.served != Served.ORIGINAL:
             self.scrubber = self.reading.scrubber(self.answer.text, verdict)
-        return self.memory.active and (verdict is not None or self.answer is None)
+        # Changing the state of a paused graph would lose its place.
+        no_answer = self.answer is None and not self.reading.trail.interrupted
+        return self.memory.active and (verdict is not None or no_answer)
 
     def _arguments(self, output: Any, regenerate: Any) -> dict[str, Any] | None:
         answer = self.reading.answer(output)

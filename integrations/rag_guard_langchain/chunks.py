@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Iterator
+from functools import reduce
 from typing import Any
 
 from langchain_core.documents import Document
@@ -35,11 +36,15 @@ class Chunks:
         self._key: str | None = None
         self._parts: deque[Part] = deque()
         self._texts: list[str] = []
-        self._message: AIMessageChunk | None = None
+        self._dicts: list[dict[Any, Any]] = []
 
     @property
     def text(self) -> str:
         return "".join(self._texts)
+
+    def total(self) -> Any:
+        """The whole output of a stream whose answer never flowed."""
+        return _merged(self._dicts) if type(self.output) is dict else self.output
 
     def open(self, chunk: Any, *, may_flow: bool) -> Iterator[Any]:
         """Take a chunk before the answer flows, and yield what is safe to send at once."""
@@ -51,6 +56,8 @@ class Chunks:
                 self.add(each, summed=each is not chunk)
             return
         self.output = _sum(self.output, chunk)
+        if isinstance(chunk, dict):
+            self._dicts.append(chunk)
         if not self._holding or self._is_source(chunk):
             yield chunk
         else:
@@ -68,7 +75,7 @@ class Chunks:
         if part is None:
             return ""
         if isinstance(part, AIMessageChunk):
-            self._message, self.id = part, self.id or part.id
+            self.id = self.id or part.id
         self._parts.append(part)
         self._texts.append(text_of(part) or "")
         return self._texts[-1]
@@ -142,6 +149,26 @@ def _sum(total: Any, chunk: Any) -> Any:
         return chunk if total is None else total + chunk
     except TypeError:
         return chunk
+
+
+def _merged(values: list[Any]) -> Any:
+    """Plain dicts do not add up. A parser's hold all so far; a generator's may hold one token."""
+    if all(_grows(value, values[-1]) for value in values):
+        return values[-1]
+    if not all(isinstance(value, dict) for value in values):
+        return reduce(_sum, values)
+    keys = dict.fromkeys(key for value in values for key in value)
+    return {key: _merged([value[key] for value in values if key in value]) for key in keys}
+
+
+def _grows(early: Any, last: Any) -> bool:
+    if isinstance(early, dict):
+        return isinstance(last, dict) and all(
+            k in last and _grows(early[k], last[k]) for k in early
+        )
+    # A partial JSON string may end in half of a surrogate pair.
+    text = (text_of(early) or "").encode(errors="ignore").decode()
+    return (text_of(last) or "").startswith(text)
 
 
 def _join(parts: list[Any]) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 from langchain_core.messages import AIMessage, AIMessageChunk
 
 from rag_guard_langchain.call import Call
-from rag_guard_langchain.rewrite import replacement
+from rag_guard_langchain.rewrite import replacement, silenced
 from rag_guard_langchain.shapes import at, messages_of
 
 
@@ -25,6 +25,7 @@ class GraphChunks:
 
     def served(self, chunks: list[Any], state: Any) -> Iterator[Any]:
         """What to send in place of `chunks`, after the check of the final `state`."""
+        chunks = silenced(chunks, self._call.memory.silenced)
         answer, verdict = self._call.answer, self._call.reading.verdict
         if answer is None or answer.path is None or verdict is None:
             yield from chunks

@@ -15,7 +15,7 @@ from langgraph.pregel import Pregel
 from langgraph.types import Overwrite
 
 from rag_guard_langchain.faults import contained, warn_once
-from rag_guard_langchain.rewrite import Scrubber
+from rag_guard_langchain.rewrite import Scrubber, silenced
 
 Write = tuple[Any, str, tuple[Any, ...]]
 """A history or a memory, the name of its method, and the arguments. The answer is in the last."""
@@ -34,6 +34,8 @@ class Memory:
         self.writes: list[Write] = []
         self.finished = True
         """Whether the run reached its end, which is when a history is written."""
+        self.silenced: set[str] = set()
+        """The keys of messages whose text beside their tool calls was withheld."""
         self._given = given
         self._session: tuple[RunnableWithMessageHistory, BaseChatMessageHistory] | None = None
         inner = unbound(runnable)
@@ -46,23 +48,17 @@ class Memory:
         """Write what was held back. The history is the user's, and so are its exceptions."""
         for target, method, arguments in self._served(scrubber):
             getattr(target, method)(*arguments)
-        if scrubber and self.checkpointed:
+        if self.checkpointed and (scrubber or self.silenced):
             self._repair(scrubber, config)
 
     async def asave(self, scrubber: Scrubber | None, config: RunnableConfig) -> None:
         for target, method, arguments in self._served(scrubber):
             await getattr(target, f"a{method}")(*arguments)
-        if scrubber and self.checkpointed:
+        if self.checkpointed and (scrubber or self.silenced):
             try:
                 await self._arepair(scrubber, config)
             except Exception as error:
                 warn_once(f"A graph's state could not be repaired ({type(error).__name__}).")
-
-    def swap(self, old: AIMessage, new: AIMessage) -> None:
-        """Write `new` in place of the history's copy of `old`."""
-        for _, _, (*_, written) in self.writes:
-            if isinstance(written, list):
-                written[:] = [new if each.content == old.content else each for each in written]
 
     def _served(self, scrubber: Scrubber | None) -> Iterator[Write]:
         writes, self.writes = self.writes, []
@@ -72,27 +68,31 @@ class Memory:
             yield history, "add_messages", (turn,)
             return
         for target, method, (*given, written) in writes:
-            yield target, method, (*given, scrubber.scrub(written) if scrubber else written)
+            yield target, method, (*given, self._clean(written, scrubber))
+
+    def _clean(self, value: Any, scrubber: Scrubber | None) -> Any:
+        value = silenced(value, self.silenced)
+        return scrubber.scrub(value) if scrubber else value
 
     @contained
-    def _repair(self, scrubber: Scrubber, config: RunnableConfig) -> None:
+    def _repair(self, scrubber: Scrubber | None, config: RunnableConfig) -> None:
         assert self.graph
         config = _thread(config)
         if changes := self._changes(self.graph.get_state(config).values, scrubber):
             self.graph.update_state(config, changes)
 
-    async def _arepair(self, scrubber: Scrubber, config: RunnableConfig) -> None:
+    async def _arepair(self, scrubber: Scrubber | None, config: RunnableConfig) -> None:
         assert self.graph
         config = _thread(config)
         if changes := self._changes((await self.graph.aget_state(config)).values, scrubber):
             await self.graph.aupdate_state(config, changes)
 
-    def _changes(self, state: dict[str, Any], scrubber: Scrubber) -> dict[str, Any]:
+    def _changes(self, state: dict[str, Any], scrubber: Scrubber | None) -> dict[str, Any]:
         assert self.graph
         channels = self.graph.channels
         return {
             key: value if isinstance(channels[key], LastValue) else Overwrite(value)
-            for key, value in scrubber.scrub(state).items()
+            for key, value in self._clean(state, scrubber).items()
             if value is not state[key]
         }
 

@@ -6,7 +6,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
@@ -17,13 +17,14 @@ from rag_guard import Guard, Served, Verdict
 from rag_guard_langchain.curtain import Curtain
 from rag_guard_langchain.faults import contained
 from rag_guard_langchain.reading import OnVerdict, Reading, Setup
-from rag_guard_langchain.rewrite import stamped
+from rag_guard_langchain.rewrite import key_of, silenced, stamped
 from rag_guard_langchain.shapes import Answer, Selector, find_answer, turn_start
-from rag_guard_langchain.tools import DirectTool, checked_aside, has_aside
+from rag_guard_langchain.tools import ToolCall, aside_passes, has_aside
 from rag_guard_langchain.trail import RequestWatcher, hop
 
-Request = ModelRequest[Any]
-Response = ModelResponse[Any]
+if TYPE_CHECKING:  # Early releases of LangChain 1 take no parameters here.
+    Request = ModelRequest[Any]
+    Response = ModelResponse[Any]
 
 
 class GuardMiddleware(AgentMiddleware[Any, Any]):
@@ -85,15 +86,20 @@ class GuardMiddleware(AgentMiddleware[Any, Any]):
         return response
 
     def wrap_tool_call(self, request: Any, handler: Callable[[Any], Any]) -> Any:
-        return handler(self._watching(request))
+        call = ToolCall(self._setup, request)
+        with call.watched():
+            result = handler(request)
+        if arguments := call.arguments(result):
+            result = call.served(result, self.guard.check(**arguments))
+        return call.with_sources(result)
 
     async def awrap_tool_call(self, request: Any, handler: Callable[[Any], Awaitable[Any]]) -> Any:
-        return await handler(self._watching(request))
-
-    def _watching(self, request: Any) -> Any:
-        if not getattr(request.tool, "return_direct", False):
-            return request
-        return replace(request, tool=DirectTool(request.tool, self._setup, request.state))
+        call = ToolCall(self._setup, request)
+        with call.watched():
+            result = await handler(request)
+        if arguments := call.arguments(result):
+            result = call.served(result, await self.guard.acheck(**arguments))
+        return call.with_sources(result)
 
 
 class _Step:
@@ -103,6 +109,9 @@ class _Step:
         config, watcher = ensure_config(), RequestWatcher(setup.guard)
         self._request = request
         self._state = {**request.state, "system_prompt": request.system_prompt}
+        if request.system_prompt and not request.tools:
+            # Without tools, that is where an agent's passages are.
+            watcher.trail.variables = {"context": request.system_prompt}
         self._reading = Reading.of(setup, self._state, watcher.trail, config)
         self._reading.trail.agent = True
         self._answer = Answer("", None)
@@ -151,8 +160,9 @@ class _Step:
     def with_aside_checked(self, response: Response) -> Response:
         reply, reading = _reply(response), self._reading
         assert reply
-        checked = checked_aside(reply, reading, self._state, enforce=reading.setup.enforcing)
-        return replace(response, result=[checked if m is reply else m for m in response.result])
+        if aside_passes(reply, reading, self._state, enforce=reading.setup.enforcing):
+            return response
+        return replace(response, result=silenced(response.result, {key_of(reply)}))
 
     def _find(self, response: Response) -> Answer | None:
         structured = response.structured_response

@@ -14,6 +14,11 @@ from rag_guard_langchain.rewrite import STRUCTURED_ECHO
 from rag_guard_langchain.shapes import CONTEXT_KEYS, as_json, messages_of, state_of, text_of
 from rag_guard_langchain.trail import Trail
 
+TOOL_SOURCES = "rag_guard_sources"
+"""The key in a tool message's `response_metadata` for what the model inside that tool read."""
+
+# These tool messages only repeat what the model sent.
+_ECHOES = (STRUCTURED_ECHO, "Error invoking tool ")
 _NOT_PLAIN = re.compile(r"\\u\w{4}|\\x\w\w|\\.|&#?\w+;|[^A-Za-z0-9\\&]+|[\\&]")
 _OPENING = 80
 _SHORTEST_REPLY = 20
@@ -37,6 +42,9 @@ def find_passages(trail: Trail, *sources: Any) -> list[Passage] | None:
     if not documents and (texts or named is None):
         documents = list(trail.documents)
     for result in results:
+        if sources_read := getattr(result, "response_metadata", {}).get(TOOL_SOURCES):
+            documents.extend(sources_read)
+            continue
         content = result.text if isinstance(result, ToolMessage) else result
         if _are_documents(artifact := getattr(result, "artifact", content)):
             documents.extend(artifact)
@@ -53,6 +61,16 @@ def find_passages(trail: Trail, *sources: Any) -> list[Passage] | None:
     known = sorted((passage.text for passage in passages), key=len, reverse=True)
     rests = (_without(text, known, written) for text in texts)
     return _distinct([*passages, *(Passage(text=rest) for rest in rests if rest)])
+
+
+def behind(result: str, trail: Trail) -> list[Passage] | None:
+    """The evidence in a tool's `result`, if that quotes a model whose passages are known."""
+    quoted = (text for text in trail.generated() if text in result)
+    written = [text for text in quoted if len(text) >= _SHORTEST_REPLY or text == result.strip()]
+    if not (written and (passages := find_passages(trail))):
+        return None
+    rest = _without(result, (), written)
+    return [*passages, Passage(text=rest)] if rest else passages
 
 
 def _named(source: Any) -> list[Any] | None:
@@ -75,8 +93,8 @@ def _tool_results(trail: Trail, sources: Sequence[Any]) -> list[Any]:
     """Those of earlier turns too: a follow-up question is often answered from them."""
     conversations = [*map(messages_of, sources), *trail.prompts[-1:]]
     messages = {m.tool_call_id: m for c in conversations for m in c if isinstance(m, ToolMessage)}
-    results = [m for m in messages.values() if not m.text.startswith(STRUCTURED_ECHO)]
-    return results or trail.tool_results
+    results = [m for m in messages.values() if not m.text.startswith(_ECHOES)]
+    return results if messages else trail.tool_results
 
 
 def _are_documents(value: Any) -> bool:

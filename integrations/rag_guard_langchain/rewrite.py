@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, TypeVar
 from uuid import uuid4
 
@@ -56,7 +56,27 @@ def with_verdict(output: Any, answer: Answer, verdict: Verdict) -> Any:
     """`output`, whose answer carries the verdict if it is a message."""
     if answer.path is None or not isinstance(held := at(output, answer.path), BaseMessage):
         return output
-    return put(output, answer.path, stamped(held, verdict))
+    return _put(output, answer.path, stamped(held, verdict))
+
+
+def key_of(message: BaseMessage) -> str:
+    """The same for a message, its copies and its chunks."""
+    return message.id or str(message.text)
+
+
+def silenced(value: Any, keys: Collection[str]) -> Any:
+    """`value`, in which the messages with these keys have lost their text and kept their calls."""
+    if not keys:
+        return value
+    if isinstance(value, AIMessage) and key_of(value) in keys:
+        # Providers want their other blocks back, such as signed reasoning and the calls.
+        blocks = value.content if isinstance(value.content, list) else []
+        rest = [each for each in blocks if isinstance(each, dict) and each.get("type") != "text"]
+        about = {key: each for key, each in value.response_metadata.items() if key != "logprobs"}
+        return value.model_copy(update={"content": rest or "", "response_metadata": about})
+    parts = enumerate(value) if isinstance(value, list | tuple) else fields(value).items()
+    changes = {key: new for key, part in parts if (new := silenced(part, keys)) is not part}
+    return _changed(value, changes) if changes else value
 
 
 class Scrubber:
@@ -75,7 +95,7 @@ class Scrubber:
     def output(self, output: Any, path: Path) -> Any:
         held = at(output, path)
         served = self.message(held) if isinstance(held, AIMessage) else self.served
-        return put(self.scrub(output, keep=path), path, served)
+        return _put(self.scrub(output, keep=path), path, served)
 
     def message(self, message: AIMessage) -> AIMessage:
         # A new id, because LangGraph does not stream one that it has seen.
@@ -129,10 +149,10 @@ def _words(text: str) -> str:
     return f" {' '.join(_WORD.findall(_ESCAPE.sub(' ', text).casefold()))} "
 
 
-def put(value: Any, path: Path, new: Any) -> Any:
+def _put(value: Any, path: Path, new: Any) -> Any:
     if not path:
         return new
-    return _changed(value, {path[0]: put(at(value, path[:1]), path[1:], new)})
+    return _changed(value, {path[0]: _put(at(value, path[:1]), path[1:], new)})
 
 
 def _changed(value: Any, changes: dict[Any, Any]) -> Any:

@@ -106,14 +106,14 @@ class Stream:
 
     def _open(self, chunk: Any) -> Iterator[Any]:
         # A guard further down may be checking this very text, which shows only at the end.
-        nested = any(n.guard is self._call.guard for n in self._reading.trail.nested)
+        nested = self._call.nested
         # A model with tools may yet call one, and a block must not cost it that call.
         undecided = self._reading.trail.may_call and isinstance(chunk, AIMessage)
         flows = not (self._call.memory.graph or ((nested or undecided) and self._call.enforce))
         return self._chunks.open(chunk, may_flow=flows)
 
     def _output(self) -> Any:
-        return self._reading.trail.output if self._call.memory.graph else self._chunks.output
+        return self._reading.trail.output if self._call.memory.graph else self._chunks.total()
 
     def _whole(self, output: Any, served: Any) -> list[Any]:
         """The chunks to send of an answer that was checked as a whole."""

@@ -1,18 +1,20 @@
-"""Text of an agent that reaches the user and is no final answer of its model."""
+"""What an agent's models write besides its answer: text beside tool calls, and tool results."""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
-from typing import Any, cast
+from typing import Any, TypeGuard
 
-from langchain_core.callbacks import BaseCallbackManager
 from langchain_core.messages import AIMessage, ToolMessage
-from langchain_core.runnables import RunnableConfig
 
-from rag_guard import AnswerBlocked, Exchange, Grounding, QuickScorer, Verdict
+from rag_guard import AnswerBlocked, Exchange, Grounding, QuickScorer, Served, Verdict
 from rag_guard_langchain.curtain import Curtain
+from rag_guard_langchain.faults import contained
 from rag_guard_langchain.origin import handlers_of
+from rag_guard_langchain.passages import TOOL_SOURCES, behind
 from rag_guard_langchain.reading import Reading, Setup
 from rag_guard_langchain.rewrite import stamped
 from rag_guard_langchain.shapes import Answer
@@ -23,19 +25,18 @@ _REASONING = re.compile(r"\A\s*<think>.*?</think>", re.DOTALL)
 _quick = cache(QuickScorer)
 
 
-def has_aside(message: Any) -> bool:
+def has_aside(message: Any) -> TypeGuard[AIMessage]:
     """Whether `message` calls a tool and says something too."""
     if not isinstance(message, AIMessage):
         return False
     return bool((message.tool_calls or message.invalid_tool_calls) and message.text.strip())
 
 
-def checked_aside(message: AIMessage, reading: Reading, source: Any, *, enforce: bool) -> AIMessage:
-    """`message`, or a copy with only its tool calls if its text may not go out. This blocks."""
+def aside_passes(message: AIMessage, reading: Reading, source: Any, *, enforce: bool) -> bool:
+    """Whether the text beside a message's tool calls may go out. This blocks."""
     text = _REASONING.sub("", message.text)
-    read = _quick().score(Exchange(question="", answer=text, contexts=()))
-    if read.grounding in (Grounding.NO_CLAIMS, Grounding.ABSTAINED):
-        return message
+    if _claims_nothing(text):
+        return True
     arguments, guard = reading.arguments(source), reading.setup.guard
     # Without passages, or under a format, the block is certain. Models announce their first
     # search all the time, so recording those would bury the review queue.
@@ -43,7 +44,7 @@ def checked_aside(message: AIMessage, reading: Reading, source: Any, *, enforce:
         arguments["contexts"] is not None and not arguments["contexts"]
     )
     if certain:
-        return _silenced(message) if enforce else message
+        return not enforce
     # The id and the listener are the answer's, and nobody asked a question of this text.
     asked = [("user", question)] if (question := arguments["question"]) else []
     arguments.update(
@@ -57,59 +58,63 @@ def checked_aside(message: AIMessage, reading: Reading, source: Any, *, enforce:
     try:
         guard.check(**arguments, answer=text, enforce=enforce)
     except AnswerBlocked:
-        return _silenced(message)
-    return message
+        return False
+    return True
 
 
-def _silenced(message: AIMessage) -> AIMessage:
-    # Providers want their other blocks back, such as signed reasoning and the calls themselves.
-    blocks = message.content if isinstance(message.content, list) else []
-    rest = [block for block in blocks if isinstance(block, dict) and block.get("type") != "text"]
-    about = {key: value for key, value in message.response_metadata.items() if key != "logprobs"}
-    return message.model_copy(update={"content": rest or "", "response_metadata": about})
+@contained
+def _claims_nothing(text: str) -> bool:
+    read = _quick().score(Exchange(question="", answer=text, contexts=()))
+    return read.grounding in (Grounding.NO_CLAIMS, Grounding.ABSTAINED)
 
 
-class DirectTool:
-    """Stands in for a `return_direct` tool. If a model ran in it, its result is an answer."""
+class ToolCall:
+    """One call of an agent's tool, in which a model may write the result."""
 
-    def __init__(self, tool: Any, setup: Setup, state: Any) -> None:
-        self._tool, self._setup, self._state = tool, setup, state
+    def __init__(self, setup: Setup, request: Any) -> None:
+        self._config, self._state = request.runtime.config, request.state
+        self._direct: bool = getattr(request.tool, "return_direct", False)
+        self._watcher = RequestWatcher(setup.guard)
+        self._reading = Reading.of(setup, self._state, self._watcher.trail, self._config)
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._tool, name)
-
-    def invoke(self, call: Any, config: RunnableConfig) -> Any:
-        reading, config = self._watched(config)
-        result = self._tool.invoke(call, config)
-        if arguments := self._arguments(reading, result):
-            return _served(result, self._setup.guard.check(**arguments))
-        return result
-
-    async def ainvoke(self, call: Any, config: RunnableConfig) -> Any:
-        reading, config = self._watched(config)
-        result = await self._tool.ainvoke(call, config)
-        if arguments := self._arguments(reading, result):
-            return _served(result, await self._setup.guard.acheck(**arguments))
-        return result
-
-    def _watched(self, config: RunnableConfig) -> tuple[Reading, RunnableConfig]:
-        watcher = RequestWatcher(self._setup.guard)
-        hidden = Curtain(config, watcher, drawn=self._setup.enforcing).config
+    @contextmanager
+    def watched(self) -> Iterator[None]:
+        """The tool is run with this very config, and a handler takes no other."""
+        before, drawn = (
+            self._config.get("callbacks"),
+            self._direct and self._reading.setup.enforcing,
+        )
+        manager: Any = Curtain(self._config, self._watcher, drawn=drawn).config["callbacks"]
         # Streams still hear of the tool itself. The watcher must not: its result is no passage.
-        cast(BaseCallbackManager, hidden["callbacks"]).handlers = list(handlers_of(config))
-        return Reading.of(self._setup, self._state, watcher.trail, config), hidden
+        manager.handlers = list(handlers_of(self._config))
+        self._config["callbacks"] = manager
+        try:
+            yield
+        finally:
+            self._config["callbacks"] = before
 
-    def _arguments(self, reading: Reading, result: Any) -> dict[str, Any] | None:
-        if not (isinstance(result, ToolMessage) and reading.trail.replies):
+    def arguments(self, result: Any) -> dict[str, Any] | None:
+        """Those of the check, if the result goes straight to the user and a model had a part."""
+        reading = self._reading
+        if not (self._direct and isinstance(result, ToolMessage) and reading.trail.replies):
             return None
-        answer = Answer(str(result.text), ())
-        if reading.checked(answer):
+        if reading.checked(Answer(str(result.text), ())):
             return None
         reading.claim()
-        return {**reading.arguments(self._state), "answer": answer.text}
+        return {**reading.arguments(self._state), "answer": str(result.text)}
 
+    def served(self, result: ToolMessage, verdict: Verdict) -> ToolMessage:
+        if verdict.served != Served.ORIGINAL:
+            result = result.model_copy(update={"content": verdict.text, "artifact": None})
+        return stamped(result, verdict)
 
-def _served(result: ToolMessage, verdict: Verdict) -> ToolMessage:
-    if verdict.text != result.text:
-        result = result.model_copy(update={"content": verdict.text, "artifact": None})
-    return stamped(result, verdict)
+    def with_sources(self, result: Any) -> Any:
+        """A result that a model wrote must not vouch for the answer, so it names its sources."""
+        trail = self._reading.trail
+        if not (isinstance(result, ToolMessage) and trail.replies):
+            return result
+        if not (passages := contained(behind)(str(result.text), trail)):
+            return result
+        sources = [passage.model_dump(exclude_none=True) for passage in passages]
+        about = {**result.response_metadata, TOOL_SOURCES: sources}
+        return result.model_copy(update={"response_metadata": about})

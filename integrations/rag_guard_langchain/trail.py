@@ -141,9 +141,15 @@ class Watcher(BaseCallbackHandler):
     @contained
     def on_chain_start(self, serialized: Any, inputs: Any, *, run_id: UUID, **event: Any) -> None:
         trail = self._start(run_id, inputs, event)
-        template = event.get("run_type") == "prompt" and isinstance(inputs, Mapping)
-        if trail and template and any(key in inputs for key in CONTEXT_KEYS):
+        if not (trail and event.get("run_type") == "prompt" and isinstance(inputs, Mapping)):
+            return
+        if any(key in inputs for key in CONTEXT_KEYS):
             trail.variables = inputs
+            return
+        # Under another name, the documents may still come with their titles and page numbers.
+        texts = (value for value in inputs.values() if isinstance(value, str))
+        if found := [t for t in texts if any(d.text and d.text in t for d in trail.documents)]:
+            trail.variables = {**inputs, "context": found}
 
     def on_chain_error(self, error: BaseException, *, run_id: UUID, **_: Any) -> None:
         if isinstance(error, GraphInterrupt) and (trail := self.trail_of(run_id)):

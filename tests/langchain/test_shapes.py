@@ -140,10 +140,11 @@ def test_escaped_documents_are_still_found_in_the_prompt(record_of):
     assert texts(record) == [GOOD, odd.page_content]
 
 
-def test_what_the_prompt_adds_to_the_documents_is_evidence(record_of):
+@pytest.mark.parametrize("variable", ["context", "snippets"])
+def test_what_the_prompt_adds_to_the_documents_is_evidence(record_of, variable):
     context = Retriever() | (lambda documents: f"Updated in 2024:\n{kit.joined(documents)}")
-    inputs = {"context": context, "question": RunnablePassthrough()}
-    assert record_of(inputs | kit.PROMPT | model("It dates from 2024.")).action == "pass"
+    prompt = ChatPromptTemplate.from_template(f"Use {{{variable}}}")
+    assert record_of({variable: context} | prompt | model("It dates from 2024.")).action == "pass"
 
 
 def test_a_models_summary_is_no_evidence(record_of):

@@ -1,12 +1,14 @@
-"""Text beside tool calls, and the results of `return_direct` tools."""
+"""Text beside tool calls, and tool results that a model wrote."""
 
 import asyncio
 
 import pytest
 from langchain.agents import create_agent
+from langchain.agents.middleware import HumanInTheLoopMiddleware, dynamic_prompt
 from langchain_core.messages import HumanMessage, ToolMessage
 from langchain_core.tools import create_retriever_tool, tool
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.types import Command
 
 from rag_guard_langchain import GuardedRunnable, GuardMiddleware
 from tests.langchain import kit
@@ -83,8 +85,48 @@ def test_observe_mode_leaves_the_text(make_guard):
     assert agent.invoke(TASK)["messages"][1].text == BAD
 
 
-def direct(answer):
-    @tool("search", return_direct=True)
+@pytest.mark.parametrize("way", ["stream", "astream"])
+def test_a_wrapped_graph_loses_the_text_too(guard, way):
+    inner = create_agent(model(saying(BAD), GOOD), [SEARCH], checkpointer=InMemorySaver())
+    messages, (chunks, _) = everything(GuardedRunnable(inner, guard), way)
+    assert [m.text for m in messages if m.type == "ai"] == ["", GOOD] and not leaks(chunks)
+    assert messages[1].tool_calls and not inner.get_state(THREAD).next
+    assert not leaks(GuardedRunnable(inner, guard).invoke(TASK, THREAD))
+
+
+def test_a_paused_graph_resumes_without_the_text(guard):
+    approval = [HumanInTheLoopMiddleware({"search": True})]
+    llm = model(saying(BAD), GOOD)
+    inner = create_agent(llm, [SEARCH], middleware=approval, checkpointer=InMemorySaver())
+    guarded, approved = GuardedRunnable(inner, guard), {"decisions": [{"type": "approve"}]}
+    states = guarded.invoke(TASK, THREAD), guarded.invoke(Command(resume=approved), THREAD)
+    assert states[1]["messages"][-1].text == GOOD and not leaks(states)
+
+
+def test_an_error_that_repeats_the_call_is_no_evidence(agent):
+    graph = agent([SEARCH], kit.calling("search", wrong=BAD), BAD)
+    assert graph.invoke(TASK, THREAD)["messages"][-1].text == FALLBACK
+
+
+@pytest.mark.parametrize("way", ["invoke", "ainvoke"])
+@pytest.mark.parametrize(("answer", "served"), [(GOOD, GOOD), (BAD, FALLBACK)])
+def test_a_sub_agents_invention_is_no_evidence(agent, way, answer, served):
+    helper = create_agent(model(saying(""), answer), [SEARCH])
+    tools = direct(lambda query: helper.invoke({"messages": [query]})["messages"][-1].text, False)
+    graph = agent(tools, saying(""), answer)
+    for _ in range(2):  # The second turn has only the first one's result.
+        assert run(graph, way, TASK, THREAD)["messages"][-1].text == served
+
+
+@pytest.mark.parametrize(("answer", "served"), [(GOOD, GOOD), (BAD, FALLBACK)])
+def test_an_agent_without_tools_reads_its_system_prompt(guard, answer, served):
+    middleware = [dynamic_prompt(lambda _: f"Use this: {GOOD}"), GuardMiddleware(guard)]
+    state = create_agent(model(answer), middleware=middleware).invoke(TASK)
+    assert state["messages"][-1].text == served
+
+
+def direct(answer, return_direct=True):
+    @tool("search", return_direct=return_direct)
     def search(query: str) -> str:
         """Answers by itself."""
         return answer(query)

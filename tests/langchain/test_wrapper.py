@@ -140,6 +140,25 @@ def test_dict_chunks_bring_the_documents_first(guard):
     assert kit.total(chunks)["answer"] == CUT
 
 
+@pytest.mark.parametrize("way", ["stream", "astream"])
+@pytest.mark.parametrize("answer", [GOOD, f"{BAD} Thanks."])
+def test_tokens_in_plain_dicts_are_checked_together(guard, verdicts, way, answer):
+    sent = [{"context": [GOOD]}, *({"type": "token", "answer": token} for token in answer)]
+
+    def tokens(_):
+        yield from sent
+
+    async def atokens(_):
+        for chunk in sent:
+            yield chunk
+
+    inner = RunnableGenerator(tokens, atokens)
+    chunks = run(GuardedRunnable(inner, guard, on_verdict=verdicts.append), way, QUESTION, add=list)
+    blocked = [{"context": [GOOD], "type": "token", "answer": FALLBACK}]
+    assert chunks == (sent if answer == GOOD else blocked)
+    assert guard.get(verdicts[0].id).answer == answer
+
+
 @pytest.mark.parametrize("settings", [{"mode": "observe"}, {"stream": "after"}])
 def test_open_streams_hold_nothing(make_guard, verdicts, settings):
     guarded = GuardedRunnable(chain(model(BAD)), make_guard(**settings), on_verdict=verdicts.append)
