@@ -7,17 +7,16 @@ import os
 import time
 
 from rag_guard import deadline, rules
-from rag_guard.assessment import Assessment, ClaimStatus, Finding, Grounding, Scorer
+from rag_guard.assessment import Assessment, Claim, ClaimStatus, Finding, Grounding, Scorer
 from rag_guard.exchange import Exchange
 from rag_guard.logs import Warnings, describe
-from rag_guard.policy import Policy, strictest
+from rag_guard.policy import Policy, action_of_rule, strictest
 from rag_guard.record import Decision, Stage
 from rag_guard.redaction import realigned, redacted
 from rag_guard.request import MAX_ANSWER, Request
 from rag_guard.scorers.quick import QuickScorer
 from rag_guard.settings import Settings
 from rag_guard.threads import Pool
-from rag_guard.verdict import Action
 
 # The part of the deadline kept for `quick`, should a slower scorer use up the rest.
 _RESERVE = 0.05
@@ -42,22 +41,20 @@ class Checker:
 
     def decide(self, request: Request, stage: Stage = Stage.INLINE) -> Decision:
         """Decide on a whole answer."""
-        whole = request.refusal is None and len(request.answer) <= MAX_ANSWER
+        # Passages past the limits are no reason to serve an empty or malformed answer.
+        whole = not request.options.get("unchecked") and len(request.answer) <= MAX_ANSWER
         if whole and rules.is_empty(request.exchange.answer):
             empty = Assessment(grounding=Grounding.NO_CLAIMS, findings=(rules.EMPTY,))
             return self.policy.decide(empty, self.scorer.name, stage)
+        ends_at = time.monotonic() + self._settings.deadline
         decision = self.decide_part(request, stage)
-        found = self._findings(request, decision.grounding)
+        with deadline.until(ends_at):
+            found = self._findings(request, decision.grounding) if whole else ()
         if not found:
             return decision
-        decision = decision.model_copy(update={"findings": (*found, *decision.findings)})
-        action = strictest(
-            [
-                decision.action,
-                self.policy.action(decision, decision.scorer, request.details["tags"]),
-            ]
-        )
-        return decision.model_copy(update={"action": action})
+        action = strictest([decision.action, *map(action_of_rule, found)])
+        findings = (*found, *decision.findings)
+        return decision.model_copy(update={"findings": findings, "action": action})
 
     def decide_part(self, request: Request, stage: Stage = Stage.INLINE) -> Decision:
         """Decide on the claims alone: the rules do not apply to a part of an answer."""
@@ -68,7 +65,7 @@ class Checker:
         if failed and ends_at and self.scorer is not self._quick:
             return self._with_quick_faults(decision, request, ends_at)
         if ends_at and self.remote and self._settings.redact:
-            return self._with_hidden_faults(decision, request.exchange, ends_at)
+            return self._with_hidden_faults(decision, request, ends_at)
         return decision
 
     def _assess(self, request: Request) -> tuple[Assessment, float | None]:
@@ -138,20 +135,29 @@ class Checker:
             update={"grounding": quick.grounding, "claims": claims, "action": action}
         )
 
-    def _with_hidden_faults(self, judged: Decision, exchange: Exchange, ends_at: float) -> Decision:
+    def _with_hidden_faults(self, judged: Decision, request: Request, ends_at: float) -> Decision:
         """A mask can make a wrong address equal the right one, so `quick` reads the original."""
-        quick = self._run(self._quick, exchange, ends_at)
-        wrong = {c.start: c for c in quick.claims if c.status == ClaimStatus.CONTRADICTED}
-        if judged.action == Action.BLOCK or self.policy.action(quick, "quick") != Action.BLOCK:
+        quick = self._run(self._quick, request.exchange, ends_at)
+        action = self.policy.action(quick, self._quick.name, request.details["tags"])
+        if strictest([judged.action, action]) == judged.action:
             return judged
-        merged = Assessment.of([wrong.get(claim.start, claim) for claim in judged.claims])
-        change = {name: getattr(merged, name) for name in ("claims", "grounding", "faithfulness")}
-        missed = any(claim.start in wrong for claim in judged.claims)
-        return judged.model_copy(update={**change, "action": Action.BLOCK}) if missed else judged
+        # Of the other claims, the remote scorer saw all that `quick` sees.
+        hidden = {c.start: c for c in quick.claims if c.faulty and self._is_masked(c)}
+        if not hidden:
+            return judged
+        claims = sorted(({c.start: c for c in judged.claims} | hidden).items())
+        merged = Assessment.of([claim for _, claim in claims])
+        change = {"claims": merged.claims, "grounding": merged.grounding, "action": action}
+        faithfulness = merged.faithfulness if judged.claims else None
+        return judged.model_copy(update={**change, "faithfulness": faithfulness})
+
+    def _is_masked(self, claim: Claim) -> bool:
+        try:
+            return redacted(claim, self._settings.redact).text != claim.text
+        except Exception:
+            return True
 
     def _findings(self, request: Request, grounding: Grounding) -> tuple[Finding, ...]:
-        if request.refusal or len(request.answer) > MAX_ANSWER:
-            return ()
         found: list[Finding] = []
         try:
             for finding in rules.findings(request, grounding, self._settings):

@@ -5,8 +5,9 @@ from __future__ import annotations
 import asyncio
 import inspect
 from collections.abc import Awaitable, Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
+
+from rag_guard.threads import Pool
 
 
 def call(function: Callable[..., Any], *args: Any) -> Any:
@@ -14,8 +15,14 @@ def call(function: Callable[..., Any], *args: Any) -> Any:
     if not inspect.isawaitable(result):
         return result
     # This thread may be running an event loop already.
-    with ThreadPoolExecutor(1) as thread:
-        return thread.submit(asyncio.run, settled(result)).result()
+    thread = Pool("hook", 1)
+    outcome = thread.submit(asyncio.run, settled(result))
+    thread.close()
+    try:
+        return outcome.result()
+    except asyncio.CancelledError as error:
+        # Nobody can cancel that loop from outside, so the function failed.
+        raise RuntimeError("the function was cancelled") from error
 
 
 async def settled(result: Awaitable[Any] | Any) -> Any:

@@ -6,26 +6,61 @@ import hashlib
 import hmac
 import re
 import string
+from itertools import islice
 
 from rag_guard.errors import ConfigError
 
 _SHORTEST_KEY = 16
 _SUBSCRIBER_DIGITS = 7
+_LONGEST_NUMBER = 19
 
-_EMAIL = re.compile(r"[\w.%+'-]{0,63}\w@[\w-]{1,63}(?:\.[\w-]{1,63}){1,8}")
-_GAP = r"[ \u00a0\u202f.\u2010-\u2013/-]"
-_NUMBER = re.compile(rf"(?<!\d)[+(]{{0,2}}\d+(?:(?:\){_GAP}?|{_GAP}?\(|{_GAP}| - )\d+)*")
-# Reviewers and scorers need dates, spans of years, times and amounts as they are.
+# These scripts put no spaces between words, so an address ends where they begin.
+_UNSPACED = r"\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\ud7ff\uf900-\ufaff\uff66-\uff9f"
+_LETTER = rf"[^\W_{_UNSPACED}]"
+_AT = r"[@\uff20]|%40|&#64;|&commat;| ?[(\[{]at[)\]}] ?"
+_DOT = r"[.\uff0e]| ?[(\[{]dot[)\]}] ?"
+_EMAIL = re.compile(
+    # In JSON, the n of a line break before an address is no part of it.
+    rf"(?:(?:(?<=\\[nt])|(?<!{_LETTER})(?!(?<=\\)[nt]))"
+    rf"{_LETTER}(?:{_LETTER}|[_%+'-]|\\_|{_DOT}){{0,63}}|[{_UNSPACED}]{{1,8}})(?:{_AT})"
+    rf"(?:(?:(?:{_LETTER}|-){{1,63}}|[{_UNSPACED}]{{1,8}})(?:{_DOT})){{1,8}}"
+    rf"(?:(?!\d){_LETTER}(?:-{{0,2}}{_LETTER}){{1,23}}|(?<=[{_UNSPACED}].)[{_UNSPACED}]{{2}})",
+    re.IGNORECASE,
+)
+_HAS_AT = re.compile(_AT, re.IGNORECASE)
+_JOINT = re.compile(rf"({_AT}|{_DOT}|\\)", re.IGNORECASE)
+
+_SPACE = r"[ \u00a0\u2007-\u200a\u202f\u3000]"
+_DASH = r"[\u2010-\u2014\u2212\u30fc\uff0d/-]"
+_GAP = rf"(?:{_SPACE}?{_DASH}{_SPACE}?|{_SPACE}{{1,2}}|[.\u00b7])"
+_DATE = (
+    r"(?:19|20)\d\d(?P<a>[-/.])[01]?\d(?P=a)[0-3]?\d"
+    r"|[0-3]?\d(?P<b>[-/.])[0-3]?\d(?P=b)(?:19|20)\d\d"
+    r"|[0-3]?\d/[0-3]?\d/\d\d"
+)
+_NUMBER = re.compile(
+    # What is complete ends there, and takes no number that follows it along.
+    rf"(?<!\d)(?:(?P<date>{_DATE})(?![-/.]?\d)"
+    r"|(?:\+?1[ .-]?)?(?:\(\d{3}\) ?|\d{3}[.-])\d{3}[.-]\d{4}(?![-/.]?\d)"
+    r"|[3-6]\d{3}(?:[ \t\r\n_-]{1,2}\d{4}){3}(?![ -]?\d{3}(?![ -]?\d)|\d)"
+    rf"|[+(]{{0,2}}\d+(?:(?:\){_GAP}?|{_GAP}?\(|{_GAP})\d+)*)"
+)
+# Reviewers and scorers need years, times, amounts and short lists as they are.
 _PUBLIC = re.compile(
-    r"(?:19|20)\d\d([-/.])[01]?\d\1[0-3]?\d(?: [0-2]?\d)?"
-    r"|[0-3]?\d([-/.])[0-3]?\d\2(?:19|20)\d\d(?: [0-2]?\d)?"
-    r"|(?:1[5-9]|20)\d\d ?[-–/] ?(?:19|20)\d\d"
+    r"(?:1[5-9]|20)\d\d(?:(?: ?[-–—/] ?| )(?:19|20)\d\d)+"
     r"|[1-9]\d?(?:[ .\u00a0\u202f]\d{3}){2}"
     r"|[1-9]\d{0,2}(?:[ .\u00a0\u202f]\d{3})*[ .\u00a0\u202f]000"
-    r"|[1-9]\d{0,7}|\d{1,7}\.\d{1,7}"
-    r"|\d{1,4}[.]\d\d ?[-–/] ?\d{1,4}[.]\d\d"
-    r"|[1-9]\d{0,2}0 ?[-–] ?[1-9]\d{0,3}00"
+    r"|[1-9]\d{0,7}|(?:0|[1-9]\d{0,6})\.\d{1,7}|\d\.\d+"
+    r"|\d{1,4}[.]\d\d? ?[-–—/] ?\d{1,4}[.]\d\d?"
+    r"|[1-9]\d{0,2}0 ?[-–—] ?[1-9]\d{0,3}00"
+    r"|[1-9]\d{1,4}00 ?[-–—/] ?[1-9]\d{1,4}00"
 )
+
+
+def _is_card(digits: str) -> bool:
+    """Luhn's check, which tells a card number that wraps from a column of figures."""
+    weighted = (int(digit) * (1 + i % 2) for i, digit in enumerate(reversed(digits)))
+    return sum(value // 10 + value % 10 for value in weighted) % 10 == 0
 
 
 class Masker:
@@ -41,7 +76,7 @@ class Masker:
             raise ConfigError(f"a mask's key needs at least {_SHORTEST_KEY} random characters")
 
     def __call__(self, text: str) -> str:
-        if "@" in text:
+        if _HAS_AT.search(text):
             text = _EMAIL.sub(self._mask_email, text)
         return _NUMBER.sub(self._mask_number, text)
 
@@ -49,23 +84,31 @@ class Masker:
         return "Masker(<key>)"
 
     def _mask_email(self, match: re.Match[str]) -> str:
-        noise = self._noise(match[0].lower(), len(match[0]))
+        parts = _JOINT.split(match[0])
+        noise = self._noise(" ".join(parts[::2]).lower(), len(match[0]))
         letters = (string.ascii_lowercase[byte % 26] for byte in noise)
-        return "".join(c if c in "@." else next(letters) for c in match[0])
+        parts[::2] = ("".join(islice(letters, len(part))) for part in parts[::2])
+        return "".join(parts)
 
     def _mask_number(self, match: re.Match[str]) -> str:
         number = match[0]
+        if len(number) < _SUBSCRIBER_DIGITS or match["date"]:
+            return number
         digits = "".join(str(int(c)) for c in number if c.isdecimal())
+        if "\n" in number and not _is_card(digits):
+            return "\n".join(map(self, number.split("\n")))
         if len(digits) < _SUBSCRIBER_DIGITS or _PUBLIC.fullmatch(number.lstrip("(")):
             return number
         masked = iter(self._masked_digits(digits))
         return "".join(str(next(masked)) if c.isdecimal() else c for c in number)
 
     def _masked_digits(self, digits: str) -> list[int]:
+        if len(digits) > _LONGEST_NUMBER:
+            return [byte % 10 for byte in self._noise(digits, len(digits))]
         # Each earlier digit's mask rests only on those after it, so that a number agrees with
         # itself with and without its country code.
         cut = len(digits) - _SUBSCRIBER_DIGITS
-        head = [int(digits[i]) + self._noise(digits[i + 1 : i + 20], 1)[0] for i in range(cut)]
+        head = [int(digits[i]) + self._noise(digits[i + 1 :], 1)[0] for i in range(cut)]
         return [
             value % 10 for value in (*head, *self._noise(f"={digits[cut:]}", len(digits) - cut))
         ]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Iterable, Iterator
 
-from rag_guard.assessment import Assessment, ClaimStatus, Grounding, Scorer, Thresholds
+from rag_guard.assessment import Assessment, ClaimStatus, Finding, Grounding, Scorer, Thresholds
 from rag_guard.errors import ConfigError
 from rag_guard.record import Decision, Stage
 from rag_guard.settings import Settings, TagThresholds, Threshold
@@ -27,6 +27,10 @@ _DECIDING = (
 
 def strictest(actions: Iterable[Action]) -> Action:
     return max(actions, key=list(Action).index, default=Action.PASS)
+
+
+def action_of_rule(finding: Finding) -> Action:
+    return _BY_RULE.get(finding.rule, Action.PASS)
 
 
 class Policy:
@@ -100,7 +104,7 @@ def _grounds(
     assessment: Assessment, thresholds: Thresholds, settings: Settings
 ) -> Iterator[Action]:
     """Every reason to act, as the action that it calls for."""
-    yield from (_BY_RULE.get(finding.rule, Action.PASS) for finding in assessment.findings)
+    yield from map(action_of_rule, assessment.findings)
     if assessment.grounding in (Grounding.ABSTAINED, Grounding.NO_CLAIMS):
         return
     statuses = {claim.status for claim in assessment.claims}

@@ -7,11 +7,13 @@ import math
 import secrets
 import sys
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any, Literal, TypedDict, get_args
 
-from pydantic_core import to_json
+from pydantic import ValidationError
+from pydantic_core import from_json, to_json
 
 from rag_guard.errors import InputError
 from rag_guard.exchange import Exchange, Passage, Turn, clean, without_reasoning
@@ -23,6 +25,7 @@ MAX_CONTEXT = 2_000_000
 MAX_PASSAGES = 1_000
 MAX_TURNS = 50
 MAX_ID = 200
+MAX_TAG = 200
 
 OnBlock = Literal["fallback", "trim", "retry", "raise"]
 Contexts = str | Iterable[Any] | None
@@ -81,7 +84,8 @@ class Request:
             raise InputError(f"on_block must be one of {', '.join(get_args(OnBlock))}")
         question, answer = _text("question", question), _text("answer", answer)
         try:
-            passages = to_passages(contexts)
+            found = islice(_passages(contexts), MAX_PASSAGES + 1)
+            passages = None if contexts is None else tuple(found)
             too_much = _context_over_limit(passages or ())
         except RecursionError:
             too_much = "a passage is nested too deeply"
@@ -139,12 +143,14 @@ class Request:
 
 def to_passages(contexts: Contexts) -> tuple[Passage, ...] | None:
     """Read strings, `Passage`s, mappings, LangChain documents or LlamaIndex nodes."""
-    if contexts is None:
-        return None
+    return None if contexts is None else tuple(_passages(contexts))
+
+
+def _passages(contexts: Contexts) -> Iterator[Passage]:
     # Documents and nodes are pydantic models, which iterate over their fields.
     single = isinstance(contexts, str | bytes | Mapping) or hasattr(contexts, "model_dump")
     items = [contexts] if single or not isinstance(contexts, Iterable) else contexts
-    return tuple(_passage(item) for item in items)
+    return map(_passage, items)
 
 
 def _passage(item: Any) -> Passage:
@@ -165,7 +171,7 @@ def _passage(item: Any) -> Passage:
     elif isinstance(item, Mapping):
         # Any key of a search hit or a database row may have reached the prompt.
         plain = item.keys() <= Passage.model_fields.keys() and isinstance(item.get("text"), str)
-        text = item["text"] if plain else json.dumps(dict(item), ensure_ascii=False, default=str)
+        text = item["text"] if plain else json.dumps(_keyed(item), ensure_ascii=False, default=str)
         name, score = item.get("id"), item.get("score")
     else:
         raise InputError(
@@ -173,6 +179,13 @@ def _passage(item: Any) -> Passage:
             "mappings, LangChain documents or LlamaIndex nodes"
         )
     return Passage(text=text, id=_name(name), score=_score(score))
+
+
+def _keyed(value: Any) -> Any:
+    """`value` with strings for keys, since JSON refuses dates, UUIDs and the like."""
+    if isinstance(value, Mapping):
+        return {str(key): _keyed(each) for key, each in value.items()}
+    return [_keyed(each) for each in value] if isinstance(value, list | tuple) else value
 
 
 def _score(value: Any) -> float | None:
@@ -227,17 +240,22 @@ def _turn(message: Any) -> Turn:
 
 def _details(options: CheckOptions) -> dict[str, Any]:
     given: Mapping[str, Any] = options
-    names = ("id", "user_id", "session_id", "trace_id", "observation_id", "variant")
-    details: dict[str, Any] = {name: _name(given.get(name)) for name in names}
+    ids = ("id", "user_id", "session_id", "trace_id", "observation_id", "variant")
+    details: dict[str, Any] = {name: _name(given.get(name)) for name in ids}
     details["id"] = details["id"] or _new_id()
     if len(details["id"]) > MAX_ID:
         raise InputError(f"id is longer than {MAX_ID} characters")
     if not details["trace_id"]:
         details.update(current_trace())
     tags = options.get("tags") or ()
-    details["tags"] = tuple(map(_name, [tags] if isinstance(tags, str) else tags))
+    names = map(_name, [tags] if isinstance(tags, str) else tags)
+    # Trends are indexed by tag, and PostgreSQL refuses a long key.
+    details["tags"] = tuple(name[:MAX_TAG] for name in names if name)
     details["metadata"] = _plain(options.get("metadata"))
-    details["pipeline"] = options.get("pipeline") or Pipeline()
+    try:
+        details["pipeline"] = Pipeline.model_validate(options.get("pipeline") or {})
+    except ValidationError:
+        raise InputError("pipeline must be a Pipeline") from None
     return details
 
 
@@ -251,8 +269,9 @@ def _plain(metadata: Mapping[str, Any] | None) -> dict[str, Any]:
     plain = {}
     for key, value in (metadata or {}).items():
         try:
-            copy = json.loads(to_json(value, fallback=str, inf_nan_mode="null"))
-        except ValueError:
+            # `from_json` refuses nesting that the whole record could then not be written with.
+            copy = from_json(to_json(value, fallback=str, inf_nan_mode="null"))
+        except Exception:  # `str` and serialisers are the user's code.
             copy = clean(value) if isinstance(value, str) else f"<{type(value).__name__}>"
         plain[clean(str(key))] = copy
     return plain

@@ -7,7 +7,9 @@ from collections.abc import Iterator
 
 from pydantic import BaseModel, ValidationError
 
+from rag_guard import deadline
 from rag_guard.assessment import Finding, Grounding
+from rag_guard.exchange import Exchange, reasoning_length
 from rag_guard.request import Request
 from rag_guard.settings import Settings
 from rag_guard.text import off_topic
@@ -27,7 +29,7 @@ def is_empty(answer: str) -> bool:
 def findings(request: Request, grounding: Grounding, settings: Settings) -> Iterator[Finding]:
     """What is wrong with the form of an answer that is not empty."""
     exchange, length = request.exchange, len(request.answer)
-    if settings.format and (fault := _format_fault(exchange.answer, settings.format)):
+    if settings.format and (fault := _format_fault(_reply(request), settings.format)):
         advice = "State the format in the prompt, or use the model's structured output."
         yield Finding(rule="format", message=fault, advice=advice)
     if settings.max_length is not None and length > settings.max_length:
@@ -40,20 +42,29 @@ def findings(request: Request, grounding: Grounding, settings: Settings) -> Iter
     if settings.min_length is not None and length < settings.min_length:
         message = f"the answer has {length:,} characters; min_length is {settings.min_length:,}"
         yield Finding(rule="length", message=message, advice="Ask for a fuller answer.")
-    if not request.captured:
+    if not request.checkable:
         return
     if not any(passage.strip() for passage in exchange.passages):
         advice = "Check the retriever, and tell the model to decline when it has no sources."
         yield Finding(rule="no_passages", message="no passages were retrieved", advice=advice)
-    elif settings.off_topic and off_topic(
-        exchange.question,
-        exchange.answer,
-        exchange.passages,
-        tuple(turn.content for turn in exchange.history),
-    ):
+    elif settings.off_topic and _is_off_topic(exchange):
         message = "the answer does not address the question"
         advice = "Check that the retriever found passages about the question."
         yield Finding(rule="off_topic", message=message, advice=advice)
+
+
+def _reply(request: Request) -> str:
+    """The answer from where its reasoning ends, so that a pattern's `^` can match."""
+    reasoning = reasoning_length(request.answer)
+    return request.exchange.answer.lstrip() if reasoning else request.exchange.answer
+
+
+def _is_off_topic(exchange: Exchange) -> bool:
+    # It reads every passage, and a check that is late already is flagged without it.
+    if deadline.time_left() <= 0:
+        return False
+    history = tuple(turn.content for turn in exchange.history)
+    return off_topic(exchange.question, exchange.answer, exchange.passages, history)
 
 
 def _format_fault(answer: str, expected: type[BaseModel] | re.Pattern[str]) -> str | None:

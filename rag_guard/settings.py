@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import inspect
 import json
 import os
 import re
@@ -44,6 +45,8 @@ FILE = "rag_guard.toml"
 _PREFIX = "RAG_GUARD_"
 # Kubernetes gives every pod such variables for a service whose name starts with "rag-guard".
 _INJECTED = re.compile(r"_SERVICE_(HOST|PORT)|_PORT($|_\d)")
+# The rest of such a password would be read as the host, which errors name.
+_AT_IN_PASSWORD = re.compile(r"postgres[^:]*://[^:/]*:[^@]*@[^=]*@")
 _WEBHOOK = re.compile(r"https?://[\w.:\[\]-]+([/?][!-~]*)?", re.ASCII)
 _HOST_NAME = re.compile(r"[\w.-]+|\[?[0-9a-fA-F]*:[0-9a-fA-F]*:[0-9a-fA-F:.]*\]?", re.ASCII)
 _TRACE_IDS = r"\{(?:id|trace_id|observation_id|session_id|run_id)\}"
@@ -143,7 +146,7 @@ class Settings(BaseSettings):
             return cls(**given)
         except ValidationError as error:
             raise ConfigError(cls._explain(error)) from None
-        except tomllib.TOMLDecodeError as error:
+        except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
             raise ConfigError(f"{FILE} is not valid TOML: {error}") from None
         except SettingsError as error:
             raise ConfigError(str(error)) from None
@@ -193,11 +196,25 @@ class Settings(BaseSettings):
             raise ValueError(f"give an http or https URL with {ids} after its host")
         return url
 
+    @field_validator("database_url")
+    @classmethod
+    def _check_password(cls, url: SecretStr | None) -> SecretStr | None:
+        if url and _AT_IN_PASSWORD.match(url.get_secret_value()):
+            raise ValueError("write an @ in the password as %40")
+        return url
+
     @field_validator("redact")
     @classmethod
     def _mask_with_key(cls, hook: Any, info: ValidationInfo) -> Any:
         key = info.data.get("redact_key")
-        return Masker(key.get_secret_value()) if hook is None and key else hook
+        if inspect.iscoroutinefunction(hook):
+            raise ValueError("give a plain function, not an async one")
+        if hook is not None:
+            return hook
+        # A secret that failed to arrive must not switch masking off.
+        if key is None and os.environ.get(f"{_PREFIX}REDACT_KEY") == "":
+            raise ValueError(f"{_PREFIX}REDACT_KEY is empty; give it a key, or unset it")
+        return None if key is None else Masker(key.get_secret_value())
 
     @model_validator(mode="after")
     def _refuse_contradictions(self) -> Self:
@@ -205,6 +222,10 @@ class Settings(BaseSettings):
             for name in ("sample_rate", "always_score"):
                 if name in self.model_fields_set and getattr(self, name) is not None:
                     raise ValueError(f'{name} needs a scorer: also set background, e.g. "local"')
+        if isinstance(self.inline, str) and self.inline.startswith("openai:"):
+            for name in ("flag_at", "block_at"):
+                if isinstance(getattr(self, name), float):
+                    raise ValueError(f"{name} is a threshold on risk, and a judge gives none")
         if self.judge_budget_usd is not None:
             if self.judge_prices is None:
                 raise ValueError("judge_budget_usd needs judge_prices, with input and output")

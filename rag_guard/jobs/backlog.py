@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Collection
 
 import sqlalchemy as sa
 
@@ -28,13 +29,14 @@ class Backlog:
         waiting = jobs.c.guard == self._store.guard, jobs.c.lane == Job.SCORE
         count = sa.select(sa.func.count()).where(*waiting, jobs.c.due_at.is_not(None))
         with self._store.read() as connection:
-            excess = (connection.scalar(count) or 0) - self._limit
-        if excess <= 0:
-            return _EVERY_SECONDS
+            if (connection.scalar(count) or 0) <= self._limit:
+                return _EVERY_SECONDS
         idle = jobs.c.lease.is_(None), jobs.c.due_at.is_not(None)
         samples = sa.select(jobs.c.pk).where(*waiting, *idle, jobs.c.rank == leases.ROUTINE)
-        oldest = samples.order_by(jobs.c.due_at).limit(min(excess, _BATCH))
         with self._store.write() as connection:
+            # Counted again, because every process sheds, and another may have been first.
+            excess = max((connection.scalar(count) or 0) - self._limit, 0)
+            oldest = samples.order_by(jobs.c.due_at).limit(min(excess, _BATCH))
             shed = connection.execute(sa.delete(jobs).where(jobs.c.pk.in_(oldest))).rowcount
             counters.add(connection, self._store.guard, SHED, shed)
         if shed:
@@ -44,15 +46,21 @@ class Backlog:
             )
         return 0.2 if shed == _BATCH else _EVERY_SECONDS
 
-    def watch(self) -> float:
-        """For a process that leaves its work to others."""
+    def watch(self, resident: bool, kinds: Collection[str], sinks: Collection[str]) -> float:
+        """Warn of work that has waited long, and that this process will not do either."""
         with self._store.read() as connection:
-            for table in (jobs, outbox):
+            for table, known in ((jobs, kinds), (outbox, sinks)):
                 late = table.c.due_at < time.time() - _NEGLECTED_SECONDS
-                mine = sa.exists().where(table.c.guard == self._store.guard, late)
-                if connection.scalar(sa.select(mine)):
-                    self._warn(
-                        "Background work has waited over ten minutes. "
-                        "Start `rag-guard worker`, or set worker=True."
-                    )
+                lanes = sa.select(table.c.lane).where(table.c.guard == self._store.guard, late)
+                for lane in connection.scalars(lanes.distinct()):
+                    if lane not in known:
+                        self._warn(
+                            f"Background work ({lane}) waits for a scorer, hook or sink that this "
+                            "guard lacks. `rag-guard worker --app` loads the application's own."
+                        )
+                    elif not resident:
+                        self._warn(
+                            "Background work has waited over ten minutes. "
+                            "Start `rag-guard worker`, or set worker=True."
+                        )
         return _NEGLECTED_SECONDS

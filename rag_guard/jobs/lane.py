@@ -49,7 +49,7 @@ class Lane(ForkSafe):
         calls = self._calls
         try:
             rest = self._step()
-        except Exception as error:
+        except BaseException as error:  # Users' code may even call `sys.exit`.
             self._warn(f"Background work ({self.name}) waits: {describe(error)}")
             # Deaf to `wake`, or every request would repeat the failure.
             with self._woken:

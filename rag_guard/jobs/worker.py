@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import wait
 from contextlib import suppress
 from functools import partial
 
@@ -24,7 +25,7 @@ from rag_guard.sinks import Sink
 from rag_guard.store import Store, leases, mirror, tickets
 from rag_guard.store.tables import jobs, outbox
 from rag_guard.store.work import Job
-from rag_guard.threads import ForkSafe
+from rag_guard.threads import ForkSafe, Pool
 
 _POLL_SECONDS = 2.0
 _RECONCILE_SECONDS = 5.0
@@ -40,7 +41,7 @@ class Worker(ForkSafe):
         self._store, self._tasks = store, tasks
         self.resident = not store.on_postgres if settings.worker is None else settings.worker
         """Whether this process does the work. If not, it only helps during `flush`."""
-        self._dispatched = False
+        self._dispatched = self._spare_tickets = False
         self._leases = leases.Leases(store)
         self._jobs = {
             job: Lane(job, self._on_duty(partial(self._run_one, job)), self._threads_for(job))
@@ -67,7 +68,7 @@ class Worker(ForkSafe):
             *([Lane("alerts", self._alerter.step)] if self._alerter.channels else []),
             *([Lane("shed", backlog.shed)] if Job.SCORE in tasks.kinds else []),
             *([Lane("tickets", self._reconcile)] if store.on_postgres else []),
-            *([] if self.resident else [Lane("watch", backlog.watch)]),
+            Lane("watch", lambda: backlog.watch(self.resident, tasks.kinds, sinks)),
         ]
         super().__init__()
 
@@ -100,16 +101,30 @@ class Worker(ForkSafe):
     def work(self, stop: threading.Event) -> None:
         """Do the work until `stop` is set. A model that cannot be loaded raises at once."""
         self._store.open()
-        for job in self._tasks.kinds:
-            self._tasks.load(job)
+        if not self._load(stop):
+            return
         self.resident, self._dispatched = True, self._store.on_postgres
         self.start()
         if self._dispatched:
             from rag_guard.jobs.fleet import Fleet
 
             threads = {job: self._threads_for(job) for job in self._tasks.kinds}
-            Fleet(self._store, self._run, threads).work(stop)
+            try:
+                Fleet(self._store, self._run, threads).work(stop)
+            finally:
+                self._dispatched = False
         stop.wait()
+
+    def _load(self, stop: threading.Event) -> bool:
+        """On another thread, so that a download that hangs cannot make the process deaf."""
+        thread = Pool("load", 1)
+        loaded = thread.submit(lambda: list(map(self._tasks.load, self._tasks.kinds)))
+        thread.close()
+        while not wait([loaded], 0.1).done:
+            if stop.is_set():
+                return False
+        loaded.result()
+        return True
 
     def _wait_for_work(self, ends_at: float) -> bool:
         next_call = 0.0
@@ -164,6 +179,7 @@ class Worker(ForkSafe):
         self._tasks.load(job)
         if not self._jobs[job].stopped:
             self._run(job)
+            self._spare_tickets = True
             self.wake([Job.NOTIFY] if job != Job.NOTIFY else [])
         return 0
 
@@ -173,7 +189,9 @@ class Worker(ForkSafe):
                 self._tasks.run(task)
 
     def _reconcile(self) -> float:
-        if self.resident or self._flushing:
+        # A process that only ever flushes must clear away the tickets of the jobs that it did.
+        if self.resident or self._flushing or self._spare_tickets:
+            self._spare_tickets = False
             for job in self._tasks.kinds:
                 with self._store.write() as connection:
                     tickets.reconcile(connection, self._store.guard, job)

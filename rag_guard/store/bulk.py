@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import sqlalchemy as sa
@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from rag_guard.errors import InputError, StoreError
 from rag_guard.exchange import clean
 from rag_guard.redaction import pseudonym
-from rag_guard.store import ledger, queue, records, rollups, tables
+from rag_guard.store import ledger, migrations, queue, records, rollups, tables
 from rag_guard.store.database import Store, upsert
 
 _BATCH = 500
@@ -40,14 +40,15 @@ def purge(store: Store, which: Which) -> int:
     for guard in guards:
         # The daily sums name nobody, and stay.
         rollups.catch_up(store.for_guard(guard))
-        # First, so that a purge that is cut short and run again still gets to it.
-        with store.write() as connection:
-            ledger.clear_cache(connection, guard)
+    # First, so that a purge that is cut short and run again still gets to it.
+    _clear_caches(store, guards)
     deleted = 0
     for pks in _batches(store, which):
         with store.write() as connection:
             queue.forget(connection, pks)
             deleted += connection.execute(sa.delete(_rows).where(_rows.c.pk.in_(pks))).rowcount
+    # Again, since a worker may have judged some of these answers in the meantime.
+    _clear_caches(store, guards)
     store.tidy(thorough=True)
     return deleted
 
@@ -72,6 +73,9 @@ def move(source: Store, target: Store) -> dict[str, int]:
     """Copy every table in one transaction, and return the counts. `source` stays as it is."""
     if source.on_postgres or not target.on_postgres:
         raise InputError("a store moves from SQLite to PostgreSQL")
+    # Opening any other file would add our tables to it, and then move nothing.
+    if not (source.exists() and _is_store(source)):
+        raise InputError(f"{source.place} is not a store of rag-guard")
     copied = {}
     with source.read() as reading, target.write() as writing:
         writing.execute(sa.text(f"LOCK TABLE {_rows.name} IN EXCLUSIVE MODE"))
@@ -80,6 +84,20 @@ def move(source: Store, target: Store) -> dict[str, int]:
         for table in tables.metadata.sorted_tables:
             copied[table.name] = _copy(table, reading, writing)
     return copied
+
+
+def _clear_caches(store: Store, guards: Sequence[str]) -> None:
+    with store.write() as connection:
+        for guard in guards:
+            ledger.clear_cache(connection, guard)
+
+
+def _is_store(source: Store) -> bool:
+    try:
+        with source.backend.engine.connect() as connection:
+            return sa.inspect(connection).has_table(migrations.VERSION_TABLE)
+    except sa.exc.DatabaseError:
+        return False
 
 
 def _copy(table: sa.Table, reading: sa.Connection, writing: sa.Connection) -> int:

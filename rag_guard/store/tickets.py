@@ -25,7 +25,7 @@ _SCHEMA = "'rg_' || current_schema() || '_tickets'"
 _PATH = sa.text(f"SELECT current_setting('search_path'), quote_ident({_SCHEMA})")
 _SET_PATH = sa.text("SELECT set_config('search_path', :path, true)")
 _RECONCILING = int.from_bytes(b"rgticket")
-_BATCH = 1_000
+_BATCH, _SPARE_BATCH = 1_000, 10_000
 
 _job_of_ticket = sa.literal_column("(procrastinate_jobs.args ->> 'job')::bigint", sa.BigInteger)
 
@@ -72,16 +72,20 @@ def reconcile(connection: sa.Connection, guard: str, lane: str) -> None:
     if not connection.scalar(sa.select(sa.func.pg_try_advisory_xact_lock(_RECONCILING))):
         return
     name = connection.scalar(sa.text(f"SELECT {_SCHEMA}"))
-    columns = sa.column("queue_name"), sa.column("status")
+    columns = sa.column("id", sa.BigInteger), sa.column("queue_name"), sa.column("status")
     tickets: Any = sa.table("procrastinate_jobs", *columns, schema=name)
     ours, match = tickets.c.queue_name == queue(guard, lane), jobs.c.pk == _job_of_ticket
     waiting = sa.cast(tickets.c.status, sa.Text) == "todo"
-    connection.execute(sa.delete(tickets).where(ours, waiting, ~sa.exists().where(match)))
+    gone = sa.select(tickets.c.id).where(ours, waiting, ~sa.exists().where(match))
+    if spare := connection.scalars(gone.limit(_SPARE_BATCH)).all():
+        with _inside(connection):  # For the table's triggers.
+            connection.execute(sa.delete(tickets).where(tickets.c.id.in_(spare), waiting))
     due = sa.select(jobs.c.pk, jobs.c.rank).where(
         jobs.c.guard == guard,
         jobs.c.lane == lane,
         jobs.c.due_at <= time.time(),
-        ~sa.exists().where(ours, match).correlate(jobs),
+        # A ticket that a worker took and could not hand in stays taken while that worker lives.
+        ~sa.exists().where(ours, waiting, match).correlate(jobs),
     )
     rows = connection.execute(due.order_by(jobs.c.rank, jobs.c.pk).limit(_BATCH)).all()
     for rank in {row.rank for row in rows}:

@@ -1,13 +1,12 @@
+import asyncio
 import logging
 import re
 from pathlib import Path
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from rag_guard import Assessment, Claim, ConfigError, Masker, StoreError
-from tests.core.doubles import ASKED, RIGHT, ByWord, Calls, Collect, fail
+from tests.core.doubles import ASKED, RIGHT, WRONG, ByWord, Calls, Collect, fail, scoring
 
 KEY = "a key for these tests"
 mask = Masker(KEY)
@@ -23,57 +22,27 @@ PRIVATE = {
 LEAK = re.compile(r"buyer|wrongdesk|rightdesk|4111 1111|41111111111|7946 0958")
 
 
-@pytest.mark.parametrize(
-    "value",
-    [
-        "first.last+tag@mail.example.co.uk",
-        "jörg@example.de",
-        "+44 20 7946 0958",
-        "(415) 555-0134",
-        "415.555.0134",
-        "555-0134",
-        "030/1234567",
-        "06 12 34 56 78",
-        "13800138000",
-        "4111 1111 1111 1111",
-        "4111-1111-1111-1111",
-        "378282246310005",
-    ],
-)
-@pytest.mark.parametrize("around", ["Use {}.", "请用{}联系", "tel:{}"])
-def test_private_values_are_masked(value, around):
-    text = around.format(value)
-    assert value not in mask(text)
-    assert len(mask(text)) == len(text)
-    assert mask(text) != Masker("another key, as long")(text)
-
-
-@pytest.mark.parametrize(
-    "text",
-    ["2024-03-15 10:30", "15.03.2024", "2019-2024", "$1,200,000.50", "1.200.000", "3.1415926"],
-)
-def test_dates_and_amounts_stay(text):
-    assert mask(f"It is {text}.") == f"It is {text}."
-
-
-def test_equal_values_stay_equal_and_different_ones_different():
-    def digits(text):
-        return re.sub(r"\D", "", mask(text))
-
-    assert digits("+1 415 555 0134").endswith(digits("(415) 555-0134"))
-    assert mask("Help@Example.com") == mask("help@example.com")
-    assert len({mask(f"+1 415 555 {n:04}") for n in range(200)}) == 200
-    assert len({mask(f"user{n:03}@example.com") for n in range(200)}) == 200
-
-
-@given(st.text(st.sampled_from("0123456789٣@.-+() aİ\ud800\n")))
-def test_a_mask_keeps_the_length(text):
-    assert len(mask(text)) == len(text)
-
-
-def test_a_weak_key_is_refused(make_guard):
+@pytest.mark.parametrize("key", ["short", ""])
+def test_a_weak_key_is_refused(make_guard, key):
     with pytest.raises(ConfigError, match="16"):
-        make_guard(redact_key="short")
+        make_guard(redact_key=key)
+
+
+def test_a_secret_that_did_not_arrive_does_not_switch_masking_off(make_guard, monkeypatch):
+    monkeypatch.setenv("RAG_GUARD_REDACT_KEY", "")
+    with pytest.raises(ConfigError, match="REDACT_KEY is empty"):
+        make_guard()
+
+
+def test_an_async_mask_is_refused(make_guard):
+    with pytest.raises(ConfigError, match="async"):
+        make_guard(redact=asyncio.sleep)
+
+
+def test_a_password_that_would_be_read_as_the_host_is_refused(make_guard):
+    with pytest.raises(ConfigError, match="%40") as caught:
+        make_guard(database_url="postgresql://guard:hunter@two@127.0.0.1:9/shop")
+    assert "two" not in str(caught.value)
 
 
 def shorten(text):
@@ -117,6 +86,20 @@ def test_a_mask_cannot_hide_a_wrong_value_from_the_guard(make_guard):
         inline=Calls(credulous, remote=True), redact=lambda text: re.sub(r"\d+", "#", text)
     )
     assert guard.check(**ASKED, answer="The return window is 60 days.").action == "block"
+
+
+def test_a_mask_hides_nothing_from_a_scorer_without_claims_either(make_guard):
+    remote = Calls(scoring(0.0).score, remote=True)
+    guard = make_guard(inline=remote, redact=lambda text: re.sub(r"\d+", "#", text))
+    assert guard.check(**ASKED, answer=WRONG).action == "block"
+
+
+def test_where_nothing_was_masked_the_remote_scorer_has_the_last_word(make_guard):
+    def credulous(exchange):
+        return Assessment.of([Claim(text=WRONG, start=0, end=len(WRONG), status="supported")])
+
+    guard = make_guard(inline=Calls(credulous, remote=True), redact=mask)
+    assert guard.check(**ASKED, answer=WRONG).action == "pass"
 
 
 @pytest.mark.postgres

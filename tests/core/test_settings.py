@@ -39,6 +39,11 @@ def test_a_faulty_setting_names_itself(settings, message):
     assert "hunter2" not in str(caught.value)
 
 
+def test_a_threshold_that_a_judge_would_ignore_is_refused():
+    with pytest.raises(ConfigError, match="flag_at is a threshold on risk"):
+        Guard(inline="openai:model", flag_at=0.3)
+
+
 def test_an_unknown_variable_names_itself(monkeypatch):
     monkeypatch.setenv("RAG_GUARD_MOOD", "observe")
     with pytest.raises(ConfigError, match=r"RAG_GUARD_MOOD.*did you mean mode"):

@@ -1,12 +1,14 @@
 import json
+import sqlite3
 import stat
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 import sqlalchemy as sa
 
-from rag_guard import Delivery
-from rag_guard.store import Store, bulk, tables
+from rag_guard import Delivery, InputError
+from rag_guard.store import Store, bulk, ledger, tables
 from rag_guard.store.database import DEFAULT_URL
 from tests.commands import as_json, run
 from tests.core.doubles import ASKED, RIGHT, WRONG, ByWord, Collect
@@ -68,6 +70,28 @@ def test_purge_finds_a_user_whose_id_was_masked(make_guard):
     guard.check(**ASKED, answer=RIGHT, user_id="buyer@example.com")
     assert "example.com" not in repr(dump(DEFAULT_URL))
     assert bulk.purge(Store(DEFAULT_URL), bulk.selection(None, "buyer@example.com")) == 1
+
+
+def test_purge_takes_what_a_judge_cached_in_the_meantime(guard, monkeypatch):
+    def cache_a_reply(connection, _):
+        key = ledger._scope("default") + "reply"
+        row = {"key": key, "created_at": 0, "expires_at": 1e12, "value": "Zebrawood"}
+        connection.execute(sa.insert(tables.cache), row)
+
+    guard.check(**ASKED, answer=RIGHT, user_id="leaves")
+    monkeypatch.setattr(bulk.queue, "forget", cache_a_reply)
+    assert bulk.purge(Store(DEFAULT_URL), bulk.selection(None, "leaves")) == 1
+    assert "Zebrawood" not in repr(dump(DEFAULT_URL))
+
+
+@pytest.mark.postgres
+def test_move_leaves_a_file_alone_that_is_no_store(postgres):
+    with closing(sqlite3.connect("shop.db")) as other:
+        other.execute("CREATE TABLE orders (id)")
+    before = Path("shop.db").read_bytes()
+    with pytest.raises(InputError, match="not a store"):
+        bulk.move(Store("sqlite:///shop.db"), Store(postgres.new_database()))
+    assert Path("shop.db").read_bytes() == before
 
 
 def test_purge_needs_to_be_told_what():
