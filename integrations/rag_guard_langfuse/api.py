@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 from rag_guard import ConfigError, Delivery, GuardError, needs_extra
@@ -13,9 +14,11 @@ with needs_extra("langfuse"):
     import httpx
 
 BODY_BYTES = 900_000
-"""The server takes 1 MB."""
+"""The server takes 1 MB. The rest is for what wraps the bodies."""
 FOREIGN = "the reply is not Langfuse's; check the URL"
 _CLOUD = "https://cloud.langfuse.com"
+_PAGE = 100
+_NOT_SERVED = (404, 405, 410, 501)
 
 
 class Unavailable(GuardError):
@@ -32,7 +35,8 @@ class Rejected(GuardError):
 
     def __init__(self, response: httpx.Response) -> None:
         super().__init__(f"HTTP {response.status_code}")
-        self.status = response.status_code
+        self.of_the_format = response.status_code in (400, *_NOT_SERVED)
+        """Whether the same scores might be taken in another format."""
         self.reply = response.text
         """The server's own words, which may quote the request."""
 
@@ -57,15 +61,28 @@ class Api:
 
     def call(self, method: str, path: str, body: object = None, **query: str | int) -> Any:
         """The reply's JSON."""
-        return parsed(self.request(method, path, body, **query))
+        return parsed(self.request(method, path, body, query))
 
-    def request(self, method: str, path: str, body: object, **query: str | int) -> httpx.Response:
-        """Raises `Unavailable` or `Rejected`, whose messages quote nothing."""
+    def request(
+        self,
+        method: str,
+        path: str,
+        body: object,
+        query: Mapping[str, str | int] | None = None,
+        *,
+        optional: bool = False,
+    ) -> httpx.Response:
+        """Raises `Unavailable` or `Rejected`, whose messages quote nothing.
+
+        A missing endpoint means a wrong URL, unless it is `optional`.
+        """
         content = None if body is None else encode(body)
         try:
             response = self._http().request(method, path, content=content, params=query)
         except httpx.HTTPError as error:
             raise Unavailable(f"{type(error).__name__} at {self.url.host}") from None
+        if optional and response.status_code in _NOT_SERVED:
+            raise Rejected(response)
         outcome = Delivery.of_http(response.status_code, response.headers.get("Retry-After"))
         if outcome.status == "retry":
             raise Unavailable(outcome.detail, outcome.retry_after, response.status_code)
@@ -76,7 +93,7 @@ class Api:
     def pages(self, path: str, **query: str | int) -> Iterator[dict[str, Any]]:
         """Every entry of a listing, which has either numbered pages or a cursor."""
         while True:
-            reply = self.call("GET", path, limit=100, **query)
+            reply = self.call("GET", path, limit=_PAGE, **query)
             yield from reply["data"]
             meta = reply["meta"]
             if meta.get("cursor"):
@@ -113,12 +130,12 @@ class Api:
         return self._client[1]
 
 
-def parsed(response: httpx.Response) -> Any:
-    try:
-        return response.json() if response.content else {}
-    except ValueError:
-        # A proxy's login page also comes with status 200.
-        raise Unavailable(FOREIGN) from None
+def parsed(response: httpx.Response) -> dict[str, Any]:
+    with suppress(ValueError):
+        if isinstance(reply := response.json() if response.content else {}, dict):
+            return reply
+    # A proxy's login page also comes with status 200.
+    raise Unavailable(FOREIGN)
 
 
 def variable(name: str) -> str:

@@ -1,21 +1,18 @@
-"""Writes scores, in whichever of the two formats the server takes."""
+"""Puts scores on Langfuse's traces."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from rag_guard import ConfigError, Delivery, Score
 from rag_guard_langfuse import traces
 from rag_guard_langfuse.annotations import AnnotationQueue
-from rag_guard_langfuse.api import FOREIGN, Api, Rejected, Unavailable, batches, parsed, variable
+from rag_guard_langfuse.api import Api, Rejected, Unavailable, batches, variable
+from rag_guard_langfuse.scores import ACCEPTED, Body, Writer
 
 _ENVIRONMENT = re.compile(r"(?!langfuse)[a-z0-9_-]{1,40}")
 _TYPES = {bool: "BOOLEAN", float: "NUMERIC", str: "CATEGORICAL"}
-_ACCEPTED = Delivery(status="accepted")
-
-Body = dict[str, Any]
 
 
 class LangfuseSink:
@@ -48,20 +45,20 @@ class LangfuseSink:
                 "hyphens and underscores, not starting with 'langfuse'"
             )
         self.mirror = AnnotationQueue(self._api, review_queue) if review_queue else None
-        self._takes_lists = True
+        self._writer = Writer(self._api)
 
     def send(self, scores: Sequence[Score]) -> list[Delivery]:
         bodies = {place: self._body(score) for place, score in enumerate(scores)}
         done: dict[int, Delivery] = {}
-        others = _ACCEPTED
+        others = ACCEPTED
         try:
             for batch in batches(bodies):
-                for place, delivery in self._write({place: bodies[place] for place in batch}):
+                for place, delivery in self._writer.write({n: bodies[n] for n in batch}):
                     done[place] = delivery
         except Unavailable as error:
             others = error.delivery
         # Traces go last: a score can be repeated without harm, and a trace cannot.
-        taken = [place for place, delivery in done.items() if delivery == _ACCEPTED]
+        taken = [place for place, delivery in done.items() if delivery == ACCEPTED]
         if untraced := [place for place in taken if scores[place].opens_trace]:
             done |= dict.fromkeys(untraced, self._trace([scores[place] for place in untraced]))
         return [done.get(place, others) for place in bodies]
@@ -89,41 +86,6 @@ class LangfuseSink:
         }
         return {key: value for key, value in body.items() if value is not None}
 
-    def _write(self, bodies: dict[int, Body]) -> Iterator[tuple[int, Delivery]]:
-        """The server does not say which scores of a list it rejects, so halve the list."""
-        places = list(bodies)
-        if len(places) == 1:
-            yield places[0], self._write_one(bodies[places[0]])
-        elif self._takes_lists and self._post(list(bodies.values())) is None:
-            yield from ((place, _ACCEPTED) for place in places)
-        else:
-            for half in (places[: len(places) // 2], places[len(places) // 2 :]):
-                yield from self._write({place: bodies[place] for place in half})
-
-    def _write_one(self, body: Body) -> Delivery:
-        # Servers before 4.59 take one score, which has no timestamp, in place of a list.
-        single = {key: value for key, value in body.items() if key != "timestamp"}
-        usual, other = ([body], single) if self._takes_lists else (single, [body])
-        if (fault := self._post(usual)) is None:
-            return _ACCEPTED
-        if fault.status == 400 and self._post(other) is None:
-            # New servers take both. Only a second refusal shows that lists are the trouble.
-            self._takes_lists = not self._takes_lists or self._post(usual) is None
-            return _ACCEPTED
-        reply = "" if "comment" in body else f": {self._api.quote(fault.reply)}"
-        return Delivery(status="refused", detail=f"{fault}{reply}")
-
-    def _post(self, body: Body | list[Body]) -> Rejected | None:
-        try:
-            response = self._api.request("POST", "scores", body)
-        except Rejected as error:
-            return error
-        if response.status_code == 207:
-            return None if parsed(response).get("rejected") == 0 else Rejected(response)
-        if response.status_code != 202 and "id" not in parsed(response):
-            raise Unavailable(FOREIGN)
-        return None
-
     def _trace(self, scores: Sequence[Score]) -> Delivery:
         if not self.send_text:
             scores = [score.model_copy(update={"exchange": None}) for score in scores]
@@ -133,4 +95,4 @@ class LangfuseSink:
             return error.delivery
         except Rejected as error:
             return Delivery(status="refused", detail=f"{error} for the trace")
-        return _ACCEPTED
+        return ACCEPTED

@@ -17,6 +17,7 @@ _CLOUD = "https://api.smith.langchain.com"
 _RUNS_ARRIVE_WITHIN = timedelta(hours=1)
 _NO_RUN = Delivery(status="refused", detail="the answer has no LangSmith run id")
 _UNKNOWN_RUN = Delivery(status="refused", detail="LangSmith has no such run; is tracing on?")
+_FOREIGN = Delivery(status="retry", detail="the reply is not LangSmith's; check the URL")
 _EARLY = Delivery(status="retry", detail="the run has not reached LangSmith yet")
 
 
@@ -113,19 +114,20 @@ class LangSmithSink:
     def _find_project(self, http: httpx.Client) -> Delivery | None:
         """Feedback must name its run's project by id. Returns the failure, if there is one."""
         response = http.get("sessions", params={"name": self._project, "limit": 1})
-        if not response.is_success:
-            return _outcome(response).model_copy(update={"status": "retry"})
-        try:
-            projects = response.json()
-        except ValueError:
-            return Delivery(status="retry", detail="the reply is not LangSmith's; check the URL")
-        if not projects:
+        if (outcome := _outcome(response)).status != "accepted":
+            return outcome.model_copy(update={"status": "retry"})
+        if not (projects := response.json()):
             return Delivery(status="retry", detail=f"there is no project {self._project!r} yet")
         self._project_id = projects[0]["id"]
         return None
 
 
 def _outcome(response: httpx.Response) -> Delivery:
+    if response.is_success and response.content:
+        try:
+            response.json()
+        except ValueError:
+            return _FOREIGN  # A proxy's login page also comes with status 200.
     return Delivery.of_http(response.status_code, response.headers.get("Retry-After"))
 
 

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import hashlib
+import json
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from datetime import datetime
 
 from rag_guard import Score, needs_extra
 
 with needs_extra("otel"):
+    from google.protobuf.message import DecodeError
     from opentelemetry.proto.collector.logs.v1 import logs_service_pb2 as logs_service
     from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as trace_service
     from opentelemetry.proto.common.v1.common_pb2 import AnyValue, InstrumentationScope, KeyValue
@@ -19,6 +22,7 @@ with needs_extra("otel"):
 
 EVENT = "gen_ai.evaluation.result"
 _SCOPE = "rag-guard"
+_REJECTED = ("rejectedLogRecords", "rejectedSpans")
 
 Values = Mapping[str, str | float | None]
 
@@ -36,9 +40,15 @@ def as_spans(scores: Sequence[Score], resource: Values) -> bytes:
 
 
 def rejected(reply: bytes) -> int:
-    """How many records a receiver left out. The replies for logs and spans are encoded alike."""
-    parsed = logs_service.ExportLogsServiceResponse.FromString(reply)
-    return parsed.partial_success.rejected_log_records
+    """How many records a receiver says it left out. Some answer in JSON, or with a bare "OK"."""
+    with suppress(ValueError, LookupError, TypeError):
+        partial = json.loads(reply)["partialSuccess"]
+        return sum(int(partial[name]) for name in _REJECTED if name in partial)
+    with suppress(DecodeError):
+        # The replies for logs and spans are encoded alike.
+        parsed = logs_service.ExportLogsServiceResponse.FromString(reply)
+        return parsed.partial_success.rejected_log_records
+    return 0
 
 
 def _log(score: Score) -> logs.LogRecord:

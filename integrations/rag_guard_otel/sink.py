@@ -11,7 +11,6 @@ from rag_guard_otel import events
 
 with needs_extra("otel"):
     import httpx
-    from google.protobuf.message import DecodeError
 
 _OTLP = "OTEL_EXPORTER_OTLP"
 
@@ -69,13 +68,12 @@ class OtelSink:
         encode = events.as_spans if self._as_spans else events.as_logs
         try:
             response = http.post(self._url, content=encode(scores, self._resource))
-            lost = events.rejected(response.content) if response.is_success else 0
         except httpx.HTTPError as error:
             return [Delivery(status="retry", detail=type(error).__name__)] * len(scores)
-        except DecodeError:
-            detail = "the reply is not OTLP; check the URL"
+        if response.is_success and response.text.lstrip().startswith("<"):
+            detail = "the reply is a web page; check the URL"
             return [Delivery(status="retry", detail=detail)] * len(scores)
-        if lost:
+        if response.is_success and events.rejected(response.content):
             # OTLP neither says which were left out nor allows an automatic second try.
             detail = "the receiver left out part of their batch"
             return [Delivery(status="refused", detail=detail)] * len(scores)

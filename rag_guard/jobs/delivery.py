@@ -12,14 +12,14 @@ from pydantic import ValidationError
 
 from rag_guard.exchange import Exchange
 from rag_guard.logs import Warnings, describe
-from rag_guard.sinks import Delivery, Score, Sink, addressed
+from rag_guard.sinks import Delivery, Score, Sink
 from rag_guard.store import Store, counters, leases, records
 from rag_guard.store.tables import outbox
 
 BATCH = 100
 GATHER_SECONDS = 2.0
 """The rest between batches that are not full. It keeps to 30 requests a minute."""
-_LONGEST_BACKOFF = 60.0
+_FIRST_BACKOFF, _LONGEST_BACKOFF = 1.0, 60.0
 _LONGEST_RETRY_AFTER = 3_600.0
 _UNREADABLE = Delivery(status="refused", detail="this release cannot read the stored score")
 
@@ -35,18 +35,42 @@ def mark_tried(store: Store, table: sa.Table, tasks: Sequence[leases.Task]) -> N
             connection.execute(tried.values(error="no reply yet"))
 
 
+class Backoff:
+    """How long to leave a failing service alone."""
+
+    def __init__(self) -> None:
+        self._rest = self._quiet_until = 0.0
+
+    def quiet(self) -> float:
+        """What is left of the pause that the service asked for. Not even a flush cuts it short."""
+        return max(self._quiet_until - time.monotonic(), 0)
+
+    def obey(self, retry_after: float | None) -> float:
+        pause = min(retry_after or 0, _LONGEST_RETRY_AFTER)
+        self._quiet_until = max(self._quiet_until, time.monotonic() + pause)
+        return pause
+
+    def failed(self) -> float:
+        """The seconds to rest."""
+        self._rest = min(max(2 * self._rest, _FIRST_BACKOFF), _LONGEST_BACKOFF)
+        return self._rest
+
+    def succeeded(self) -> None:
+        self._rest = 0
+
+
 class Courier:
     """Delivers one sink's scores, and leaves the sink alone while it fails."""
 
     def __init__(self, store: Store, held: leases.Leases, sink: Sink) -> None:
         self._store, self._leases, self._sink = store, held, sink
         self._batch = BATCH
-        self._backoff = self._quiet_until = 0.0
+        self._backoff = Backoff()
         self._warn = Warnings()
 
     def step(self) -> float:
         """Send one batch. Returns the seconds to rest."""
-        if (quiet := self._quiet_until - time.monotonic()) > 0:
+        if quiet := self._backoff.quiet():
             return quiet
         if not self._leases.any_due(outbox, self._sink.name):
             return GATHER_SECONDS
@@ -61,9 +85,8 @@ class Courier:
             self._settle(tasks, deliveries)
         failed = sum(delivery.status == "retry" for delivery in deliveries)
         if failed == len(tasks):
-            self._backoff = min(max(2 * self._backoff, 1), _LONGEST_BACKOFF)
-            return self._backoff
-        self._backoff = 0
+            return self._backoff.failed()
+        self._backoff.succeeded()
         return 0 if len(tasks) == size and not failed else GATHER_SECONDS
 
     def _read(self, tasks: Sequence[leases.Task]) -> dict[int, Score]:
@@ -74,7 +97,7 @@ class Courier:
                 added = {"given_at": task.created_at, "repeat": task.error is not None}
                 scores[task.pk] = Score.model_validate(task.score | added)
         if not getattr(self._sink, "send_text", False):
-            return scores
+            return {pk: score.model_copy(update={"comment": None}) for pk, score in scores.items()}
         # Read now, so that the outbox holds no copy of texts that have expired.
         untraced = [task for task in tasks if task.pk in scores and scores[task.pk].opens_trace]
         with self._store.read() as connection:
@@ -90,12 +113,10 @@ class Courier:
         return scores
 
     def _send(self, scores: list[Score]) -> Sequence[Delivery]:
-        sink = self._sink
         if not scores:
             return []
         try:
-            answers = sink.send(addressed(scores, [sink.name], {sink.name: sink})[sink.name])
-            pairs = zip(scores, answers, strict=True)
+            pairs = zip(scores, self._sink.send(list(scores)), strict=True)
             deliveries = [Delivery.model_validate(answer) for _, answer in pairs]
         except BaseException as error:
             # Smaller batches let the others past a score that the sink chokes on.
@@ -105,12 +126,15 @@ class Courier:
         return deliveries
 
     def _settle(self, tasks: Sequence[leases.Task], deliveries: Sequence[Delivery]) -> None:
+        works = any(delivery.status == "accepted" for delivery in deliveries)
         alike = defaultdict(list)
         for task, delivery in zip(tasks, deliveries, strict=True):
-            alike[delivery].append(task)
+            # A sink that works gets no rest, so a score that it keeps putting off takes its own.
+            rest = min((task.attempts - 1) ** 2, _LONGEST_BACKOFF) if works else 0
+            alike[delivery, rest].append(task)
         name = self._sink.name
         with self._store.write() as connection:
-            for delivery, group in alike.items():
+            for (delivery, rest), group in alike.items():
                 if delivery.status == "accepted":
                     done = leases.finish(connection, outbox, group)
                     counters.add(connection, self._store.guard, f"delivered:{name}", done)
@@ -119,6 +143,5 @@ class Courier:
                     leases.postpone(connection, outbox, group, None, delivery.detail)
                 else:
                     self._warn(f"Sink {name} failed, and its scores wait: {delivery.detail}")
-                    pause = min(delivery.retry_after or 0, _LONGEST_RETRY_AFTER)
-                    self._quiet_until = max(self._quiet_until, time.monotonic() + pause)
-                    leases.postpone(connection, outbox, group, pause, delivery.detail)
+                    pause = self._backoff.obey(delivery.retry_after)
+                    leases.postpone(connection, outbox, group, pause or rest, delivery.detail)

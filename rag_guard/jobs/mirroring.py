@@ -7,7 +7,7 @@ import time
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
-from rag_guard.jobs.delivery import mark_tried
+from rag_guard.jobs.delivery import Backoff, mark_tried
 from rag_guard.logs import Warnings, describe
 from rag_guard.record import Label, Record
 from rag_guard.review.queue import ReviewQueue
@@ -19,8 +19,6 @@ from rag_guard.store.tables import mirrored
 PULL_SECONDS = 30.0
 _REST_SECONDS = 5.0
 _BATCH = 20
-_LONGEST_BACKOFF = 60.0
-_LONGEST_RETRY_AFTER = 3_600.0
 _OVERLAP = DAY
 """A label that is changed keeps its first time, so each pull looks this far behind the last."""
 
@@ -33,12 +31,12 @@ class Mirrorer:
     ) -> None:
         self._store, self._leases, self._queue = store, held, queue
         self._name, self._other = name, other
-        self._backoff = self._quiet_until = 0.0
+        self._backoff = Backoff()
         self._warn = Warnings()
 
     def step(self) -> float:
         """Push one batch of items, and pull labels if it is time. Returns the seconds to rest."""
-        if (quiet := self._quiet_until - time.monotonic()) > 0:
+        if quiet := self._backoff.quiet():
             return quiet
         try:
             # Pulling first keeps an item that always fails from holding up the labels.
@@ -46,11 +44,9 @@ class Mirrorer:
             pushed = self._push()
         except Exception as error:
             self._warn(f"The review queue is not in step with {self._name}: {describe(error)}")
-            pause = min(getattr(error, "retry_after", None) or 0, _LONGEST_RETRY_AFTER)
-            self._quiet_until = time.monotonic() + pause
-            self._backoff = min(max(2 * self._backoff, 1), _LONGEST_BACKOFF)
-            return self._backoff
-        self._backoff = 0
+            self._backoff.obey(getattr(error, "retry_after", None))
+            return self._backoff.failed()
+        self._backoff.succeeded()
         return 0 if pushed else _REST_SECONDS
 
     def _push(self) -> bool:

@@ -1,6 +1,23 @@
 import pytest
 
+from rag_guard.jobs import delivery
 from tests.sinks.langfuse_server import LangfuseServer
+
+
+@pytest.fixture(autouse=True)
+def _short_rests(monkeypatch):
+    monkeypatch.setattr(delivery, "GATHER_SECONDS", 0.1)
+    monkeypatch.setattr(delivery, "_FIRST_BACKOFF", 0.05)
+    monkeypatch.setattr(delivery, "_LONGEST_BACKOFF", 0.2)
+    # Closing waits this long for a sink that is down.
+    monkeypatch.setattr("rag_guard.guard._CLOSE_SECONDS", 0.1)
+
+
+@pytest.fixture(autouse=True)
+def _no_certificates(monkeypatch, tmp_path):
+    """Every HTTP client would spend 30 ms on reading them."""
+    monkeypatch.delenv("SSL_CERT_FILE", raising=False)
+    monkeypatch.setenv("SSL_CERT_DIR", str(tmp_path))
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 import sqlalchemy as sa
 
 from rag_guard import Score
-from rag_guard.store import Store
+from rag_guard.store import Store, tables
 from rag_guard.store.database import DEFAULT_URL
 
 PASSAGE = "The return window is 30 days."
@@ -45,6 +45,20 @@ def rows(table):
     return found
 
 
+def change(statement):
+    store = Store(DEFAULT_URL)
+    with store.write() as connection:
+        connection.execute(statement)
+    store.close()
+
+
+def after_a_kill(process):
+    """Skip the seconds for which a dead process still holds its work."""
+    assert process.wait(120) != 0
+    for table in (tables.outbox, tables.mirrored):
+        change(sa.update(table).where(table.c.lease.is_not(None)).values(due_at=0))
+
+
 def until(condition, seconds=30):
     ends_at = time.monotonic() + seconds
     while not condition():
@@ -53,11 +67,8 @@ def until(condition, seconds=30):
 
 
 def start(code, *arguments, **options):
-    """Another process of the application, in the same folder. Its leases end soon after it."""
-    preamble = (
-        "import sys; from rag_guard import Guard; from rag_guard.store import leases; "
-        "from tests.sinks.helpers import check; leases.SECONDS = 3"
-    )
+    """Another process of the application, in the same folder."""
+    preamble = "import sys; from rag_guard import Guard; from tests.sinks.helpers import check"
     root = __file__.rpartition("tests")[0]
     command = [sys.executable, "-c", f"{preamble}\n{textwrap.dedent(code)}", *map(str, arguments)]
     return subprocess.Popen(command, env={**os.environ, "PYTHONPATH": root}, text=True, **options)

@@ -26,16 +26,18 @@ BODY_CAP = 1_000_000
 
 
 class LangfuseServer(Loopback):
-    """`version` 3 and 4.16 take one score per request; 3 also lacks the newer listings."""
+    """`version` 3 and 4.16 take no list of scores; 3 also lacks the newer listings."""
 
     def __init__(self, version=4.59):
         super().__init__()
         self.version, self.secret_key = version, SECRET_KEY
+        self.ingests = version < 4.59
+        """Whether it has the ingestion endpoint."""
         self.rejects = lambda score: False
         """Picks valid scores to reject all the same."""
         self.now = lambda: datetime.now(UTC)
         self.spans, self.configs, self.queues, self.items = [], [], [], []
-        self._scores = {}
+        self._scores, self._events = {}, set()
 
     @property
     def variables(self):
@@ -71,7 +73,7 @@ class LangfuseServer(Loopback):
         match request.method, request.path.split("/")[3:]:
             case "POST", ["scores"]:
                 return self._post_scores(request)
-            case "POST", ["ingestion"] if self.version < 4.59:
+            case "POST", ["ingestion"] if self.ingests:
                 return self._ingest(request.json["batch"])
             case "POST", ["otel", "v1", "traces"]:
                 return self._post_spans(request)
@@ -103,10 +105,18 @@ class LangfuseServer(Loopback):
         return 207, {"accepted": len(body) - len(errors), "rejected": len(errors), "errors": errors}
 
     def _ingest(self, events):
+        reply = {"successes": [], "errors": []}
         for event in events:
-            require(event["type"] == "score-create", "Only scores are taken here")
-            self._add_score(event["body"] | {"timestamp": event["timestamp"]})
-        return 207, {"successes": [{"id": e["id"], "status": 201} for e in events], "errors": []}
+            try:
+                require(event["type"] == "score-create", "Only scores are taken here")
+                if event["id"] not in self._events:
+                    self._add_score(event["body"] | {"timestamp": event["timestamp"]})
+            except Refusal as error:
+                reply["errors"].append({"id": event["id"], "status": 400, "message": error.message})
+            else:
+                self._events.add(event["id"])
+                reply["successes"].append({"id": event["id"], "status": 201})
+        return 207, reply
 
     def _add_score(self, body):
         body = _checked(api.CreateScoreRequest, body)

@@ -13,9 +13,10 @@ from typer.testing import CliRunner
 
 from rag_guard import Delivery
 from rag_guard.cli.app import app
+from rag_guard.jobs import delivery
 from rag_guard.store import Store, counters, tables
 from rag_guard.store.database import DEFAULT_URL
-from tests.sinks.helpers import TRACE, check, named, rows, start, until
+from tests.sinks.helpers import TRACE, after_a_kill, change, check, named, rows, start, until
 
 
 class Notebook:
@@ -29,11 +30,6 @@ class Notebook:
             return answer
         self.scores += scores
         return [Delivery(status="accepted")] * len(scores)
-
-
-def change(statement):
-    with Store(DEFAULT_URL).write() as connection:
-        connection.execute(statement)
 
 
 def resend(*arguments):
@@ -53,16 +49,21 @@ ANSWERING = """
 """
 
 
+def answered(process, number):
+    assert f"{number}\n" in process.stdout
+
+
 def test_a_thousand_answers_outlive_an_outage_and_a_kill(server):
     server.down = True
     with start(ANSWERING, 0, stdout=subprocess.PIPE) as first:
-        until(lambda: server.requests and len(rows(tables.records)) >= 400, 120)
+        answered(first, 200)
+        until(lambda: server.requests)
         first.kill()
-    assert first.returncode != 0
+    after_a_kill(first)
     # Like a client that got no reply, ask again for the last answer.
-    with start(ANSWERING, len(rows(tables.records)) - 1, stdout=subprocess.DEVNULL) as second:
+    with start(ANSWERING, len(rows(tables.records)) - 1, stdout=subprocess.PIPE) as second:
         try:
-            until(lambda: len(rows(tables.records)) == 1_000, 120)
+            answered(second, 999)
             assert not server.scores
             names = {row.name for row in rows(tables.outbox)}
             server.down = False
@@ -81,7 +82,7 @@ def test_a_thousand_answers_outlive_an_outage_and_a_kill(server):
 def test_a_kill_between_the_write_and_its_reply_duplicates_nothing(server, make_guard):
     process = start("guard = Guard(sinks=['langfuse']); check(guard); guard.flush()")
     server.before = lambda request: request.path.endswith("traces") and process.kill()
-    assert process.wait(60) != 0
+    after_a_kill(process)
     until(lambda: server.spans)
     before = len(server.scores)
     assert make_guard(sinks=["langfuse"]).flush()
@@ -102,7 +103,8 @@ def test_closing_in_the_middle_of_a_write_duplicates_nothing(server, make_guard)
     assert len(server.spans) == 1
 
 
-def test_scores_arrive_without_a_flush(server, make_guard):
+def test_scores_arrive_without_a_flush(server, make_guard, monkeypatch):
+    monkeypatch.setattr(delivery, "GATHER_SECONDS", 1)
     guard = make_guard(sinks=["langfuse"])
     for _ in range(20):
         check(guard, trace_id=TRACE)
@@ -113,13 +115,13 @@ def test_scores_arrive_without_a_flush(server, make_guard):
 def test_retry_after_holds_even_against_a_flush(server, make_guard):
     times = []
     server.before = lambda request: times.append(time.monotonic())
-    server.fail(429, headers={"Retry-After": "1.2"})
+    server.fail(429, headers={"Retry-After": "0.6"})
     guard = make_guard(sinks=["langfuse"])
     check(guard, trace_id=TRACE)
     until(lambda: server.requests)
     check(guard, trace_id=TRACE)
     assert guard.flush()
-    assert times[1] - times[0] >= 1.2
+    assert times[1] - times[0] >= 0.6
     assert len(named(server, "action")) == 2
 
 
@@ -193,6 +195,19 @@ def test_a_score_that_a_sink_chokes_on_lets_the_others_pass(make_guard):
     for number in range(3):
         check(guard, id=f"a{number}")
     until(lambda: not guard.flush(0.05) and len(rows(tables.outbox)) == 1)
+
+
+def test_a_score_that_a_working_sink_puts_off_is_not_sent_with_every_batch(make_guard, monkeypatch):
+    monkeypatch.setattr(delivery, "_LONGEST_BACKOFF", 600)
+    said = {"early": Delivery(status="retry"), "known": Delivery(status="accepted")}
+    guard = make_guard(
+        sinks=[Notebook(lambda s: [said[each.record_id] for each in s])], worker=False
+    )
+    for id in said:
+        guard.get(check(guard, id=id).id)
+    change(sa.update(tables.outbox).values(attempts=20))
+    later = time.time() + 300
+    until(lambda: not guard.flush(0.05) and all(row.due_at > later for row in rows(tables.outbox)))
 
 
 def test_a_row_that_cannot_be_read_is_set_aside_alone(make_guard):

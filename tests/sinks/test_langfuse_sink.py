@@ -80,12 +80,21 @@ def test_an_older_server_is_found_out_once_and_so_is_its_upgrade(server, sink):
     assert set(statuses(sink.send([score() for _ in range(20)]))) == {"accepted"}
     server.requests.clear()
     assert set(statuses(sink.send([score() for _ in range(5)]))) == {"accepted"}
-    assert [request.status for request in server.requests] == [200] * 5
-    server.version = 4.59
-    server.fail(400)
+    assert [request.path for request in server.requests] == ["/api/public/ingestion"]
+    server.version, server.ingests = 4.59, False
     assert set(statuses(sink.send([score() for _ in range(5)]))) == {"accepted"}
     assert isinstance(server.requests[-1].json, list)
     assert len(server.scores) == 30
+
+
+@pytest.mark.parametrize("server", [4.16], indirect=True)
+@pytest.mark.parametrize(
+    ("status", "body"),
+    [(207, {"successes": [], "errors": [{"id": "1", "status": 500}]}), (200, {}), (200, b"<html>")],
+)
+def test_an_older_server_must_acknowledge_each_score(server, sink, status, body):
+    server.fail(status, path="ingestion", body=body)
+    assert statuses(sink.send([score()])) == ["retry"]
 
 
 @every_version
@@ -134,11 +143,12 @@ def test_a_200_from_something_else_is_no_acknowledgement(server, sink, body):
 
 
 @pytest.mark.parametrize("server", [4.16], indirect=True)
-def test_a_429_halfway_keeps_what_was_accepted(server, sink):
+def test_a_429_halfway_through_single_scores_keeps_what_was_accepted(server, sink):
     def limit(request):
         if len(server.scores) == 2:
             server.fail(429, headers={"Retry-After": "17"})
 
+    server.ingests = False
     server.before = limit
     deliveries = sink.send([score() for _ in range(4)])
     assert statuses(deliveries) == ["accepted", "accepted", "retry", "retry"]
@@ -159,6 +169,7 @@ def test_retry_after_may_be_a_date():
     assert Delivery.of_http(429, header).retry_after == pytest.approx(90, abs=10)
 
 
+@every_version
 def test_a_repeat_on_another_day_overwrites(server, make_guard):
     guard = make_guard(sinks=["langfuse"])
     verdict = check(guard, 60, trace_id=TRACE)

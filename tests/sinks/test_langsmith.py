@@ -133,7 +133,8 @@ def test_an_outage_ends_the_batch_at_once(server, status, path):
     assert len(server.sent("POST", "feedback")) <= 1
 
 
-def test_a_200_from_something_else_is_no_acknowledgement(server):
-    server.fail(200, path="sessions", body=b"<html>Sign in</html>")
+@pytest.mark.parametrize("path", ["sessions", "feedback"])
+def test_a_200_from_something_else_is_no_acknowledgement(server, path):
+    server.fail(200, path=path, body=b"<html>Sign in</html>")
     (delivery,) = LangSmithSink().send([score(run_id=RUN)])
     assert (delivery.status, "check the URL" in delivery.detail) == ("retry", True)

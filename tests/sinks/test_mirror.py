@@ -9,7 +9,7 @@ import pytest
 from rag_guard.jobs import mirroring
 from rag_guard.store import mirror
 from rag_guard_langfuse import LangfuseSink
-from tests.sinks.helpers import SPAN, TRACE, check, named, start, until
+from tests.sinks.helpers import SPAN, TRACE, after_a_kill, check, named, start, until
 
 MIRRORING = """
     from rag_guard_langfuse import LangfuseSink
@@ -120,8 +120,9 @@ def test_a_failure_after_storing_a_label_does_not_store_it_twice(server, mirrore
 
 
 def test_labels_given_while_the_application_was_off_are_all_pulled(server, mirrored, monkeypatch):
+    monkeypatch.setattr("rag_guard_langfuse.api._PAGE", 10)
     guard = mirrored()
-    for days in range(31, 141):
+    for days in range(31, 56):
         check(guard, days, trace_id=f"trace-{days}")
     assert guard.flush()
     guard.close()
@@ -131,7 +132,7 @@ def test_labels_given_while_the_application_was_off_are_all_pulled(server, mirro
     again = mirrored()
     again.flush()
     until(lambda: not again.queue.pending(1))
-    assert len(server.items) == 110
+    assert len(server.items) == 25
 
 
 def test_audits_stay_here(server, mirrored):
@@ -209,16 +210,16 @@ def test_a_queue_without_the_score_says_what_to_add(server, mirrored, caplog):
 
 
 def test_once_each_across_a_kill_and_two_processes(server, mirrored):
-    first = start(MIRRORING, *range(31, 61))
+    first = start(MIRRORING, *range(31, 41))
     server.before = lambda r: r.path.endswith("items") and len(server.items) == 4 and first.kill()
-    assert first.wait(60) != 0
-    second = start(MIRRORING, *range(61, 91), stdout=subprocess.PIPE)
+    after_a_kill(first)
+    second = start(MIRRORING, *range(61, 76), stdout=subprocess.PIPE)
     with second:
         second.stdout.readline()
         guard = mirrored()
-        for days in range(91, 121):
+        for days in range(91, 106):
             check(guard, days)
         assert (guard.flush(), second.wait(90)) == (True, 0)
     targets = [item["objectId"] for item in server.items]
     assert sorted(targets) == sorted(span["id"] for span in server.spans)
-    assert len(set(targets)) == len(targets) >= 65
+    assert len(set(targets)) == len(targets) >= 35

@@ -145,6 +145,20 @@ def test_a_partial_success_keeps_the_batch(server, as_spans, reply):
     assert statuses(OtelSink(as_spans=as_spans).send([score(), score()])) == ["refused"] * 2
 
 
+@pytest.mark.parametrize(
+    ("body", "status"),
+    [
+        ({}, "accepted"),
+        ({"partialSuccess": {}}, "accepted"),
+        (b"OK", "accepted"),
+        ({"partialSuccess": {"rejectedLogRecords": "1"}}, "refused"),
+    ],
+)
+def test_a_receiver_that_answers_in_another_encoding_gets_no_endless_repeats(server, body, status):
+    server.fail(200, body=body)
+    assert statuses(OtelSink().send([score()])) == [status]
+
+
 def test_a_bad_event_is_refused_alone(server):
     deliveries = OtelSink().send([score(), score("poison"), score()])
     assert (statuses(deliveries), len(server.logs)) == (["accepted", "refused", "accepted"], 2)
