@@ -48,6 +48,8 @@ class Statement:
     label: int = 0
     """How many of its tokens are a label, as in "Price: $5"."""
     after_refusal: bool = False
+    chatty: bool = False
+    """Whether it exclaims, or shares its sentence with small talk or a "yes"."""
     cited: tuple[int, ...] = ()
 
 
@@ -126,11 +128,15 @@ class Answer:
             verdict = None if self.statements else _verdict(part)
             if verdict is None and not self._states_something(part, form):
                 continue
+            if said.abstains and text[part[-1].end - start :].lstrip()[:1] in (":", "："):
+                continue  # The label of a refusal.
             whole = len(part) == len(tokens)
             first = start if part[0] is tokens[0] else part[0].start
             last = end if part[-1] is tokens[-1] else part[-1].end
             statement = self._add(first, last, part[verdict is not None :], form, key)
             statement.verdict, statement.after_refusal = verdict, self.abstains
+            is_rest = not whole and not said.abstains
+            statement.chatty = is_rest or verdict is not None or text.rstrip()[-1:] in "!！"
             statement.verdict_end = part[0].end
             statement.cited = tuple(markup.cited(written)) if text != written else ()
             if whole and form != "lead-in" and (label := _LABEL.match(text)):

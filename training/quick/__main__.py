@@ -24,7 +24,7 @@ _POWER = 2.0
 # Sets that count for little and are slow to read are thinned to every nth case.
 _EVERY = {"quintd": 8, "d2teval": 8, "wice": 3, "fm2": 3, "factcg": 3, "expertqa": 3}
 # The shares of good answers that may be flagged, and blocked: the targets, less a margin.
-_FALSE_ALARMS = {"everyday": (0.04, 0.005), "ragtruth": (0.06, 0.007)}
+_FALSE_ALARMS = {"everyday": (0.045, 0.005), "ragtruth": (0.06, 0.007)}
 _LEAST = Thresholds(flag_at=0.5, block_at=0.9)
 _HIGHEST_BLOCK = 0.97
 
@@ -50,7 +50,7 @@ def thresholds(examples: Sequence[Example], risks: np.ndarray) -> Thresholds:
     """The lowest that keep the false alarms within `_FALSE_ALARMS`."""
     chosen = np.array(_LEAST)
     for family, shares in _FALSE_ALARMS.items():
-        good = risks[[e.family == family and not e.case.bad for e in examples]]
+        good = risks[[e.family == family and not (e.case.bad or e.case.abstains) for e in examples]]
         chosen = np.maximum(chosen, np.quantile(good, 1 - np.array(shares)))
     flag_at, block_at = (math.ceil(round(100 * value, 6)) / 100 for value in chosen)
     return Thresholds(flag_at, min(block_at, _HIGHEST_BLOCK))
@@ -59,6 +59,8 @@ def thresholds(examples: Sequence[Example], risks: np.ndarray) -> Thresholds:
 def report(examples: Sequence[Example], risks: np.ndarray, cuts: Thresholds) -> None:
     members = defaultdict(list)
     for index, example in enumerate(examples):
+        if example.case.abstains:
+            continue
         members[example.family].append(index)
         if example.family == "everyday":
             members[f"  {example.case.dataset}"].append(index)

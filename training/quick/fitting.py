@@ -28,10 +28,10 @@ TRUST = {
     "summaries": 2.5,
     "qafeedback": 0.4,
     "summedits": 1.0,
-    "expertqa": 0.2,
-    "factcg": 0.25,
+    "expertqa": 0.1,
+    "factcg": 0.15,
     "fm2": 0.1,
-    "wice": 0.25,
+    "wice": 0.15,
     "quintd": 0.03,
     "d2teval": 0.02,
 }

@@ -137,11 +137,12 @@ def _negations(claim: Alignment) -> Iterator[Doubt]:
         if fit <= agreeing:
             continue
         denied_terms = _content(denying)
+        flatly = denied and denied_terms.keys() <= other.keys()
         features: dict[str, float] = {
             "fit": fit,
             "margin": min(fit - agreeing, 0.6),
             "added": denied,
-            "flatly": denied and denied_terms.keys() <= other.keys(),
+            "flatly": flatly,
             "length": claim.length,
             "coverage": claim.share(clause.place),
             "target_shared": bool(target) and target[0] in other,
@@ -160,6 +161,9 @@ def _negations(claim: Alignment) -> Iterator[Doubt]:
             / 4,
             "field": clause.place.unit.truth is not None,
         }
+        if flatly:
+            # What else the passage says is no excuse for denying all of it.
+            features["other_words"] = features["restricted"] = 0
         marked = [token for token in tokens if token.denies] or tokens
         marks = (Span(marked[0].start, marked[-1].end),)
         yield Doubt("negation", features, "negation", marks, clause.place)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import zlib
 from collections.abc import Iterable
 from functools import cache
 from importlib.resources import files
@@ -51,6 +52,8 @@ class Weights(NamedTuple):
     power: float
     """How far the worst claim alone sets an answer's risk: at 1 all claims add up."""
     thresholds: Thresholds
+    version: str = ""
+    """Tells the risks of one fit from those of another."""
 
     def risk(self, doubt: Doubt) -> float:
         """The chance that the doubt is a real fault."""
@@ -74,4 +77,5 @@ CERTAIN = 0.97
 def fitted() -> Weights:
     """The shipped weights, read on first use."""
     data = json.loads((files(__package__) / "weights.json").read_text("utf-8"))
-    return Weights(data["checks"], data["power"], Thresholds(*data["thresholds"]))
+    version = f"{zlib.crc32(json.dumps(data).encode()):08x}"
+    return Weights(data["checks"], data["power"], Thresholds(*data["thresholds"]), version)

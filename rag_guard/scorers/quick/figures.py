@@ -239,11 +239,12 @@ def _is_yearly(token: Token) -> bool:
 def _derivation(claim: Alignment, index: int, earlier: Sequence[Value], leeway: str) -> int:
     said = claim.tokens[index].value
     assert said is not None
+    related = claim.setting.on_topic or claim.coverage >= 0.25
     tokens = [*claim.tokens[:index], *claim.tokens[index + 1 :], *claim.setting.question]
     stated = [token.value for token in tokens if token.value and token.value.amounts != (1,)]
     if said.unit.name not in ("month", "year") and any(map(_is_yearly, tokens)):
         stated.append(_MONTHS_IN_A_YEAR)
-    nearby = [value_at(place) for place in _values_in(claim.candidates[:4])]
+    nearby = [value_at(place) for place in _values_in(claim.candidates[:4]) if related]
     nearby = [value for value in dict.fromkeys(nearby) if value.amounts != (1,)][:_OPERANDS]
     stated = [value for value in dict.fromkeys([*stated, *earlier]) if value != said]
     return steps(said, stated[:_OPERANDS], nearby, leeway)

@@ -80,7 +80,7 @@ class QuickScorer:
         examination = Examination(exchange, _passages)
         if not examination.statements:
             grounding = Grounding.ABSTAINED if examination.abstains else Grounding.NO_CLAIMS
-            return Assessment(grounding=grounding), examination, []
+            return Assessment(grounding=grounding, model=self._weights.version), examination, []
         graded = [_Graded(checked, self._weights) for checked in examination.claims()]
         flag_at, block_at = self.thresholds
         risk = self._weights.combined(item.risk for item in graded if item.checked.complete)
@@ -106,6 +106,7 @@ class QuickScorer:
             findings=tuple(citation_findings(exchange, supported)),
             relevancy=relevancy,
             relevancy_method=None if relevancy is None else "words",
+            model=self._weights.version,
             cause=OTHER_LANGUAGE if any(unchecked) else None,
         )
         return assessment, examination, graded
@@ -130,7 +131,7 @@ class _Graded:
         claim = self.checked.alignment
         features = dict.fromkeys(self._weights.checks, 0.0)
         features |= {doubt.check: risk for risk, doubt in reversed(self.doubts)}
-        invention = next((d.features for _, d in self.doubts if d.kind == "invented"), {})
+        invention = next((d.features for _, d in self.doubts if "new_pairs" in d.features), {})
         for name in ("unseen", "unseen_share", "scattered_share", "new_pairs", "length"):
             features[name] = invention.get(name, 0)
         features["invention"] += features.pop("invention_at_length", 0)

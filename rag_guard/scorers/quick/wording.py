@@ -12,6 +12,7 @@ from rag_guard.scorers.quick.doubts import Doubt, Place
 from rag_guard.text.tokens import Token, names
 
 _PART = 5
+_BARE = 2.5
 _LONG = 6.5
 _ECHOED = 0.25
 _LONGEST_SWAP = 5
@@ -41,6 +42,7 @@ class Wording:
             yield from self._names()
             yield from self._swaps()
             yield from self._other_subject()
+        yield from self._bare_answer()
 
     def _absence(self, term: str) -> float:
         """1 if the passages lack the term, less if they have a word like it, else 0."""
@@ -92,6 +94,7 @@ class Wording:
             "outside_best_unit": 1 - claim.coverage,
             "new_pairs": strangers,
             "no_evidence": groundless,
+            "jumbled": (strangers > 0.7 and claim.coverage < 0.6) * (1 - share) * (total < _LONG),
             "groundless_and_unseen": groundless * min(unseen + echoed, 3) / 3,
             "only_echoed": echoed / total,
             "many_new_pairs": math.log1p(strangers * total) - 1,
@@ -100,6 +103,7 @@ class Wording:
             "length": math.log1p(total),
             "vague": any("vague" in token.roles for token in claim.tokens),
             "confirmed_values": bool(claim.confirmed),
+            "chatty": statement.chatty,
             "cited": bool(statement.cited),
             "lead_in": statement.form == "lead-in",
             "fragment": statement.form in ("cell", "field") or bool(statement.label),
@@ -120,8 +124,9 @@ class Wording:
             / 4,
             "unspaced": strangers * lexicon.table.get("unspaced", False),
         }
-        # A long sentence of an essay and a terse one of a help desk go wrong in different ways.
-        check = "invention" if total < _LONG else "invention_at_length"
+        # The terse sentences of a help desk go wrong in other ways than essays and lists do.
+        is_terse = total < _LONG and statement.form == "sentence" and not statement.label
+        check = "invention" if is_terse else "invention_at_length"
         return Doubt(check, features, "invented", tuple(sorted(marks)) * (share < 0.6))
 
     def _new_pairs(self) -> float:
@@ -224,6 +229,9 @@ class Wording:
     def _other_names(self, own: set[str]) -> Iterator[Place]:
         """The names of the likeliest units that the claim does not use."""
         known = self._claim.terms.keys() - own
+        if self._claim.statement.short:
+            # What the question names is not what it asks for.
+            known |= self._claim.setting.asked.keys() - own
         places = self._claim.candidates[:3]
         places += [p._replace(unit=unit) for p in places for unit in p.unit.siblings[:_SIBLINGS]]
         for place in dict.fromkeys(places):
@@ -233,6 +241,27 @@ class Wording:
                 plain = first == last == 0 and terms <= self._ordinary.keys()
                 if not (plain or terms <= own or own <= terms or terms & known):
                     yield place._replace(first=first, last=last)
+
+    def _bare_answer(self) -> Iterator[Doubt]:
+        """An answer of a word or two that no passage about the question holds."""
+        claim, setting = self._claim, self._claim.setting
+        new = {term: w for term, w in claim.terms.items() if term not in setting.asked}
+        if not claim.statement.short or claim.statement.verdict is not None:
+            return
+        if not 0 < sum(new.values()) <= _BARE:
+            return
+        words = {token.term for token in self._words}
+        unseen = sum(w * self._unseen.get(term, 0) for term, w in new.items() if term in words)
+        sources = setting.sources.values()
+        features = {
+            "unseen": unseen / sum(new.values()),
+            "chatty": claim.statement.chatty,
+            "nothing_else": len(new) == len(claim.terms),
+            "no_passage_on_topic": sum(setting.asked.values()) > 1.5
+            and not any(len(s.holding.keys() & setting.asked.keys()) > 1 for s in sources)
+            and not setting.on_topic,
+        }
+        yield Doubt("bare_answer", features, "invented")
 
     def _other_subject(self) -> Iterator[Doubt]:
         """A short answer that the passages give, but not where they speak of what was asked."""
