@@ -24,7 +24,7 @@ from benchmarks.report import Target
 from benchmarks.speed import distinct_sources
 from rag_guard import Exchange, Guard
 from rag_guard.monitoring.backlog import backlog
-from rag_guard.store import Store, bulk, rollups, tables
+from rag_guard.store import Store, bulk, rollups
 from rag_guard.store.counters import DAY
 from tests.review.traffic import store_at
 from tests.web import serving
@@ -63,17 +63,17 @@ def _check(url: str, exchanges: Sequence[Exchange], ids: range, audit_rate: floa
 
 
 def _build(folder: str, exchanges: Sequence[Exchange], seeds: int, size: int) -> list[str]:
-    """A small store, and the same with its unaudited records multiplied."""
+    """A small store, and the same with its unaudited records multiplied.
+
+    The copies are left out of the rollups, where they would change sums but add no row.
+    """
     small, large = (f"sqlite:///{folder}/{name}.db" for name in ("small", "large"))
     _check(small, exchanges, range(seeds), audit_rate=0)
     Store(small).tidy(thorough=True)
     shutil.copy(f"{folder}/small.db", f"{folder}/large.db")
     grow(large, size - seeds)
-    with Store(large).write() as connection:
-        connection.execute(sa.delete(tables.rollups))
-        connection.execute(sa.update(tables.records).values(counted=None))
     for url in (small, large):
-        print("drawing audits and counting", file=sys.stderr)
+        print("drawing audits", file=sys.stderr)
         # A daily cap bounds the audits, so both stores get as many.
         _check(url, exchanges, range(seeds, 2 * seeds), audit_rate=1)
         rollups.catch_up(Store(url))
