@@ -138,12 +138,14 @@ class Checker:
     def _with_hidden_faults(self, judged: Decision, request: Request, ends_at: float) -> Decision:
         """A mask can make a wrong address equal the right one, so `quick` reads the original."""
         quick = self._run(self._quick, request.exchange, ends_at)
-        action = self.policy.action(quick, self._quick.name, request.details["tags"])
-        if strictest([judged.action, action]) == judged.action:
-            return judged
         # Of the other claims, the remote scorer saw all that `quick` sees.
         hidden = {c.start: c for c in quick.claims if c.faulty and self._is_masked(c)}
         if not hidden:
+            return judged
+        risk = max(claim.risk or 0 for claim in hidden.values())
+        doubt = Assessment(grounding=Grounding.UNSUPPORTED, risk=risk)
+        action = self.policy.action(doubt, self._quick.name, request.details["tags"])
+        if strictest([judged.action, action]) == judged.action:
             return judged
         claims = sorted(({c.start: c for c in judged.claims} | hidden).items())
         merged = Assessment.of([claim for _, claim in claims])

@@ -27,7 +27,7 @@ _EMAIL = re.compile(
     rf"(?:(?!\d){_LETTER}(?:-{{0,2}}{_LETTER}){{1,23}}|(?<=[{_UNSPACED}].)[{_UNSPACED}]{{2}})",
     re.IGNORECASE,
 )
-_HAS_AT = re.compile(_AT, re.IGNORECASE)
+_HAS_AT = re.compile(r"[@\uff20]|%40|&#64;|&commat;|[(\[{][aA][tT][)\]}]")
 _JOINT = re.compile(rf"({_AT}|{_DOT}|\\)", re.IGNORECASE)
 
 _SPACE = r"[ \u00a0\u2007-\u200a\u202f\u3000]"
@@ -45,6 +45,8 @@ _NUMBER = re.compile(
     r"|[3-6]\d{3}(?:[ \t\r\n_-]{1,2}\d{4}){3}(?![ -]?\d{3}(?![ -]?\d)|\d)"
     rf"|[+(]{{0,2}}\d+(?:(?:\){_GAP}?|{_GAP}?\(|{_GAP})\d+)*)"
 )
+# Most text holds no such stretch, and this pattern skips it many times faster.
+_FIGURES = re.compile(r"[\d+(][\d\W_\u30fc]{6,}")
 # Reviewers and scorers need years, times, amounts and short lists as they are.
 _PUBLIC = re.compile(
     r"(?:1[5-9]|20)\d\d(?:(?: ?[-–—/] ?| )(?:19|20)\d\d)+"
@@ -78,7 +80,7 @@ class Masker:
     def __call__(self, text: str) -> str:
         if _HAS_AT.search(text):
             text = _EMAIL.sub(self._mask_email, text)
-        return _NUMBER.sub(self._mask_number, text)
+        return _FIGURES.sub(lambda figures: _NUMBER.sub(self._mask_number, figures[0]), text)
 
     def __repr__(self) -> str:
         return "Masker(<key>)"

@@ -222,6 +222,7 @@ def _turns(history: Iterable[Any] | None) -> tuple[Turn, ...]:
 
 
 def _turn(message: Any) -> Turn:
+    content: Any
     if isinstance(message, str):
         role, content = "user", message
     elif isinstance(message, Mapping) and "role" in message:

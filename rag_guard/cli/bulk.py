@@ -39,7 +39,8 @@ def purge(
         raise InputError("--older-than takes a number of days")
     _, store = existing_store(name)
     before = None if older_than is None else time.time() - older_than * DAY
-    found = (bulk.count if dry_run else bulk.purge)(store, bulk.selection(name, user, before))
+    which = bulk.selection(name, user, before)
+    found = bulk.count(store, which) if dry_run else bulk.purge(store, which, own_tags=bool(user))
     if as_json:
         return print_json({"matched": found, "deleted": 0 if dry_run else found})
     return stdout.print(f"{'Would delete' if dry_run else 'Deleted'} {found:,} answers.")

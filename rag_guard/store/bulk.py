@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ from rag_guard.errors import InputError, StoreError
 from rag_guard.exchange import clean
 from rag_guard.redaction import pseudonym
 from rag_guard.store import ledger, migrations, queue, records, rollups, tables
+from rag_guard.store.counters import DAY
 from rag_guard.store.database import Store, upsert
 
 _BATCH = 500
@@ -33,15 +35,20 @@ def count(store: Store, which: Which) -> int:
         return connection.scalar(sa.select(sa.func.count()).select_from(_rows).where(which)) or 0
 
 
-def purge(store: Store, which: Which) -> int:
-    """Delete records with all that belongs to them, in batches that let checks through."""
+def purge(store: Store, which: Which, *, own_tags: bool = False) -> int:
+    """Delete records with all that belongs to them, in batches that let checks through.
+
+    `own_tags` also deletes the sums of a tag that only they had on a day, since it may name a user.
+    """
     with store.read() as connection:
         guards = connection.scalars(sa.select(_rows.c.guard).where(which).distinct()).all()
     for guard in guards:
-        # The daily sums name nobody, and stay.
+        # The daily sums stay.
         rollups.catch_up(store.for_guard(guard))
     # First, so that a purge that is cut short and run again still gets to it.
     _clear_caches(store, guards)
+    if own_tags:
+        _forget_tags(store, which)
     deleted = 0
     for pks in _batches(store, which):
         with store.write() as connection:
@@ -84,6 +91,22 @@ def move(source: Store, target: Store) -> dict[str, int]:
         for table in tables.metadata.sorted_tables:
             copied[table.name] = _copy(table, reading, writing)
     return copied
+
+
+def _forget_tags(store: Store, which: Which) -> None:
+    with store.read() as connection:
+        rows = connection.execute(
+            sa.select(_rows.c.guard, _rows.c.created_at, _rows.c.tags).where(which)
+        )
+        theirs = Counter(
+            (guard, int(at // DAY), tag) for guard, at, tags in rows for tag in {*tags}
+        )
+    sums = tables.rollups
+    with store.write() as connection:
+        for (guard, day, tag), answers in theirs.items():
+            row = sums.c.guard == guard, sums.c.span == DAY, sums.c.period == day, sums.c.tag == tag
+            alone = sums.c.tag != rollups.ALL, sums.c.answers <= answers
+            connection.execute(sa.delete(sums).where(*row, *alone))
 
 
 def _clear_caches(store: Store, guards: Sequence[str]) -> None:

@@ -72,7 +72,7 @@ def reconcile(connection: sa.Connection, guard: str, lane: str) -> None:
     if not connection.scalar(sa.select(sa.func.pg_try_advisory_xact_lock(_RECONCILING))):
         return
     name = connection.scalar(sa.text(f"SELECT {_SCHEMA}"))
-    columns = sa.column("id", sa.BigInteger), sa.column("queue_name"), sa.column("status")
+    columns: Any = map(sa.column, ("id", "queue_name", "status"))
     tickets: Any = sa.table("procrastinate_jobs", *columns, schema=name)
     ours, match = tickets.c.queue_name == queue(guard, lane), jobs.c.pk == _job_of_ticket
     waiting = sa.cast(tickets.c.status, sa.Text) == "todo"

@@ -37,6 +37,7 @@ def fill(guard, user, word):
         history=[("user", word)],
         metadata={"said": word},
         user_id=user,
+        tags=[word, "shop"],
     ).id
     guard.feedback(id, helpful=False, comment=word)
     guard.queue.resolve(id, grounded=False, reviewer="reviewer", correction=word)
@@ -53,6 +54,7 @@ def test_purge_leaves_nothing_of_a_user_under_any_guard(database, make_guard):
     assert as_json("purge", "--user", "leaves")["deleted"] == 2
     assert "Zebrawood" not in repr(dump(database))
     assert not [path for path in Path().glob("store.db*") if b"Zebrawood" in path.read_bytes()]
+    assert {row.tag for row in dump(database)["rg_rollups"]} == {"", "shop", "Oakwood"}
     assert guards[0].get(kept).label.correction == "Oakwood"
 
 
