@@ -101,11 +101,8 @@ class Checker:
                 # `quick` watches the deadline itself, which saves a hand-over between threads.
                 if scorer is self._quick:
                     return scorer.score(exchange)
-                future = self._threads.submit(self._assess_masked, scorer, exchange)
-                try:
-                    return future.result(deadline.time_left())
-                finally:
-                    future.cancel()
+                left = deadline.time_left()
+                return self._threads.run(left, self._assess_masked, scorer, exchange)
         except Exception as error:
             return self._failure(scorer, error)
 

@@ -58,8 +58,7 @@ class Guard:
         self._worker = worker = Worker(self._store, self.settings, tasks, self._sinks)
         self._writer = Writer(self._store, lambda entry: worker.wake(entry.jobs))
         self._recorder = Recorder(self.settings, self._sinks)
-        # More threads would only make `quick` fight the event loop for the interpreter.
-        threads = Pool("check", 4 if isinstance(inline, QuickScorer) else 256, _CLOSE_SECONDS)
+        threads = Pool("check", 32 if isinstance(inline, QuickScorer) else 256, _CLOSE_SECONDS)
         self._server = Server(self.settings, checker, self._save, threads)
         self.queue = ReviewQueue(
             self._store, self.settings, partial(self._writer.drain, WAIT_SECONDS)
@@ -230,6 +229,7 @@ class Guard:
     ) -> str | None:
         if not self.settings.store:
             return None
-        stored_as = self._writer.write(self._recorder.entry(request, verdict, decisions, check_ms))
+        entry = self._recorder.entry(request, verdict, decisions, check_ms)
+        stored_as = self._writer.write(entry, self._server.turn)
         self._worker.start()
         return stored_as

@@ -17,7 +17,7 @@ from rag_guard.record import Decision, Stage
 from rag_guard.request import OnBlock, Request
 from rag_guard.scorers.quick import QuickScorer
 from rag_guard.settings import Settings
-from rag_guard.threads import Pool, Turnstile
+from rag_guard.threads import Pool, Turn, Turnstile
 from rag_guard.verdict import Action, AnswerBlocked, Outcome, Served, Verdict
 
 Save = Callable[[Request, Verdict, list[Decision], float], str | None]
@@ -52,7 +52,7 @@ class Server:
         # `quick` needs the interpreter all the time. Dozens of threads that share it gain nothing,
         # but all miss the deadline together, and starve the thread that commits their records.
         crowded = isinstance(checker.scorer, QuickScorer)
-        self._turn = Turnstile(4, settings.deadline) if crowded else nullcontext
+        self.turn: Turn = Turnstile(4, settings.deadline) if crowded else nullcontext
 
     def on_block(self, request: Request) -> OnBlock | None:
         """What a block leads to, or `None` where the answer is served regardless."""
@@ -86,7 +86,7 @@ class Server:
 
     def decide(self, case: Case, request: Request, stage: Stage, *, whole: bool = True) -> Decision:
         started = time.perf_counter()
-        with self._turn():
+        with self.turn():
             decision = (self.checker.decide if whole else self.checker.decide_part)(request, stage)
         case.seconds += time.perf_counter() - started
         return decision
@@ -107,9 +107,7 @@ class Server:
             **fields, id=case.request.details["id"], served=served, text=text
         )
         try:
-            with self._turn():
-                id = self._save(case.request, verdict, case.decisions, 1000 * case.seconds)
-            if id:
+            if id := self._save(case.request, verdict, case.decisions, 1000 * case.seconds):
                 verdict = verdict.model_copy(update={"id": id, "stored": True})
         except Exception as error:
             self._warn(f"An answer was checked but could not be recorded ({describe(error)}).")

@@ -11,11 +11,14 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+
+Turn = Callable[[], AbstractContextManager[None]]
+"""A `Turnstile`, or `nullcontext` where none is needed."""
 
 IDLE_SECONDS = 10.0
 
@@ -140,6 +143,14 @@ class Pool(ForkSafe):
             self._unfinished += 1
             self._work.notify()
         return future
+
+    def run(self, timeout: float, function: Callable[..., T], *args: Any) -> T:
+        """Wait for `function`, or raise `TimeoutError`, after which it no longer starts."""
+        future = self.submit(function, *args)
+        try:
+            return future.result(timeout)
+        finally:
+            future.cancel()
 
     async def call(self, function: Callable[..., T], *args: Any) -> T:
         """Await `function`, which runs to its end even if the awaiting task is cancelled."""

@@ -15,10 +15,13 @@ from rag_guard.logs import Warnings, describe
 from rag_guard.sinks import Delivery, Score, Sink
 from rag_guard.store import Store, counters, leases, records
 from rag_guard.store.tables import outbox
+from rag_guard.threads import Pool
 
 BATCH = 100
 GATHER_SECONDS = 2.0
 """The rest between batches that are not full. It keeps to 30 requests a minute."""
+TIME_LIMIT = 300.0
+"""After this, another process may take the batch of a sink that hangs."""
 _FIRST_BACKOFF, _LONGEST_BACKOFF = 1.0, 60.0
 _LONGEST_RETRY_AFTER = 3_600.0
 _UNREADABLE = Delivery(status="refused", detail="this release cannot read the stored score")
@@ -65,6 +68,8 @@ class Courier:
     def __init__(self, store: Store, held: leases.Leases, sink: Sink) -> None:
         self._store, self._leases, self._sink = store, held, sink
         self._batch = BATCH
+        self._threads = Pool("send", 1)
+        self._threads.close()  # Its thread lives for one call.
         self._backoff = Backoff()
         self._warn = Warnings()
 
@@ -116,7 +121,8 @@ class Courier:
         if not scores:
             return []
         try:
-            pairs = zip(scores, self._sink.send(list(scores)), strict=True)
+            answers = self._threads.run(TIME_LIMIT, self._sink.send, list(scores))
+            pairs = zip(scores, answers, strict=True)
             deliveries = [Delivery.model_validate(answer) for _, answer in pairs]
         except BaseException as error:
             # Smaller batches let the others past a score that the sink chokes on.

@@ -55,7 +55,8 @@ class Tasks:
         self._store, self._settings, self._policy = store, settings, policy
         self.scorers, self._sinks = scorers, sinks
         self.kinds = (*scorers, *([Job.NOTIFY] if settings.on_flag else []))
-        self._threads = Pool("job", 64)
+        # Apart, so that a hook that hangs cannot use up the scorers' threads.
+        self._threads = {kind: Pool(kind, 64) for kind in self.kinds}
         self._loaded_in: dict[Job, int] = {}
         self._warn = Warnings()
 
@@ -66,7 +67,8 @@ class Tasks:
             self._loaded_in[job] = os.getpid()
 
     def close(self) -> None:
-        self._threads.close()
+        for threads in self._threads.values():
+            threads.close()
 
     def run(self, task: leases.Task) -> None:
         """Run a job that this process holds, and finish, postpone or set aside its row."""
@@ -91,7 +93,7 @@ class Tasks:
         return None
 
     def _notify(self, task: leases.Task, record: Record) -> Result:
-        self._in_time(hooks.call, self._settings.on_flag, record)
+        self._in_time(Job.NOTIFY, hooks.call, self._settings.on_flag, record)
         return lambda connection: None
 
     def _score(self, task: leases.Task, record: Record) -> Result | _Retry:
@@ -100,7 +102,7 @@ class Tasks:
         if exchange is None:
             assessment = Assessment.unchecked("the texts had expired")
         else:
-            assessment = self._in_time(assess, scorer, exchange)
+            assessment = self._in_time(job, assess, scorer, exchange)
         save = partial(self._save, task, record, assessment, scorer.name)
         if assessment.retryable and assessment.grounding == Grounding.UNCHECKED:
             return _Retry(assessment.cause or "the scorer asked for another attempt", save)
@@ -129,9 +131,9 @@ class Tasks:
         scores = addressed(scores_of(record, decision), record.sinks, self._sinks)
         work.add_scores(connection, guard, pk, scores)
 
-    def _in_time(self, function: Callable[..., Any], *args: Any) -> Any:
+    def _in_time(self, job: Job, function: Callable[..., Any], *args: Any) -> Any:
         with deadline.until(time.monotonic() + TIME_LIMIT):
-            return self._threads.submit(function, *args).result(TIME_LIMIT)
+            return self._threads[job].run(TIME_LIMIT, function, *args)
 
     def _fail(self, task: leases.Task, cause: str, if_last: Result | None = None) -> None:
         pause = RETRY_SECONDS[task.attempts - 1] if task.attempts <= len(RETRY_SECONDS) else None

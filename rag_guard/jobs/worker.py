@@ -207,7 +207,8 @@ class Worker(ForkSafe):
         job = sa.exists().where(
             jobs.c.guard == guard,
             jobs.c.lane.in_(self._jobs),
-            sa.or_(jobs.c.due_at <= time.time(), jobs.c.lease.is_not(None)),
+            # A little ahead, for a job that another adds while this query is on its way.
+            sa.or_(jobs.c.due_at <= time.time() + 1, jobs.c.lease.is_not(None)),
         )
         score = sa.exists().where(
             outbox.c.guard == guard, outbox.c.lane.in_(self._sinks), outbox.c.due_at.is_not(None)

@@ -31,7 +31,7 @@ class Store(ForkSafe):
     def __init__(self, url: str, guard: str = "default") -> None:
         self.guard = guard
         self.backend = _backend(url)
-        self._opened = False
+        self._opened: int | None = None
         super().__init__()
 
     @classmethod
@@ -63,8 +63,10 @@ class Store(ForkSafe):
 
     def open(self) -> None:
         """Create or migrate the tables. A store from a newer release is refused, untouched."""
-        if self._opened:
-            return
+        if self._opened is not None:
+            if self._opened == self.backend.identity():
+                return
+            self.close()
         with self._errors():
             self.backend.create()
         with self._connect(write=True) as connection:
@@ -76,7 +78,7 @@ class Store(ForkSafe):
                 if migrations.is_behind(connection):
                     migrations.upgrade(connection)
                 connection.commit()
-        self._opened = True
+        self._opened = self.backend.identity()
 
     @contextmanager
     def read(self) -> Iterator[sa.Connection]:
@@ -96,6 +98,7 @@ class Store(ForkSafe):
 
     def tidy(self, *, thorough: bool = False) -> None:
         """Fold the database's log into it. `thorough` also empties the log of deleted texts."""
+        self.open()
         with self._connect(write=False) as connection:
             self.backend.tidy(connection, thorough=thorough)
 

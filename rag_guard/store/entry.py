@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import sqlalchemy as sa
+from pydantic_core import to_json
 
 from rag_guard.record import Record
 from rag_guard.review.sampling import Candidate
@@ -36,7 +37,9 @@ class Entry:
         record = self.whole or self.record
         texts = [record.question, record.answer, *(p.text for p in record.contexts or ())]
         texts += [turn.content for turn in record.history]
-        return 4_000 + sum(len(text or "") for text in texts)
+        texts += [decision.answer for decision in record.assessments]
+        extras = len(to_json(record.metadata)) + 600 * len(record.claims)
+        return 4_000 + extras + sum(len(text or "") for text in texts)
 
     def write(self, connection: sa.Connection, guard: str) -> str:
         """Insert it all, and return the record's id."""

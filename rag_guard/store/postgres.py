@@ -29,6 +29,9 @@ class PostgreSQL:
         self.errors = (psycopg.Error, procrastinate.exceptions.ConnectorException)
         """What Procrastinate's statements raise, which do not pass through SQLAlchemy."""
 
+    def identity(self) -> int | None:
+        return 0
+
     def create(self) -> None:
         """The database is its administrator's to create."""
 

@@ -177,11 +177,15 @@ def _order(priority: float, *, urgent: bool) -> dict[str, Any]:
 
 
 def _item(guard: str, fold: str, reason: Reason, tags: Iterable[str], at: float) -> dict[str, Any]:
+    item = {"guard": guard, "fold": fold, "reason": reason, "tags": _tags(tags)}
+    return item | {"created_at": at, "opened_day": int(at // DAY)}
+
+
+def _tags(tags: Iterable[str]) -> str:
     kept = sorted(set(tags), key=lambda tag: (len(tag), tag))
     while len(json.dumps(kept)) > _TAG_BYTES:
         kept = kept[: len(kept) * 3 // 4]
-    item = {"guard": guard, "fold": fold, "reason": reason, "tags": json.dumps(kept)}
-    return item | {"created_at": at, "opened_day": int(at // DAY)}
+    return json.dumps(kept)
 
 
 def _waits_in_doubt(item: Row) -> bool:
@@ -278,4 +282,6 @@ def _leave(connection: sa.Connection, pk: int, item: Row) -> None:
     if shown is None:
         connection.execute(sa.delete(items).where(items.c.pk == item.pk))
     else:
-        _change(connection, item, {"record": shown, "count": items.c["count"] - 1})
+        change = {"record": shown, "count": items.c["count"] - 1}
+        tags = connection.scalar(sa.select(records.c.tags).where(records.c.pk == shown))
+        _change(connection, item, change | {"tags": _tags(tags or ())})

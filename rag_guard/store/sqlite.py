@@ -9,6 +9,8 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from rag_guard.errors import StoreError
+
 FOLDER = ".rag_guard"
 BUSY_SECONDS = 5.0
 
@@ -46,6 +48,13 @@ class SQLite:
         )
         sa.event.listen(self.engine, "connect", _configure)
 
+    def identity(self) -> int | None:
+        """Changes when the file is deleted or replaced. Open connections would never notice."""
+        try:
+            return self.path.stat().st_ino if self.path else 0
+        except OSError:
+            return None
+
     def create(self) -> None:
         """Make the file, for its owner's eyes only. SQLite gives its log the same mode."""
         if self.path is None or self.path.exists():
@@ -78,7 +87,9 @@ class SQLite:
 
     def tidy(self, connection: sa.Connection, *, thorough: bool) -> None:
         mode = "TRUNCATE" if thorough else "PASSIVE"
-        connection.exec_driver_sql(f"PRAGMA wal_checkpoint({mode})")
+        busy = connection.exec_driver_sql(f"PRAGMA wal_checkpoint({mode})").scalar()
+        if busy and thorough:
+            raise StoreError("a reader keeps deleted texts in the store's log; try again")
 
 
 def _configure(connection: sqlite3.Connection, _: object) -> None:

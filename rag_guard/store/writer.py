@@ -6,6 +6,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 
 from rag_guard.errors import StoreError
@@ -13,7 +14,7 @@ from rag_guard.logs import Warnings, describe, log
 from rag_guard.store import counters
 from rag_guard.store.database import RejectedError, Store
 from rag_guard.store.entry import Entry
-from rag_guard.threads import IDLE_SECONDS, ForkSafe, spawn
+from rag_guard.threads import IDLE_SECONDS, ForkSafe, Turn, spawn
 from rag_guard.verdict import Action
 
 WAIT_SECONDS = 0.25
@@ -21,6 +22,7 @@ BUFFER_BYTES = 64_000_000
 LOST = "records_lost"
 
 _BATCH = 100
+_TURN_SECONDS = 0.04
 _RETRY_SECONDS = 0.5
 _EXIT_SECONDS = 2.0
 
@@ -51,9 +53,25 @@ class Writer(ForkSafe):
         self._linger = IDLE_SECONDS
         self._writing_since: float | None = None
 
-    def write(self, entry: Entry) -> str | None:
-        """The id under which `entry` was committed, or `None` if it still waits."""
+    def write(self, entry: Entry, turn: Turn = nullcontext) -> str | None:
+        """The id under which `entry` was committed, or `None` if it still waits.
+
+        `turn` is held for the start of the wait. That leaves the interpreter to this writer, yet
+        a slow store does not keep other checks from their turns.
+        """
         waiting = _Waiting(entry, entry.size)
+        with turn():
+            since = self._add(waiting)
+            # Once the store is known to be stuck, waiting would only slow every caller down.
+            patient = since is None or time.monotonic() - since < WAIT_SECONDS
+            ends_at = time.monotonic() + WAIT_SECONDS * patient
+            waiting.tried.wait(_TURN_SECONDS * patient)
+        if not waiting.tried.wait(ends_at - time.monotonic()):
+            self._warn("The store is slow; records wait in memory. Answers are still checked.")
+        return waiting.stored_as
+
+    def _add(self, waiting: _Waiting) -> float | None:
+        """Returns when the commit under way began, if there is one."""
         with self._changed:
             self._line_of(waiting).append(waiting)
             self._bytes += waiting.size
@@ -64,13 +82,7 @@ class Writer(ForkSafe):
                 self._running = True
             self._news = True
             self._changed.notify_all()
-            since = self._writing_since
-        # Once the store is known to be stuck, waiting would only slow every caller down.
-        if since is None or time.monotonic() - since < WAIT_SECONDS:
-            waiting.tried.wait(WAIT_SECONDS)
-        if not waiting.tried.is_set():
-            self._warn("The store is slow; records wait in memory. Answers are still checked.")
-        return waiting.stored_as
+            return self._writing_since
 
     def drain(self, timeout: float) -> bool:
         """Wait until nothing is left to write."""

@@ -1,16 +1,19 @@
 """The store fails; answers are still checked and served, and the counts reconcile."""
 
+import shutil
 import sqlite3
+import threading
 from contextlib import closing, contextmanager
 from pathlib import Path
 
 import pytest
 import sqlalchemy as sa
 
+from rag_guard import StoreError
 from rag_guard.jobs.backlog import SHED, Backlog
-from rag_guard.store import Store, counters, tables, writer
+from rag_guard.store import Store, bulk, counters, tables, writer
 from rag_guard.store.database import DEFAULT_PATH, DEFAULT_URL
-from tests.core.doubles import ASKED, RIGHT, WRONG, ByWord
+from tests.core.doubles import ASKED, RIGHT, WRONG, ByWord, Collect
 from tests.postgres import Server
 
 
@@ -129,3 +132,37 @@ def test_a_backlog_sheds_samples_and_never_flagged_answers(database, make_guard,
     guard = make_guard(background=ByWord())
     assert guard.flush()
     assert [bool(guard.get(id).background) for id in ids] == [True] * 3 + [False] * 5 + [True]
+
+
+def test_a_store_that_is_deleted_is_made_anew(guard):
+    guard.check(**ASKED, answer=RIGHT)
+    assert guard.flush()
+    shutil.rmtree(".rag_guard")
+    verdict = guard.check(**ASKED, answer=WRONG)
+    assert guard.flush()
+    with closing(sqlite3.connect(DEFAULT_PATH)) as fresh:
+        assert fresh.execute("SELECT id FROM rg_records").fetchall() == [(verdict.id,)]
+    assert Path(DEFAULT_PATH).stat().st_mode & 0o077 == 0
+
+
+def test_a_purge_that_a_reader_holds_up_says_so(make_guard, monkeypatch):
+    monkeypatch.setattr("rag_guard.store.sqlite.BUSY_SECONDS", 1)
+    with make_guard() as guard:
+        guard.check(**ASKED, answer=WRONG)
+    with closing(sqlite3.connect(DEFAULT_PATH, isolation_level=None)) as reader:
+        reader.execute("BEGIN")
+        reader.execute("SELECT * FROM rg_records").fetchall()
+        with pytest.raises(StoreError, match="try again"):
+            bulk.purge(Store(DEFAULT_URL), bulk.selection(None))
+
+
+def test_a_sink_that_hangs_gives_up_its_batch(make_guard, monkeypatch):
+    monkeypatch.setattr("rag_guard.jobs.delivery.TIME_LIMIT", 0.1)
+    release, hanging, working = threading.Event(), Collect(), Collect()
+    hanging.send = lambda scores: release.wait(60)
+    first = make_guard(sinks=[hanging])
+    first.check(**ASKED, answer=RIGHT)
+    assert not first.flush(0.5)
+    assert make_guard(sinks=[working]).flush()
+    release.set()
+    assert "risk" in {score.name for score in working.scores}
