@@ -160,7 +160,7 @@ class Answer:
     def _add(self, start: int, end: int, tokens: list[Token], form: Form, key: str) -> Statement:
         understood = {term: 0.35 * weight for term, weight in self._previous.items()}
         for rank, (_, _, terms) in enumerate(self._leads[-2:], 1 - len(self._leads[-2:])):
-            understood |= {term: (0.6 + 0.15 * rank) * weight for term, weight in terms.items()}
+            understood |= {term: (0.8 + 0.25 * rank) * weight for term, weight in terms.items()}
         understood |= self._lexicon.terms(key) if key else {}
         lead = key or (self._leads[-1][1][-_LONGEST_LEAD:] if self._leads else "")
         statement = Statement(start, end, tokens, form, lead, understood)

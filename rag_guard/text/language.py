@@ -62,8 +62,8 @@ def detect_language(text: str, expected: str | None = None) -> str | None:
     share = sum([best in found[word] for word in words if word in found]) / len(words)
     if share < _LEAST_SHARE or (count < 3 and len(words) >= _FEW_WORDS):
         return expected
-    if expected is None and best != "en":
-        return best if count > max(votes["en"], 1) else None
+    if expected is None:
+        return best if best == "en" or count > max(votes["en"], 1) else None
     return best if count - votes[expected or ""] >= 2 else expected
 
 
@@ -79,6 +79,8 @@ def languages_of(answer: str, question: str, passages: Sequence[str]) -> Languag
         own = detect_language(answer, expected)
     else:
         own = detect_language(answer) or ("en" if _looks_english(answer) else None)
+    if own is None and answer.isascii() and _is_slight(answer) and all(map(_is_slight, passages)):
+        own = "en"
     alike = {own}
     for language in set(found) - alike:
         texts = [text for text, theirs in zip(passages, found, strict=True) if theirs == language]

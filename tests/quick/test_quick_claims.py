@@ -113,6 +113,12 @@ def test_a_short_answer_is_read_with_its_question(score, question, right, wrong)
     assert score(wrong, POLICY, question=question).grounding == "unsupported"
 
 
+@pytest.mark.parametrize("answer", ["showmanship", "12%", "Ledgerly"])
+def test_a_bare_answer_needs_a_passage_that_holds_it(score, answer):
+    assessment = score(answer, "Glaciers move slowly downhill.", question="What won the award?")
+    assert assessment.grounding == "unsupported"
+
+
 def test_a_list_item_keeps_the_subject_of_its_lead_in(quick, score, exchange):
     plans = "The Basic plan costs $10 and has 2 seats. The Pro plan costs $25 and has 9 seats."
     answer = "The Basic plan:\n\n1. costs **$10** [1]\n2. has 2 seats"
@@ -122,7 +128,7 @@ def test_a_list_item_keeps_the_subject_of_its_lead_in(quick, score, exchange):
         "The Basic plan: has 2 seats",
     ]
     assert score(answer, plans).grounding == "supported"
-    assert score(answer.replace("$10", "$25"), plans).claims[0].risk > 5 * readings[0].claim.risk
+    assert score(answer.replace("$10", "$25"), plans).claims[0].faulty
 
 
 def test_readings_have_the_same_features_and_say_what_is_certain(quick, exchange):

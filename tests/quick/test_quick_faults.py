@@ -36,6 +36,13 @@ CASES = [
         "Ledgerly",
     ),
     ("Gift cards are not refundable.", "Gift cards {} refundable.", "aren't", "are"),
+    ("Items can be returned within 30 days.", "Items {} be returned.", "can", "cannot"),
+    (
+        "The north trail is unsafe in winter.",
+        "The north trail is {} in winter.",
+        "not safe",
+        "safe",
+    ),
     ("Visitors may bring their own lunch.", "Visitors {} bring their own lunch.", "can", "must"),
     ("Take the tablet before meals.", "Take the tablet {} meals.", "prior to", "after"),
     ("Bring a passport and a photo.", "Bring a passport {} a photo.", "and", "or"),

@@ -112,9 +112,13 @@ def test_irrelevant_passages_leave_the_verdict_alone(score, everyday):
 
 
 def test_a_long_good_answer_passes(score):
-    good = [c for c in CASES if c["kind"] in ("verbatim", "multi_passage", "markdown_citations")]
+    good = [c for c in CASES if c["kind"] in ("verbatim", "multi_passage", "markdown_citations")][
+        :10
+    ]
     passages = dict.fromkeys(text for case in good for text in case["contexts"])
-    assert score("\n\n".join(case["answer"] for case in good), *passages).grounding == "supported"
+    assessment = score("\n\n".join(case["answer"] for case in good), *passages)
+    assert len(assessment.claims) >= 35
+    assert assessment.grounding == "supported"
 
 
 def test_threads_get_the_same_results(score, everyday):

@@ -19,6 +19,7 @@ _CANDIDATES = 8
 _COMMON = 60
 """A term in more units of a passage than this points to none of them."""
 _EVIDENCE = 4
+_CHANCE = 1.6
 _LEAST_SHARE = 0.2
 """Of the best unit's score, which another needs to be looked at."""
 
@@ -124,6 +125,9 @@ class Alignment:
         for score, number, index in rough[: 2 * _CANDIDATES]:
             if score > _LEAST_SHARE * rough[0][0]:
                 break
+            # A word or so in common does not draw in another passage.
+            if score > -_CHANCE and number != rough[0][1] and number not in self.setting.on_topic:
+                continue
             source = self.setting.sources[number]
             unit = source.units[index]
             lacking = wanted.keys() - unit.terms
@@ -188,6 +192,18 @@ class Slot:
         theirs, ours = _phrase(rival), _phrase(match)
         lead = sum(w * ((term in theirs) - (term in ours)) for term, w in self._near.items())
         return max(min(lead, 1), -1)
+
+    def is_taken(self, rival: Place, match: Place) -> bool:
+        """Whether the claim's subject is the rival's, while the match has one of its own."""
+        theirs, ours = _phrase(rival), _phrase(match)
+        close = {term for term, weight in self._near.items() if weight > 0.55}
+        subject = (
+            (close & theirs) - match.unit.holds(close)
+            if rival.unit is not match.unit
+            else (close & theirs) - ours
+        )
+        alike = len(theirs & ours) >= 0.4 * min(len(theirs), len(ours))
+        return bool(subject) and alike and not (close & ours) - theirs
 
     def anchors(self, place: Place) -> tuple[int, int]:
         """How many tokens in a row are the same to the left and to the right, up to three."""

@@ -82,6 +82,7 @@ def value_doubts(claim: Alignment, earlier: Sequence[Value]) -> Iterator[Doubt]:
                 "margin_of_used": min(max(rival_fit - fit, 0), 0.5) * (not unused),
                 "rival": bool(unused) and rival_fit > fit,
                 "fit": fit,
+                "taken": bool(rival and unused and slot.is_taken(rival, match)),
                 "preferred": slot.preference(rival, match) if rival and unused else 0,
                 "held_margin": slot.held(rival) - slot.held(match) if rival and unused else 0,
                 "other_record": bool(

@@ -94,6 +94,7 @@ class Wording:
             "outside_best_unit": 1 - claim.coverage,
             "new_pairs": strangers,
             "no_evidence": groundless,
+            "only_scattered": strangers > 0.7 and claim.coverage <= 0.5 and self._has_known_words(),
             "jumbled": (strangers > 0.7 and claim.coverage < 0.6) * (1 - share) * (total < _LONG),
             "groundless_and_unseen": groundless * min(unseen + echoed, 3) / 3,
             "only_echoed": echoed / total,
@@ -128,6 +129,12 @@ class Wording:
         is_terse = total < _LONG and statement.form == "sentence" and not statement.label
         check = "invention" if is_terse else "invention_at_length"
         return Doubt(check, features, "invented", tuple(sorted(marks)) * (share < 0.6))
+
+    def _has_known_words(self) -> bool:
+        """Whether it has several words, and each occurs somewhere in the passages."""
+        sources = self._claim.setting.sources.values()
+        terms = {token.term for token in self._words if token.weight == 1}
+        return len(terms) > 3 and all(any(t in s.holding for s in sources) for t in terms)
 
     def _new_pairs(self) -> float:
         """The share of neighbouring words that are no neighbours in the likeliest units."""
