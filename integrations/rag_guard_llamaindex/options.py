@@ -31,6 +31,18 @@ def check_options(**options: Unpack[CheckOptions]) -> Iterator[None]:
         _requested.reset(token)
 
 
+class WarnOnce:
+    """Logs each message once, from any thread."""
+
+    def __init__(self) -> None:
+        self._said: dict[str, object] = {}
+
+    def __call__(self, message: str) -> None:
+        mine = object()
+        if self._said.setdefault(message, mine) is mine:
+            log.warning("%s", message)
+
+
 class Setup:
     """A guard, and how one wrapper or handler is to call it."""
 
@@ -42,17 +54,12 @@ class Setup:
         if contexts is not None and not callable(contexts):
             raise TypeError("contexts must be a function that takes the response")
         self.guard, self.contexts, self._options = guard, contexts, _known(options)
-        self._said: dict[str, object] = {}
+        self.warn_once = WarnOnce()
 
     def options(self) -> dict[str, Any]:
         """Those of the request that is being made here and now."""
         options = _merged(self._options, _requested.get() or {})
         return options if options.get("trace_id") else {**options, **current_trace()}
-
-    def warn_once(self, message: str) -> None:
-        mine = object()
-        if self._said.setdefault(message, mine) is mine:
-            log.warning("%s", message)
 
 
 def _known(options: Mapping[str, Any]) -> Mapping[str, Any]:

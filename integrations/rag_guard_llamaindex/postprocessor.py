@@ -9,7 +9,7 @@ from llama_index.core.schema import MetadataMode, NodeWithScore, QueryBundle
 from pydantic import ConfigDict, Field, PrivateAttr
 
 from rag_guard import RELEVANT, Guard, relevance
-from rag_guard_llamaindex.options import log
+from rag_guard_llamaindex.options import WarnOnce
 from rag_guard_llamaindex.run import Retrieval, Run
 
 
@@ -26,7 +26,7 @@ class GuardPostprocessor(BaseNodePostprocessor):
     min_relevance: float = Field(RELEVANT, ge=0, le=1)
 
     _guard: Guard | None = PrivateAttr(None)
-    _said: dict[str, object] = PrivateAttr(default_factory=dict)
+    _warn_once: WarnOnce = PrivateAttr(default_factory=WarnOnce)
 
     def __init__(self, guard: Guard | None = None, **fields: Any) -> None:
         super().__init__(**{"drop_irrelevant": "min_relevance" in fields, **fields})
@@ -60,11 +60,6 @@ class GuardPostprocessor(BaseNodePostprocessor):
         if not self.drop_irrelevant:
             return nodes
         return [n for n, score in zip(nodes, scores, strict=True) if score >= self.min_relevance]
-
-    def _warn_once(self, message: str) -> None:
-        mine = object()
-        if self._said.setdefault(message, mine) is mine:
-            log.warning("%s", message)
 
 
 def _report(run: Run, query: str, nodes: list[NodeWithScore], scores: list[float]) -> None:

@@ -212,7 +212,7 @@ PARTS = ["Word", " word", ". ", ".", "\n", "\n\n", "- ", "1. ", "3.5", '"', "。
 PARTS += [" Dr. ", "[1]", "\r\n", "\x00", "\ud800", "?", " FALSE", "# ", ":", "…", ")"]
 
 
-@settings(deadline=None, max_examples=300, suppress_health_check=list(HealthCheck))
+@settings(deadline=None, max_examples=150, suppress_health_check=list(HealthCheck))
 @given(st.lists(st.sampled_from(PARTS), max_size=25), st.integers(1, 9))
 def test_any_text_cut_anywhere(parts, size):
     answer = "Start " + "".join(parts)

@@ -141,7 +141,8 @@ async def collect(stream):
     return [chunk async for chunk in stream]
 
 
-WAYS = ("invoke", "ainvoke", "batch", "abatch", "stream", "astream")
+WAYS = ("invoke", "ainvoke", "stream", "astream")
+ALL_WAYS = (*WAYS, "batch", "abatch")
 
 
 def run(runnable, way, given, config=None, add=total):

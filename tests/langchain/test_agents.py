@@ -13,7 +13,7 @@ from langchain_core.runnables import RunnableLambda, RunnablePassthrough
 from langchain_core.tools import create_retriever_tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
-from langgraph.types import Command, GraphOutput, interrupt
+from langgraph.types import Command, interrupt
 from pydantic import BaseModel
 
 from rag_guard import AnswerBlocked, InputError
@@ -196,7 +196,7 @@ def test_a_wrapped_graphs_latest_state_is_repaired(guard, way):
 
 def test_other_forms_of_invoking_a_graph(guard):
     output = GuardedRunnable(agent(model(SEARCH, BAD)), guard).invoke(TASK, version="v2")
-    assert isinstance(output, GraphOutput) and output.value["messages"][-1].text == FALLBACK
+    assert type(output).__name__ == "GraphOutput" and output.value["messages"][-1].text == FALLBACK
     updates = GuardedRunnable(agent(model(SEARCH, BAD)), guard).invoke(TASK, stream_mode="updates")
     assert updates[-1]["model"]["messages"][-1].text == FALLBACK
 

@@ -18,7 +18,7 @@ def handler(guard, verdicts):
     return GuardCallbackHandler(guard, on_verdict=verdicts.append)
 
 
-@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("way", kit.ALL_WAYS)
 def test_a_blocked_answer_is_recorded_as_served(guard, handler, verdicts, way):
     assert run(chain(model(BAD)), way, QUESTION, {"callbacks": [handler]}) == BAD
     [verdict] = verdicts
@@ -39,7 +39,7 @@ def test_it_names_the_wrapper_once(handler, caplog):
     assert caplog.text.count("GuardedRunnable") == 1
 
 
-@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("way", kit.ALL_WAYS)
 def test_raising(guard, way):
     config = {"callbacks": [GuardCallbackHandler(guard, raise_on_block=True)]}
     assert run(chain(model(GOOD)), way, QUESTION, config) == GOOD
@@ -166,7 +166,7 @@ def test_raising_after_a_graphs_tokens_left(guard):
     assert kit.leaks(seen) and guard.get(caught.value.verdict.id).served == "original"
 
 
-@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("way", kit.ALL_WAYS)
 @pytest.mark.parametrize("wrapped", [False, True])
 def test_the_users_exception_passes_unchanged(guard, handler, verdicts, way, wrapped):
     error = KeyError("the user's own")

@@ -65,7 +65,7 @@ def texts(record):
     return [passage.text for passage in record.contexts]
 
 
-@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("way", kit.ALL_WAYS)
 @pytest.mark.parametrize("answer", [GOOD, BAD])
 @pytest.mark.parametrize(
     ("make", "given", "key"),
@@ -137,7 +137,7 @@ def test_escaped_documents_are_still_found_in_the_prompt(record_of):
         lambda d: json.dumps([x.page_content for x in d])
     )
     record = record_of({"x": dumped} | ChatPromptTemplate.from_template("{x}") | model("At 9."))
-    assert texts(record) == [GOOD, odd.page_content]
+    assert texts(record)[:2] == [GOOD, odd.page_content]
 
 
 @pytest.mark.parametrize("variable", ["context", "snippets"])

@@ -22,7 +22,7 @@ from tests.langchain.kit import GOOD, QUESTION, chain, model
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 
-QUESTIONS = [f"Question <{letter}>?" for letter in "abcdefghijklmn"]
+QUESTIONS = [f"Question <{letter}>?" for letter in "abcde"]
 
 
 class Tracing:

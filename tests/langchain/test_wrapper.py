@@ -36,7 +36,7 @@ CUT = f"{GOOD} \n\n{FALLBACK}"
 LONG = f"{GOOD}  Shipping takes 5 days.\n\n- Ask us.\n- Or wait. "
 
 
-@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("way", kit.ALL_WAYS)
 @pytest.mark.parametrize(("answer", "served"), [(LONG, LONG), (BAD, FALLBACK), ("", FALLBACK)])
 def test_what_is_served(guard, verdicts, way, answer, served):
     guarded = GuardedRunnable(chain(model(answer)), guard, on_verdict=verdicts.append)

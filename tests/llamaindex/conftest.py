@@ -1,5 +1,7 @@
 """Gives each test LlamaIndex defaults of its own, none of which is OpenAI's."""
 
+from uuid import uuid4
+
 import pytest
 from llama_index.core import MockEmbedding, Settings
 from llama_index.core.instrumentation import get_dispatcher
@@ -13,6 +15,20 @@ def _own_settings(monkeypatch):
     monkeypatch.setattr(Settings, "_embed_model", MockEmbedding(embed_dim=2))
     for handlers in ("span_handlers", "event_handlers"):
         monkeypatch.setattr(get_dispatcher(), handlers, list(getattr(get_dispatcher(), handlers)))
+
+
+@pytest.fixture(scope="session")
+def database_url(tmp_path_factory):
+    """One store for all these tests, since making one takes longer than any of them."""
+    return f"sqlite:///{tmp_path_factory.mktemp('llamaindex')}/store.db"
+
+
+@pytest.fixture
+def make_guard(make_guard, database_url):
+    def make(**settings):
+        return make_guard(**{"database_url": database_url, "name": uuid4().hex, **settings})
+
+    return make
 
 
 @pytest.fixture

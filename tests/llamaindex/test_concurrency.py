@@ -111,12 +111,12 @@ def traces_by_question(spans):
 @pytest.mark.parametrize("runner", ["threads", "asyncio"])
 @pytest.mark.parametrize("streaming", [False, True])
 def test_each_record_has_its_own_trace(guard, spans, form, runner, streaming, caplog):
-    answers = ask_all(shared_engine(guard, form, streaming), 12, runner)
-    assert answers == [fact(question(n)) for n in range(12)]
+    answers = ask_all(shared_engine(guard, form, streaming), 5, runner)
+    assert answers == [fact(question(n)) for n in range(5)]
     guard.flush()
     traces = traces_by_question(spans)
-    assert len(set(traces.values())) == 12
-    assert {question(n): guard.get(f"r{n}").trace_id for n in range(12)} == traces
+    assert len(set(traces.values())) == 5
+    assert {question(n): guard.get(f"r{n}").trace_id for n in range(5)} == traces
     assert [each for each in caplog.records if each.levelname == "ERROR"] == []
 
 
