@@ -205,6 +205,15 @@ class Slot:
         alike = len(theirs & ours) >= 0.4 * min(len(theirs), len(ours))
         return bool(subject) and alike and not (close & ours) - theirs
 
+    def names_other(self, rival: Place, match: Place) -> bool:
+        """Whether each place goes with a name of its own, and the claim has the rival's."""
+        theirs, ours = (
+            {t.term for t in p.unit.tokens if t.capital and t.weight} for p in (rival, match)
+        )
+        close = {term for term, weight in self._near.items() if weight > 0.55}
+        named = (theirs & close) - match.unit.holds(close)
+        return bool(named and ours - theirs and not ours & close - theirs)
+
     def anchors(self, place: Place) -> tuple[int, int]:
         """How many tokens in a row are the same to the left and to the right, up to three."""
         ours, theirs = self._tokens, place.unit.tokens

@@ -129,6 +129,11 @@ def _negations(claim: Alignment) -> Iterator[Doubt]:
         plain = clause.tokens if denied else tokens
         elsewhere = clause.place.unit.tokens if denied else claim.tokens
         target = _target(denying, claim.setting.lexicon.table.get("denies_last", False))
+        prefixes = claim.setting.lexicon.negative_prefixes
+        if any(
+            prefix + t in other or prefix + t[:-1] in other for t in target for prefix in prefixes
+        ):
+            continue  # "Not safe" is "unsafe".
         # A clause that agrees counts only if it speaks of what is denied.
         point = set(target[:1]) & other.keys()
         agreeing = max(

@@ -82,6 +82,12 @@ def value_doubts(claim: Alignment, earlier: Sequence[Value]) -> Iterator[Doubt]:
                 "margin_of_used": min(max(rival_fit - fit, 0), 0.5) * (not unused),
                 "rival": bool(unused) and rival_fit > fit,
                 "fit": fit,
+                "taken_by_name": bool(
+                    rival
+                    and unused
+                    and slot.is_taken(rival, match)
+                    and slot.names_other(rival, match)
+                ),
                 "taken": bool(rival and unused and slot.is_taken(rival, match)),
                 "preferred": slot.preference(rival, match) if rival and unused else 0,
                 "held_margin": slot.held(rival) - slot.held(match) if rival and unused else 0,
@@ -173,6 +179,8 @@ def _speaks_of_total(claim: Alignment) -> bool:
 def _matches(claim: Alignment, said: Value, leeway: str) -> list[Place]:
     """Where the passages give `said`: among the likeliest units, and elsewhere."""
     found = [place for place in _values_in(claim.candidates) if _bears_out(said, place, leeway)]
+    if said.loose:
+        return found
     units = {place.unit for place in claim.candidates}
     for number, source in (claim.setting.sources | claim.setting.foreign).items():
         limit = len(found) + _MOST_MATCHES
