@@ -24,7 +24,7 @@ _POWER = 2.0
 # Sets that count for little and are slow to read are thinned to every nth case.
 _EVERY = {"quintd": 8, "d2teval": 8, "wice": 3, "fm2": 3, "factcg": 3, "expertqa": 3}
 # The shares of good answers that may be flagged, and blocked: the targets, less a margin.
-_FALSE_ALARMS = {"everyday": (0.045, 0.005), "ragtruth": (0.06, 0.007)}
+_FALSE_ALARMS = {"everyday": (0.04, 0.005), "ragtruth": (0.06, 0.007)}
 _LEAST = Thresholds(flag_at=0.5, block_at=0.9)
 _HIGHEST_BLOCK = 0.97
 
