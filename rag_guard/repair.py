@@ -73,9 +73,9 @@ def _rest_of(original: str, marked: str) -> str | None:
     for mark in _EMPHASIS:
         if rest.count(mark) % 2 and not original.count(mark) % 2:
             rest = rest.replace(mark, "")
-    for mark in _ITALICS:
-        if len(mark.findall(rest)) % 2 and not len(mark.findall(original)) % 2:
-            rest = mark.sub("", rest)
+    for italic in _ITALICS:
+        if len(italic.findall(rest)) % 2 and not len(italic.findall(original)) % 2:
+            rest = italic.sub("", rest)
     return rest
 
 

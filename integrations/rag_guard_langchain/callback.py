@@ -110,7 +110,7 @@ class GuardCallbackHandler(Watcher):
         return self._allm_end if self.run_inline and _on_a_loop() else self._llm_end
 
     @property
-    def on_chain_error(self) -> Callable[..., Any]:  # type: ignore[override]
+    def on_chain_error(self) -> Callable[..., Any]:
         return self._aerror if self.run_inline and _on_a_loop() else self._error
 
     def on_retriever_end(self, documents: Sequence[Document], *, run_id: UUID, **_: Any) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import json
+from collections.abc import Iterable
 from typing import Any, Unpack
 
 from llama_index.core.agent.workflow import AgentOutput, ToolCallResult
@@ -37,15 +38,18 @@ def check_agent_result(
     *,
     question: str | None = None,
     memory: BaseMemory | None = None,
+    contexts: Iterable[Any] = (),
     llm: LLM | None = None,
     **options: Unpack[CheckOptions],
 ) -> Verdict:
     """Check what `agent.run` returned. A withheld answer is replaced in `result` and `memory`.
 
-    `memory` also gives the question, the history and the tool results of earlier turns. Under
-    `on_block="retry"`, `llm` writes the second answer from the same results, with no tools.
+    `memory` also gives the question, the history and the tool results of earlier turns.
+    `contexts` adds passages, such as facts in the system prompt. Under `on_block="retry"`, `llm`
+    writes the second answer from the same results, with no tools.
     """
-    check = _Check(result, guard, question, memory.get_all() if memory else [], options)
+    messages = memory.get_all() if memory else []
+    check = _Check(result, guard, question, messages, contexts, options)
 
     def regenerate(note: str) -> str | None:
         return llm.chat(check.prompt(note)).message.content if llm else None
@@ -67,11 +71,13 @@ async def acheck_agent_result(
     *,
     question: str | None = None,
     memory: BaseMemory | None = None,
+    contexts: Iterable[Any] = (),
     llm: LLM | None = None,
     **options: Unpack[CheckOptions],
 ) -> Verdict:
     """`check_agent_result`, off the event loop."""
-    check = _Check(result, guard, question, await memory.aget_all() if memory else [], options)
+    messages = await memory.aget_all() if memory else []
+    check = _Check(result, guard, question, messages, contexts, options)
 
     async def regenerate(note: str) -> str | None:
         return (await llm.achat(check.prompt(note))).message.content if llm else None
@@ -98,6 +104,7 @@ class _Check:
         guard: Guard,
         question: str | None,
         messages: list[ChatMessage],
+        contexts: Iterable[Any],
         options: CheckOptions,
     ) -> None:
         if not isinstance(result, AgentOutput):
@@ -116,7 +123,7 @@ class _Check:
             c for c in calls if isinstance(c, ToolCallResult) and c.tool_name != "handoff"
         ]
         self._direct = len(calls) > 0 and not any(isinstance(c, ToolCallResult) for c in calls)
-        self._passages: list[Passage] = []
+        self._passages = list(to_passages(contexts) or ())
 
     def arguments(self, regenerate: Any) -> dict[str, Any]:
         result = self._result

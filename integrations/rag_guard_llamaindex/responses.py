@@ -89,7 +89,7 @@ def safe_metadata(response: Any, sources: Sources, verdict: Verdict | None) -> d
     generated = {n.node_id: sources.generated(n) for n in response.source_nodes or ()}
     faults = [claim.text for claim in verdict.claims if claim.faulty] if verdict else []
     faults += [text] if verdict and (text := text_of(response)) else []
-    safe = {}
+    safe: dict[str, Any] = {}
     for key, value in (response.metadata or {}).items():
         if key == "sub_qa":
             safe[key] = []

@@ -17,7 +17,7 @@ from llama_index.core.base.base_query_engine import BaseQueryEngine
 from llama_index.core.base.base_retriever import BaseRetriever
 from llama_index.core.base.llms.base import BaseLLM
 from llama_index.core.chat_engine.types import StreamingAgentChatResponse
-from llama_index.core.instrumentation import get_dispatcher
+from llama_index.core.instrumentation import get_dispatcher  # type: ignore[attr-defined]
 from llama_index.core.instrumentation.event_handlers import BaseEventHandler
 from llama_index.core.instrumentation.events import llm
 from llama_index.core.instrumentation.span_handlers import NullSpanHandler
@@ -97,8 +97,9 @@ class Span:
 def install(*listeners: type[Listener]) -> None:
     """Join the dispatcher, once. Constructors call this, so that importing changes nothing."""
     root = get_dispatcher()
+    wanted: list[type[Listener]] = [_Steps, *listeners]
     with _installing:
-        for listener in (_Steps, *listeners):
+        for listener in wanted:
             if not any(isinstance(each, listener) for each in root.span_handlers):
                 root.add_span_handler(listener())
         if not any(isinstance(each, _Models) for each in root.event_handlers):
@@ -157,12 +158,16 @@ def _take_stream(run: Run, response: StreamingAgentChatResponse) -> None:
     # Left alone, the engine would read the model to its end whatever the guard decides.
     run.takes_stream = False
     if response.chat_stream is not None:
-        run.stream, response.chat_stream = response.chat_stream, (each for each in [])
+        run.stream, response.chat_stream = response.chat_stream, _nothing()
     else:
-        run.stream, response.achat_stream = response.achat_stream, _nothing()
+        run.stream, response.achat_stream = response.achat_stream, _anothing()
 
 
-async def _nothing() -> Any:
+def _nothing() -> Any:
+    yield from ()
+
+
+async def _anothing() -> Any:
     return
     yield
 

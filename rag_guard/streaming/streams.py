@@ -11,6 +11,7 @@ from collections.abc import (
     Iterable,
     Iterator,
 )
+from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any, Self
 
@@ -107,7 +108,7 @@ def _pieces(server: Server, gate: Gate, tokens: Iterator[str | None]) -> Generat
 async def _apieces(
     server: Server, gate: Gate, tokens: AsyncIterator[str | None]
 ) -> AsyncGenerator[str]:
-    step = None
+    step: Future[Any] | None = None
     try:
         async for token in tokens:
             if token in (None, "") or not gate.add(token):
@@ -138,7 +139,7 @@ async def _apieces(
         yield rest
 
 
-def _break_off(server: Server, gate: Gate, running: Any = None) -> None:
+def _break_off(server: Server, gate: Gate, running: Future[Any] | None = None) -> None:
     if running:
         running.exception()
     if verdict := gate.break_off():

@@ -13,6 +13,7 @@ from langchain_core.runnables import RunnableLambda
 from langchain_core.tracers import LangChainTracer
 from langfuse import Langfuse
 from langfuse.langchain import CallbackHandler
+from opentelemetry import context
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
@@ -53,6 +54,14 @@ def tracing():
     tracing = Tracing()
     yield tracing
     tracing.client.shutdown()
+
+
+@pytest.fixture(autouse=True)
+def _no_span_left():
+    """After a sync batch, Langfuse's handler leaves its span current, for later tests to join."""
+    token = context.attach(context.get_current())
+    yield
+    context.detach(token)
 
 
 def build(form, guard, verdicts, llm):

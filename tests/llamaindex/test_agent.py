@@ -145,3 +145,10 @@ async def test_raising_still_mends_the_memory_and_keeps_its_archive(make_guard, 
 def test_anything_else_is_refused(guard):
     with pytest.raises(TypeError, match=r"agent\.run"):
         check_agent_result(GOOD, guard)
+
+
+@pytest.mark.parametrize(("contexts", "action"), [([], "block"), ([GOOD], "pass")])
+async def test_facts_from_the_system_prompt(guard, contexts, action):
+    result = await ReActAgent(llm=kit.model(GOOD), system_prompt=GOOD).run(QUESTION)
+    verdict = await acheck_agent_result(result, guard, question=QUESTION, contexts=contexts)
+    assert verdict.action == action

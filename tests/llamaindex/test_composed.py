@@ -86,7 +86,8 @@ def behind_a_recursive_retriever(inner, answer):
 async def test_an_answer_that_is_retrieved_gives_way_to_its_sources(
     guard, ask, behind, answer, action
 ):
-    response = await ask(GuardedQueryEngine(behind(engine(answer), answer), guard), QUESTION)
+    guarded = GuardedQueryEngine(behind(engine(answer), answer), guard)
+    response = await ask(guarded, "What about shipping and refunds?")
     record = record_of(guard, response)
     assert (record.action, [p.id for p in record.contexts]) == (action, ["refunds", "shipping"])
     assert "60 days" not in everything_in(response)

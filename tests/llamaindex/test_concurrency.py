@@ -67,9 +67,14 @@ def ask_all(engine, count, runner):
         return loop.run(gather())
 
 
-@pytest.mark.parametrize("form", ["wrapper", "callback"])
 @pytest.mark.parametrize(
-    ("runner", "streaming"), [("threads", False), ("asyncio", False), ("uvloop", True)]
+    ("form", "runner", "streaming"),
+    [
+        ("wrapper", "threads", False),
+        ("wrapper", "uvloop", True),
+        ("callback", "threads", True),
+        ("callback", "asyncio", False),
+    ],
 )
 def test_200_requests(make_guard, form, runner, streaming):
     guard = make_guard(deadline=60)

@@ -168,7 +168,7 @@ def test_a_citation_engine(guard):
     assert response.metadata["rag_guard"].action == "pass"
 
 
-@pytest.mark.parametrize(("answer", "action"), [(SHIPPING, "pass"), (BAD, "block")])
+@pytest.mark.parametrize(("answer", "action"), [(GOOD, "pass"), (BAD, "block")])
 async def test_a_custom_engine_is_checked_against_what_it_retrieved(guard, ask, answer, action):
     inner = Custom(answer=lambda query: kit.Shelf().retrieve(query) and answer)
     record = record_of(guard, await ask(GuardedQueryEngine(inner, guard), QUESTION))
