@@ -91,7 +91,7 @@ def asserted(
 def _abstains(segment: _Segment, lexicon: Lexicon) -> bool:
     if lexicon.abstention.search(segment.text):
         return True
-    denies = any(token.denies for token in segment.tokens)
+    denies = True in [token.denies for token in segment.tokens]
     return denies and lexicon.denied_knowledge.search(segment.text) is not None
 
 

@@ -41,6 +41,7 @@ def tokenize(text: str, lexicon: Lexicon, offset: int = 0) -> list[Token]:
     pending = list(identifiers(text, quantities.units))[::-1]
     tokens: list[Token] = []
     clause = done = 0
+    wide = not text.isascii()
     for match in lexicon.pieces.finditer(low):
         start, end = match.span()
         if start < done:
@@ -54,6 +55,7 @@ def tokenize(text: str, lexicon: Lexicon, offset: int = 0) -> list[Token]:
             continue
         piece = match[0]
         term, weight, roles, sides, denies = known(piece) or look_up(piece)
+        capital = text[start].isupper() or (wide and _is_in_name(piece, offset + start, tokens))
         found = None
         if roles:
             if "pause" in roles:
@@ -61,13 +63,10 @@ def tokenize(text: str, lexicon: Lexicon, offset: int = 0) -> list[Token]:
                 continue
             if "value" in roles:
                 found = dates.read(low, start) or quantities.read(low, start)
-            clause += not roles.isdisjoint(_STARTS_CLAUSE)
-        # Japanese writes foreign names in a script of their own, as others use capitals.
-        capital = text[start].isupper() or "\u30a1" <= piece[0] <= "\u30fa"
-        if piece >= "\u4e00" and tokens and tokens[-1].end == offset + start:
-            capital = tokens[-1].capital and text[start - 1] >= "\u30a1"
-        if capital and "light" in roles and tokens and tokens[-1].clause == clause:
-            weight = 1  # The "Basic" plan.
+            if not roles.isdisjoint(_STARTS_CLAUSE):
+                clause += 1
+            if capital and "light" in roles and tokens and tokens[-1].clause == clause:
+                weight = 1  # The "Basic" plan.
         token = Token(
             term, weight, roles, sides, denies, offset + start, offset + end, clause, capital
         )
@@ -81,6 +80,14 @@ def tokenize(text: str, lexicon: Lexicon, offset: int = 0) -> list[Token]:
                 done, token.end = found[1], offset + found[1]
         tokens.append(token)
     return tokens
+
+
+def _is_in_name(piece: str, start: int, before: list[Token]) -> bool:
+    """Japanese marks a name by katakana, which may run on in kanji, as others use capitals."""
+    if piece < "\u4e00":
+        return "\u30a1" <= piece[0] <= "\u30fa"
+    last = before[-1] if before else None
+    return bool(last and last.end == start and last.capital and last.term >= "\u30a1")
 
 
 def _as_bound(token: Token) -> None:
