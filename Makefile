@@ -30,6 +30,7 @@ bench-speed: .venv/with-training
 
 bench-load: .venv/with-dev
 	$(BIN)/python -m benchmarks.load $(DATA)
+	$(BIN)/python -m benchmarks.console $(DATA)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

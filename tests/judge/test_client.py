@@ -80,6 +80,12 @@ def test_faulty_arguments_name_themselves(server, monkeypatch):
         Judge("judge")
 
 
+def test_an_sdk_that_logs_texts_is_refused(server, monkeypatch):
+    monkeypatch.setattr("rag_guard.scorers.judge.endpoint.version", lambda _: "2.30.1")
+    with pytest.raises(ConfigError, match=r"openai 3\.4 or later"):
+        Guard(inline=JUDGE)
+
+
 def test_repeats_that_cannot_differ_are_refused(server):
     with pytest.raises(ConfigError, match="judge_repeats"):
         Guard(inline=Judge("judge", options={"temperature": 0}), judge_repeats=3)

@@ -7,6 +7,7 @@ import os
 import threading
 import time
 from collections.abc import Mapping
+from importlib.metadata import version
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from pydantic import SecretStr
@@ -48,6 +49,7 @@ class Endpoint(ForkSafe):
     """The user's client, or else one made from `OPENAI_API_KEY` and `OPENAI_BASE_URL`."""
 
     def __init__(self, client: OpenAI | None) -> None:
+        _check_release()
         self._given = client
         self._key = SecretStr(os.environ.get("OPENAI_API_KEY", "").strip())
         self._url = os.environ.get("OPENAI_BASE_URL", "").strip() or "https://api.openai.com/v1"
@@ -135,6 +137,15 @@ class Endpoint(ForkSafe):
                 return Failure(f"the judge's client raised {type(error).__name__}", retryable=True)
             cause = LATE if time.monotonic() >= ends_at else "the judge's connection broke"
             return Failure(cause, retryable=True, billed=True)
+
+
+def _check_release() -> None:
+    installed = version("openai")
+    if [int(part) for part in installed.split(".")[:2]] < [3, 4]:
+        raise ConfigError(
+            f"the judge needs openai 3.4 or later, since {installed} can log users' texts; "
+            "run: pip install --upgrade openai"
+        )
 
 
 def _check_client(client: object) -> None:
