@@ -13,6 +13,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from itertools import cycle, islice
 from pathlib import Path
+from typing import Any
 
 import httpx
 import sqlalchemy as sa
@@ -22,7 +23,7 @@ from benchmarks.cases import BUILD, SETS, load
 from benchmarks.load import grow
 from benchmarks.report import Target
 from benchmarks.speed import distinct_sources
-from rag_guard import Exchange, Guard
+from rag_guard import Assessment, Exchange, Guard, QuickScorer
 from rag_guard.monitoring.backlog import backlog
 from rag_guard.store import Store, bulk, rollups
 from rag_guard.store.counters import DAY
@@ -47,10 +48,24 @@ _PAGES = {
 }
 
 
-def _check(url: str, exchanges: Sequence[Exchange], ids: range, audit_rate: float) -> None:
+class _Remembering(QuickScorer):
+    """Scores each answer once. Scoring them again would take most of this benchmark's time."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._seen: dict[tuple[str, ...], Assessment] = {}
+
+    def score(self, exchange: Exchange) -> Assessment:
+        key = (exchange.answer, *exchange.passages)
+        if key not in self._seen:
+            self._seen[key] = super().score(exchange)
+        return self._seen[key]
+
+
+def _check(url: str, exchanges: Sequence[Exchange], ids: range, **settings: Any) -> None:
     """Spread over days and tags."""
     chance = random.Random(ids.start)
-    with Guard(database_url=url, audit_rate=audit_rate, worker=False, keep_texts_days=99) as guard:
+    with Guard(database_url=url, worker=False, keep_texts_days=99, **settings) as guard:
         for id, each in zip(ids, islice(cycle(exchanges), ids.start, None), strict=False):
             with store_at(chance.uniform(0, _DAYS * DAY)):
                 guard.check(
@@ -68,14 +83,15 @@ def _build(folder: str, exchanges: Sequence[Exchange], seeds: int, size: int) ->
     The copies are left out of the rollups, where they would change sums but add no row.
     """
     small, large = (f"sqlite:///{folder}/{name}.db" for name in ("small", "large"))
-    _check(small, exchanges, range(seeds), audit_rate=0)
+    scorer = _Remembering()
+    _check(small, exchanges, range(seeds), inline=scorer, audit_rate=0)
     Store(small).tidy(thorough=True)
     shutil.copy(f"{folder}/small.db", f"{folder}/large.db")
     grow(large, size - seeds)
     for url in (small, large):
         print("drawing audits", file=sys.stderr)
         # A daily cap bounds the audits, so both stores get as many.
-        _check(url, exchanges, range(seeds, 2 * seeds), audit_rate=1)
+        _check(url, exchanges, range(seeds, 2 * seeds), inline=scorer, audit_rate=1)
         rollups.catch_up(Store(url))
         Store(url).tidy(thorough=True)
     return [small, large]

@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 from rich.table import Table
+from rich.text import Text
 
 from rag_guard.cli.common import (
     AsJson,
@@ -50,18 +51,8 @@ def list_items(limit: Limit = 50, name: GuardName = None, as_json: AsJson = Fals
         return print_json({"items": items})
     if not items:
         return stdout.print(f"Nothing waits for review under the guard {settings.name!r}.")
-    table = Table(box=None, pad_edge=False)
-    table.add_column("id", no_wrap=True, min_width=min(max(len(i.id) for i in items), 40))
-    for column in ("why", "risk", "count", "question and reason"):
-        table.add_column(column, overflow="fold")
-    for item in items:
-        later = [c.reason for d in item.assessments[1:] for c in d.claims if c.faulty]
-        about = shown((item.question or "")[:200], "dim") + shown(
-            "\n" + next(iter(item.reasons + later), "")
-        )
-        risk = (item.background or item).risk if item.reason == "background" else item.risk
-        table.add_row(shown(item.id), item.reason, figure(risk), str(item.count), about)
-    return stdout.print(table)
+    # Not a table: beside an id of 36 characters, a terminal has no room left for the texts.
+    return stdout.print(shown("\n").join(map(_entry, items)), end="")
 
 
 @app.command("next")
@@ -167,6 +158,21 @@ def _queue(name: str | None) -> ReviewQueue:
 
 def _author(reviewer: str | None) -> str:
     return getpass.getuser() if reviewer is None else reviewer
+
+
+def _entry(item: ReviewItem) -> Text:
+    """A line of facts, then the question and the first reason, each cut to one line."""
+    later = [c.reason for d in item.assessments[1:] for c in d.claims if c.faulty]
+    risk = (item.background or item).risk if item.reason == Reason.BACKGROUND else item.risk
+    facts = f"  {item.reason}" + (f", risk {figure(risk)}" if risk is not None else "")
+    facts += f", {item.count:,} answers" if item.count > 1 else ""
+    lines = [shown(item.id, "bold") + facts]
+    about = ((item.question or item.answer, "dim"), (next(iter(item.reasons + later), ""), ""))
+    for text, style in about:
+        if text:
+            lines.append(shown("  " + " ".join(text[:1_000].split()), style))
+            lines[-1].truncate(stdout.width, overflow="ellipsis")
+    return shown("\n").join(lines) + "\n"
 
 
 def _details(record: Record) -> Table:

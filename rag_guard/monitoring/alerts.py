@@ -11,7 +11,7 @@ from functools import cache, partial
 
 import sqlalchemy as sa
 
-from rag_guard.monitoring.backlog import Backlog, backlog
+from rag_guard.monitoring import backlog
 from rag_guard.monitoring.rules import Alert, Rule
 from rag_guard.store import Store, rollups
 from rag_guard.store.counters import DAY
@@ -33,22 +33,18 @@ _WORDS = {
 }
 
 
-def measure(
-    store: Store, rules: Mapping[str, Rule], queue: Backlog | None = None
-) -> dict[str, float]:
+def measure(store: Store, rules: Mapping[str, Rule]) -> dict[str, float]:
     """Each rule's figure, where there are enough answers. The rollups must be up to date."""
-    if queue is None and any(rule.metric.startswith("queue") for rule in rules.values()):
-        queue = backlog(store)
     now, values = time.time(), {}
     with store.read() as connection:
         between = cache(partial(rollups.between, connection, store.guard))
         for name, rule in rules.items():
             start = now - rule.window_minutes * 60
             value: float | None
-            if queue and rule.metric == "queue_size":
-                value = queue.items
-            elif queue and rule.metric == "queue_age_hours":
-                value = (queue.oldest_seconds or 0) / 3_600
+            if rule.metric == "queue_size":
+                value = backlog.waiting(connection, store.guard)
+            elif rule.metric == "queue_age_hours":
+                value = (backlog.longest_wait(connection, store.guard) or 0) / 3_600
             elif rule.metric == "block_rate_jump":
                 value = _jump(between(start, now), between(start - DAY, start), rule.min_answers)
             else:
@@ -58,8 +54,15 @@ def measure(
     return values
 
 
-def active(connection: sa.Connection, guard: str) -> dict[str, Alert]:
-    rows = connection.execute(sa.select(alerts).where(alerts.c.guard == guard))
+def watched(connection: sa.Connection, guard: str) -> dict[str, Alert]:
+    """The alerts that a process still evaluates. Any other may have ended with nobody to say so."""
+    return _active(connection, guard, alerts.c.seen_at >= time.time() - _ORPHAN_SECONDS)
+
+
+def _active(
+    connection: sa.Connection, guard: str, *where: sa.ColumnElement[bool]
+) -> dict[str, Alert]:
+    rows = connection.execute(sa.select(alerts).where(alerts.c.guard == guard, *where))
     return {row.rule: Alert.model_validate(row.alert) for row in rows}
 
 
@@ -68,7 +71,7 @@ def evaluate(store: Store, rules: Mapping[str, Rule], channels: Collection[str])
     rollups.catch_up(store)
     values, guard = measure(store, rules), store.guard
     with store.read() as connection:
-        firing = active(connection, guard)
+        firing = _active(connection, guard)
     broken = {n for n, value in values.items() if rules[n].broken_by(value, firing=n in firing)}
     if not firing and not broken:
         return

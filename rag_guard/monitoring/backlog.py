@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import json
-import math
 import time
 from collections import defaultdict
-from collections.abc import Sequence
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+import numpy as np
 import sqlalchemy as sa
 
 from rag_guard.exchange import Model
@@ -37,47 +36,68 @@ class Size(NamedTuple):
 
 
 def backlog(store: Store) -> Backlog:
-    """The queue as it is now."""
-    figures = (sa.func.count(), sa.func.sum(items.c["count"]), sa.func.min(items.c.created_at))
-    query = sa.select(items.c.reason, *figures).group_by(items.c.reason)
-    pending = query.where(items.c.guard == store.guard, items.c.status == "pending")
+    """The queue as it is now. This passes over all its items."""
+    query = sa.select(items.c.reason, sa.func.count(), sa.func.sum(items.c["count"]))
     with store.read() as connection:
-        rows = connection.execute(pending).all()
-        archived = {
-            name: counters.total(connection, store.guard, name)
-            for name in (queue.ARCHIVED_ITEMS, queue.ARCHIVED_ANSWERS)
-        }
-    waits = [time.time() - since for reason, _, _, since in rows if reason != Reason.AUDIT]
-    return Backlog(
-        items=sum(row[1] for row in rows),
-        answers=sum(row[2] for row in rows),
-        by_reason={reason: count for reason, count, _, _ in rows},
-        oldest_seconds=max(waits, default=None),
-        **archived,
-    )
+        rows = connection.execute(query.where(_pending(store.guard)).group_by(items.c.reason)).all()
+        return Backlog(
+            items=sum(count for _, count, _ in rows),
+            answers=sum(answers for _, _, answers in rows),
+            by_reason={reason: count for reason, count, _ in rows},
+            oldest_seconds=longest_wait(connection, store.guard),
+            archived_items=counters.total(connection, store.guard, queue.ARCHIVED_ITEMS),
+            archived_answers=counters.total(connection, store.guard, queue.ARCHIVED_ANSWERS),
+        )
+
+
+def waiting(connection: sa.Connection, guard: str) -> int:
+    return connection.scalar(sa.select(sa.func.count()).where(_pending(guard))) or 0
+
+
+def longest_wait(connection: sa.Connection, guard: str) -> float | None:
+    """In seconds, audits aside. Asked by reason, it is one look into an index for each."""
+    first = sa.select(sa.func.min(items.c.created_at))
+    first = first.where(_pending(guard), items.c.reason == sa.bindparam("reason"))
+    firsts = (connection.scalar(first, {"reason": r}) for r in Reason if r != Reason.AUDIT)
+    return max((time.time() - since for since in firsts if since is not None), default=None)
 
 
 class History:
-    """The queue at the end of each day since `since_day`, worked out from its items."""
+    """The queue, worked out from its items: by tag now, and for one tag on each of `days`."""
 
-    def __init__(self, connection: sa.Connection, guard: str, since_day: int) -> None:
+    def __init__(self, connection: sa.Connection, guard: str, days: range, tag: str) -> None:
         keys = items.c["closed_day", "opened_day", "tags"]
         query = sa.select(*keys, sa.func.count(), sa.func.min(items.c.created_at))
         query = query.where(items.c.guard == guard).group_by(*keys)
-        parse = cache(json.loads)
-        # By tag, then by the days of opening and closing: the items, and when the first came.
-        self._spans: dict[str, dict[tuple[int, float], tuple[int, float]]] = defaultdict(dict)
-        for still_open in (items.c.closed_day.is_(None), items.c.closed_day > since_day):
-            rows: Sequence[Any] = connection.execute(query.where(still_open)).all()
-            for closed, opened, tags, count, first in rows:
-                span = (opened, closed or math.inf)
-                for tag in {ALL, *parse(tags)}:
-                    before, earliest = self._spans[tag].get(span, (0, first))
-                    self._spans[tag][span] = (before + count, min(earliest, first))
+        tags_of = cache(lambda tags: {ALL, *json.loads(tags)})
+        self._days = days
+        self._counts, self._firsts = np.zeros(len(days), int), np.full(len(days), np.inf)
+        self._open: dict[str, list[tuple[int, float]]] = defaultdict(list)
+        spans = defaultdict(list)
+        for still_open in (items.c.closed_day.is_(None), items.c.closed_day > days.start):
+            for closed, opened, tags, count, first in connection.execute(query.where(still_open)):
+                if tag in tags_of(tags):
+                    spans[opened, closed or days.stop].append((count, first))
+                for each in tags_of(tags) if closed is None else ():
+                    self._open[each].append((count, first))
+        for (opened, closed), groups in spans.items():
+            counts, firsts = zip(*groups, strict=True)
+            span = slice(max(opened - days.start, 0), closed - days.start)
+            self._counts[span] += sum(counts)
+            self._firsts[span] = np.minimum(self._firsts[span], min(firsts))
 
-    def size(self, day: int, tag: str) -> Size:
-        waiting = [each for span, each in self._spans[tag].items() if span[0] <= day < span[1]]
-        if not waiting:
+    def on(self, day: int) -> Size:
+        """At the end of that day."""
+        index = self._days.index(day)
+        age = min(time.time(), (day + 1) * DAY) - float(self._firsts[index])
+        return Size(count, age) if (count := int(self._counts[index])) else Size()
+
+    def now(self, tag: str) -> Size:
+        if tag not in self._open:
             return Size()
-        counts, firsts = zip(*waiting, strict=True)
-        return Size(sum(counts), min(time.time(), (day + 1) * DAY) - min(firsts))
+        counts, firsts = zip(*self._open[tag], strict=True)
+        return Size(sum(counts), time.time() - min(firsts))
+
+
+def _pending(guard: str) -> sa.ColumnElement[bool]:
+    return sa.and_(items.c.guard == guard, items.c.status == "pending")

@@ -33,6 +33,10 @@ _LOSSES = {
     "recheck_unchecked": "Second checks that gave no result: {}.",
     "alert_notices_lost": "Alerts given up after three days of failed delivery: {}.",
 }
+_UNCOUNTED = (
+    "The rates are out of date: many answers are not counted yet. "
+    "If this lasts, start `rag-guard worker`."
+)
 
 
 class Lane(Model):
@@ -65,14 +69,13 @@ class Problem(Model):
     message: str
 
 
-class Status(Model):
+class Health(Model):
+    """The part of the status that is quick to read, however long the queue."""
+
     guard: str
     store: str
     last_hour: Rates
     last_day: Rates
-    ungrounded: UngroundedRate
-    """Over the last 30 days."""
-    queue: Backlog
     jobs: tuple[Lane, ...]
     deliveries: tuple[Lane, ...]
     notices: tuple[Lane, ...]
@@ -85,28 +88,41 @@ class Status(Model):
     problems: tuple[Problem, ...]
 
 
+class Status(Health):
+    ungrounded: UngroundedRate
+    """Over the last 30 days."""
+    queue: Backlog
+
+
 def status(store: Store, settings: Settings) -> Status:
+    found, first = health(store, settings), counters.today() - ESTIMATE_DAYS + 1
+    with store.read() as connection:
+        month = sum(rollups.by_day(connection, store.guard, first, rollups.ALL).values(), Counter())
+        ungrounded = Sample.load(connection, store.guard, first).ungrounded_served(month)
+    return Status(**dict(found), ungrounded=ungrounded, queue=backlog(store))
+
+
+def health(store: Store, settings: Settings) -> Health:
     guard, today, now, problems = store.guard, counters.today(), time.time(), []
     try:
-        rollups.catch_up(store)
+        if not rollups.catch_up(store, rollups.PATIENCE):
+            problems.append(("uncounted", _UNCOUNTED))
     except StoreError as error:
         problems.append(("store", f"The rates are out of date, because {error}."))
-    queue = backlog(store)
     with store.read() as connection:
         days = rollups.by_day(connection, guard, 0, rollups.ALL)
         hour, day = (rollups.between(connection, guard, now - s, now) for s in (3_600, DAY))
-        sample = Sample.load(connection, guard, today - ESTIMATE_DAYS + 1)
         jobs = _lanes(connection, guard, tables.jobs.c.lane)
         deliveries = _lanes(connection, guard, tables.outbox.c.lane)
         notices = _lanes(connection, guard, tables.notices.c.channel)
         ever, lately, todays = (
             counters.totals(connection, guard, d) for d in (0, today - 1, today)
         )
-        firing = alerts.active(connection, guard)
+        firing = alerts.watched(connection, guard)
         problems += _traffic_problems(connection, settings, day, any_answers=bool(days))
 
     # Where nobody is told of alerts, none is stored. They are shown all the same.
-    for name, value in alerts.measure(store, settings.alerts, queue).items():
+    for name, value in alerts.measure(store, settings.alerts).items():
         if name not in firing and settings.alerts[name].broken_by(value, firing=False):
             firing[name] = alerts.started(guard, name, settings.alerts[name], value)
     problems += _work_problems(jobs, deliveries, notices)
@@ -114,15 +130,12 @@ def status(store: Store, settings: Settings) -> Status:
         if lately.get(name):
             problems.append((name, message.format(f"{lately[name]:,.0f} since yesterday")))
 
-    month = sum((sums for d, sums in days.items() if d > today - ESTIMATE_DAYS), Counter[str]())
     limits = {"tokens": settings.judge_budget_tokens, "usd": settings.judge_budget_usd}
-    return Status(
+    return Health(
         guard=guard,
         store=store.place,
         last_hour=Rates(**Rates.fields_of(hour)),
         last_day=Rates(**Rates.fields_of(day)),
-        ungrounded=sample.ungrounded_served(month),
-        queue=queue,
         jobs=jobs,
         deliveries=deliveries,
         notices=notices,

@@ -8,14 +8,18 @@ from typing import Any
 
 from rag_guard.errors import InputError
 from rag_guard.exchange import Model, clean
-from rag_guard.monitoring.backlog import History
+from rag_guard.monitoring.backlog import History, Size
 from rag_guard.review.estimates import Sample, UngroundedRate
 from rag_guard.store import Store, counters, rollups
+from rag_guard.store.queue import ARCHIVED_ANSWERS
 from rag_guard.store.rollups import ALL, Sums
 from rag_guard.verdict import Action, Served
 
 MOST_DAYS = 366
 MOST_TAGS = 50
+
+_SHARES = {f"{name}_rate": (str(name), "answers") for name in (*Action, "unchecked")}
+_MEANS = {name: (name, f"{name}_n") for name in ("faithfulness", "check_ms", "latency_ms")}
 
 
 class Rates(Model):
@@ -36,16 +40,15 @@ class Rates(Model):
 
     @classmethod
     def fields_of(cls, sums: Sums) -> dict[str, Any]:
-        def mean(total: str, count: str) -> float | None:
-            return sums[total] / sums[count] if sums[count] else None
-
         return {
             "answers": sums["answers"],
             "unchecked": sums["unchecked"],
             "actions": {action: sums[action] for action in Action},
             "served": {served: sums[f"served_{served}"] for served in Served},
-            **{f"{name}_rate": mean(name, "answers") for name in (*Action, "unchecked")},
-            **{n: mean(n, f"{n}_n") for n in ("faithfulness", "check_ms", "latency_ms")},
+            **{
+                name: sums[total] / sums[count] if sums[count] else None
+                for name, (total, count) in (_SHARES | _MEANS).items()
+            },
         }
 
 
@@ -87,34 +90,38 @@ class Trends(Model):
     """Every day (UTC), oldest first."""
     tags: tuple[Tag, ...]
     """The 50 busiest. An answer counts under each of its tags."""
+    archived_answers: int
+    """Of all days and tags."""
 
 
 def trends(store: Store, *, days: int = 30, tag: str | None = None) -> Trends:
     """The last `days` days, today included. `tag` narrows all but `Trends.tags`."""
     if not 1 <= days <= MOST_DAYS:
         raise InputError(f"days: must be from 1 to {MOST_DAYS}")
-    rollups.catch_up(store)
+    rollups.catch_up(store, rollups.PATIENCE)
     guard, today, chosen = store.guard, counters.today(), clean(tag or ALL)
     first = today - days + 1
     with store.read() as connection:
         by_day = rollups.by_day(connection, guard, first, chosen)
         by_tag = rollups.by_tag(connection, guard, first, MOST_TAGS)
         spent = counters.by_day(connection, guard, first)
-        queue = History(connection, guard, first)
+        queue = History(connection, guard, range(first, today + 1), chosen)
+        archived = counters.total(connection, guard, ARCHIVED_ANSWERS)
         sample = Sample.load(connection, guard, first)
 
-    def period(sums: Sums, day: int, tag: str) -> dict[str, Any]:
-        size, age = queue.size(day, tag)
-        return Rates.fields_of(sums) | {"queue_size": size, "queue_age_seconds": age}
+    def period(sums: Sums, size: Size) -> dict[str, Any]:
+        waiting = {"queue_size": size.items, "queue_age_seconds": size.oldest_seconds}
+        return Rates.fields_of(sums) | waiting
 
     total = sum(by_day.values(), Counter())
     return Trends(
-        total=Period(**period(total, today, chosen)),
+        total=Period(**period(total, queue.now(chosen))),
+        archived_answers=archived,
         judge=None if chosen else Spend.of(sum(map(Counter, spent.values()), Counter())),
         ungrounded=sample.ungrounded_served(total, chosen or None),
         days=tuple(
             Day(
-                **period(by_day.get(day, Counter()), day, chosen),
+                **period(by_day.get(day, Counter()), queue.on(day)),
                 date=datetime.date(1970, 1, 1) + datetime.timedelta(day),
                 judge=None if chosen else Spend.of(spent.get(day, {})),
             )
@@ -122,7 +129,7 @@ def trends(store: Store, *, days: int = 30, tag: str | None = None) -> Trends:
         ),
         tags=tuple(
             Tag(
-                **period(sums, today, name),
+                **period(sums, queue.now(name)),
                 tag=name,
                 ungrounded=sample.ungrounded_served(sums, name),
             )

@@ -36,7 +36,7 @@ class UngroundedRate(Model):
     """The share of ungrounded answers among those that were served as generated."""
 
     rate: Estimate | None
-    """None until the first audit of a served answer has been reviewed."""
+    """None until an audit has been reviewed: of a passed answer, if any passed."""
     audits: int
     """The reviewed audits that it rests on."""
     waiting: int
@@ -90,11 +90,14 @@ class Sample:
     ) -> UngroundedRate:
         """`sums` are the rollups of the same days, for `tag` or for all answers."""
         kinds: dict[bool | None, list[float]] = {True: [], False: [], None: []}
-        waiting = 0
+        waiting, passed_heard = 0, False
         for audit, weight in self._served[tag]:
             waiting += not audit.reached or audit.grounded is None
             if audit.reached:
                 kinds[audit.grounded].append(weight)
+                passed_heard = passed_heard or (
+                    audit.grounded is not None and audit.action == Action.PASS
+                )
         # Blocked answers are served too, in observe mode or under a callback.
         served = {action.value: sums[action] for action in (Action.PASS, Action.FLAG)}
         served[Action.BLOCK] = max(sums["served_original"] - sum(served.values()), 0)
@@ -104,6 +107,6 @@ class Sample:
             np.array(kinds[False]), np.array(kinds[True]), heaviest, unknown, unknown
         )
         # Flagged answers alone would give a figure that says nothing of the many that passed.
-        if served[Action.PASS] and Action.PASS in self.unheard:
+        if served[Action.PASS] and not passed_heard:
             rate = None
         return UngroundedRate(rate=rate, audits=len(kinds[True] + kinds[False]), waiting=waiting)

@@ -18,6 +18,7 @@ from rag_guard.settings import Settings
 from rag_guard.sinks import Score, score_of
 from rag_guard.store import Store, audits, counters, holds, queue, records, tables, work
 from rag_guard.store.counters import DAY
+from rag_guard.store.pacing import make_room
 from rag_guard.store.queue import Reason
 from rag_guard.store.tables import review_items as items
 from rag_guard.store.tables.review import STANDS
@@ -29,7 +30,7 @@ WITHDRAWN = "withdrawn"
 """The value that overwrites a reviewer's score after an undo, since sinks cannot delete."""
 
 _LONGEST_NAME = 200
-_ARCHIVE_BATCH = 2_000
+_ARCHIVE_BATCH = 500
 
 
 class ReviewItem(Record):
@@ -85,6 +86,15 @@ class ReviewQueue:
         with self._store.write() as connection:
             key = holds.take(connection, self._store.guard, reviewer, share)
             return next(iter(_load(connection, sa.select(items).where(items.c.pk == key))), None)
+
+    def resume(self, id: str, reviewer: str) -> Record:
+        """Go back to an answer, and hold its item again if nobody else does."""
+        reviewer, guard = _name(reviewer), self._store.guard
+        with self._store.write() as connection:
+            item = connection.scalar(sa.select(_item_of(records.key_of(connection, guard, id))))
+            if item is not None:
+                holds.resume(connection, guard, reviewer, item)
+        return self.get(id)
 
     def skip(self, id: str, *, reviewer: str) -> None:
         """Leave an item to the others. This reviewer is not offered it for 12 hours."""
@@ -176,20 +186,28 @@ class ReviewQueue:
         if reason == Reason.AUDIT and below_risk is not None:
             raise InputError("audits are archived by age alone, or estimates would be biased")
 
-        matching = sa.select(items.c.pk).where(items.c.guard == guard, items.c.status == "pending")
-        matching = matching.where(
-            items.c.created_at <= now - older_than_days * DAY,
+        before = now - older_than_days * DAY
+        matches = sa.and_(
+            items.c.created_at <= before,
             sa.func.coalesce(items.c.held_until, 0) <= now,
             sa.true() if below_risk is None else queue.below(below_risk),
             sa.true() if reason is None else items.c.reason == reason,
         )
-        waited_for = audits.items_in_turn(guard).order_by(None)
-        audited = items.c.pk.in_(waited_for.where(tables.records.c.item.is_not(None)))
-        counts = self._archive(matching.where(sa.true() if reason == Reason.AUDIT else ~audited))
-        with self._store.write() as connection:
-            if reason == Reason.AUDIT:
+        needed = (
+            audits.items_in_turn(guard).order_by(None).where(tables.records.c.item.is_not(None))
+        )
+        if reason == Reason.AUDIT:
+            # A newer repeat does not lapse. Out of the queue, it would hold up all later audits.
+            needed = needed.where(tables.records.c.created_at > before)
+        audited = items.c.pk.in_(needed)
+        found = sa.select(items.c.pk, audited).where(items.c.guard == guard, matches)
+        with self._store.read() as connection:
+            rows = connection.execute(found.where(items.c.status == "pending")).all()
+        counts = self._archive([pk for pk, kept in rows if not kept], matches & ~audited)
+        if reason == Reason.AUDIT:
+            with self._store.write() as connection:
                 audits.lapse(connection, guard, older_than_days)
-            kept = len(connection.scalars(matching.where(audited)).all())
+        kept = sum(kept for _, kept in rows)
         return Archived(items=len(counts), answers=sum(counts), audits_kept=kept)
 
     def add_feedback(self, id: str, **fields: Any) -> Feedback:
@@ -210,20 +228,20 @@ class ReviewQueue:
             self._forward(connection, pk, record, scores)
         return feedback
 
-    def _archive(self, keys: sa.Select[Any]) -> list[int]:
+    def _archive(self, keys: list[int], still: sa.ColumnElement[bool]) -> list[int]:
         """In batches, so that checks get their turn at the store. Returns each item's count."""
         guard, counts = self._store.guard, list[int]()
         closed = {"status": "archived", "closed_day": counters.today(), **queue.FREE}
-        while True:
+        change = sa.update(items).where(items.c.closed_day.is_(None), still).values(closed)
+        for start in range(0, len(keys), _ARCHIVE_BATCH):
+            batch, began = items.c.pk.in_(keys[start : start + _ARCHIVE_BATCH]), time.monotonic()
             with self._store.write() as connection:
-                batch = connection.scalars(keys.limit(_ARCHIVE_BATCH).with_for_update()).all()
-                change = sa.update(items).where(items.c.pk.in_(batch)).values(closed)
-                done = connection.scalars(change.returning(items.c["count"])).all()
+                done = connection.scalars(change.where(batch).returning(items.c["count"])).all()
                 counters.add(connection, guard, queue.ARCHIVED_ITEMS, len(done))
                 counters.add(connection, guard, queue.ARCHIVED_ANSWERS, sum(done))
             counts += done
-            if len(batch) < _ARCHIVE_BATCH:
-                return counts
+            make_room(self._store, began)
+        return counts
 
     def _remark(self, kind: type[Remark], **fields: Any) -> Remark:
         try:

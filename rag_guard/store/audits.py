@@ -17,7 +17,7 @@ import sqlalchemy as sa
 from rag_guard.record import Record
 from rag_guard.review.sampling import Candidate, capped_chance, opening_chance
 from rag_guard.store import queue
-from rag_guard.store.counters import DAY
+from rag_guard.store.counters import DAY, today
 from rag_guard.store.tables import audits, records, skips, texts
 from rag_guard.verdict import Action
 
@@ -88,11 +88,15 @@ def advance(connection: sa.Connection, guard: str) -> None:
 
 
 def items_in_turn(guard: str) -> sa.Select[Any]:
-    """The keys of the items whose audits wait for a label, in their random order."""
+    """The keys of the items whose audits wait for a label, in their random order.
+
+    Skipped ones are among them for a time, or behind a long queue nobody else would get them.
+    """
+    skipped = sa.and_(audits.c.state == State.REACHED, audits.c.day >= today() - LAPSE_DAYS)
     return (
         sa.select(records.c.item)
         .select_from(audits.join(records))
-        .where(audits.c.guard == guard, audits.c.state == State.WAITING)
+        .where(audits.c.guard == guard, (audits.c.state == State.WAITING) | skipped)
         .where(audits.c.grounded.is_(None))
         .order_by(audits.c.turn)
     )

@@ -45,6 +45,16 @@ def take(connection: sa.Connection, guard: str, reviewer: str, audit_share: floa
     return int(key)
 
 
+def resume(connection: sa.Connection, guard: str, reviewer: str, item: int) -> None:
+    """Hold this item, unless it is closed or another reviewer has it."""
+    free = sa.or_(
+        sa.func.coalesce(items.c.held_until, 0) <= time.time(), items.c.held_by == reviewer
+    )
+    query = sa.select(items.c.pk).where(items.c.pk == item, items.c.closed_day.is_(None), free)
+    if connection.scalar(query.with_for_update()):
+        hold(connection, guard, reviewer, item)
+
+
 def hold(connection: sa.Connection, guard: str, reviewer: str, item: int) -> None:
     """Give `reviewer` this item in place of any other."""
     release(connection, guard, reviewer)

@@ -72,11 +72,12 @@ def add_audit(
 
 
 def drop_audit(connection: sa.Connection, pk: int) -> bool:
-    """Take out an answer that waits only as an audit. False if it is wanted for more than that."""
+    """Take out an answer that was queued only as an audit. False if it is wanted for more."""
     record, item = _with_item(connection, pk)
-    if item is None or item.reason != Reason.AUDIT or item.status != "pending":
+    if item is None or item.reason != Reason.AUDIT or item.status == "resolved":
         return False
-    _leave(connection, pk, item)
+    if item.status == "pending":
+        _leave(connection, pk, item)
     return not _is_labelled(connection, record)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections import Counter, defaultdict
 from typing import Any
@@ -11,6 +12,7 @@ import sqlalchemy as sa
 from rag_guard.assessment import Grounding
 from rag_guard.store.counters import DAY
 from rag_guard.store.database import Store, upsert
+from rag_guard.store.pacing import make_room
 from rag_guard.store.tables import records, rollups
 from rag_guard.store.tables.answers import UNCOUNTED
 from rag_guard.store.tables.monitoring import SUMS
@@ -18,18 +20,24 @@ from rag_guard.store.tables.monitoring import SUMS
 MINUTE = 60
 MINUTES_KEPT = 3 * DAY // MINUTE
 ALL = ""
+PATIENCE = 2.0
+"""The seconds that a page or a scrape spends on records that no worker has counted."""
 
 # Small, since on SQLite a batch holds up the checks that want to write.
 _BATCH = 250
 _READ = ("created_at", "action", "served", "grounding", "faithfulness", "check_ms", "tags")
+_SUMMED = tuple(sa.func.sum(rollups.c[name]) for name in SUMS)
 
 Sums = Counter[str]
 
 
-def catch_up(store: Store) -> None:
-    """Count every record. Readers call this, so that they are right without a worker."""
+def catch_up(store: Store, patience: float = math.inf) -> bool:
+    """Count every record, so that a reader is right without a worker. False if time ran out."""
+    give_up = time.monotonic() + patience
     while count_batch(store):
-        pass
+        if time.monotonic() >= give_up:
+            return False
+    return True
 
 
 def count_batch(store: Store) -> bool:
@@ -42,12 +50,15 @@ def count_batch(store: Store) -> bool:
     with store.read() as connection:
         if connection.scalar(new.limit(1)) is None:
             return False
+    began = time.monotonic()
     with store.write() as connection:
         pks = connection.scalars(new.limit(_BATCH).with_for_update(key_share=True)).all()
         mark = sa.update(records).where(records.c.pk.in_(pks)).values(counted=True)
         read = [*(records.c[name] for name in _READ), records.c.pipeline["total_ms"].as_float()]
         _add(connection, store.guard, connection.execute(mark.returning(*read)).all())
-    return len(pks) == _BATCH
+    if more := len(pks) == _BATCH:
+        make_room(store, began)
+    return more
 
 
 def forget_minutes(connection: sa.Connection, guard: str) -> None:
@@ -79,8 +90,7 @@ def _of(guard: str, span: int) -> sa.ColumnElement[bool]:
 
 
 def _summed(key: sa.Column[Any], *where: sa.ColumnElement[bool]) -> sa.Select[Any]:
-    sums = (sa.func.sum(rollups.c[name]) for name in SUMS)
-    return sa.select(key, *sums).where(*where).group_by(key)
+    return sa.select(key, *_SUMMED).where(*where).group_by(key)
 
 
 def _grouped(connection: sa.Connection, query: sa.Select[Any]) -> dict[Any, Sums]:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from fastapi import APIRouter, Depends, Request, Response
 
 from rag_guard.monitoring.prometheus import exposition
-from rag_guard.monitoring.status import status
+from rag_guard.monitoring.status import health
 from rag_guard.monitoring.trends import Day, trends
 from rag_guard.verdict import Action
 from rag_guard.web import formats
@@ -26,7 +26,7 @@ def dashboard(request: Request, days: int = 30, tag: str = "") -> Response:
         request,
         "dashboard.html",
         trends=found,
-        status=status(site.store, site.settings),
+        health=health(site.store, site.settings),
         charts=_charts(found.days),
         days=days,
         tag=tag,

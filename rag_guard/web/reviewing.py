@@ -10,7 +10,7 @@ from pydantic import StrictBool
 
 from rag_guard.errors import InputError
 from rag_guard.exchange import Model, Text
-from rag_guard.monitoring.backlog import backlog
+from rag_guard.monitoring import backlog
 from rag_guard.record import Issue, Label, Record
 from rag_guard.review.browse import browse
 from rag_guard.review.queue import ReviewItem
@@ -38,10 +38,11 @@ class Review(About):
 
 @router.get("/")
 def next_item(request: Request, reviewer: Reviewer, id: str | None = None) -> Response:
-    """With `id`, the queue goes on from that answer, as after an undo."""
+    """With `id`, the queue goes on from that answer, as after an undo of a label or a skip."""
     site = site_of(request)
-    record = _get(request, id) if id else site.queue.take(reviewer)
-    waiting = backlog(site.store).items
+    record = site.queue.resume(_get(request, id).id, reviewer) if id else site.queue.take(reviewer)
+    with site.store.read() as connection:
+        waiting = backlog.waiting(connection, site.store.guard)
     if record is None:
         any_answers = bool(browse(site.store, limit=1).rows)
         return page(request, "done.html", waiting=waiting, any_answers=any_answers)

@@ -1,5 +1,6 @@
 import pytest
 
+from rag_guard.cli.common import stdout
 from tests.review.commands import run
 from tests.review.conftest import make
 from tests.review.traffic import ask
@@ -33,6 +34,16 @@ def test_a_whole_review(run, make):
     )
     assert run("queue", "undo", *me).code == run("queue", "show", "nothing").code == 2
     assert run("queue", "archive", "--older-than", "0", "--json").json["items"] == 1
+
+
+def test_the_list_is_readable_at_80_columns(run, make, monkeypatch):
+    monkeypatch.setattr(stdout, "_width", 80)
+    guard, question = make(), "How long do I have to return a jacket that I bought in the sale?"
+    id, _ = (ask(guard, 0.95, question=f"{question}\n{question}") for _ in range(2))
+    facts, asked, *rest = run("queue").out.splitlines()
+    assert facts == f"{id}  blocked, risk 0.95, 2 answers"
+    assert (asked.startswith(f"  {question} How"), asked[-1], len(asked)) == (True, "…", 80)
+    assert len(rest) <= 1
 
 
 def test_status(run, make, monkeypatch):

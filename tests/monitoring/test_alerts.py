@@ -195,3 +195,16 @@ def test_bad_settings_are_named(settings, message):
     with pytest.raises(ConfigError, match=message) as caught:
         Settings.load(**settings)
     assert "s3cret" not in str(caught.value)
+
+
+def test_an_alert_that_no_process_watches_is_shown_only_while_it_holds(make):
+    watcher = make(alerts=ONLY_QUEUE, on_alert=lambda alert: None)
+    id = ask(watcher, 0.6)
+    watcher.close()
+    guard = make(alerts=ONLY_QUEUE)
+    with later(DAY):
+        assert firing(guard) == {"full": "warning"}
+    guard.queue.resolve(id, grounded=True, reviewer="a")
+    assert firing(guard) == {"full": "warning"}
+    with later(DAY):
+        assert firing(guard) == {}

@@ -1,10 +1,14 @@
+import sqlite3
 import threading
+import time
+from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 
 from rag_guard import InputError, Pipeline
 from rag_guard.monitoring.trends import trends
-from rag_guard.store import counters, rollups, tables
+from rag_guard.store import counters, pacing, rollups, tables
 from tests.review.traffic import DAY, ask, later, store_at
 
 
@@ -43,6 +47,7 @@ def test_figures_by_day_and_by_tag_without_a_worker(guard, make):
 
 def test_each_record_is_counted_once_by_racing_readers(guard, make, monkeypatch):
     monkeypatch.setattr(rollups, "_BATCH", 3)
+    monkeypatch.setattr(rollups, "PATIENCE", 600)
     guard._worker.abandon()
     for _ in range(20):
         ask(guard, 0.1)
@@ -55,6 +60,40 @@ def test_each_record_is_counted_once_by_racing_readers(guard, make, monkeypatch)
     for thread in threads:
         thread.join()
     assert seen == [20, 20, 20]
+
+
+def test_a_reader_leaves_a_large_backlog_and_says_so(guard, monkeypatch):
+    monkeypatch.setattr(rollups, "_BATCH", 2)
+    monkeypatch.setattr(rollups, "PATIENCE", 0)
+    guard._worker.abandon()
+    for _ in range(3):
+        ask(guard, 0.1)
+    first, second = guard.status(), guard.status()
+    assert ([problem.kind for problem in first.problems], first.last_hour.answers) == (
+        ["uncounted"],
+        2,
+    )
+    assert (second.problems, second.last_hour.answers) == ((), 3)
+
+
+def test_counting_and_archiving_free_the_write_lock_between_batches(make, monkeypatch):
+    guard, rests = make(), []
+    guard._worker.abandon()
+    for number in range(5):
+        ask(guard, 0.6, number)
+
+    def rest(seconds):
+        with closing(sqlite3.connect(guard._store.backend.path, timeout=0)) as other:
+            other.execute("BEGIN IMMEDIATE")
+        rests.append(seconds > 0)
+
+    monkeypatch.setattr(pacing, "time", SimpleNamespace(monotonic=time.monotonic, sleep=rest))
+    monkeypatch.setattr(rollups, "_BATCH", 2)
+    monkeypatch.setattr("rag_guard.review.queue._ARCHIVE_BATCH", 2)
+    assert rollups.catch_up(guard._store)
+    assert rests == [True] * 2
+    assert guard.queue.archive(older_than_days=0).items == 5
+    assert rests == [True] * 5
 
 
 def test_a_record_that_reuses_a_purged_key_is_counted(guard):
@@ -77,3 +116,15 @@ def test_the_queue_on_past_days(guard):
     assert [day.queue_size for day in days] == [0, 1, 1, 1, 1]
     assert days[2].queue_age_seconds - days[1].queue_age_seconds == pytest.approx(DAY)
     assert days[3].queue_age_seconds < DAY <= days[4].queue_age_seconds
+
+
+def test_the_queue_of_one_tag_began_before_the_period(guard):
+    with store_at(5 * DAY):
+        closed = ask(guard, 0.6, tags=["a"])
+        ask(guard, 0.7, tags=["a", "b"])
+    ask(guard, 0.8, tags=["b"])
+    guard.queue.resolve(closed, grounded=True, reviewer="a")
+    found = trends(guard._store, days=2, tag="a")
+    assert [day.queue_size for day in found.days] == [2, 1]
+    assert found.total.queue_age_seconds == pytest.approx(5 * DAY, abs=600)
+    assert [(tag.tag, tag.queue_size) for tag in found.tags] == [("b", 2)]

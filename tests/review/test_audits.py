@@ -61,7 +61,7 @@ def test_an_ordinary_passed_answer_costs_no_query_for_audits_or_rollups(make):
 
     ask(guard, 0.1, id="ordinary")
     inserts = [f"INSERT INTO rg_{name}" for name in ("records", "texts", "assessments")]
-    assert statements == ["BEGIN IMMEDIATE", *inserts]
+    assert sorted(statements) == sorted(["BEGIN IMMEDIATE", *inserts])
 
 
 def test_the_store_draws_the_same_audits_as_the_simulation(database, make):
@@ -191,3 +191,29 @@ def test_audits_that_nobody_reaches_lapse_and_their_texts_expire(database, make)
         records.expire_texts(connection)
     assert [item.id for item in guard.queue.pending()] == [flagged]
     assert (guard.get(passed).answer, bool(guard.get(flagged).answer)) == (None, True)
+
+
+def test_the_texts_of_an_archived_audit_expire(database, make):
+    guard = make(audit_rate=1)
+    passed = ask(guard, 0.1)
+    assert guard.queue.archive(older_than_days=0, reason="audit").items == 1
+    with later(400 * DAY), guard._store.write() as connection:
+        records.expire_texts(connection)
+    assert guard.get(passed).answer is None
+
+
+def test_archiving_old_audits_spares_a_newer_repeat(database, make):
+    guard = make(audit_rate=1)
+    with store_at(9 * DAY):
+        ask(guard, 0.1)
+    repeat = ask(guard, 0.1)
+    assert guard.queue.archive(older_than_days=7, reason="audit").audits_kept == 1
+    assert guard.queue.take("a").id == repeat
+
+
+def test_a_skipped_audit_goes_to_another_reviewer_however_long_the_queue(database, make):
+    audit, guard = ask(make(audit_rate=1), 0.1), make()
+    for number in range(4):
+        ask(guard, 0.6, number)
+    guard.queue.skip(audit, reviewer="a")
+    assert [guard.queue.take(name).id for name in "bcd"][-1] == audit

@@ -54,6 +54,13 @@ def test_a_scorer_that_is_sure_and_wrong_gets_no_threshold_and_no_false_hope():
     assert "another scorer" in proposal.notes[0]
 
 
+@pytest.mark.parametrize("bad", [[], [0.98, 0.99]])
+def test_a_few_ungrounded_labels_do_not_raise_flag_at(bad):
+    proposal = propose(evidence(answers(np.linspace(0, 0.4, 400), bad)), Goals(), DEFAULTS)
+    assert proposal.flag_at == pytest.approx(0.38, abs=0.003)
+    assert any("little is known of the misses" in note for note in proposal.notes)
+
+
 def test_thresholds_go_into_the_gap_between_the_kinds():
     proposal = propose(evidence(answers([0.1] * 500, [0.9] * 50)), Goals(), DEFAULTS)
     assert proposal.flag_at == proposal.block_at == pytest.approx(0.5, abs=0.002)

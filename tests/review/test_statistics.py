@@ -76,3 +76,14 @@ def test_bound_and_interval_hold_in_a_small_simulation():
     assert abs(np.mean(audited.errors)) < 0.01
     # A threshold that blocks nothing would hold too.
     assert min(np.mean(audited.false_blocks), np.mean(filed.false_blocks)) > 0.001
+
+
+def test_a_tag_with_only_flagged_audits_has_no_estimate():
+    passed = [Audit(n, 0, "pass", 0.01, True, True, "original") for n in range(9)]
+    flagged = [Audit(9, 0, "flag", 0.1, True, False, "original", ["rare"])]
+    sample = Sample(passed + flagged, {"pass": 900, "flag": 10, "block": 0})
+    assert (
+        sample.ungrounded_served({"pass": 90, "flag": 9, "served_original": 99}, "rare").rate
+        is None
+    )
+    assert sample.ungrounded_served({"pass": 0, "flag": 9, "served_original": 9}, "rare").rate

@@ -233,3 +233,13 @@ def test_a_bug_logs_no_text(guard, client, caplog, monkeypatch):
     monkeypatch.setattr(marking, "marked", lambda record: {}[record.answer])
     assert "The console failed" in text_of(client.get("/"), 500)
     assert "KeyError" in caplog.text and "60 days" not in caplog.text
+
+
+def test_going_back_to_a_skipped_answer_holds_it_unless_another_reviewer_does(guard, client):
+    skipped, other = ask(guard, 90), ask(guard, 60)
+    client.post("/skip", json={"id": skipped})
+    client.get("/")
+    client.get("/", params={"id": skipped})
+    assert guard.queue.take("second").id == other
+    assert "second is reviewing" in text_of(client.get("/", params={"id": other}))
+    assert guard.queue.get(other).held_by == "second"

@@ -27,6 +27,7 @@ from rag_guard.settings import Settings
 from rag_guard.verdict import Action
 
 FEWEST_GROUNDED = 30
+FEWEST_UNGROUNDED = 30
 MOST_TAGS = 50
 
 # Fitted risks crowd towards 1, so the steps are finer there.
@@ -239,7 +240,14 @@ class _Search:
         options = _GRID[block_at >= _GRID]
         first = bisect_left(options, True, key=acceptable)
         lowest = float(options[min(first, len(options) - 1)])
-        return min(self._without_loss(lowest), block_at)
+        if sample.bad.sum() >= FEWEST_UNGROUNDED:
+            return min(self._without_loss(lowest), block_at)
+        # The gaps between a few ungrounded answers are chance, and moving into one adds misses.
+        self._notes.append(
+            f"Fewer than {FEWEST_UNGROUNDED} labels are ungrounded, so little is known of the "
+            "misses, and flag_at is as low as the reviews and the false flags allow."
+        )
+        return lowest
 
     def _without_loss(self, lowest: float) -> float:
         """Move up into the gap below the next ungrounded answer, which catches as much."""
