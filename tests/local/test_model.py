@@ -87,7 +87,9 @@ def test_bad_arguments_fail_at_construction(given):
 def test_many_callers_share_the_models_threads(own_folder, monkeypatch):
     model, used = Model(own_folder, 2), set()
     opinion = model._opinion
-    monkeypatch.setattr(model, "_opinion", lambda *p: used.add(threading.get_ident()) or opinion(*p))
+    monkeypatch.setattr(
+        model, "_opinion", lambda *p: used.add(threading.get_ident()) or opinion(*p)
+    )
 
     def ask(caller):
         pairs = [(f"{caller} {n}", "zebra" if n == caller else "horse") for n in range(12)]

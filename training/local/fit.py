@@ -3,7 +3,8 @@
     python -m training.local.fit DATA_DIR
 
 It uses only sources that the adapter never saw. The figures that it prints are cross-validated
-by source, except for the thresholds, which are chosen on those very predictions.
+by source, except for the thresholds, which are chosen on those very predictions. `quick` has
+seen these sources, so its part in them is somewhat flattering.
 """
 
 from __future__ import annotations
@@ -35,18 +36,19 @@ _SET_WEIGHTS = {
     "everyday": 3.0,
     "ragtruth qa": 1.5,
     "qafeedback": 1.0,
-    "summedits": 1.0,
+    "summedits": 2.0,
     "ragtruth summary": 0.7,
     "data to text": 0.3,
     "single claims": 0.3,
 }
-_PENALTY = 1e-3
-_SKIPPED = 0.15
-"""The share of claims, those that `quick` trusts most, that the model does not read."""
+_PENALTY = 3e-4
+_SKIPPED = 0.25
+"""The share of claims, those that `quick` trusts most, that the model reads only if short."""
 _FLAGGED = {"everyday": 0.04, "ragtruth qa": 0.08, "qafeedback": 0.08}
 """The most good answers to flag or block: under the targets, since the samples are small."""
 _BLOCKED = 0.005
-_LEAST_BLOCK_AT = 0.9
+_LEAST_BLOCK_AT = 0.97
+"""A few hundred good answers cannot show that a lower one blocks under 1%."""
 
 
 class Table:

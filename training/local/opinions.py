@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from random import Random
 from typing import NamedTuple
@@ -56,7 +57,7 @@ def held_out_cases(data_dir: Path) -> list[tuple[str, Case]]:
     for name, cases in load_cases(data_dir).items():
         kept = [c for c in cases if held_out(c) and not any(s in c.group for s in SERIES)]
         for case in Random(0).sample(kept, min(len(kept), _MOST.get(name, len(kept)))):
-            found.append((_set_of(name, case), case))
+            found.append((_set_of(name, case), _masked(case)))
     return found
 
 
@@ -68,6 +69,15 @@ def read_cases(cases: Iterable[tuple[str, Case]], notebook: Notebook) -> list[Re
         seconds = second_opinions(case.exchange, analysis, in_doubt(analysis, 0), notebook.read)
         found.append(Read(name, case, analysis, seconds))
     return found
+
+
+def _masked(case: Case) -> Case:
+    """Without the parts that nobody checked, which are not known to be good. Offsets hold."""
+    answer = case.exchange.answer
+    for start, end in case.unchecked:
+        if not any(span.start < end and start < span.end for span in case.spans):
+            answer = answer[:start] + " " * len(answer[start:end]) + answer[end:]
+    return replace(case, exchange=case.exchange.model_copy(update={"answer": answer}))
 
 
 def _set_of(name: str, case: Case) -> str:

@@ -16,6 +16,9 @@ from rag_guard.text import detect_language
 
 Reader = Callable[[Iterable[tuple[str, str]]], list[Opinion]]
 
+_SHORT = 60
+"""Characters. So few words can all be in the passages and yet be said of something else."""
+
 
 class Second(NamedTuple):
     """The model's opinion on a claim, and the evidence that it read."""
@@ -41,11 +44,15 @@ def readable(analysis: Analysis) -> list[bool]:
 
 def in_doubt(analysis: Analysis, doubt_from: float) -> list[int]:
     """The claims that are neither plainly supported nor certainly wrong, by index."""
+
+    def doubted(reading: Reading) -> bool:
+        return len(reading.text) <= _SHORT or (reading.claim.risk or 0) >= doubt_from
+
     claims = enumerate(zip(analysis.readings, readable(analysis), strict=True))
     return [
         index
         for index, (reading, can_read) in claims
-        if can_read and not reading.certain and (reading.claim.risk or 0) >= doubt_from
+        if can_read and not reading.certain and doubted(reading)
     ]
 
 

@@ -19,7 +19,7 @@ class Fitted(Model):
     """What `training/local/fit.py` writes."""
 
     doubt_from: float
-    """The model reads claims to which `quick` gives at least this risk."""
+    """The model reads claims to which `quick` gives at least this risk, and all short ones."""
     weights: dict[str, float]
     others: float
     """How much the claims other than the riskiest add to the answer's risk, from 0 to 1."""
