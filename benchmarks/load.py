@@ -129,7 +129,7 @@ def _resident(url: str, exchanges: Sequence[Exchange], checks: int) -> list[floa
     sizes = []
     with Guard(database_url=url, background="quick") as guard:
         for n, exchange in enumerate(islice(cycle(exchanges), checks), 1):
-            contexts = [*exchange.passages[:-1], f"{exchange.passages[-1]} Ref{n}."]
+            contexts = [f"{passage} Ref{n}." for passage in exchange.passages]
             guard.check(question=exchange.question, answer=exchange.answer, contexts=contexts)
             if n % (checks // 10) == 0:
                 status = Path("/proc/self/status").read_text()
@@ -144,7 +144,10 @@ def memory(folder: str, exchanges: Sequence[Exchange], checks: int) -> str:
         sizes = process.submit(_resident, f"sqlite:///{path}", exchanges, checks).result()
     header = [f"{checks * tenth // 10:,} checks" for tenth in (1, 5, 10)]
     row = [f"{sizes[tenth - 1]:.0f} MB" for tenth in (1, 5, 10)]
-    note = "Resident memory of one process on SQLite, with `quick` also scoring in the background."
+    note = (
+        "Resident memory of one process that checks the everyday cases on SQLite, with `quick` also"
+        " scoring a tenth in the background."
+    )
     on_disk = f"{path.stat().st_size / checks / 1000:.1f} kB"
     return report.section("Memory", note, [*header, "Disk per answer"], [[*row, on_disk]])
 
@@ -172,7 +175,8 @@ def sections(data_dir: Path, parts: Sequence[str], records: int, checks: int) ->
             header = ["Store", "Empty", f"{records:,} records", "Ratio", "Target"]
             yield report.section("A large store", "The median time of a check.", header, rows)
         if "memory" in parts:
-            yield memory(folder, exchanges, checks)
+            short = [case.exchange for case in load(SETS["everyday"], data_dir)]
+            yield memory(folder, short, checks)
 
 
 def main(argv: Sequence[str] | None = None) -> None:
