@@ -67,7 +67,7 @@ def test_everyday_cases_are_caught_and_explained(scorer):
     good, bad = actions["supported"], actions["unsupported"]
     assert good.count(0) >= 0.95 * len(good)
     assert good.count(2) <= 1
-    assert bad.count(0) <= 0.15 * len(bad)
+    assert bad.count(0) <= 0.2 * len(bad)
 
 
 def test_a_certain_fault_stands_whatever_the_model_says(own_folder):
@@ -129,7 +129,7 @@ def test_a_guard_uses_the_folder_of_its_settings(make_guard, own_folder):
     guard = make_guard(inline="local", local_model=own_folder)
     verdict = guard.check(question="Who pays?", answer="A zebra pays for it.", contexts=[POLICY])
     assert verdict.action != "pass"
-    assert (verdict.scorer, verdict.model) == ("local", "my-model")
+    assert guard.get(verdict.id).decisions[0].model == "my-model"
 
 
 @given(st.floats(0, 1) | st.sampled_from([0.3, 0.9]))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from rag_guard import deadline
 from rag_guard.assessment import ClaimStatus, Evidence
-from rag_guard.exchange import Exchange
+from rag_guard.exchange import Exchange, Passage
 from rag_guard.scorers.local.model import Opinion
 from rag_guard.scorers.local.premise import Passages
 from rag_guard.scorers.local.records import windows
@@ -62,8 +62,7 @@ def second_opinions(
     """Have each claim read against its own evidence. A long one is as weak as its weakest part."""
     if not doubts:
         return {}
-    texts = zip(exchange.passages, _english_passages(analysis), strict=True)
-    passages = Passages([text if english else "" for text, english in texts])
+    passages = Passages(english_only(exchange, analysis).passages)
     parts = []
     for index in doubts:
         for text in windows(analysis.readings[index].text):
@@ -75,6 +74,13 @@ def second_opinions(
         if index not in found or opinion > found[index].opinion:
             found[index] = Second(opinion, premise.evidence)
     return found
+
+
+def english_only(exchange: Exchange, analysis: Analysis) -> Exchange:
+    """`exchange` with its other passages emptied, so that all keep their numbers."""
+    passages = zip(exchange.contexts, _english_passages(analysis), strict=True)
+    kept = tuple(passage if english else Passage(text="") for passage, english in passages)
+    return exchange.model_copy(update={"contexts": kept})
 
 
 def _size(claim: str) -> int:
