@@ -129,7 +129,7 @@ def test_a_guard_uses_the_folder_of_its_settings(make_guard, own_folder):
     guard = make_guard(inline="local", local_model=own_folder)
     verdict = guard.check(question="Who pays?", answer="A zebra pays for it.", contexts=[POLICY])
     assert verdict.action != "pass"
-    assert guard.get(verdict.id).decisions[0].model == "my-model"
+    assert guard.get(verdict.id).assessments[0].model == "my-model"
 
 
 @given(st.floats(0, 1) | st.sampled_from([0.3, 0.9]))

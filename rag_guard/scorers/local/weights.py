@@ -71,7 +71,7 @@ def _quantise(weight: Array) -> tuple[Array, Array]:
 
 class _Binder:
     def __init__(self, checkpoint: Path, adapter: Mapping[str, Array]) -> None:
-        self._checkpoint = safe_open(checkpoint, framework="numpy")
+        self._checkpoint: Any = safe_open(checkpoint, framework="numpy")
         self._adapter = adapter
 
     def tensors(self) -> Iterator[tuple[str, Array]]:
