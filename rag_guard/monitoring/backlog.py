@@ -5,8 +5,9 @@ from __future__ import annotations
 import json
 import time
 from collections import defaultdict
+from collections.abc import Sequence
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import sqlalchemy as sa
@@ -75,7 +76,8 @@ class History:
         self._open: dict[str, list[tuple[int, float]]] = defaultdict(list)
         spans = defaultdict(list)
         for still_open in (items.c.closed_day.is_(None), items.c.closed_day > days.start):
-            for closed, opened, tags, count, first in connection.execute(query.where(still_open)):
+            rows: Sequence[Any] = connection.execute(query.where(still_open)).all()
+            for closed, opened, tags, count, first in rows:
                 if tag in tags_of(tags):
                     spans[opened, closed or days.stop].append((count, first))
                 for each in tags_of(tags) if closed is None else ():

@@ -30,7 +30,7 @@ WITHDRAWN = "withdrawn"
 """The value that overwrites a reviewer's score after an undo, since sinks cannot delete."""
 
 _LONGEST_NAME = 200
-_ARCHIVE_BATCH = 500
+_ARCHIVE_BATCH = 250
 
 
 class ReviewItem(Record):

@@ -88,24 +88,20 @@ def advance(connection: sa.Connection, guard: str) -> None:
 
 
 def items_in_turn(guard: str) -> sa.Select[Any]:
-    """The keys of the items whose audits wait for a label, in their random order.
-
-    Skipped ones are among them for a time, or behind a long queue nobody else would get them.
-    """
-    skipped = sa.and_(audits.c.state == State.REACHED, audits.c.day >= today() - LAPSE_DAYS)
-    return (
-        sa.select(records.c.item)
-        .select_from(audits.join(records))
-        .where(audits.c.guard == guard, (audits.c.state == State.WAITING) | skipped)
-        .where(audits.c.grounded.is_(None))
-        .order_by(audits.c.turn)
-    )
+    """The keys of the items whose audits wait for a label, in their random order."""
+    return _unlabelled(guard).where(audits.c.state == State.WAITING).order_by(audits.c.turn)
 
 
-def lapse(connection: sa.Connection, guard: str, days: float = LAPSE_DAYS) -> int:
+def skipped_items(guard: str) -> sa.Select[Any]:
+    """The keys of the items whose audits were skipped and have not lapsed, oldest first."""
+    skipped = (audits.c.state == State.REACHED, audits.c.day >= today() - LAPSE_DAYS)
+    return _unlabelled(guard).where(*skipped).order_by(audits.c.day)
+
+
+def lapse(connection: sa.Connection, guard: str, days: float = LAPSE_DAYS) -> None:
     """Give up the audits older than `days`. Age says nothing of an answer, so no bias comes of it.
 
-    Returns how many of them had no label.
+    Skipped ones leave the queue too, but stay reached: a skip may say something of the answer.
     """
     old = sa.exists().where(
         records.c.pk == audits.c.record, records.c.created_at <= time.time() - days * DAY
@@ -113,10 +109,15 @@ def lapse(connection: sa.Connection, guard: str, days: float = LAPSE_DAYS) -> in
     mine = (audits.c.guard == guard, audits.c.day <= time.time() / DAY - days, old)
     waited = sa.update(audits).where(*mine, audits.c.state == State.WAITING)
     lapsed = connection.execute(waited.values(state=State.LAPSED).returning(audits)).all()
-    unlabelled = [audit for audit in lapsed if audit.grounded is None]
-    for audit in unlabelled:
-        _withdraw(connection, audit)
-    return len(unlabelled)
+    skipped = sa.select(audits).where(*mine, audits.c.state == State.REACHED)
+    for audit in (*lapsed, *connection.execute(skipped.where(audits.c.grounded.is_(None)))):
+        if audit.grounded is None:
+            _withdraw(connection, audit)
+
+
+def _unlabelled(guard: str) -> sa.Select[Any]:
+    query = sa.select(records.c.item).select_from(audits.join(records))
+    return query.where(audits.c.guard == guard, audits.c.grounded.is_(None))
 
 
 def _group(guard: str, record: Record) -> dict[str, Any]:

@@ -34,8 +34,13 @@ def take(connection: sa.Connection, guard: str, reviewer: str, audit_share: floa
         ]
         taken = counters.total(connection, guard, TAKEN)
         if int((taken + 1) * audit_share) > int(taken * audit_share):
-            audited = audits.items_in_turn(guard).join(items, items.c.pk == records.c.item)
-            lanes.insert(0, audited.where(items.c.closed_day.is_(None), *free))
+            # Behind a long queue, a skipped audit would otherwise reach nobody else.
+            lanes[:0] = [
+                lane.join(items, items.c.pk == records.c.item).where(
+                    items.c.closed_day.is_(None), *free
+                )
+                for lane in (audits.skipped_items(guard), audits.items_in_turn(guard))
+            ]
         firsts = (lane.limit(1).with_for_update(of=items, skip_locked=True) for lane in lanes)
         key = next(filter(None, map(connection.scalar, firsts)), None)
         if key is None:

@@ -193,9 +193,12 @@ def test_audits_that_nobody_reaches_lapse_and_their_texts_expire(database, make)
     assert (guard.get(passed).answer, bool(guard.get(flagged).answer)) == (None, True)
 
 
-def test_the_texts_of_an_archived_audit_expire(database, make):
+@pytest.mark.parametrize("skipped", [False, True])
+def test_the_texts_of_an_archived_audit_expire(database, make, skipped):
     guard = make(audit_rate=1)
     passed = ask(guard, 0.1)
+    if skipped:
+        guard.queue.skip(passed, reviewer="a")
     assert guard.queue.archive(older_than_days=0, reason="audit").items == 1
     with later(400 * DAY), guard._store.write() as connection:
         records.expire_texts(connection)

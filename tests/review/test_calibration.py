@@ -61,6 +61,13 @@ def test_a_few_ungrounded_labels_do_not_raise_flag_at(bad):
     assert any("little is known of the misses" in note for note in proposal.notes)
 
 
+def test_a_misspelt_tag_is_named_as_the_cause():
+    rows = answers([0.1] * 400, [], tags=["billing"])
+    assert (
+        "No answer has this tag" in propose(evidence(rows), Goals(), DEFAULTS, "Billing").notes[0]
+    )
+
+
 def test_thresholds_go_into_the_gap_between_the_kinds():
     proposal = propose(evidence(answers([0.1] * 500, [0.9] * 50)), Goals(), DEFAULTS)
     assert proposal.flag_at == proposal.block_at == pytest.approx(0.5, abs=0.002)

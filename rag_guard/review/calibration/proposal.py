@@ -144,6 +144,8 @@ class _Search:
 
     def run(self, tag: str | None) -> Proposal:
         evidence, sample = self._evidence, self._sample
+        if tag is not None and not sample and not evidence.traffic:
+            self._notes.append("No answer has this tag. Letter case counts.")
         needed = self._labels_needed()
         block_at = self._block_at() if needed == 0 else None
         chosen = None if block_at is None else Thresholds(self._flag_at(block_at), block_at)
