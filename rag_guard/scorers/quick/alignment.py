@@ -20,6 +20,7 @@ _COMMON = 60
 """A term in more units of a passage than this points to none of them."""
 _EVIDENCE = 4
 _CHANCE = 1.6
+_LONG_SENTENCE = 20
 _LEAST_SHARE = 0.2
 """Of the best unit's score, which another needs to be looked at."""
 
@@ -163,6 +164,7 @@ class Slot:
 
     def __init__(self, alignment: Alignment, first: int, last: int) -> None:
         self._tokens, self._first, self._last = alignment.tokens, first, last
+        self._question = alignment.setting.question if alignment.statement.short else []
         own = {token.term for token in self._tokens[first : last + 1]}
         near = dict(alignment.understood)
         for term, closeness in surroundings(self._tokens, first, last).items():
@@ -205,6 +207,35 @@ class Slot:
         alike = len(theirs & ours) >= 0.4 * min(len(theirs), len(ours))
         return bool(subject) and alike and not (close & ours) - theirs
 
+    def belongs(self, rival: Place, matches: Sequence[Place]) -> bool:
+        """Whether all that the claim says here is said of the rival, and of none of the matches."""
+        tokens = self._tokens
+        rest = [*tokens[: self._first], *tokens[self._last + 1 :]]
+        if any(token.value and not token.value.loose for token in rest):
+            rest = _stretch(tokens, self._first, self._last)
+        rest = [token for token in rest if token.weight] or self._question
+        said = {token.term for token in rest if token.weight > 0.5}
+        theirs = _phrase(rival)
+        if not said or not said <= theirs:
+            return False
+        # "The price is $25" may well be about something else than "the price of Basic".
+        subject = {token.term for token in _before(rival) if token.weight > 0.5} & theirs
+        if not rival.unit.key and subject - self._near.keys():
+            return False
+        said = {token.term for token in rest if token.weight} & theirs
+        # A match without a subject of its own, as in "or $390 a year", may share the rival's.
+        return all(
+            said - (ours := _phrase(match))
+            and any(t.weight > 0.5 and t.term in ours - said for t in _before(match))
+            for match in matches
+        )
+
+    def is_adrift(self, rival: Place) -> bool:
+        """Whether only the question places it, in a sentence too long for nearness to tell."""
+        rest = (*self._tokens[: self._first], *self._tokens[self._last + 1 :])
+        is_bare = bool(self._question) and sum(token.weight for token in rest) < 1.5
+        return is_bare and len(rival.unit.tokens) > _LONG_SENTENCE
+
     def names_other(self, rival: Place, match: Place) -> bool:
         """Whether each place goes with a name of its own, and the claim has the rival's."""
         theirs, ours = (
@@ -242,13 +273,25 @@ def _phrase(place: Place) -> set[str]:
     unit = place.unit
     terms = {token.term for token in unit.tokens[: unit.key]}
     terms.update(*(around for around, closeness in unit.scope if closeness > 0.65))
-    clause = unit.tokens[place.first].clause
-    for side in (reversed(unit.tokens[: place.first]), unit.tokens[place.last + 1 :]):
+    terms.update(token.term for token in _stretch(unit.tokens, place.first, place.last))
+    return terms
+
+
+def _stretch(tokens: Sequence[Token], first: int, last: int) -> list[Token]:
+    """The tokens on both sides, up to the next comma or "and"."""
+    clause, found = tokens[first].clause, []
+    for side in (reversed(tokens[:first]), tokens[last + 1 :]):
         for token in side:
             if token.clause != clause or token.term.startswith("link"):
                 break
-            terms.add(token.term)
-    return terms
+            found.append(token)
+    return found
+
+
+def _before(place: Place) -> list[Token]:
+    """What leads up to it: its sentence so far, or the first cell of its row."""
+    unit = place.unit
+    return unit.siblings[0].tokens if unit.siblings else unit.tokens[: place.first]
 
 
 def _alike(ours: Sequence[Token], theirs: Sequence[Token]) -> int:

@@ -6,9 +6,15 @@ import datetime
 from collections.abc import Iterator, Sequence
 from itertools import combinations, permutations
 
+from rag_guard.text.lexicon import PERIODS
+from rag_guard.text.tokens import Token
 from rag_guard.text.values import Value, close
 
 _DAY = 86_400
+_SECONDS = (1, 60, 3_600, _DAY, 7 * _DAY, 365 * _DAY / 12, 365 * _DAY)
+"""The length of each of `PERIODS`."""
+_COUNTED = {("week", "month"): 4, ("day", "month"): 30, ("week", "year"): 52}
+"""How people count where one period does not go evenly into another."""
 
 
 def steps(said: Value, stated: Sequence[Value], nearby: Sequence[Value], hedge: str) -> int:
@@ -42,6 +48,39 @@ def steps(said: Value, stated: Sequence[Value], nearby: Sequence[Value], hedge: 
     return 0
 
 
+def period_of(tokens: Sequence[Token], index: int) -> int | None:
+    """Which of `PERIODS` the value at `index` is a rate of, as in "20 calls a minute"."""
+    for token in tokens[index + 1 : index + 4]:
+        if (period := dict(token.sides).get("period")) is not None:
+            return period
+        if token.value or token.clause != tokens[index].clause:
+            break
+    return None
+
+
+def is_same_rate(said: Value, ours: int, given: Value, theirs: int, hedge: str) -> bool:
+    """Whether `said` per one period is `given` per another."""
+    if ours == theirs or not said.kind == given.kind == "number" or said.unit != given.unit:
+        return False
+    short, long = sorted((ours, theirs))
+    exact = _SECONDS[long] / _SECONDS[short]
+    return any(
+        close(
+            said.amounts[0], said, given.amounts[0] * times ** (1 if ours > theirs else -1), hedge
+        )
+        for times in (exact, _COUNTED.get((PERIODS[short], PERIODS[long]), exact))
+    )
+
+
+def is_rate_times(said: Value, time: Value, given: Value, period: int, hedge: str) -> bool:
+    """Whether `said` is what `given` per period comes to in that time."""
+    if time.unit.dimension != "duration" or not said.kind == given.kind == "number":
+        return False
+    times = round(time.amounts[0] * time.unit.size / _SECONDS[period])
+    exact = given.amounts[0] * times
+    return times > 1 and said.unit == given.unit and close(said.amounts[0], said, exact, hedge)
+
+
 def _sorted(said: Value, values: Sequence[Value]) -> tuple[list[float], list[float], list[float]]:
     """The amounts that could be added up to `said`, the factors and the percentages."""
     alike, factors, shares = [], [], []
@@ -55,9 +94,14 @@ def _sorted(said: Value, values: Sequence[Value]) -> tuple[list[float], list[flo
             alike += [amount] * (unit.name != "percent")
         if unit.name == "percent":
             shares.append(amount / 100)
-        elif amount != 1:
+        elif amount != 1 and not _is_foreign_to_time(said, value):
             factors.append(amount)
     return alike, factors, shares
+
+
+def _is_foreign_to_time(said: Value, value: Value) -> bool:
+    """Days times dollars are no days."""
+    return said.unit.dimension == "duration" and value.unit.dimension not in ("", "duration")
 
 
 def _one_step(said: Value, values: Sequence[Value]) -> Iterator[float]:
@@ -74,7 +118,9 @@ def _one_step(said: Value, values: Sequence[Value]) -> Iterator[float]:
         for a, b in permutations(factors, 2):
             yield from (100 * a / b, 100 * abs(a - b) / b)
     elif said.unit.dimension in ("", "duration"):
-        yield from (a / b for a, b in permutations(factors, 2))
+        others = [v.amounts[0] for v in values if v.amounts and _is_foreign_to_time(said, v)]
+        for group in (factors, others):
+            yield from (a / b for a, b in permutations(group, 2) if b)
 
 
 def _two_steps(said: Value, values: Sequence[Value]) -> Iterator[float]:

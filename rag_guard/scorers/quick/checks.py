@@ -121,7 +121,10 @@ class Examination:
         question = Alignment(as_claim, setting._replace(asked={}, question=[]))
         claim.evidence = claim.evidence or question.evidence
         alone = claim.weight < 1
-        yield verdict_doubt(question, statement.verdict, marks, alone)
+        # To repeat the question explains nothing.
+        added = sum(weight for term, weight in claim.terms.items() if term not in setting.asked)
+        repeats = added < 1 and not any(token.denies for token in claim.tokens)
+        yield verdict_doubt(question, statement.verdict, marks, alone or repeats)
         if not statement.verdict:
             return
         for doubt in value_doubts(question, ()):

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from rag_guard.assessment import Span
 from rag_guard.scorers.quick.alignment import Alignment
-from rag_guard.scorers.quick.doubts import Doubt, Place
-from rag_guard.text.tokens import Token, clauses, weighted
+from rag_guard.scorers.quick.doubts import UNSURE, Doubt, Place
+from rag_guard.text.tokens import Token, clauses, surroundings, weighted
 
 _ENDS_DENIAL = frozenset({"contrast", "breaks", "conditions"})
 _REACH = 14
@@ -48,6 +49,14 @@ def verdict_doubt(question: Alignment, verdict: bool, marks: tuple[Span], alone:
             if clause.denied:
                 last = question.setting.lexicon.table.get("denies_last", False)
                 on_target = any(term in asked for term in _target(clause.tokens, last))
+    sources, words = question.setting.sources.values(), question.setting.lexicon
+    strangers = [
+        token
+        for token in question.tokens[1:]
+        if token.weight * words.rarity(token.term) > 0.7
+        and not token.value
+        and not any(f" {token.term[:5]}" in source.vocabulary for source in sources)
+    ]
     side = "yes" if verdict else "no"
     margin = fits[not verdict] - fits[verdict]
     features: dict[str, float] = {
@@ -58,12 +67,14 @@ def verdict_doubt(question: Alignment, verdict: bool, marks: tuple[Span], alone:
         f"{side}_to_a_denial": on_target,
         f"{side}_to_unknown": _unknown_share(question),
         "explained": not alone,
+        "yes_to_a_stranger": verdict and alone and bool(strangers),
+        "yes_to_a_strange_name": verdict and alone and any(t.capital for t in strangers),
         "negative_question": any(token.denies for token in question.tokens),
         "no_evidence": max(fits.values()) < 0.15,
     }
-    return Doubt(
-        "verdict", features, "negation", marks, found.get(not verdict) if margin > 0 else None
-    )
+    rival = found.get(not verdict) if margin > 0 else None
+    # The passages may answer the question in other words.
+    return Doubt("verdict", features, "negation", marks, rival, ceiling=1 if rival else UNSURE)
 
 
 def _unknown_share(question: Alignment) -> float:
@@ -110,6 +121,10 @@ def _negations(claim: Alignment) -> Iterator[Doubt]:
     places = [place for place in claim.candidates[:4] if claim.share(place) > 0.4 * claim.coverage]
     if not any(token.denies for token in claim.tokens) and not any(p.unit.denies for p in places):
         return
+    if places and claim.statement.short and _only_picks_out(claim):
+        return
+    if _is_requirement(claim.tokens) and not any(place.unit.denies for place in places[:1]):
+        return
     given = list(_clauses_of(places))
     for tokens in _parts(claim.tokens):
         terms, denied = _content(tokens), _is_denied(tokens)
@@ -142,12 +157,19 @@ def _negations(claim: Alignment) -> Iterator[Doubt]:
         if fit <= agreeing:
             continue
         denied_terms = _content(denying)
+        shared_terms = terms.keys() & clause.terms.keys()
+        if denied and len(terms) == 1 < len(claim.terms) and clause.place.unit.truth is None:
+            continue  # "But not with Starter" denies what came before.
         flatly = denied and denied_terms.keys() <= other.keys()
         features: dict[str, float] = {
             "fit": fit,
             "margin": min(fit - agreeing, 0.6),
             "added": denied,
             "flatly": flatly,
+            "mirrored": not agreeing
+            and 1 < len(terms) == len(_content(claim.tokens))
+            and claim.terms.keys() - {t.term for t in tokens if t.denies} <= clause.terms.keys(),
+            "one_word": len(shared_terms) == 1 and len(terms) > 2,
             "length": claim.length,
             "coverage": claim.share(clause.place),
             "target_shared": bool(target) and target[0] in other,
@@ -172,6 +194,20 @@ def _negations(claim: Alignment) -> Iterator[Doubt]:
         marked = [token for token in tokens if token.denies] or tokens
         marks = (Span(marked[0].start, marked[-1].end),)
         yield Doubt("negation", features, "negation", marks, clause.place)
+
+
+def _only_picks_out(claim: Alignment) -> bool:
+    """Whether a short answer names who or what, and leaves it to the question to deny."""
+    if claim.statement.verdict is not None or any(token.denies for token in claim.tokens):
+        return False
+    named = {token.term for token in claim.candidates[0].unit.tokens if token.capital}
+    return claim.terms.keys() <= named
+
+
+def _is_requirement(tokens: Sequence[Token]) -> bool:
+    """Whether two denials make a demand: "you cannot enter without a ticket"."""
+    denials = [token for token in tokens if token.denies]
+    return len(denials) == 2 and "breaks" in denials[1].roles - denials[0].roles
 
 
 def _target(tokens: Sequence[Token], denies_last: bool) -> list[str]:
@@ -207,7 +243,16 @@ def _flags(claim: Alignment) -> Iterator[Doubt]:
             label = claim.statement.label
             denied = is_denied_at(claim.tokens, min(max(index, label), len(claim.tokens) - 1))
             units = [source.units[n] for n in source.flags[term]]
-            unit = max(units[:_MOST_FIELDS], key=lambda u: len(u.holds(claim.terms.keys())))
+            # Among several records, the one that the nearest words speak of.
+            near = surroundings(claim.tokens, index, index)
+            near = {other: 1 + near.get(other, 0) ** 4 * 3 for other in claim.terms}
+            unit = max(
+                units[:_MOST_FIELDS],
+                key=lambda u: (
+                    math.fsum(map(near.__getitem__, u.holds(near.keys()))),
+                    u.truth != denied,
+                ),
+            )
             if unit.truth == (not denied):
                 found[term] = None
             elif term not in found:

@@ -43,6 +43,8 @@ class Doubt(NamedTuple):
     rival: Place | None = None
     """What a passage says in place of the marked words."""
     certain: bool = False
+    ceiling: float = 1
+    """The most that its risk can be."""
 
 
 class Weights(NamedTuple):
@@ -62,7 +64,7 @@ class Weights(NamedTuple):
         for name, value in doubt.features.items():
             score += weights.get(name, 0) * value
         risk = 1 / (1 + math.exp(-max(min(score, 9), -30)))
-        return max(risk, CERTAIN) if doubt.certain else risk
+        return max(risk, CERTAIN) if doubt.certain else min(risk, doubt.ceiling)
 
     def combined(self, risks: Iterable[float]) -> float:
         """The chance of at least one fault. Claims share their causes, so it adds up slowly."""
@@ -71,6 +73,8 @@ class Weights(NamedTuple):
 
 
 CERTAIN = 0.97
+UNSURE = 0.85
+"""A risk that is flagged and not blocked."""
 
 
 @cache

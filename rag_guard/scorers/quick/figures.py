@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from itertools import islice
 
 from rag_guard.scorers.quick.alignment import Alignment, Slot, value_at
-from rag_guard.scorers.quick.arithmetic import steps
+from rag_guard.scorers.quick.arithmetic import is_rate_times, is_same_rate, period_of, steps
 from rag_guard.scorers.quick.doubts import Doubt, Place
 from rag_guard.text.lexicon import PERIODS
 from rag_guard.text.tokens import Token, hedge
@@ -15,7 +16,8 @@ _MOST_MATCHES = 12
 _OPERANDS = 6
 _MOST_PARTS = 15
 _MONTHS_IN_A_YEAR = Value("number", (12,), Unit("month", "duration", 2_629_800))
-_YEAR = PERIODS.index("year")
+_MONTH, _YEAR = PERIODS.index("month"), PERIODS.index("year")
+_SIBLINGS = 12
 _KINDS = {"weekday": "date", "time": "date", "code": "identifier"} | dict.fromkeys(
     ("url", "email", "phone"), "contact"
 )
@@ -25,9 +27,17 @@ def value_doubts(claim: Alignment, earlier: Sequence[Value]) -> Iterator[Doubt]:
     """`earlier` holds the values of the claims just before, which a total may add up."""
     for index, token in enumerate(claim.tokens):
         said = token.value
-        if said is None or (said.loose and not said.unit.dimension):
+        if said is None:
+            continue
+        is_rate = period_of(claim.tokens, index) is not None
+        if said.unit.name == "count" and is_rate:
+            said = said._replace(loose=False)  # "Twice a day" is no figure of speech.
+        if said.loose and not said.unit.dimension:
             continue
         leeway = hedge(claim.tokens, index)
+        if _is_converted_rate(claim, index, leeway):
+            claim.confirmed.add(index)
+            continue
         if claim.is_copied(index, index) and any(
             t.value == said for t in claim.candidates[0].unit.tokens
         ):
@@ -39,12 +49,15 @@ def value_doubts(claim: Alignment, earlier: Sequence[Value]) -> Iterator[Doubt]:
         if (index in claim.confirmed and not matches) or _counts_parts(claim.tokens, index):
             continue
         if said.loose and (
-            matches or any(t.value for t in claim.tokens[max(0, index - 3) : index])
+            matches
+            or any(t.value for t in claim.tokens[max(0, index - 3) : index])
+            or any(t.value and t.start <= token.end for t in claim.tokens[index + 1 : index + 2])
         ):
             continue
         slot = Slot(claim, index, index)
         fit, match = slot.best(matches)
-        rivals = [place for place in _values_in(claim.candidates) if _is_rival(said, place, leeway)]
+        around = _values_in(_with_rows(claim.candidates))
+        rivals = [place for place in around if _is_rival(said, place, leeway)]
         unused = [place for place in rivals if not _mentions(claim.tokens, value_at(place))]
         unused = [place for place in unused if comparable(said, value_at(place))] or unused
         rival_fit, rival = slot.best(unused or rivals)
@@ -54,6 +67,8 @@ def value_doubts(claim: Alignment, earlier: Sequence[Value]) -> Iterator[Doubt]:
             continue
         echoed = _mentions(claim.setting.said_before, said)
         derived = 0 if said.kind in IDENTIFIERS else _derivation(claim, index, earlier, leeway)
+        if derived and rival and unused and _only_replaces(claim, index, rival):
+            derived = 0
         if derived or echoed:
             claim.confirmed.add(index)
         anchors = sum(slot.anchors(rival)) if rival and unused else 0
@@ -76,8 +91,13 @@ def value_doubts(claim: Alignment, earlier: Sequence[Value]) -> Iterator[Doubt]:
             "loose": said.loose,
         }
         kind, marks = _KINDS.get(said.kind, said.kind), claim.span(index, index)
+        accounted_for = derived in (1, 2) or features["derived_total"]
         if match:
             features |= {
+                "belongs": bool(
+                    rival and unused and not accounted_for and slot.belongs(rival, matches)
+                ),
+                "adrift": rival is not None and slot.is_adrift(rival),
                 "margin": min(max(rival_fit - fit, 0), 0.5) * bool(unused),
                 "margin_of_used": min(max(rival_fit - fit, 0), 0.5) * (not unused),
                 "rival": bool(unused) and rival_fit > fit,
@@ -97,17 +117,14 @@ def value_doubts(claim: Alignment, earlier: Sequence[Value]) -> Iterator[Doubt]:
                 "same_unit": rival is not None and rival.unit is match.unit,
                 "in_best_unit": bool(claim.candidates) and match.unit is claim.candidates[0].unit,
             }
-            yield Doubt(
-                "misplaced_value", features, kind, marks, rival if rival_fit > fit else None
-            )
+            is_difference = any("total" in t.roles for t in claim.tokens[index + 1 : index + 2])
+            if accounted_for and (is_difference or not fit):
+                continue  # It was worked out, and only happens to be in a passage too.
+            rival = rival if rival_fit > fit else None
+            yield Doubt("misplaced_value", features, kind, marks, rival)
             continue
         affirmed = echoed and rival is not None and _affirms(claim, index, rival)
-        if (
-            not unused
-            or derived in (1, 2)
-            or features["derived_total"]
-            or (echoed and not affirmed)
-        ):
+        if not unused or accounted_for or (echoed and not affirmed):
             # A value that is accounted for may well stand where another one does.
             rival_fit = features["anchors"] = 0
         features |= {
@@ -128,6 +145,42 @@ def value_doubts(claim: Alignment, earlier: Sequence[Value]) -> Iterator[Doubt]:
         certain = tight and plainly and sum(claim.uncovered.values()) <= 2
         rival = rival if rival_fit > 0.15 else None
         yield Doubt("missing_value", features, kind, marks, rival, certain)
+
+
+def _is_converted_rate(claim: Alignment, index: int, leeway: str) -> bool:
+    """Whether the value is a rate of the likeliest units, for another period or length of time."""
+    said, ours = claim.tokens[index].value, period_of(claim.tokens, index)
+    assert said is not None
+    rates = [
+        (value_at(place), period)
+        for place in _values_in(claim.candidates[:3])
+        if (period := period_of(place.unit.tokens, place.first)) is not None
+    ]
+    if ours is None:
+        times = [t.value for t in (*claim.tokens, *claim.setting.question) if t.value]
+        return any(is_rate_times(said, time, *rate, leeway) for rate in rates for time in times)
+    # Where the passage has its own price for a year, twelve months are not that.
+    if any(period == ours and given.unit == said.unit for given, period in rates):
+        return False
+    rates += [
+        (token.value, period)
+        for at, token in enumerate(claim.tokens)
+        if token.value and (period := period_of(claim.tokens, at)) is not None
+    ]
+    return any(is_same_rate(said, ours, given, period, leeway) for given, period in rates)
+
+
+def _only_replaces(claim: Alignment, index: int, rival: Place) -> bool:
+    """Whether nothing calls for arithmetic: the value just stands where the rival does."""
+    asking = claim.setting.question
+    # Two things or a comparison in the question call for it; "how old" does not.
+    if _speaks_of_total(claim) or any(token.value or token.sides for token in asking[2:]):
+        return False
+    rest = {token.term for i, token in enumerate(claim.tokens) if token.weight > 0.5 and i != index}
+    least = 0.75 if rest else 0.5
+    rest = rest or {token.term for token in asking if token.weight > 0.5}
+    is_rate = period_of(claim.tokens, index) != period_of(rival.unit.tokens, rival.first)
+    return bool(rest) and not is_rate and len(rival.unit.holds(rest)) >= least * len(rest)
 
 
 def _affirms(claim: Alignment, index: int, rival: Place) -> bool:
@@ -208,9 +261,16 @@ def _values_in(places: Sequence[Place]) -> Iterator[Place]:
             yield Place(passage, source, unit, index, index)
 
 
+def _with_rows(places: Sequence[Place]) -> list[Place]:
+    """With the rest of the first ones' rows: a claim may call a column by another name."""
+    row = [p._replace(unit=unit) for p in places[:3] for unit in p.unit.siblings[:_SIBLINGS]]
+    return list(dict.fromkeys([*places, *row]))
+
+
 def _is_rival(said: Value, place: Place, leeway: str) -> bool:
     given = value_at(place)
-    if given.loose and not given.unit.dimension and max(given.amounts, default=0) <= 2:
+    is_slight = given.loose and not given.unit.dimension and max(given.amounts, default=0) <= 2
+    if is_slight and period_of(place.unit.tokens, place.first) is None:
         return False
     alike = comparable(said, given) or _differs_in_unit(said, given)
     is_bare_field = place.unit.key and given.kind == said.kind and not given.unit.name
@@ -251,9 +311,14 @@ def _derivation(claim: Alignment, index: int, earlier: Sequence[Value], leeway: 
     related = claim.setting.on_topic or claim.coverage >= 0.25
     tokens = [*claim.tokens[:index], *claim.tokens[index + 1 :], *claim.setting.question]
     stated = [token.value for token in tokens if token.value and token.value.amounts != (1,)]
-    if said.unit.name not in ("month", "year") and any(map(_is_yearly, tokens)):
+    is_monthly = period_of(claim.tokens, index) == _MONTH
+    if said.unit.dimension != "duration" and (is_monthly or any(map(_is_yearly, tokens))):
         stated.append(_MONTHS_IN_A_YEAR)
-    nearby = [value_at(place) for place in _values_in(claim.candidates[:4]) if related]
+    places = _with_rows(claim.candidates[:4]) if is_monthly else claim.candidates[:4]
+    nearby = [value_at(place) for place in _values_in(places) if related]
+    if nearby and _speaks_of_total(claim):
+        # A total may draw on a sentence that shares no word with it.
+        nearby += islice(claim.candidates[0].source.values, 2 * _OPERANDS)
     nearby = [value for value in dict.fromkeys(nearby) if value.amounts != (1,)][:_OPERANDS]
     stated = [value for value in dict.fromkeys([*stated, *earlier]) if value != said]
     return steps(said, stated[:_OPERANDS], nearby, leeway)

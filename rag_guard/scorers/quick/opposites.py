@@ -47,6 +47,13 @@ def opposite_doubts(claim: Alignment) -> Iterator[Doubt]:
             elif rival_fit <= max(fit, 0.2):
                 continue
             assert rival is not None
+            turned = is_denied_at(claim.tokens, index) != is_denied_at(
+                rival.unit.tokens, rival.first
+            )
+            if kind == "bound" and turned and _follows_denial(claim.tokens, index):
+                continue  # "Not more than" is "up to".
+            if kind == "period" and _is_other_amount(claim, index, rival):
+                continue
             other = rival.unit.tokens[rival.first]
             features: dict[str, float] = {
                 kind: 1,
@@ -55,8 +62,7 @@ def opposite_doubts(claim: Alignment) -> Iterator[Doubt]:
                 "anchors": sum(slot.anchors(rival)) / 6,
                 "neighbours": _neighbours(claim.tokens, index, rival) / 2,
                 "coverage": claim.share(rival),
-                "denied": is_denied_at(claim.tokens, index)
-                != is_denied_at(rival.unit.tokens, rival.first),
+                "denied": turned,
                 "both_denied": is_denied_at(claim.tokens, index) and kind == "link",
                 "length": claim.length,
                 "same_value": rival in on_value,
@@ -65,6 +71,7 @@ def opposite_doubts(claim: Alignment) -> Iterator[Doubt]:
                 "both_said": any(token.term == other.term for token in claim.tokens),
                 "advice": kind == "duty" and 2 in (side, dict(other.sides)[scale]),
                 "weakened": kind == "duty" and side > 0,
+                "choices": kind == "link" and any(("duty0", 1) in t.sides for t in claim.tokens),
                 "either_made_both": kind == "link" and side == 0,
             }
             yield Doubt("opposite", features, "condition", claim.span(index, index), rival)
@@ -92,6 +99,19 @@ def _negates(term: str, plain: str, prefix: str) -> bool:
     # "In" also starts many short words that deny nothing. A stem may have lost an "e".
     least = 5 if prefix[0] == "i" else 3
     return len(plain) >= least and term in (prefix + plain, prefix + plain.removesuffix("e"))
+
+
+def _follows_denial(tokens: Sequence[Token], index: int) -> bool:
+    return any(token.denies and token.clause == tokens[index].clause for token in tokens[:index])
+
+
+def _is_other_amount(claim: Alignment, index: int, rival: Place) -> bool:
+    """Whether the period follows a value that was worked out for it, and not the rival's."""
+    amounts = [claim.tokens[at].term for at in claim.confirmed if 0 < index - at < 4]
+    amounts = amounts or [claim.tokens[at].term for at in claim.confirmed]
+    theirs = rival.unit.tokens[max(0, rival.first - 3) : rival.first]
+    given = [token.term for token in theirs if token.value]
+    return bool(amounts and given) and set(amounts).isdisjoint(given)
 
 
 def _elsewhere(claim: Alignment, token: Token) -> Iterator[Place]:

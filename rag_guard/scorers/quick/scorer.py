@@ -85,7 +85,7 @@ class QuickScorer:
         flag_at, block_at = self.thresholds
         risk = self._weights.combined(item.risk for item in graded if item.checked.complete)
         risk = max(risk, *(item.risk for item in graded))
-        if examination.setting.foreign and not any(item.certain for item in graded):
+        if examination.setting.foreign and not any(item.stands(block_at) for item in graded):
             # A passage in another language may hold what seems to be missing.
             risk = min(risk, (flag_at + block_at) / 2)
         # Where only the claims together reach the threshold, the worst of them stand for it.
@@ -125,6 +125,15 @@ class _Graded:
         self.certain = self.sourceless or any(doubt.certain for doubt in checked.doubts)
         if self.sourceless:
             self.risk = _NO_PASSAGES
+
+    def stands(self, block_at: float) -> bool:
+        """Whether it is to be blocked, whatever passages in other languages say."""
+        claim = self.checked.alignment
+        contradicted = any(
+            doubt.rival and doubt.rival.passage in claim.setting.sources and risk > 0.5
+            for risk, doubt in self.doubts
+        )
+        return self.certain or (contradicted and self.risk >= block_at)
 
     @property
     def features(self) -> dict[str, float]:

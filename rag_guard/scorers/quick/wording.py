@@ -108,7 +108,7 @@ class Wording:
             "cited": bool(statement.cited),
             "lead_in": statement.form == "lead-in",
             "fragment": statement.form in ("cell", "field") or bool(statement.label),
-            "short_and_unseen": share * statement.short,
+            "short_and_unseen": share * statement.short * (claim.weight <= _BARE),
             "after_refusal": share * statement.after_refusal,
             "not_english": not english,
             "terse_and_unseen": share * (2 < total < 6),
@@ -163,6 +163,8 @@ class Wording:
                 terms[0] in self._ordinary or not (absent or self._is_written_as_name(terms[0]))
             ):
                 continue
+            if absent and all(self._is_in_foreign_passage(token) for token in absent):
+                continue
             if (absent and last < label) or (not absent and claim.is_copied(first, last)):
                 continue
             outside = (
@@ -190,6 +192,10 @@ class Wording:
                 features |= {
                     "rival_fit": min(rival_fit, 0.7),
                     "rarity": max(rarity),
+                    "replaces": rival_fit > 0.35
+                    and len(absent) == len(run)
+                    and not (opens or features["rival_opens"])
+                    and (last > first or not features["capital_nouns"]),
                     "wholly_unseen": len(absent) == len(run),
                     "abbreviation": all(t.end - t.start <= 3 for t in absent),
                     "partly_in_evidence": any(t not in claim.uncovered for t in terms),
@@ -208,10 +214,21 @@ class Wording:
                     "preferred": slot.preference(rival, match) if match else 0,
                     "same_shape": rival.last - rival.first == last - first,
                     "frequent": len(own) > 2,
+                    "belongs": not (opens or self._echoed.issuperset(terms))
+                    and slot.belongs(rival, own),
+                    "adrift": slot.is_adrift(rival),
+                    "common_noun": features["capital_nouns"] and first == last,
+                    "bare_in_best_unit": not outside
+                    and claim.weight < len(run) + 1
+                    and rival.last - rival.first == 0 < last - first,
                     "outside_best_unit": outside,
                     "echoed": all(term in self._echoed for term in terms),
                 }
                 yield Doubt("misplaced_name", features, "name", claim.span(first, last), rival)
+
+    def _is_in_foreign_passage(self, token: Token) -> bool:
+        others = self._claim.setting.foreign.values()
+        return any(f" {token.term[:_PART]}" in source.vocabulary for source in others)
 
     def _is_written_as_name(self, term: str) -> bool:
         """Whether the passages never write the word in lower case."""
