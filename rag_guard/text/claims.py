@@ -12,7 +12,7 @@ from rag_guard.text import markup
 from rag_guard.text.lexicon import Lexicon
 from rag_guard.text.records import Field, is_blank, records, truth
 from rag_guard.text.segmentation import BULLET, Block, blocks, pieces, sentences, split_block
-from rag_guard.text.talk import asserted
+from rag_guard.text.talk import asserted, is_closing, is_signature
 from rag_guard.text.tokens import Token, denial, tokenize, weighted
 
 Form = Literal["sentence", "item", "lead-in", "cell", "field", "code"]
@@ -75,10 +75,12 @@ class Answer:
         text = self._text[offset:stop]
         if offset or stop < len(self._text):
             text = re.sub(r"```\w*", lambda fence: " " * len(fence[0]), text)
+        closed = False
         for found in blocks(text):
             block = found._replace(start=found.start + offset, end=found.end + offset)
             line = self._text[block.start : block.end]
-            if markup.is_rule(line):
+            closed = (closed and is_signature(line)) or is_closing(line, self._lexicon)
+            if closed or markup.is_rule(line):
                 continue
             if block.kind == "row":
                 self._read_row(block, line)

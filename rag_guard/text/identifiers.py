@@ -12,7 +12,7 @@ _HINT = re.compile(r"[\d@_`/]|--|\.[A-Za-z]|[a-z][A-Z]")
 _PATH = r"[\w\-./?#=&%~+:@]{0,500}"
 _IDENTIFIER = re.compile(
     r"`(?P<quoted>[^`\n]{1,200})`"
-    r"|(?<![\w@./-])(?=[a-z]{0,40}+[\d@_/.A-Z(+:-])(?:"
+    r"|(?<![\w@./°-])(?=[a-z]{0,40}+[\d@_/.A-Z(+:-])(?:"
     r"(?P<email>[\w.+-]{1,64}@[\w-]{1,63}(?:\.[\w-]{1,63}){1,5})"
     rf"|(?P<url>(?:https?://|www\.){_PATH}"
     rf"|(?:[a-z\d-]{{1,63}}\.){{1,5}}(?:com|org|net|io|gov|edu|dev|app|eu|de|fr|uk)\b(?:/{_PATH})?)"
@@ -32,12 +32,17 @@ _MEASURE = re.compile(
 _PLAIN_NUMBER = re.compile(r"[\d.,:%$ -]+")
 _NOT_A_PHONE = re.compile(r"\d\d?[./-]\d\d?[./-]\d{2,4}\b.*|\d{1,3}(?:\.\d{3})+|\d\d\.\d\d-[\d.]+")
 _LEAST_PHONE_DIGITS = 7
+_PLAIN_GAPS = str.maketrans("\u2010\u2011\u00a0\u202f", "--  ")
+_SEVERAL_MEASURES = re.compile(r"\d+h\d\d?m(?:in)?|\d+(?:x\d+){1,2}(?:[cm]?m|in|ft|px)?")
+_VERSION = re.compile(r"[vV]\d+(?:\.\d+)+")
 
 
 def identifiers(text: str, units: Container[str]) -> Iterator[tuple[int, int, Value]]:
     """The identifiers of `text`, in order and with offsets. `units` tells "5GB" from "4F7A"."""
     if not _HINT.search(text):
         return
+    if not text.isascii():
+        text = text.translate(_PLAIN_GAPS)
     for match in _IDENTIFIER.finditer(text):
         kind = match.lastgroup or ""
         start, written = match.start(kind), match[kind].rstrip(".,:?")
@@ -46,6 +51,10 @@ def identifiers(text: str, units: Container[str]) -> Iterator[tuple[int, int, Va
             if not written.strip() or _PLAIN_NUMBER.fullmatch(written):
                 continue
             kind = inner.lastgroup or "" if inner else "code"
+        if kind == "code" and _VERSION.fullmatch(written):
+            start, written = start + 1, written[1:]
+            if written.count(".") == 1:
+                continue  # Read as a number, as it is without its "v".
         if value := _value(kind, written, units):
             yield start, start + len(written), value
 
@@ -62,6 +71,8 @@ def _value(kind: str, written: str, units: Container[str]) -> Value | None:
         if len(digits) < _LEAST_PHONE_DIGITS or is_range or _NOT_A_PHONE.fullmatch(written):
             return None
         return Value("phone", key=digits)
+    if _SEVERAL_MEASURES.fullmatch(written):
+        return None
     if measure := _MEASURE.fullmatch(written):
         ending = (measure[1] or "").lower()
         if not ending or ending in units or ending in common("number_endings") or len(ending) > 3:

@@ -10,6 +10,7 @@ from itertools import chain
 from typing import NamedTuple
 
 from rag_guard.text.lexicon import entries, languages, lexicon, lower, table
+from rag_guard.text.talk import has_set_phrase
 
 _SAMPLE = 400
 _WORD = re.compile(r"[^\W\d_]+")
@@ -71,12 +72,20 @@ def languages_of(answer: str, question: str, passages: Sequence[str]) -> Languag
     """Passages get another language than the answer only where both clearly differ."""
     found = [_of_passage(passage) for passage in passages]
     usual = Counter(found).most_common(1)[0][0] if found else "en"
+    if len(set(found)) > 1 and _is_slight(answer):
+        # Among mixed passages, a few words are in the language of the one that holds them.
+        words = [word for word in _WORD.findall(answer[:_SAMPLE]) if len(word) > 3]
+        held = [sum(word in passage for word in words) for passage in passages]
+        usual = found[held.index(max(held))] if max(held) > 1 else usual
     asked = detect_language(question, usual if _fits(question, usual) else None)
     if _is_slight(answer):
+        asked = _of_set_phrase(question, asked) or asked
         expected = asked or (usual if _fits(answer, usual) else "en")
         if (phrase := _of_set_phrase(answer, expected)) not in (None, expected):
             return Languages(phrase, tuple(found))
         own = detect_language(answer, expected)
+        if own and own != "en" and own not in found and _is_talk(answer, own):
+            return Languages(own, tuple(found))
     else:
         own = detect_language(answer) or ("en" if _looks_english(answer) else None)
     if own is None and answer.isascii() and _is_slight(answer) and all(map(_is_slight, passages)):
@@ -100,6 +109,12 @@ def _could_be(text: str, language: str, found: str | None) -> bool:
     return sum(language in index.get(word, ()) for word in words) >= _LEAST_SHARE / 2 * len(words)
 
 
+def _is_talk(text: str, language: str) -> bool:
+    """Small talk shows its language by its phrases, where it has too few function words."""
+    sentences = re.split(r"[.!?] ", text[:_SAMPLE])
+    return any(has_set_phrase(sentence, lexicon(language)) for sentence in sentences)
+
+
 def _is_terse(text: str) -> bool:
     sample = text[:_SAMPLE]
     return _is_slight(text) or len(re.findall(r"[:|=\n]|\d+", sample)) > len(sample) / 25
@@ -115,7 +130,10 @@ def _of_set_phrase(text: str, expected: str | None) -> str | None:
         if words[0] in entries(table(language)["courtesy"])
         or any(re.search(pattern, low) for pattern in table(language).get("denied_knowledge", ()))
     ]
-    return expected if expected in fitting else min(fitting, key=lambda c: c != "en", default=None)
+    if expected in fitting:
+        return expected
+    # Neighbours share a greeting; the larger table reads more of what follows it.
+    return max(fitting, key=lambda code: (code == "en", len(table(code))), default=None)
 
 
 @cache
@@ -144,9 +162,10 @@ def _looks_english(text: str) -> bool:
     """For records and lists, which have no function words to go by."""
     sample = text[:_SAMPLE]
     words = [word for word in _WORD.findall(sample.lower()) if len(word) > 2]
-    known = lexicon("en").vocabulary
+    known, shared = lexicon("en").vocabulary, _function_words()
+    english = sum(word in known and "en" in shared.get(word, ("en",)) for word in words)
     is_record = sample.lstrip().startswith(("{", "[{", "[\n", "```"))
-    return is_record or sum(word in known for word in words) > 0.08 * len(words)
+    return is_record or english > 0.08 * len(words)
 
 
 def _shares_words(answer: str, passages: Sequence[str]) -> bool:

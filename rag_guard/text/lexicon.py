@@ -40,6 +40,9 @@ _ROLES = (
         "within",
         "polar",
         "concludes",
+        "finite",
+        "speaker",
+        "conversation",
     ),
 )
 _STEMMED_ROLES = ("negative", "total", "light")
@@ -136,6 +139,7 @@ class Lexicon:
             known += self.listed(name)
 
         self.months, self.weekdays = self._numbered("months", 1), self._numbered("weekdays", 0)
+        self.ordinals = self._numbered("ordinals", 1)
         self.numerals: dict[str, float] = {
             **self._numbered("counting", 0),
             **{word: 10 * n for word, n in self._numbered("tens", 2).items()},
@@ -143,11 +147,14 @@ class Lexicon:
         }
         starters = [*self.months, *self.weekdays, *self.table.get("times", {})]
         starters += [*self.table.get("amounts", {}), *self.listed("leading"), *common("leading")]
-        starters += self.listed("percent_before")
+        starters += [*self.listed("percent_before"), *self.ordinals]
+        starters += self.table.get("before_hour", {})
         if self.table.get("unspaced"):
             starters += self.listed("morning") + self.listed("evening")
             known += starters
-        self._starters = frozenset(starters) | {re.split("[ -]", word)[0] for word in starters}
+        self._starters = frozenset(starters) | {
+            re.split("(?<=.)[ $-]", word)[0] for word in starters
+        }
         self._articles = frozenset(self.listed("articles"))
         numeral, link = any_of(self.numerals), any_of(self.listed("number_links"))
         self._numeral = re.compile(rf"{numeral}(?:{link}?{numeral}){{0,5}}")
@@ -157,10 +164,6 @@ class Lexicon:
         """Finds the words, known phrases, digits and pauses of a text in lower case."""
         self.remembered: dict[str, Word] = {}
         """The words that were looked up lately."""
-        self.abstention, self.denied_knowledge, self.pleasantry, self.referral = (
-            re.compile("|".join(self.table.get(name, ["(?!)"])))
-            for name in ("abstention", "denied_knowledge", "pleasantry", "referral")
-        )
         self.vocabulary = frozenset(known)
         """The words and phrases that the table lists."""
 

@@ -7,7 +7,9 @@ from itertools import pairwise
 
 _SOURCE = (
     r"(?i:passages?|sources?|doc(?:ument[oe]?)?s?|contexts?|chunks?|excerpts?|refs?|quellen?"
-    r"|dokumente?|fuentes?|fontes?|pasajes?|bron|文档|来源|资料|資料|出典)"
+    r"|dokumente?|fuentes?|fontes?|fonti|pasajes?|passaggio|passagem|trechos?|extraits?|snippets?"
+    r"|references?|citations?|bron|källa|źródło|kaynak|belge|источник|документ"
+    r"|文档|来源|资料|資料|出典|文書|문서|출처)"
 )
 _NUMBERS = r"\d{1,3}(?: ?(?:[,&–-]|,? and|und|et|y) ?(?:" + _SOURCE + r" ?)?\d{1,3}){0,12}"
 CITATION = (
@@ -17,15 +19,21 @@ CITATION = (
 )
 _CITATIONS = re.compile(rf"`[^`\n]{{1,200}}`|({CITATION}|\b(?i:passages?) {_NUMBERS}\b)")
 _NAMED_SOURCE = re.compile(
-    rf"(?i:according to|per|in|from|see|laut|selon|según) {_SOURCE} #?\d{{1,2}}\b"
+    rf"(?i:according to|per|in|from|see|laut|selon|según|based on|согласно|根据) ?{_SOURCE} ?#?"
+    rf"{_NUMBERS}(?![\d%])(?![.,]\d)"
+    rf"|\b(?=[A-Z]){_SOURCE} #?{_NUMBERS}(?= (?:also )?(?:state|say|mention|note|explain|show))"
     rf"|[(\[]{_SOURCE}: [^)\]\n]{{1,120}}[)\]]"
+    r"|[(\[](?:[\w -]{1,60}\.(?:pdf|docx?|md|txt|html?),? ?)?(?:pp?\.|[Pp]ages?) ?[\d–-]{1,9}[)\]]"
+    r"|\[[\w -]{1,60}\.(?:pdf|docx?|md|txt|html?)\](?!\()"
+    r"|<sup>[\d, \[\]]{1,20}</sup>|(?<=[a-z] )\([1-9]\)(?=\.?$)|\d\ufe0f?\u20e3"
+    r"|(?i:\(?\bword count: ?\d{1,4}(?: words)?\)?|^\(\d{1,4} words\)$)"
 )
 _DECORATION = re.compile(
     r"`[^`\n]{1,200}`|(\*{2,3}|~~|(?<![\w*])[*_]{1,2}(?=[^\W_])|(?<=[^\W_])[*_]{1,2}(?![\w*])"
     r"|^#{1,6} |^> |</?(?:b|i|u|p|br|em|strong|li|ul|ol|sup|div|span|code) ?/?>"
     r"|!?\[(?=[^\]\n]{1,200}\]\()|\](?=\())"
 )
-_MAY_CITE = re.compile(rf"[\[【]|[(（]{_SOURCE}|[A-Za-z] #?\d")
+_MAY_CITE = re.compile(rf"[\[【]|[(（]{_SOURCE}|[A-Za-zа-я]:? #?\d|根据|<sup|\u20e3|\(\d|\(p")
 _MAY_DECORATE = re.compile(r"[*_~#<>\]]")
 _FOOTNOTE = re.compile(r"\[\d{1,3}\]")
 _GAP = "\u2063"

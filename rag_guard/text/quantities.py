@@ -8,11 +8,13 @@ from functools import cache
 from rag_guard.text.lexicon import WORD_END, Lexicon, any_of, common, entries, table
 from rag_guard.text.values import NO_UNIT, Unit, Value
 
-_DIGITS = r"\d{1,3}(?:[ ']\d{3}){1,5}(?!\d)(?:[.,]\d{1,9})?|\d{1,18}(?:[.,]\d{1,18}){0,6}"
+_DIGITS = r"\d{1,3}(?:[ ']\d{3}){1,5}(?!\d)(?:[.,]\d{1,9})?|\.?\d{1,18}(?:[.,]\d{1,18}){0,6}"
 _FRACTIONS = {"½": 0.5, "¼": 0.25, "¾": 0.75, "⅓": 1 / 3, "⅔": 2 / 3}
 _FRACTION = re.compile(r" ?([½¼¾⅓⅔])|(?: ([1-7]))?/([2348])(?![\d/])")
 _SUFFIXES = {"k": 1e3, "m": 1e6, "mn": 1e6, "b": 1e9, "bn": 1e9}
 _COMPOUNDS = {("hour", "minute"), ("minute", "second"), ("year", "month"), ("foot", "inch")}
+_PENCE = re.compile(r"p\b(?!\.m)")
+_SHORT_MINUTES = re.compile(r" ?([0-5]?\d)m\b")
 _YEARS = range(1500, 2101)
 
 
@@ -46,9 +48,12 @@ class QuantityReader:
         unit, numeral = any_of(self.units), any_of(self._numerals)
         scale = any_of(word for word, amount in self._numerals.items() if amount >= 100)
         self._amount = re.compile(any_of(self._amounts) + WORD_END)
+        self._half_of = re.compile(rf"{listed('half_of')} (?={scale})")
         self._leading = re.compile(
             rf"({any_of([*common('leading'), *lexicon.listed('leading')])}) ?"
         )
+        self._minus = re.compile(rf"(?:(?<![\da-z°℃℉])[-−–]|{any_of(common('minus'))} ?)$")
+        self._below_zero = re.compile(" " + listed("below_zero"))
         self._digits = re.compile(_DIGITS)
         self._scale = re.compile(rf"[ -]?({scale}){ends}\.?(?<![a-z]{{4}}\.)|(k|mn?|bn?){WORD_END}")
         self._numeral = re.compile(rf"([ -]?(?:{listed('number_links')}[ -]?)?)({numeral})")
@@ -64,6 +69,10 @@ class QuantityReader:
 
     def read(self, text: str, start: int, *, ranges: bool = True) -> tuple[Value, int] | None:
         """The quantity at `start` of a text in lower case, and where it ends."""
+        halved = self._half_of.match(text, start)
+        if halved and (whole := self.read(text, halved.end(), ranges=False)):
+            amounts, step = (whole[0].amounts[0] / 2,), whole[0].step / 10
+            return whole[0]._replace(amounts=amounts, step=step, loose=False), whole[1]
         if known := self._amount.match(text, start):
             return self._amounts[known[0]], known.end()
         unit = NO_UNIT
@@ -85,6 +94,8 @@ class QuantityReader:
                 value = value._replace(loose=False)
             if ranges and unit.dimension in ("duration", "length"):
                 value, end = self._with_smaller(value, unit, text, end)
+        elif value.amounts[0] < 100 and not leading and _PENCE.match(text, end):
+            unit, end = self.units["¢"], end + 1
         elif ordinal := self._ordinal.match(text, end):
             return value, ordinal.end()
         elif ranges and (link := self._range.match(text, end)):
@@ -98,6 +109,11 @@ class QuantityReader:
                 return Value("date", dates=((int(written), None, None),), loose=is_decade), end
         elif unit.name == "count":
             return value._replace(loose=value.spelled and value.amounts == (1,)), end
+        elif unit.dimension == "temperature":
+            below = self._below_zero.match(text, end)
+            if below or self._minus.search(text, max(0, start - 12), start):
+                value = value._replace(amounts=tuple(0 - amount for amount in value.amounts))
+                end = below.end() if below else end
         return value._replace(unit=unit), end
 
     def _as_start_of_range(
@@ -116,6 +132,9 @@ class QuantityReader:
 
     def _with_smaller(self, value: Value, unit: Unit, text: str, end: int) -> tuple[Value, int]:
         """Adds the minutes of "1 hour and 45 minutes"."""
+        if unit.name == "hour" and (short := _SHORT_MINUTES.match(text, end)):
+            amounts = (value.amounts[0] + int(short[1]) / 60,)
+            return value._replace(amounts=amounts, step=1 / 60), short.end()
         link = self._plus.match(text, end)
         second = self.read(text, link.end(), ranges=False) if link else None
         if second and (unit.name, second[0].unit.name) in _COMPOUNDS:
@@ -211,7 +230,7 @@ def _readings(digits: str, decimal: str | None) -> tuple[tuple[float, ...], floa
     """What digits may mean, the likeliest first, and the worth of the last digit."""
     if digits.isdecimal():
         return (float(digits),), 1
-    digits = digits.replace(" ", "").replace("'", "")
+    digits = "0" * digits.startswith(".") + digits.replace(" ", "").replace("'", "")
     *head, tail = re.split("[.,]", digits)
     whole = float("".join(head) + tail)
     marks = re.findall("[.,]", digits)
@@ -221,6 +240,8 @@ def _readings(digits: str, decimal: str | None) -> tuple[tuple[float, ...], floa
     fraction = float(f"{''.join(head)}.{tail}")
     if len(tail) != 3 or len(marks) > 1 or head[0] == "0" or len(head[0]) > 3:
         return (fraction,), step
+    if tail == "000" and marks[0] != decimal:
+        return (whole,), step
     # "1.200" follows the language, though writers carry a source's spelling over.
     if marks[0] == decimal:
         return (fraction, whole), step

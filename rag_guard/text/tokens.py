@@ -74,6 +74,8 @@ def tokenize(text: str, lexicon: Lexicon, offset: int = 0) -> list[Token]:
             token.value, token.capital = found[0], False
             if not found[0].loose:
                 token.term, token.weight, token.sides = found[0].term, 1, ()
+                if start and text[start - 1] in "~≈" and not text[start - 2 : start - 1].isalnum():
+                    token.roles = roles | {"roughly"}
                 if tokens and not tokens[-1].sides:
                     _as_bound(tokens[-1])
             if not found[0].loose or found[1] > end:
@@ -99,6 +101,8 @@ def _as_bound(token: Token) -> None:
 
 def hedge(tokens: Sequence[Token], index: int) -> str:
     """How the value at `index` is hedged: "about", "above", "below" or not at all."""
+    if "roughly" in tokens[index].roles:
+        return "about"
     for token in (*reversed(tokens[max(0, index - 2) : index]), *tokens[index + 1 : index + 2]):
         for role in ("about", "above", "below"):
             if role in token.roles and token.clause == tokens[index].clause:

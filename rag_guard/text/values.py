@@ -92,7 +92,7 @@ def same(said: Value, given: Value, hedge: str = "") -> bool:
 def close(amount: float, said: Value, exact: float, hedge: str = "") -> bool:
     """Whether `amount`, a reading of `said`, is `exact` as a person would round it."""
     gap = abs(amount - exact)
-    if gap <= 1e-9 * amount or (gap <= said.step / 2 and gap <= 0.05 * exact):
+    if gap <= 1e-9 * abs(amount) or (gap <= said.step / 2 and gap <= 0.05 * abs(exact)):
         return True
     if hedge == "about":
         return gap <= max(_ABOUT * exact, said.step / 2) and _is_round(amount, said.step, exact)
@@ -114,6 +114,8 @@ def _same_amount(amount: float, said: Value, other: float, given: Value, hedge: 
     if ours == theirs or not (ours.name and theirs.name):
         if close(amount, said, other, hedge):
             return True
+        if theirs.name == "percent" and not ours.name:
+            return amount < 1 and close(amount * 100, said._replace(step=said.step * 100), other)
         # Records give shares as fractions.
         return ours.name == "percent" and not theirs.name and close(amount, said, other * 100)
     if ours.dimension != theirs.dimension:
@@ -125,6 +127,8 @@ def _same_amount(amount: float, said: Value, other: float, given: Value, hedge: 
         return False
     if ours.dimension == "temperature" and "degree" not in (ours.name, theirs.name):
         exact = other * 1.8 + 32 if ours.name == "fahrenheit" else (other - 32) / 1.8
+        if abs(amount - exact) <= said.step / 2:
+            return True
     else:
         exact = other * theirs.size / ours.size
     # A month is four weeks or thirty days, and a gigabyte 1,024 megabytes.
