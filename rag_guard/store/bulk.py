@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -14,6 +15,7 @@ from rag_guard.redaction import pseudonym
 from rag_guard.store import ledger, migrations, queue, records, rollups, tables
 from rag_guard.store.counters import DAY
 from rag_guard.store.database import Store, upsert
+from rag_guard.store.pacing import make_room
 
 _BATCH = 500
 _rows, _items = tables.records, tables.review_items
@@ -51,9 +53,11 @@ def purge(store: Store, which: Which, *, own_tags: bool = False) -> int:
         _forget_tags(store, which)
     deleted = 0
     for pks in _batches(store, which):
+        began = time.monotonic()
         with store.write() as connection:
             queue.forget(connection, pks)
             deleted += connection.execute(sa.delete(_rows).where(_rows.c.pk.in_(pks))).rowcount
+        make_room(store, began)
     # Again, since a worker may have judged some of these answers in the meantime.
     _clear_caches(store, guards)
     store.tidy(thorough=True)
