@@ -11,7 +11,7 @@ demo: .venv/with-demo
 	$(BIN)/python examples/demo.py
 
 test: .venv/with-dev
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --data=$(DATA) $(ARGS)
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal --data=$(DATA) $(ARGS)
 
 lint: .venv/with-dev
 	$(BIN)/ruff check .
