@@ -1,4 +1,4 @@
-"""Train the low-rank adapter: one pass over the examples, about 40 minutes on one core.
+"""Train the low-rank adapter: 375 steps of 16 examples, about 21 minutes on one core.
 
     python -m training.local.tune DATA_DIR
 
@@ -66,7 +66,7 @@ def save(network: Network, sample: Sequence[Part], target: Path) -> None:
 
 
 def train(network: Network, batches: Sequence[Part], state_file: Path) -> None:
-    """One pass over `batches`, from where `state_file` says that an earlier run stopped."""
+    """Learn from `batches`, each once at most, from where `state_file` says that an earlier run stopped."""
     steps = min(_STEPS, len(batches) // _PARTS_A_STEP)
     optimiser = torch.optim.AdamW(network.adapter.values(), _RATE, betas=(0.9, 0.98), fused=True)
     done, total = 0, 0.0
