@@ -41,6 +41,10 @@ class DateReader:
         year = rf"(?:\.?,?[ -]{link}(?P<year>\d{{4}})(?!\d))?"
         self._day_first = re.compile(rf"{day}[ -]{link}{month}{year}")
         self._day_last = re.compile(rf"{month}(?:\.? {link}{day}(?<!\.)(?![:.,]?\d|\w| ?%))?{year}")
+        self._year_first = re.compile(
+            rf"(?P<year>(?:19|20)\d\d),?[ -](?!{listed('ambiguous')} [a-z]){month}"
+            r"(?![ .,\d]{1,6}\d{4})(?:[ -](?P<day>\d\d?)(?![.,:]?\d))?"
+        )
         halves = [*self._evening, *lexicon.listed("morning"), "am", "a.m.", "a.m"]
         if not self._month_first:
             halves.remove("am")  # A preposition in German.
@@ -96,7 +100,7 @@ class DateReader:
         if match := _COUNTED.match(text, start):
             parts = (match["year"] or match["alone"], match["month"], match["day"])
             return _dated([(_int(parts[0]), _int(parts[1]), _int(parts[2]))], match.end())
-        match = self._day_first.match(text, start)
+        match = self._day_first.match(text, start) or self._year_first.match(text, start)
         return self._named(match) if match else None
 
     def _named(self, match: re.Match[str]) -> tuple[Value, int] | None:

@@ -11,7 +11,7 @@ _SOURCE = (
     r"|references?|citations?|bron|källa|źródło|kaynak|belge|источник|документ"
     r"|文档|来源|资料|資料|出典|文書|문서|출처)"
 )
-_NUMBERS = r"\d{1,3}(?: ?(?:[,&–-]|,? and|und|et|y) ?(?:" + _SOURCE + r" ?)?\d{1,3}){0,12}"
+_NUMBERS = r"\d{1,3}(?: ?(?:[,&–-]|,? and|to|und|et|y) ?(?:" + _SOURCE + r" ?)?\d{1,3}){0,12}"
 CITATION = (
     rf"\[\^?(?:{_SOURCE}[ :_#]{{0,2}})?{_NUMBERS}\](?:\([^\s)]{{1,300}}\))?"
     rf"|【(?:{_SOURCE} ?)?{_NUMBERS}(?:[:†][^】]{{0,60}})?】"

@@ -109,11 +109,9 @@ class QuantityReader:
                 return Value("date", dates=((int(written), None, None),), loose=is_decade), end
         elif unit.name == "count":
             return value._replace(loose=value.spelled and value.amounts == (1,)), end
-        elif unit.dimension == "temperature":
-            below = self._below_zero.match(text, end)
-            if below or self._minus.search(text, max(0, start - 12), start):
-                value = value._replace(amounts=tuple(0 - amount for amount in value.amounts))
-                end = below.end() if below else end
+        below = self._below_zero.match(text, end)
+        if below or self._minus.search(text, max(0, start - 12), start):
+            value, end = value._replace(negative=True), below.end() if below else end
         return value._replace(unit=unit), end
 
     def _as_start_of_range(

@@ -214,7 +214,7 @@ def _is_small_talk(segment: _Segment, phrases: _Phrases) -> bool:
         return speaks and not any(token.weight or _is_verdict(token) for token in rest)
     # "Dogs are welcome."
     pairs = pairwise(segment.tokens)
-    if any(a.weight > 0.5 and a.roles.isdisjoint(_TALK) and "finite" in b.roles for a, b in pairs):
+    if any(a.weight and a.roles.isdisjoint(_TALK) and "finite" in b.roles for a, b in pairs):
         return False
     # The others may be a name, or one word for what the thanks are for.
     named = len(rest) <= 3 and all(t.capital and t is not segment.tokens[0] for t in rest)

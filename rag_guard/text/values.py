@@ -42,6 +42,8 @@ class Value(NamedTuple):
     loose: bool = False
     """Whether the words may be no value at all, as in "a day". It supports, and claims nothing."""
     spelled: bool = False
+    negative: bool = False
+    """Whether it follows a minus. Only temperatures heed it: "-5%" is also "a fall of 5%"."""
 
     @property
     def term(self) -> str:
@@ -92,8 +94,10 @@ def same(said: Value, given: Value, hedge: str = "") -> bool:
 def close(amount: float, said: Value, exact: float, hedge: str = "") -> bool:
     """Whether `amount`, a reading of `said`, is `exact` as a person would round it."""
     gap = abs(amount - exact)
-    if gap <= 1e-9 * abs(amount) or (gap <= said.step / 2 and gap <= 0.05 * abs(exact)):
+    if gap <= 1e-9 * amount or (gap <= said.step / 2 and gap <= 0.05 * exact):
         return True
+    if amount < 0 and exact < 0:
+        return close(-amount, said, -exact, hedge and "about")
     if hedge == "about":
         return gap <= max(_ABOUT * exact, said.step / 2) and _is_round(amount, said.step, exact)
     if hedge:
@@ -111,6 +115,8 @@ def _is_round(amount: float, step: float, exact: float) -> bool:
 
 def _same_amount(amount: float, said: Value, other: float, given: Value, hedge: str) -> bool:
     ours, theirs = said.unit, given.unit
+    if ours.dimension == theirs.dimension == "temperature":
+        amount, other = -amount if said.negative else amount, -other if given.negative else other
     if ours == theirs or not (ours.name and theirs.name):
         if close(amount, said, other, hedge):
             return True

@@ -53,6 +53,7 @@ def test_values_are_compared_by_meaning(given, right, wrong):
 )
 def test_several_values_in_one_word(text, amounts):
     assert [value.amounts[0] for value in values(text)] == amounts
+    assert not any(value.negative for value in values(text))
 
 
 def test_a_tilde_hedges_unless_it_makes_a_range():
@@ -91,3 +92,12 @@ def test_a_few_words_take_the_language_of_the_passage_that_holds_them():
 def test_a_terse_passage_is_not_english_for_a_shared_word():
     found = languages_of("Die Tour dauert zwei Stunden.", "", ["Die Tour dauert 90 Minuten."])
     assert found == ("de", ("de",))
+
+
+@pytest.mark.parametrize(
+    ("said", "given"),
+    [("-5.11°C", "-5.11"), ("5%", "-5%"), ("about -5°C", "-5.11°C"), ("March 2014", "2014, March")],
+)
+def test_signs_and_orders_that_change_nothing(said, given):
+    (ours,), (theirs,) = values(said), values(given)
+    assert same(ours, theirs)
