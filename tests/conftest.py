@@ -72,12 +72,12 @@ def postgres():
 @pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.postgres)])
 def database(request, tmp_path, monkeypatch):
     """Runs a test on both databases. Guards and commands find it through its variable."""
-    if request.param == "sqlite":
-        url = f"sqlite:///{tmp_path}/store.db"
-    else:
-        url = request.getfixturevalue("postgres").new_database()
+    server = request.param == "postgres" and request.getfixturevalue("postgres")
+    url = server.new_database() if server else f"sqlite:///{tmp_path}/store.db"
     monkeypatch.setenv("RAG_GUARD_DATABASE_URL", url)
-    return url
+    yield url
+    if server:  # Now, before its files reach the disk, that takes no time.
+        server.sql(f"DROP DATABASE {url.rpartition('/')[2]} WITH (FORCE)")
 
 
 @pytest.fixture

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 
 import pytest
 from langfuse import Langfuse, observe
+from langfuse._client.resource_manager import LangfuseResourceManager
 from opentelemetry.sdk.trace import TracerProvider
 
 from tests.sinks.helpers import PASSAGE, SPAN, TRACE, check, named
@@ -17,10 +18,12 @@ REQUESTS = 12
 
 @pytest.fixture
 def langfuse(server):
+    # With another test's client still known, `@observe` would pick neither.
+    LangfuseResourceManager.reset()
     client = Langfuse(tracer_provider=TracerProvider())
     yield client
     client.shutdown()
-    type(client._resources).reset()
+    LangfuseResourceManager.reset()
 
 
 def assert_each_on_its_own(guard, server, expected):
