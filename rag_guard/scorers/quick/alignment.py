@@ -215,18 +215,27 @@ class Slot:
             rest = _stretch(tokens, self._first, self._last)
         rest = [token for token in rest if token.weight] or self._question
         said = {token.term for token in rest if token.weight > 0.5}
-        theirs = _phrase(rival)
+        apart = not any(m.unit is rival.unit or said <= m.unit.terms for m in matches)
+
+        def about(place: Place) -> set[str]:
+            # In "Plus costs £22 and has an excess of £100", both values are those of Plus.
+            opening = place.unit.tokens[: min(place.unit.values, default=0)]
+            return _phrase(place) | {
+                t.term for t in opening if apart and (t.capital or t.term in said)
+            }
+
+        theirs = about(rival)
         if not said or not said <= theirs:
             return False
         # "The price is $25" may well be about something else than "the price of Basic".
         subject = {token.term for token in _before(rival) if token.weight > 0.5} & theirs
         if not rival.unit.key and subject - self._near.keys():
             return False
-        said = {token.term for token in rest if token.weight} & theirs
+        shared = {token.term for token in rest if token.weight} & theirs
         # A match without a subject of its own, as in "or $390 a year", may share the rival's.
         return all(
-            said - (ours := _phrase(match))
-            and any(t.weight > 0.5 and t.term in ours - said for t in _before(match))
+            shared - (ours := about(match))
+            and any(t.weight > 0.5 and t.term in ours - shared for t in _before(match))
             for match in matches
         )
 

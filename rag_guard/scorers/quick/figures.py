@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
@@ -18,6 +19,7 @@ _MOST_PARTS = 15
 _MONTHS_IN_A_YEAR = Value("number", (12,), Unit("month", "duration", 2_629_800))
 _MONTH, _YEAR = PERIODS.index("month"), PERIODS.index("year")
 _SIBLINGS = 12
+_GLUED = re.compile(r"([\d.]+)([a-z]{1,4})")
 _KINDS = {"weekday": "date", "time": "date", "code": "identifier"} | dict.fromkeys(
     ("url", "email", "phone"), "contact"
 )
@@ -46,6 +48,8 @@ def value_doubts(claim: Alignment, earlier: Sequence[Value]) -> Iterator[Doubt]:
         matches = _matches(claim, said, leeway)
         if matches or _is_spelled_out(claim, token):
             claim.confirmed.add(index)
+        elif _is_spaced_otherwise(claim, index):
+            claim.confirmed.update((index,) if said.kind == "code" else (index, index + 1))
         if (index in claim.confirmed and not matches) or _counts_parts(claim.tokens, index):
             continue
         if said.loose and (
@@ -61,6 +65,9 @@ def value_doubts(claim: Alignment, earlier: Sequence[Value]) -> Iterator[Doubt]:
         unused = [place for place in rivals if not _mentions(claim.tokens, value_at(place))]
         unused = [place for place in unused if comparable(said, value_at(place))] or unused
         rival_fit, rival = slot.best(unused or rivals)
+        owners = [place for place in unused if matches and slot.belongs(place, matches)]
+        if owners:
+            rival_fit, rival = slot.best(owners)
         if match and (not rival or rival_fit <= fit) and fit > 0.15:
             continue
         if said.loose and not (unused and rival_fit > 0.25):
@@ -94,9 +101,7 @@ def value_doubts(claim: Alignment, earlier: Sequence[Value]) -> Iterator[Doubt]:
         accounted_for = derived in (1, 2) or features["derived_total"]
         if match:
             features |= {
-                "belongs": bool(
-                    rival and unused and not accounted_for and slot.belongs(rival, matches)
-                ),
+                "belongs": bool(owners) and not accounted_for,
                 "adrift": rival is not None and slot.is_adrift(rival),
                 "margin": min(max(rival_fit - fit, 0), 0.5) * bool(unused),
                 "margin_of_used": min(max(rival_fit - fit, 0), 0.5) * (not unused),
@@ -298,6 +303,18 @@ def _is_spelled_out(claim: Alignment, token: Token) -> bool:
     return any(source.spells(token.value.key) for source in sources) or (
         len(parts) > 1 and all(any(s.spells(part) for s in sources) for part in parts)
     )
+
+
+def _is_spaced_otherwise(claim: Alignment, index: int) -> bool:
+    """Whether the passages have "5 MP" for "5MP", or the reverse: a unit that no table lists."""
+    said, sources = claim.tokens[index].value, claim.setting.sources.values()
+    assert said is not None
+    if said.kind == "code" and (glued := _GLUED.fullmatch(said.key)):
+        return any(source.spells(" ".join(glued.groups())) for source in sources)
+    if said.kind != "number" or said.unit.name or index + 1 == len(claim.tokens):
+        return False
+    term = claim.tokens[index].term + claim.tokens[index + 1].term
+    return any(term in source.holding for source in sources)
 
 
 def _is_yearly(token: Token) -> bool:

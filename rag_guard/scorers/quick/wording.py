@@ -17,6 +17,7 @@ _LONG = 6.5
 _ECHOED = 0.25
 _LONGEST_SWAP = 5
 _SIBLINGS = 12
+_MANY_UNITS = 18
 
 
 class Wording:
@@ -132,7 +133,11 @@ class Wording:
 
     def _has_known_words(self) -> bool:
         """Whether it has several words, and each occurs somewhere in the passages."""
-        sources = self._claim.setting.sources.values()
+        claim = self._claim
+        # Words that explain a value, or that a long passage happens to hold, are no patchwork.
+        if claim.confirmed or any(len(p.source.units) > _MANY_UNITS for p in claim.candidates[:1]):
+            return False
+        sources = claim.setting.sources.values()
         terms = {token.term for token in self._words if token.weight == 1}
         return len(terms) > 3 and all(any(t in s.holding for s in sources) for t in terms)
 
@@ -164,6 +169,8 @@ class Wording:
             ):
                 continue
             if absent and all(self._is_in_foreign_passage(token) for token in absent):
+                continue
+            if first == last and first in claim.confirmed:
                 continue
             if (absent and last < label) or (not absent and claim.is_copied(first, last)):
                 continue
