@@ -22,7 +22,7 @@ _LONGEST_SIGNATURE = 50
 
 
 class _Phrases:
-    """The patterns of a language's table; `en.toml` says what each is for."""
+    """The patterns of a language's table; the English one says what each is for."""
 
     def __init__(self, lexicon: Lexicon) -> None:
         def either(name: str) -> str:
