@@ -44,7 +44,7 @@ _SET_WEIGHTS = {
 _PENALTY = 3e-4
 _SKIPPED = 0.25
 """The share of claims, those that `quick` trusts most, that the model reads only if short."""
-_FLAGGED = {"everyday": 0.04, "ragtruth qa": 0.08, "qafeedback": 0.08}
+_FLAGGED = {"everyday": 0.03, "ragtruth qa": 0.08, "qafeedback": 0.08}
 """The most good answers to flag or block: under the targets, since the samples are small."""
 _BLOCKED = 0.005
 _LEAST_BLOCK_AT = 0.97

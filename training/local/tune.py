@@ -66,7 +66,7 @@ def save(network: Network, sample: Sequence[Part], target: Path) -> None:
 
 
 def train(network: Network, batches: Sequence[Part], state_file: Path) -> None:
-    """Learn from `batches`, each once at most, from where `state_file` says that an earlier run stopped."""
+    """Learn from `batches`, from where `state_file` says that an earlier run stopped."""
     steps = min(_STEPS, len(batches) // _PARTS_A_STEP)
     optimiser = torch.optim.AdamW(network.adapter.values(), _RATE, betas=(0.9, 0.98), fused=True)
     done, total = 0, 0.0
