@@ -130,12 +130,14 @@ class Store(ForkSafe):
     @contextmanager
     def _errors(self) -> Iterator[None]:
         """Drivers quote the offending values, so their errors are not passed on, or chained."""
+        failures: tuple[type[Exception], ...] = (sa.exc.DBAPIError, sa.exc.TimeoutError, OSError)
+        failures += self.backend.errors
         try:
             yield
         except (sa.exc.IntegrityError, sa.exc.DataError) as error:
             kind = type(error.orig).__name__
             raise RejectedError(f"the store rejected a value ({kind})") from None
-        except (sa.exc.DBAPIError, sa.exc.TimeoutError, OSError, *self.backend.errors) as error:
+        except failures as error:
             cause = str(getattr(error, "orig", error)).partition("\n")[0]
             raise StoreError(f"the store failed: {cause}") from None
 

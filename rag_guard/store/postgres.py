@@ -26,7 +26,10 @@ class PostgreSQL:
             import procrastinate
             import psycopg
         self.engine = sa.create_engine(url, pool_recycle=300, **options)
-        self.errors = (psycopg.Error, procrastinate.exceptions.ConnectorException)
+        self.errors: tuple[type[Exception], ...] = (
+            psycopg.Error,
+            procrastinate.exceptions.ConnectorException,
+        )
         """What Procrastinate's statements raise, which do not pass through SQLAlchemy."""
 
     def identity(self) -> int | None:

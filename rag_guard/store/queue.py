@@ -211,7 +211,8 @@ def _repeats(record: Row) -> sa.ColumnElement[bool]:
 
 def _label_of(connection: sa.Connection, record: Row) -> bool | None:
     query = sa.select(labels.c.grounded).join(records).where(_repeats(record), STANDS)
-    return connection.scalar(query.order_by(labels.c.pk.desc()).limit(1))
+    grounded: bool | None = connection.scalar(query.order_by(labels.c.pk.desc()).limit(1))
+    return grounded
 
 
 def _is_labelled(connection: sa.Connection, record: Row) -> bool:

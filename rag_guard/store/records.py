@@ -83,7 +83,7 @@ def _insert(connection: sa.Connection, rows: dict[sa.Table, dict[str, Any]]) -> 
         statement = _one_insert(tuple((table, tuple(row)) for table, row in rows.items()))
         values = {f"{t.name}_{n}": value for t, row in rows.items() for n, value in row.items()}
         return int(connection.scalar(statement, values))
-    (pk,) = connection.execute(_INSERTS[records], rows.pop(records)).inserted_primary_key or ()
+    pk = connection.execute(_INSERTS[records], rows.pop(records)).lastrowid
     for table, row in rows.items():
         connection.execute(_INSERTS[table], row | {"record": pk})
     return int(pk)

@@ -95,7 +95,7 @@ def _summed(key: sa.Column[Any], *where: sa.ColumnElement[bool]) -> sa.Select[An
 
 def _grouped(connection: sa.Connection, query: sa.Select[Any]) -> dict[Any, Sums]:
     rows = connection.execute(query)
-    return {key: Counter(dict(zip(SUMS, sums, strict=True))) for key, *sums in rows}
+    return {row[0]: Counter(dict(zip(SUMS, row[1:], strict=True))) for row in rows}
 
 
 def _add(connection: sa.Connection, guard: str, rows: Any) -> None:
