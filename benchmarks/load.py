@@ -127,7 +127,7 @@ def large_store(
 def _resident(url: str, exchanges: Sequence[Exchange], checks: int) -> list[float]:
     """Megabytes after each tenth of the checks. No text repeats, so every cache must let go."""
     sizes = []
-    with Guard(database_url=url, background="quick") as guard:
+    with Guard(database_url=url, background="quick", sample_rate=0.01) as guard:
         for n, exchange in enumerate(islice(cycle(exchanges), checks), 1):
             contexts = [f"{passage} Ref{n}." for passage in exchange.passages]
             guard.check(question=exchange.question, answer=exchange.answer, contexts=contexts)
@@ -145,8 +145,8 @@ def memory(folder: str, exchanges: Sequence[Exchange], checks: int) -> str:
     header = [f"{checks * tenth // 10:,} checks" for tenth in (1, 5, 10)]
     row = [f"{sizes[tenth - 1]:.0f} MB" for tenth in (1, 5, 10)]
     note = (
-        "Resident memory of one process that checks the everyday cases on SQLite, with `quick` also"
-        " scoring a tenth in the background."
+        "Resident memory of one process that checks short, mostly good answers on SQLite, with"
+        " `quick` also scoring the doubtful ones in the background."
     )
     on_disk = f"{path.stat().st_size / checks / 1000:.1f} kB"
     return report.section("Memory", note, [*header, "Disk per answer"], [[*row, on_disk]])
@@ -175,7 +175,8 @@ def sections(data_dir: Path, parts: Sequence[str], records: int, checks: int) ->
             header = ["Store", "Empty", f"{records:,} records", "Ratio", "Target"]
             yield report.section("A large store", "The median time of a check.", header, rows)
         if "memory" in parts:
-            short = [case.exchange for case in load(SETS["everyday"], data_dir)]
+            cases = enumerate(load(SETS["everyday"], data_dir))
+            short = [case.exchange for n, case in cases if not case.faulty or n % 20 == 0]
             yield memory(folder, short, checks)
 
 
