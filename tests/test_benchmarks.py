@@ -43,7 +43,7 @@ def write_set(path, answers, **fields):
     path.parent.mkdir(exist_ok=True)
     with gzip.open(path, "wt") as file:
         for source, (answer, wrong) in enumerate(answers.items()):
-            row = {"task": "qa", "source_id": source, "question": "", "contexts": ["Rooms."]}
+            row = {"task": "qa", "source_id": source, "question": "", "contexts": [answer]}
             spans = [{"start": 0, "end": wrong}] if wrong else []
             row |= {"answer": answer, "hallucinated": bool(wrong), "spans": spans, **fields}
             print(json.dumps(row), file=file)
