@@ -257,7 +257,15 @@ def _may_match(said: Value, given: Value) -> bool:
 
 
 def _bears_out(said: Value, place: Place, leeway: str) -> bool:
-    return same(said, value_at(place), leeway)
+    given = value_at(place)
+    if given.kind == "time" and len(given.amounts) > 1:
+        # In "9:00 to 17:00" the first time is not nine in the evening.
+        early, late = min(given.amounts), max(given.amounts)
+        after = (token.value for token in place.unit.tokens[place.first + 1 : place.first + 3])
+        ends = (v.amounts for v in after if v and v.kind == "time" and len(v.amounts) == 1)
+        if any(early < end < late for (end,) in ends):
+            given = given._replace(amounts=(early,))
+    return same(said, given, leeway)
 
 
 def _values_in(places: Sequence[Place]) -> Iterator[Place]:

@@ -1,0 +1,90 @@
+"""Good answers that look wrong, and plain faults that look right."""
+
+import pytest
+
+API = "The API allows 1,200 requests per minute. Tokens expire after 2 weeks."
+GYM = "Ironleaf Gym costs $39 per month, or $390 per year. Students pay $29 per month."
+HOTEL = "A standard room costs €120 per night and a suite costs €260 per night."
+LEAVE = (
+    "Full-time employees get 25 days of paid leave a year. Up to 5 unused days can be carried"
+    " over. Leave must be approved by your line manager."
+)
+COVER = (
+    "The Basic policy costs £14 per month and has an excess of £250."
+    " The Plus policy costs £22 per month and has an excess of £100."
+)
+DOSE = "Take one 250 mg tablet twice a day after meals. The course lasts 10 days."
+GRADES = "| Grade | Salary |\n|---|---|\n| Junior | $48,000 |\n| Senior | $72,000 |"
+PLANS = '[{"name": "Starter", "backups": false}, {"name": "Team", "backups": true}]'
+RECORD = (
+    "Peyton Manning is the oldest quarterback to play in a Super Bowl, at 39. The past record was"
+    " held by John Elway, who led the Broncos to victory in Super Bowl XXXIII at 38 and is now"
+    " Denver's general manager."
+)
+RETURNS = "Items can be returned within 30 days of delivery. We ship to Canada and Mexico."
+ELSEWHERE = "The Danube flows through ten countries. Barges carry grain to the Black Sea."
+
+
+@pytest.mark.parametrize(
+    ("passage", "question", "answer"),
+    [
+        (API, "", "That works out to 20 requests per second."),
+        (API, "", "The limit is 72,000 requests per hour."),
+        (HOTEL, "", "A week in a standard room is €840."),
+        (DOSE, "", "You will take 20 tablets in total."),
+        (LEAVE, "", "You cannot carry over more than 5 days."),
+        (LEAVE, "", "You can't take leave without your line manager's approval."),
+        (PLANS, "", "Backups come with Team but not with Starter."),
+        (RECORD, "Who is the general manager of the Broncos?", "John Elway"),
+        (RECORD, "Who held the record for the oldest Super Bowl quarterback?", "John Elway"),
+        (RETURNS, "Do you ship to Canada?", "Yes."),
+        ("The camera has a 5 MP sensor.", "", "The camera has a 5MP sensor."),
+        ("The camera has a 5MP sensor.", "", "The camera has a 5 MP sensor."),
+    ],
+)
+def test_a_good_answer_passes(score, passage, question, answer):
+    assert score(answer, passage, question=question).grounding == "supported"
+
+
+@pytest.mark.parametrize(
+    ("passage", "question", "answer"),
+    [
+        (GYM, "How much is the gym?", "Students pay $39 per month."),
+        (COVER, "", "The Plus policy has an excess of £250."),
+        (GYM, "Does the gym offer childcare?", "Yes."),
+        (GYM, "Does the gym offer childcare?", "Yes, the gym offers childcare."),
+        (RETURNS, "Do you ship to Australia?", "Yes."),
+        (DOSE, "", "Take one tablet three times a day."),
+        (GRADES, "What does a senior earn?", "$48,000"),
+        (PLANS, "", "Starter includes backups."),
+    ],
+)
+def test_a_fault_does_not_pass(score, passage, question, answer):
+    assert score(answer, passage, question=question).grounding == "unsupported"
+
+
+@pytest.mark.parametrize(
+    ("passage", "answer"),
+    [
+        (DOSE, "Take one 500 mg tablet twice a day."),
+        (LEAVE, "Full-time employees get 30 days of paid leave a year."),
+        (RETURNS, "Items cannot be returned."),
+        ("Support is open from 9:00 to 17:00.", "Support is open from 9:00 to 21:00."),
+        ("The branch is managed by Owen Tarrant.", "The branch is run by Gareth Poole."),
+        ("借期为30天。逾期每天罚款0.5元。", "借期为60天。"),
+    ],
+)
+def test_a_plain_fault_is_blocked(quick, score, passage, answer):
+    assert score(answer, passage).risk >= quick.thresholds.block_at
+
+
+def test_a_passage_in_another_language_excuses_no_contradiction(quick, score):
+    passage = "El museo abre a las 10:00. Lo fundó Elena Barrios en 1987 con la ayuda de la ciudad."
+    answer = "El museo fue fundado en 1992 por Elena Barrios."
+    assert score(answer, passage, ELSEWHERE).risk >= quick.thresholds.block_at
+
+
+def test_a_yes_that_nothing_contradicts_is_never_blocked(quick, score):
+    passage = "All injuries must be reported to a supervisor."
+    risk = score("Yes.", passage, question="I cut my finger. Should anyone be informed?").risk
+    assert risk < quick.thresholds.block_at
