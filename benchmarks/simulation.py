@@ -1,6 +1,6 @@
 """Do the false-block bound and the interval of the ungrounded rate hold as often as they claim?
 
-Each run draws a week of traffic from RAGTruth's answers, whose labels stand in for the reviewers.
+Each run draws two weeks of traffic from RAGTruth, whose labels stand in for the reviewers.
 Audits are drawn, capped, weighted and turned into thresholds by the product's own functions. Only
 the tables are replaced by lists, for speed; tests/review checks that both give the same audits.
 """
@@ -32,11 +32,11 @@ _ACTIONS = list(Action)
 _SETTINGS = Settings.model_construct()  # The defaults, whatever the environment says.
 
 
-class Week(NamedTuple):
+class Period(NamedTuple):
     """A run's answers, and the audits that the team gets to, on each day."""
 
-    answers: Sequence[int] = (8_000, 9_000, 24_000, 8_000, 7_000, 2_000, 2_000)
-    reviews: Sequence[int] = (100, 100, 60, 100, 100, 0, 0)
+    answers: Sequence[int] = (8_000, 9_000, 24_000, 8_000, 7_000, 2_000, 2_000) * 2
+    reviews: Sequence[int] = (100, 100, 60, 100, 100, 0, 0) * 2
 
 
 class Population:
@@ -102,15 +102,15 @@ class Lottery:
             self.chances[group] = chance
 
 
-def on_audits(population: Population, runs: int, week: Week, seed: int = 0) -> Result:
+def on_audits(population: Population, runs: int, period: Period, seed: int = 0) -> Result:
     result = Result()
     for run in range(runs):
         rng = np.random.default_rng([seed, run])
-        traffic, sample = _a_week(population, rng, week, f"{seed}/{run}")
+        traffic, sample = _a_period(population, rng, period, f"{seed}/{run}")
         audited = {audit.record: traffic[audit.record] for audit in sample.audits}
         unlabelled = {id(row): row._replace(grounded=None) for row in population.answers.rows}
         replayed = [unlabelled[id(answer)] for answer in traffic]
-        days = len(week.answers)
+        days = len(period.answers)
         result.calibrate(Evidence.of_audits("", None, sample, audited, replayed, days), population)
 
         served = [answer.grounded for answer in traffic if answer.decided != BLOCK]
@@ -132,11 +132,11 @@ def on_a_file(population: Population, runs: int, seed: int = 0) -> Result:
     return result
 
 
-def _a_week(
-    population: Population, rng: np.random.Generator, week: Week, name: str
+def _a_period(
+    population: Population, rng: np.random.Generator, period: Period, name: str
 ) -> tuple[list[Answer], Sample]:
     traffic, lottery, reached = list[Answer](), Lottery(_SETTINGS), set[int]()
-    for day, (size, reviews) in enumerate(zip(*week, strict=True)):
+    for day, (size, reviews) in enumerate(zip(*period, strict=True)):
         for key, answer in enumerate(population.draw(rng, size), len(traffic)):
             traffic.append(answer)
             lottery.offer(key, f"{name}/{key}", day, _ACTIONS[answer.decided])
@@ -185,7 +185,7 @@ def _rows(answers: list[Answer], runs: int, seed: int) -> Iterator[list[str]]:
     for share in (None, RARE):
         population = Population(answers, share)
         mix = f"{population.chances[population.answers.bad].sum():.0%} ungrounded"
-        yield _row(f"Audits of a week, {mix}", on_audits(population, runs, Week(), seed))
+        yield _row(f"Audits of two weeks, {mix}", on_audits(population, runs, Period(), seed))
         yield _row(f"A file, {mix}", on_a_file(population, runs, seed))
 
 

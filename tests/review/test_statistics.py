@@ -65,7 +65,7 @@ def test_bound_and_interval_hold_in_a_small_simulation():
         for risk in risks.tolist()
     ]
     population = simulation.Population(answers, 0.05)
-    week = simulation.Week(answers=(1_000, 3_000, 500), reviews=(60, 70, 0))
+    week = simulation.Period(answers=(1_000, 3_000, 500), reviews=(60, 70, 0))
     audited, filed = (
         simulation.on_audits(population, 50, week),
         simulation.on_a_file(population, 50),
