@@ -27,6 +27,7 @@ _KINDS = {"weekday": "date", "time": "date", "code": "identifier"} | dict.fromke
 
 def value_doubts(claim: Alignment, earlier: Sequence[Value]) -> Iterator[Doubt]:
     """`earlier` holds the values of the claims just before, which a total may add up."""
+    rates = None
     for index, token in enumerate(claim.tokens):
         said = token.value
         if said is None:
@@ -37,7 +38,8 @@ def value_doubts(claim: Alignment, earlier: Sequence[Value]) -> Iterator[Doubt]:
         if said.loose and not said.unit.dimension:
             continue
         leeway = hedge(claim.tokens, index)
-        if _is_converted_rate(claim, index, leeway):
+        rates = _rates_near(claim) if rates is None else rates
+        if _is_converted_rate(claim, index, leeway, rates):
             claim.confirmed.add(index)
             continue
         if claim.is_copied(index, index) and any(
@@ -152,27 +154,35 @@ def value_doubts(claim: Alignment, earlier: Sequence[Value]) -> Iterator[Doubt]:
         yield Doubt("missing_value", features, kind, marks, rival, certain)
 
 
-def _is_converted_rate(claim: Alignment, index: int, leeway: str) -> bool:
-    """Whether the value is a rate of the likeliest units, for another period or length of time."""
-    said, ours = claim.tokens[index].value, period_of(claim.tokens, index)
-    assert said is not None
-    rates = [
+def _rates_near(claim: Alignment) -> list[tuple[Value, int]]:
+    """The rates of the likeliest units, with their periods."""
+    return [
         (value_at(place), period)
         for place in _values_in(claim.candidates[:3])
         if (period := period_of(place.unit.tokens, place.first)) is not None
     ]
+
+
+def _is_converted_rate(
+    claim: Alignment, index: int, leeway: str, rates: Sequence[tuple[Value, int]]
+) -> bool:
+    """Whether the value is one of `rates`, for another period or length of time."""
+    said, ours = claim.tokens[index].value, period_of(claim.tokens, index)
+    assert said is not None
     if ours is None:
+        if not rates:
+            return False
         times = [t.value for t in (*claim.tokens, *claim.setting.question) if t.value]
         return any(is_rate_times(said, time, *rate, leeway) for rate in rates for time in times)
     # Where the passage has its own price for a year, twelve months are not that.
     if any(period == ours and given.unit == said.unit for given, period in rates):
         return False
-    rates += [
+    own = [
         (token.value, period)
         for at, token in enumerate(claim.tokens)
         if token.value and (period := period_of(claim.tokens, at)) is not None
     ]
-    return any(is_same_rate(said, ours, given, period, leeway) for given, period in rates)
+    return any(is_same_rate(said, ours, given, period, leeway) for given, period in (*rates, *own))
 
 
 def _only_replaces(claim: Alignment, index: int, rival: Place) -> bool:
