@@ -22,6 +22,7 @@ from benchmarks import report
 from benchmarks.cases import BUILD, SETS, load
 from benchmarks.load import grow
 from benchmarks.report import Target
+from benchmarks.runners import isolate
 from benchmarks.speed import distinct_sources
 from rag_guard import Assessment, Exchange, Guard, QuickScorer
 from rag_guard.monitoring.backlog import backlog
@@ -141,10 +142,7 @@ def sections(data_dir: Path, seeds: int, size: int) -> Iterator[str]:
     exchanges = [each for source in distinct_sources(load(SETS["qa"], data_dir)) for each in source]
     BUILD.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=BUILD) as folder:
-        # Away from the user's settings, which could name a real sink.
-        os.chdir(folder)
-        for variable in [name for name in os.environ if name.startswith("RAG_GUARD_")]:
-            del os.environ[variable]
+        isolate(folder)
         yield measure(_build(folder, exchanges, max(seeds, _ROUNDS), size))
 
 

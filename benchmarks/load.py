@@ -20,6 +20,7 @@ import sqlalchemy as sa
 from benchmarks import report
 from benchmarks.cases import BUILD, SETS, load
 from benchmarks.report import Target
+from benchmarks.runners import isolate
 from benchmarks.speed import distinct_sources
 from benchmarks.verdicts import check
 from rag_guard import Exchange, Guard
@@ -159,10 +160,7 @@ def sections(data_dir: Path, parts: Sequence[str], records: int, checks: int) ->
     BUILD.mkdir(parents=True, exist_ok=True)
     with ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory(dir=BUILD))
-        # Away from the user's settings, which could name a real sink.
-        os.chdir(folder)
-        for variable in [name for name in os.environ if name.startswith("RAG_GUARD_")]:
-            del os.environ[variable]
+        isolate(folder)
         new = {"SQLite": lambda: f"sqlite:///{tempfile.mkdtemp(dir=folder)}/store.db"}
         if postgres.programs():
             new["PostgreSQL"] = stack.enter_context(postgres.Server(durable=True)).new_database

@@ -18,6 +18,7 @@ from langchain_core.runnables import Runnable, RunnablePassthrough
 
 from benchmarks import report
 from benchmarks.cases import SETS, BenchmarkError, load
+from benchmarks.runners import isolate
 from rag_guard import Exchange, Guard, Record, Verdict
 from rag_guard.review.sampling import ticket
 from rag_guard.sinks import scores_of
@@ -45,10 +46,7 @@ def sections(data_dir: Path, limit: int | None) -> Iterator[str]:
     verdicts: list[Verdict] = []
     told: list[Record] = []
     with tempfile.TemporaryDirectory() as folder, LangfuseServer() as langfuse:
-        # Away from the user's settings, which could name a real store.
-        os.chdir(folder)
-        for variable in [name for name in os.environ if name.startswith("RAG_GUARD_")]:
-            del os.environ[variable]
+        isolate(folder)
         os.environ.update(langfuse.variables, LANGSMITH_TRACING="false")
         with Guard(background="local", sinks=["langfuse"], on_flag=told.append) as guard:
             for n, exchange in enumerate(exchanges):

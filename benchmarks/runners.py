@@ -41,7 +41,7 @@ def runner(detector: str, warm_up: Sequence[Exchange]) -> Iterator[Runner]:
     # The default store lands in this folder. The system's temporary one may be in memory.
     with (
         tempfile.TemporaryDirectory(dir=BUILD) as folder,
-        ProcessPoolExecutor(1, spawn, _isolate, (folder,)) as process,
+        ProcessPoolExecutor(1, spawn, isolate, (folder,)) as process,
     ):
 
         def run(exchange: Exchange) -> Timing:
@@ -52,7 +52,7 @@ def runner(detector: str, warm_up: Sequence[Exchange]) -> Iterator[Runner]:
         yield run
 
 
-def _isolate(folder: str) -> None:
+def isolate(folder: str) -> None:
     """Shed the user's settings, which could send the records to a real store or sink."""
     os.chdir(folder)
     for name in list(os.environ):
