@@ -51,6 +51,8 @@ class Statement:
     chatty: bool = False
     """Whether it exclaims, or shares its sentence with small talk or a "yes"."""
     cited: tuple[int, ...] = ()
+    talk: float = 0.0
+    """The chance that it is mere talk or a refusal; 0 in a language without fitted weights."""
 
 
 class Answer:
