@@ -1,11 +1,11 @@
-"""Labelled answers for fitting: the public sets of a data folder, and the everyday cases."""
+"""Labelled answers for fitting: the public sets of a data folder, and the tests' cases."""
 
 from __future__ import annotations
 
 import gzip
 import json
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -53,13 +53,9 @@ def load_fit(data_dir: Path, name: str) -> list[Case]:
 
 
 def load_everyday() -> list[Case]:
-    """Read the model-labelled everyday cases: the tests' copy, and `training/cases`."""
-    paths = [_ROOT / "tests/data/everyday.jsonl", *sorted(_ROOT.glob("training/cases/*.jsonl"))]
-    return [
-        _everyday_case(path.stem, json.loads(line))
-        for path in paths
-        for line in path.read_text(encoding="utf-8").splitlines()
-    ]
+    """Read the tests' model-labelled everyday cases."""
+    lines = (_ROOT / "tests/data/everyday.jsonl").read_text(encoding="utf-8").splitlines()
+    return [_everyday_case("everyday", json.loads(line)) for line in lines]
 
 
 def claim_label(case: Case, start: int, end: int) -> bool | None:
@@ -69,6 +65,15 @@ def claim_label(case: Case, start: int, end: int) -> bool | None:
     if any(span.start < end and start < span.end for span in case.unchecked):
         return None
     return None if case.bad and not case.spans else False
+
+
+def masked(case: Case) -> Case:
+    """Without the parts that nobody checked, which are not known to be good. Offsets hold."""
+    answer = case.exchange.answer
+    for start, end in case.unchecked:
+        if not any(span.start < end and start < span.end for span in case.spans):
+            answer = answer[:start] + " " * len(answer[start:end]) + answer[end:]
+    return replace(case, exchange=case.exchange.model_copy(update={"answer": answer}))
 
 
 def fold(group: str, folds: int) -> int:
