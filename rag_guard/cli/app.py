@@ -11,7 +11,7 @@ import typer
 
 from rag_guard.cli import bulk, check, compare, dataset, evaluate, queue
 from rag_guard.cli.calibrate import calibrate
-from rag_guard.cli.common import BAD_INPUT, shown, stderr
+from rag_guard.cli.common import BAD_INPUT, warn
 from rag_guard.cli.pull import pull
 from rag_guard.cli.resend import resend
 from rag_guard.cli.review import review, token_app
@@ -63,5 +63,5 @@ def main() -> None:
     try:
         app(prog_name="rag-guard")
     except GuardError as error:
-        stderr.print(shown(f"rag-guard: {error}"), soft_wrap=True)
+        warn(error)
         sys.exit(BAD_INPUT)

@@ -12,8 +12,19 @@ from rich.table import Table
 from rich.text import Text
 
 from rag_guard import files
-from rag_guard.cli.common import AsJson, GuardName, existing_store, print_json, shown, stdout
-from rag_guard.cli.rows import ColumnNames, ScorerName, chosen_columns, counted, progress, warn
+from rag_guard.cli.common import (
+    AsJson,
+    GuardName,
+    existing_store,
+    print_json,
+    say,
+    settings_of,
+    shown,
+    stdout,
+    warn,
+)
+from rag_guard.cli.rows import ColumnNames, ScorerName, chosen_columns, progress
+from rag_guard.display import counted
 from rag_guard.errors import InputError, StoreError
 from rag_guard.evaluation.offline import Offline, offline_settings
 from rag_guard.review.calibration import plot, saving, sources
@@ -68,7 +79,7 @@ def calibrate(
         raise InputError("give either --tag or --by-tag")
     if image:
         plot.check_path(image)
-    settings = Settings.load(**({"name": name} if name else {}))
+    settings = settings_of(name)
     try:
         goals = Goals(
             max_false_block=max_false_block,
@@ -126,14 +137,14 @@ def _from_file(
 def _report(proposal: Proposal, goals: Goals, evidence: Evidence) -> None:
     model = f" ({proposal.model})" if proposal.model else ""
     source = "reviewed audits" if evidence.audited else "the file"
-    stdout.print(shown(f"Scorer {proposal.scorer}{model}, on {source}"), soft_wrap=True)
-    _say(evidence.notes)
+    say(f"Scorer {proposal.scorer}{model}, on {source}")
+    _note(evidence.notes)
     for each in (*proposal.tags, proposal):
         if each is proposal and proposal.tags and not proposal.labels:
             break
         scope = "Other answers" if each.tags else "All answers" if each.tag is None else "Tag "
         about = f"{counted(each.labels, 'label')}, {each.ungrounded_labels:,} ungrounded"
-        stdout.print(shown(f"\n{scope}{each.tag or ''}: {about}", "bold"), soft_wrap=True)
+        say(f"\n{scope}{each.tag or ''}: {about}", "bold")
         if each.labels_needed:
             audits = " Only audits count; review with `rag-guard review` or `rag-guard queue next`."
             stdout.print(
@@ -142,7 +153,7 @@ def _report(proposal: Proposal, goals: Goals, evidence: Evidence) -> None:
             )
         elif each.block_at is not None:
             stdout.print(f"flag_at = {each.flag_at}\nblock_at = {each.block_at}", style="green")
-        _say(each.notes[len(evidence.notes) :])
+        _note(each.notes[len(evidence.notes) :])
         if each.labels:
             stdout.print("", _figures(each), sep="\n")
         if each.replay:
@@ -152,7 +163,7 @@ def _report(proposal: Proposal, goals: Goals, evidence: Evidence) -> None:
     stdout.print()
 
 
-def _say(notes: tuple[str, ...]) -> None:
+def _note(notes: tuple[str, ...]) -> None:
     for note in notes:
         stdout.print(shown(note, "yellow"))
 

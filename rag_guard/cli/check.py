@@ -15,25 +15,18 @@ from rag_guard.cli.common import (
     BAD_INPUT,
     GATE_FAILED,
     GuardName,
-    figure,
     marked,
     print_json,
+    settings_of,
     shown,
     stderr,
     stdout,
-)
-from rag_guard.cli.rows import (
-    ColumnNames,
-    File,
-    ScorerName,
-    chosen_columns,
-    counted,
-    progress,
     warn,
 )
+from rag_guard.cli.rows import ColumnNames, File, ScorerName, chosen_columns, progress
+from rag_guard.display import counted, score
 from rag_guard.evaluation.offline import REMOTE_WORKERS, Offline, in_order, offline_settings
 from rag_guard.files import Row, RowError
-from rag_guard.settings import Settings
 from rag_guard.verdict import Action, Verdict
 
 _STYLES = {Action.PASS: "green", Action.FLAG: "yellow", Action.BLOCK: "bold red"}
@@ -60,7 +53,7 @@ def check(
 ) -> None:
     """Check the answers in a file against their passages."""
     rows = files.read(file, columns=chosen_columns(column))
-    settings = Settings.load(**({"name": name} if name else {}))
+    settings = settings_of(name)
     seen: Counter[str] = Counter()
     report = progress("checked")
     with closing(Offline(offline_settings(settings, scorer, store=store), keep=store)) as offline:
@@ -111,7 +104,7 @@ def _show(row: Row, verdict: Verdict, *, first: bool) -> None:
     start = Text.assemble(
         f"{row.position:>5}  ",
         (f"{verdict.action:<6}", _STYLES[verdict.action]),
-        f"  {verdict.grounding:<11}  {figure(verdict.risk):>4}  ",
+        f"  {verdict.grounding:<11}  {score(verdict.risk):>4}  ",
     )
     stdout.print(start + Text("\n" + " " * len(_HEADER)).join(lines), soft_wrap=True)
 

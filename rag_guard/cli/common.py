@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import pkgutil
 import re
+import sys
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -29,16 +32,37 @@ GuardName = Annotated[
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
+def settings_of(name: str | None) -> Settings:
+    return Settings.load(**({"name": name} if name else {}))
+
+
 def existing_store(name: str | None) -> tuple[Settings, Store]:
     """The application's store. In the wrong folder, a new empty one would look like good news."""
-    settings = Settings.load(**({"name": name} if name else {}))
+    settings = settings_of(name)
     store = Store.of(settings)
     if not store.exists():
         raise InputError(
             f"there is no store at {store.place}. Run this in the application's folder, "
-            "or set RAG_GUARD_DATABASE_URL."
+            "once it has started, or set RAG_GUARD_DATABASE_URL."
         )
     return settings, store
+
+
+def imported(option: str, name: str) -> object:
+    """What "module:name" stands for, looked up as a script in this folder would."""
+    sys.path.insert(0, str(Path.cwd()))
+    try:
+        return pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise InputError(f"{option}: {name} cannot be imported ({error})") from None
+
+
+def say(text: str, style: str = "") -> None:
+    stdout.print(shown(text, style), soft_wrap=True)
+
+
+def warn(message: object) -> None:
+    stderr.print(shown(f"rag-guard: {message}"), soft_wrap=True)
 
 
 def print_json(value: Any) -> None:
@@ -61,8 +85,3 @@ def marked(answer: str, claims: Iterable[Claim]) -> Text:
             text += shown(answer[position:start]) + shown(f"[[{answer[start:end]}]]", "bold red")
             position = end
     return text + shown(answer[position:])
-
-
-def figure(value: float | None) -> str:
-    """A score, or a dash where none was measured."""
-    return "-" if value is None else f"{value:.2f}"

@@ -12,9 +12,9 @@ import typer
 
 from rag_guard import files
 from rag_guard.cli import rows as options
-from rag_guard.cli.common import AsJson, GuardName, existing_store, print_json
-from rag_guard.cli.rows import chosen_columns, counted, listed, warn
-from rag_guard.cli.scores import say
+from rag_guard.cli.common import AsJson, GuardName, existing_store, print_json, say, warn
+from rag_guard.cli.rows import chosen_columns, listed
+from rag_guard.display import counted
 from rag_guard.errors import InputError
 from rag_guard.files.writer import line_of, write_new
 
@@ -79,9 +79,7 @@ def generate(
         raise InputError("found no text; give .txt, .md or .rst files, or rows with a text column")
     drawn = sorted(random.Random(seed).sample(range(len(every)), min(passages, len(every))))
     dropped: Counter[str] = Counter()
-    with engine.opened(None, None, judge) as (_, grader):
-        if grader is None:
-            raise InputError("this needs a judge: give one, as in --judge openai:MODEL")
+    with engine.grading("this", None, judge) as grader:
         warn(f"asking {grader.name} about {len(drawn):,} of {counted(len(every), 'passage')}.")
         rows = datasets.generate(
             (every[number] for number in drawn),

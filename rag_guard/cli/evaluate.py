@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import pkgutil
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
@@ -11,9 +9,20 @@ from typing import Annotated, Any
 import typer
 
 from rag_guard.cli import rows as options
-from rag_guard.cli.common import BAD_INPUT, GATE_FAILED, AsJson, print_json, stderr, stdout
-from rag_guard.cli.rows import counted, listed, pairs, progress, refuse_overwriting, warn
-from rag_guard.cli.scores import say, show_comparison, show_run, unscored
+from rag_guard.cli.common import (
+    BAD_INPUT,
+    GATE_FAILED,
+    AsJson,
+    imported,
+    print_json,
+    say,
+    stderr,
+    stdout,
+    warn,
+)
+from rag_guard.cli.rows import listed, pairs, progress, refuse_overwriting
+from rag_guard.cli.scores import show_comparison, show_run, unscored
+from rag_guard.display import counted
 from rag_guard.errors import InputError
 from rag_guard.files import Row
 
@@ -90,7 +99,7 @@ def evaluate_file(
                 scorer=scorer,
                 judge=judge,
                 rubrics=rubrics,
-                test_runner=_imported(test_runner) if test_runner else None,
+                test_runner=_function(test_runner) if test_runner else None,
                 columns=options.chosen_columns(column),
                 save=save or engine.AUTOMATIC,
                 progress=progress("scored"),
@@ -150,12 +159,7 @@ def _limits(given: list[str] | None, side: str) -> dict[str, float]:
         raise typer.BadParameter(f"write it as {form}", param_hint=option) from None
 
 
-def _imported(name: str) -> Any:
-    sys.path.insert(0, str(Path.cwd()))
-    try:
-        found = pkgutil.resolve_name(name)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise InputError(f"--test-runner: {name} cannot be imported ({error})") from None
-    if not callable(found):
+def _function(name: str) -> Any:
+    if not callable(found := imported("--test-runner", name)):
         raise InputError(f"--test-runner: {name} is not a function; write MODULE:FUNCTION")
     return found

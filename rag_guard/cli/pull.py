@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from rag_guard.cli.common import AsJson, print_json, stderr, stdout
+from rag_guard.cli.common import AsJson, print_json, say, stderr
 from rag_guard.settings import Settings
 
 
@@ -22,4 +22,4 @@ def pull(as_json: AsJson = False) -> None:
         model, revision = (None, None) if own else (hub.REPOSITORY, hub.REVISION)
         print_json({"model": model, "revision": revision, "folder": folder, "built": built})
     else:
-        stdout.print(f"The model is ready in {folder}", soft_wrap=True)
+        say(f"The model is ready in {folder}")

@@ -13,13 +13,12 @@ from rag_guard.cli.common import (
     AsJson,
     GuardName,
     existing_store,
-    figure,
     marked,
     print_json,
     shown,
     stdout,
 )
-from rag_guard.cli.rows import counted
+from rag_guard.display import counted, score
 from rag_guard.errors import InputError
 from rag_guard.record import Issue, Record
 from rag_guard.review.queue import ReviewItem, ReviewQueue
@@ -164,7 +163,7 @@ def _entry(item: ReviewItem) -> Text:
     """A line of facts, then the question and the first reason, each cut to one line."""
     later = [c.reason for d in item.assessments[1:] for c in d.claims if c.faulty]
     risk = (item.background or item).risk if item.reason == Reason.BACKGROUND else item.risk
-    facts = f"  {item.reason}" + (f", risk {figure(risk)}" if risk is not None else "")
+    facts = f"  {item.reason}" + (f", risk {score(risk)}" if risk is not None else "")
     facts += f", {item.count:,} answers" if item.count > 1 else ""
     lines = [shown(item.id, "bold") + facts]
     about = ((item.question or item.answer, "dim"), (next(iter(item.reasons + later), ""), ""))
@@ -198,7 +197,7 @@ def _details(record: Record) -> Table:
         table.add_row(f"passage {number}", shown(passage.text))
     for each in record.assessments:
         lines = [
-            f"{each.scorer}: {each.action}, {each.grounding}, risk {figure(each.risk)}",
+            f"{each.scorer}: {each.action}, {each.grounding}, risk {score(each.risk)}",
             *(claim.reason for claim in each.claims if claim.faulty),
             *(f"{finding.message}. {finding.advice}" for finding in each.findings),
             *([f"not checked: {each.cause}"] if each.cause else []),

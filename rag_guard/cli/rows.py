@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from rag_guard.cli.common import shown, stderr
+from rag_guard.cli.common import stderr
 from rag_guard.errors import InputError
 
 File = Annotated[
@@ -67,10 +67,6 @@ def chosen_columns(given: Iterable[str] | None) -> dict[str, str]:
     return pairs(given, "--column", "FIELD=NAME, such as contexts=sources")
 
 
-def warn(message: object) -> None:
-    stderr.print(shown(f"rag-guard: {message}"), soft_wrap=True)
-
-
 def progress(verb: str) -> Callable[[int], None]:
     """Says now and then how many rows are done, in lines that suit a CI log too."""
     started = last = time.monotonic()
@@ -83,10 +79,6 @@ def progress(verb: str) -> Callable[[int], None]:
             stderr.print(f"{verb} {done:,} rows in {now - started:.0f} s", style="dim")
 
     return report
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def refuse_overwriting(outputs: Iterable[Path | None], inputs: Iterable[Path | str | None]) -> None:

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 from rich.table import Table
 from rich.text import Text
 
-from rag_guard.cli.common import shown, stdout
-from rag_guard.cli.rows import counted
+from rag_guard.cli.common import say, shown, stdout
+from rag_guard.display import counted
 
 if TYPE_CHECKING:
     from rag_guard.evaluation.comparison import Comparison, Difference
@@ -17,10 +17,6 @@ if TYPE_CHECKING:
 
 _STYLES = {"better": "green", "worse": "bold red"}
 _GROUPS = 30
-
-
-def say(text: str, style: str = "") -> None:
-    stdout.print(shown(text, style), soft_wrap=True)
 
 
 def unscored(run: Run) -> list[str]:

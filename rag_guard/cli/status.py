@@ -13,12 +13,11 @@ from rag_guard.cli.common import (
     AsJson,
     GuardName,
     existing_store,
-    figure,
     print_json,
     shown,
     stdout,
 )
-from rag_guard.cli.rows import counted
+from rag_guard.display import counted, score
 from rag_guard.errors import GuardError
 from rag_guard.monitoring import status as monitoring
 from rag_guard.monitoring.status import ESTIMATE_DAYS, Problem, Status
@@ -91,7 +90,7 @@ def _rates(rates: Rates) -> Iterator[tuple[str, str]]:
     for title, name in shares.items():
         rate = getattr(rates, f"{name}_rate")
         yield title, "-" if rate is None else f"{rate:.1%}"
-    yield "mean faithfulness", figure(rates.faithfulness)
+    yield "mean faithfulness", score(rates.faithfulness)
     for title, ms in (("mean check", rates.check_ms), ("mean latency", rates.latency_ms)):
         yield title, "-" if ms is None else f"{ms:,.1f} ms"
 

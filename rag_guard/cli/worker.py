@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import pkgutil
 import signal
-import sys
 import threading
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from rag_guard.cli.common import GuardName, existing_store, shown, stderr
+from rag_guard.cli.common import GuardName, existing_store, imported, shown, stderr
 from rag_guard.errors import InputError
 from rag_guard.guard import Guard
 
@@ -28,7 +25,7 @@ def worker(app: App = None, name: GuardName = None) -> None:
     if not app:
         existing_store(name)
     stop = threading.Event()
-    with _imported(app) if app else Guard(**({"name": name} if name else {})) as guard:
+    with _own_guard(app) if app else Guard(**({"name": name} if name else {})) as guard:
         if not guard.settings.store:
             raise InputError("this guard has no store, so it has no background work")
         for number in (signal.SIGINT, signal.SIGTERM):
@@ -37,12 +34,7 @@ def worker(app: App = None, name: GuardName = None) -> None:
         guard.work(stop)
 
 
-def _imported(app: str) -> Guard:
-    sys.path.insert(0, str(Path.cwd()))
-    try:
-        guard = pkgutil.resolve_name(app)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise InputError(f"--app {app}: {error}") from None
-    if not isinstance(guard, Guard):
+def _own_guard(app: str) -> Guard:
+    if not isinstance(guard := imported("--app", app), Guard):
         raise InputError(f"--app {app} is a {type(guard).__name__}; give module:name of a Guard")
     return guard

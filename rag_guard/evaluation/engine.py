@@ -71,7 +71,7 @@ def evaluate(
         cause = "they need answer and contexts, or relevant_ids" if readable else first[0]
         raise InputError(f"no metric fits these rows: {cause}")
 
-    with opened(guard, scorer, judge) as (offline, grader):
+    with _opened(guard, scorer, judge) as (offline, grader):
         tools = Tools(offline.checker, grader, k, dict(rubrics or {}), test_runner)
         chosen = choose(names, tools)
         if before:
@@ -112,7 +112,7 @@ def evaluate(
 
 
 @contextmanager
-def opened(
+def _opened(
     guard: Guard | None, scorer: str | Scorer | None, judge: str | Judge | None
 ) -> Iterator[tuple[Offline, Grader | None]]:
     """The scorer and the judge. Naming a scorer sets aside the guard's own judge too."""
@@ -121,6 +121,15 @@ def opened(
         choice = judge or (scorer if is_judge(scorer) else None)
         found = find_judge(offline.settings if scorer else settings, offline.store, choice)
         yield offline, Grader(found, settings.redact) if found else None
+
+
+@contextmanager
+def grading(purpose: str, guard: Guard | None, judge: str | Judge | None) -> Iterator[Grader]:
+    """The judge, for work that cannot do without one."""
+    with _opened(guard, None, judge) as (_, grader):
+        if grader is None:
+            raise InputError(f"{purpose} needs a judge: give one, as in --judge openai:MODEL")
+        yield grader
 
 
 def _recorded(settings: Settings, tools: Tools) -> dict[str, object]:

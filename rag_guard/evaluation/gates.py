@@ -10,11 +10,11 @@ from typing import NamedTuple
 from xml.etree import ElementTree
 
 from rag_guard.errors import InputError
-from rag_guard.evaluation import journal
 from rag_guard.evaluation.comparison import Comparison, Difference
 from rag_guard.evaluation.metrics import METRICS
 from rag_guard.evaluation.results import ANSWERED, DECLINED, lower_is_better
 from rag_guard.evaluation.run import Place, Run
+from rag_guard.files.writer import writing
 
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 
@@ -138,6 +138,5 @@ def write_junit(path: Place, run: Run, gates: Sequence[Gate]) -> None:
         else:
             ElementTree.SubElement(case, "failure", message=gate.message).text = rows
     text = ElementTree.tostring(root, encoding="unicode")
-    with journal.reporting(path := Path(path), "written"):
-        path.parent.mkdir(parents=True, exist_ok=True)
+    with writing(path := Path(path)):
         path.write_text(_NOT_XML.sub(" ", text) + "\n", encoding="utf-8")

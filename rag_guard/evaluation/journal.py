@@ -6,13 +6,13 @@ import os
 import re
 import sys
 from collections.abc import Iterator, Set
-from contextlib import contextmanager
 from pathlib import Path
 
 from pydantic import ValidationError
 
 from rag_guard.errors import InputError
 from rag_guard.evaluation.results import VERSION, Header, Result
+from rag_guard.files.writer import reporting
 from rag_guard.store.sqlite import FOLDER
 
 RUNS = Path(FOLDER, "runs")
@@ -73,14 +73,6 @@ def _end(rows: int) -> bytes:
 def refuse_to_replace(path: Path) -> None:
     if path.exists() and not is_run(path):
         raise InputError(f"{path} exists and is not a saved run; choose another name")
-
-
-@contextmanager
-def reporting(path: Path, done: str) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise InputError(f"{path} cannot be {done} ({error.strerror or error})") from None
 
 
 def make_folder(path: Path) -> None:

@@ -11,7 +11,7 @@ from rag_guard import files
 from rag_guard.errors import InputError
 from rag_guard.evaluation import stats
 from rag_guard.evaluation.comparison import NOT_MEASURED, Difference, numbered
-from rag_guard.evaluation.engine import opened
+from rag_guard.evaluation.engine import grading
 from rag_guard.evaluation.metrics.rubrics import QUALITY
 from rag_guard.evaluation.offline import REMOTE_WORKERS, in_order
 from rag_guard.evaluation.scoring import case_of
@@ -59,9 +59,7 @@ def pairwise(
         raise InputError("the files have no row in common: rows pair up by id, or else by question")
     found, wins = Preferences(unpaired=len(in_a) + len(in_b) - 2 * len(pairs)), stats.Tally()
 
-    with opened(guard, None, judge) as (_, grader):
-        if grader is None:
-            raise InputError("pairwise judging needs a judge: give one, as in --judge openai:MODEL")
+    with grading("pairwise judging", guard, judge) as grader:
 
         def judged(pair: tuple[Row, Row]) -> tuple[str, str]:
             old, new = (row.request().exchange for row in pair)

@@ -7,13 +7,13 @@ from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from rag_guard.evaluation import journal
 from rag_guard.evaluation.comparison import Comparison
 from rag_guard.evaluation.diagnosis import ADVICE
 from rag_guard.evaluation.gates import Gate
 from rag_guard.evaluation.results import Result, lower_is_better
 from rag_guard.evaluation.run import Run
 from rag_guard.evaluation.summary import BINS
+from rag_guard.files.writer import writing
 
 _WORST = 20
 _GROUPS = 30
@@ -49,8 +49,7 @@ def write(
         pieces=_pieces,
         lower_is_better=lower_is_better,
     )
-    with journal.reporting(path, "written"):
-        path.parent.mkdir(parents=True, exist_ok=True)
+    with writing(path):
         path.write_text(page, encoding="utf-8")
 
 

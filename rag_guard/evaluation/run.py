@@ -18,7 +18,7 @@ from rag_guard.evaluation.results import Result, lower_is_better
 from rag_guard.evaluation.summary import Estimate, Summary
 from rag_guard.files import cells
 from rag_guard.files.columns import key
-from rag_guard.files.writer import as_text
+from rag_guard.files.writer import as_text, reporting, writing
 
 if TYPE_CHECKING:
     import pandas
@@ -137,14 +137,12 @@ class Run:
     def to_csv(self, path: Place) -> None:
         """The same table for a spreadsheet, in which no text can act as a formula."""
         path = Path(path)
-        with journal.reporting(path, "written"):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with path.open("w", encoding="utf-8-sig", newline="") as file:
-                writer = csv.writer(file)
-                for number, row in enumerate(self._table()):
-                    if not number:
-                        writer.writerow(map(as_text, row))
-                    writer.writerow(map(as_text, row.values()))
+        with writing(path), path.open("w", encoding="utf-8-sig", newline="") as file:
+            writer = csv.writer(file)
+            for number, row in enumerate(self._table()):
+                if not number:
+                    writer.writerow(map(as_text, row))
+                writer.writerow(map(as_text, row.values()))
 
     def to_html(
         self,
@@ -164,14 +162,14 @@ class Run:
         path = journal.path_of(run)
         journal.refuse_to_replace(path)
         if path.resolve() != self.path.resolve():
-            with journal.reporting(path, "written"):
+            with reporting(path, "written"):
                 journal.make_folder(path)
                 path.touch(mode=0o600)
                 shutil.copyfile(self.path, path)
         return path
 
     def _stamped(self) -> tuple[int, int]:
-        with journal.reporting(self.path, "read"):
+        with reporting(self.path, "read"):
             return self.path.stat().st_mtime_ns, self.path.stat().st_size
 
     def _table(self) -> Iterator[dict[str, Any]]:

@@ -3,13 +3,30 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from pydantic_core import to_json
 
 from rag_guard.errors import InputError
+
+
+@contextmanager
+def reporting(path: Path, done: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"{path} cannot be {done} ({error.strerror or error})") from None
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Makes the folder of a file that the block writes."""
+    with reporting(path, "written"):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield
 
 
 def as_text(value: Any) -> Any:
@@ -32,9 +49,11 @@ def write_new(path: str | os.PathLike[str], rows: Iterable[Mapping[str, Any]]) -
     path, count = Path(path), 0
     if path.suffix.lower() not in (".jsonl", ".ndjson"):
         raise InputError(f"{path}: rows are written as JSON Lines, so the name must end in .jsonl")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.touch(mode=0o600, exist_ok=False)
+    with writing(path):
+        try:
+            path.touch(mode=0o600, exist_ok=False)
+        except FileExistsError:
+            raise InputError(f"{path} exists; remove it, or choose another name") from None
         try:
             with path.open("wb") as file:
                 for row in rows:
@@ -44,8 +63,4 @@ def write_new(path: str | os.PathLike[str], rows: Iterable[Mapping[str, Any]]) -
         finally:
             if not count:
                 path.unlink()
-    except FileExistsError:
-        raise InputError(f"{path} exists; remove it, or choose another name") from None
-    except OSError as error:
-        raise InputError(f"{path} cannot be written ({error.strerror or error})") from None
     return count

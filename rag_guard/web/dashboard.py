@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 from fastapi import APIRouter, Depends, Request, Response
 
+from rag_guard import display
 from rag_guard.monitoring.prometheus import exposition
 from rag_guard.monitoring.status import health
 from rag_guard.monitoring.trends import Day, trends
 from rag_guard.verdict import Action
-from rag_guard.web import formats
 from rag_guard.web.access import reviewer, scraper
 from rag_guard.web.charts import Chart, Series, chart
 from rag_guard.web.site import page, site_of
@@ -46,9 +46,9 @@ def _charts(days: Sequence[Day]) -> list[Chart]:
     def series(name: str, colour: str, field: str) -> Series:
         return Series(name, colour, [getattr(day, field) for day in days])
 
-    answers = [Series(formats.words(a), a, [day.actions[a] for day in days]) for a in Action]
+    answers = [Series(display.words(a), a, [day.actions[a] for day in days]) for a in Action]
     passed = [series("Pass", "pass", "pass_rate")]
-    stopped = [series(formats.words(n), n, f"{n}_rate") for n in ("flag", "block", "unchecked")]
+    stopped = [series(display.words(n), n, f"{n}_rate") for n in ("flag", "block", "unchecked")]
     faithful = [series("Mean", "accent", "faithfulness")]
     times = [series("Whole answer", "accent", "latency_ms"), series("Check", "pass", "check_ms")]
     size = [series("Items", "accent", "queue_size")]
@@ -56,14 +56,14 @@ def _charts(days: Sequence[Day]) -> list[Chart]:
     oldest = max(day.queue_age_seconds or 0 for day in days)
     unit = next((size for size in (86_400, 3_600, 60) if oldest > 4 * size), 1)
     return [
-        chart("Answers", dates, answers, formats.number, bars=True, whole=True),
-        chart("Pass rate", dates, passed, formats.percent, top=1),
-        chart("Flag and block rates", dates, stopped, formats.percent),
-        chart("Faithfulness", dates, faithful, formats.score, top=1),
-        chart("Mean latency", dates, times, formats.milliseconds),
+        chart("Answers", dates, answers, display.number, bars=True, whole=True),
+        chart("Pass rate", dates, passed, display.percent, top=1),
+        chart("Flag and block rates", dates, stopped, display.percent),
+        chart("Faithfulness", dates, faithful, display.score, top=1),
+        chart("Mean latency", dates, times, display.milliseconds),
         _spend(days),
-        chart("Queue size", dates, size, formats.number, bars=True, whole=True),
-        chart("Queue age", dates, age, formats.duration, unit=unit, empty="Nothing has waited."),
+        chart("Queue size", dates, size, display.number, bars=True, whole=True),
+        chart("Queue age", dates, age, display.duration, unit=unit, empty="Nothing has waited."),
     ]
 
 
@@ -73,8 +73,8 @@ def _spend(days: Sequence[Day]) -> Chart:
     spent = [day.judge if day.judge and day.judge.tokens else None for day in days]
     if any(spent) and all(each.usd for each in spent if each):
         usd = [Series("Spend", "accent", [each.usd if each else None for each in spent])]
-        return chart("Judge spend", dates, usd, formats.dollars, bars=True)
+        return chart("Judge spend", dates, usd, display.dollars, bars=True)
     used = [Series("Tokens", "accent", [each.tokens if each else None for each in spent])]
     empty = "No judge was called in this period." if days[0].judge else "It is not kept by tag."
     title = "Judge spend, in tokens" if any(spent) else "Judge spend"
-    return chart(title, dates, used, formats.number, bars=True, whole=True, empty=empty)
+    return chart(title, dates, used, display.number, bars=True, whole=True, empty=empty)

@@ -9,6 +9,7 @@ from fastapi import APIRouter, Depends, Request, Response
 from pydantic import ValidationError
 
 from rag_guard.assessment import Grounding
+from rag_guard.display import words
 from rag_guard.errors import InputError
 from rag_guard.exchange import Model
 from rag_guard.review.browse import Filter, browse
@@ -16,7 +17,6 @@ from rag_guard.review.queue import Archived
 from rag_guard.store.queue import Reason
 from rag_guard.verdict import Action, Served
 from rag_guard.web.access import reviewer
-from rag_guard.web.formats import words
 from rag_guard.web.site import page, site_of
 
 router = APIRouter(dependencies=[Depends(reviewer)])

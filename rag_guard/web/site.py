@@ -10,11 +10,11 @@ import jinja2
 from fastapi import Request
 from fastapi.responses import HTMLResponse
 
+from rag_guard import display
 from rag_guard.logs import Warnings
 from rag_guard.review.queue import ReviewQueue
 from rag_guard.settings import Settings
 from rag_guard.store import Store
-from rag_guard.web import formats
 
 
 class Site:
@@ -30,7 +30,7 @@ class Site:
             trim_blocks=True,
             lstrip_blocks=True,
         )
-        self.templates.filters.update(formats.FILTERS)
+        self.templates.filters.update(display.FILTERS)
         for name in self.templates.list_templates():
             self.templates.get_template(name)
 

@@ -7,11 +7,8 @@ from pathlib import Path
 import pytest
 
 from rag_guard import Verdict
-from tests.evaluation import support
 from tests.evaluation.support import BAD, DECLINED, GOOD, saved
 from tests.judge.openai_server import OpenAIServer, literal_judge
-
-cli = support.cli
 
 
 def test_the_table_marks_the_unsupported_words(cli):

@@ -8,9 +8,9 @@ from urllib.parse import quote
 import pytest
 from fastapi.testclient import TestClient
 
-from rag_guard import Assessment, Claim, Evidence, Record
+from rag_guard import Assessment, Claim, Evidence, Record, display
 from rag_guard.store import counters
-from rag_guard.web import console, formats, marking
+from rag_guard.web import console, marking
 from rag_guard.web.charts import Series, chart
 from rag_guard.web.traces import trace_link
 from rag_guard_langfuse.traces import target_of
@@ -202,17 +202,17 @@ def test_the_dashboard_shows_a_dash_for_what_was_not_measured(database, make_gua
 
 def test_a_line_breaks_at_a_gap():
     days = [date(2026, 1, n) for n in range(1, 6)]
-    drawn = chart("", days, [Series("", "", [1, 0, None, 0.5, None])], formats.score, top=1)
+    drawn = chart("", days, [Series("", "", [1, 0, None, 0.5, None])], display.score, top=1)
     assert drawn.shapes[0].path == "M0.5 0.00L1.5 100.00M3.5 50.00"
     assert "M3.5 50.00h0" in drawn.shapes[0].dots
-    assert not chart("", days, [Series("", "", [None] * 5)], formats.score).shapes
-    counts = chart("", days, [Series("", "", [1] * 5)], formats.number, bars=True, whole=True)
+    assert not chart("", days, [Series("", "", [None] * 5)], display.score).shapes
+    counts = chart("", days, [Series("", "", [1] * 5)], display.number, bars=True, whole=True)
     assert counts.ticks == ["4", "3", "2", "1", "0"]
 
 
 def test_a_rare_share_is_not_rounded_away():
     shares = [None, 0, 0.0002, 0.125, 0.9999, 1]
-    assert list(map(formats.percent, shares)) == ["–", "0%", "<0.1%", "12.5%", ">99.9%", "100%"]
+    assert list(map(display.percent, shares)) == ["–", "0%", "<0.1%", "12.5%", ">99.9%", "100%"]
 
 
 def test_a_store_that_is_down_gives_a_readable_page(guard, client, caplog):

@@ -5,9 +5,6 @@ import pytest
 
 from rag_guard.settings import Settings
 from tests.core.doubles import ASKED, PASSAGE, RIGHT, WRONG
-from tests.review.commands import run
-
-__all__ = ["run"]
 
 LENIENT = ("--max-false-block", "0.1")
 
@@ -21,14 +18,14 @@ def write(good, label="Hallucinated"):
     return "rows.csv"
 
 
-def test_a_file_gives_thresholds_that_only_apply_writes(run, make_guard):
-    found = run("calibrate", write(40), *LENIENT, "--json").json
+def test_a_file_gives_thresholds_that_only_apply_writes(cli, make_guard):
+    found = cli("calibrate", write(40), *LENIENT, "--json").json
     assert (found["labels"], found["ungrounded_labels"], found["applied"]) == (45, 5, False)
     assert found["notes"][0] == "Rows left out, having no label: 1."
     assert [path.name for path in Path().iterdir()] == ["rows.csv"]
 
     make_guard().check(answer=RIGHT, **ASKED)
-    result = run("calibrate", "rows.csv", *LENIENT, "--apply", "--plot", "plot.png")
+    result = cli("calibrate", "rows.csv", *LENIENT, "--apply", "--plot", "plot.png")
     assert "replay of 1 stored answer" in result.out
     assert Path("plot.png").read_bytes().startswith(b"\x89PNG")
     assert Settings.load().block_at == {"quick": found["block_at"]}
@@ -36,18 +33,18 @@ def test_a_file_gives_thresholds_that_only_apply_writes(run, make_guard):
     assert [guard.check(answer=a, **ASKED).action for a in (RIGHT, WRONG)] == ["pass", "block"]
 
 
-def test_too_few_labels_change_nothing(run):
-    result = run("calibrate", write(20), "--apply", "--json")
+def test_too_few_labels_change_nothing(cli):
+    result = cli("calibrate", write(20), "--apply", "--json")
     assert (result.code, result.json["flag_at"], result.json["block_at"]) == (0, None, None)
     assert not Path("rag_guard.toml").exists()
-    assert "more are needed" in " ".join(run("calibrate", "rows.csv").out.split())
+    assert "more are needed" in " ".join(cli("calibrate", "rows.csv").out.split())
 
 
-def test_tags_and_a_label_column_of_another_name(run, monkeypatch):
+def test_tags_and_a_label_column_of_another_name(cli, monkeypatch):
     monkeypatch.setenv("RAG_GUARD_BLOCK_AT", "0.99")
     file = write(40, "wrong")
-    assert "--column hallucinated=NAME" in run("calibrate", file).err
-    result = run(
+    assert "--column hallucinated=NAME" in cli("calibrate", file).err
+    result = cli(
         "calibrate", file, *LENIENT, "--column", "hallucinated=wrong", "--by-tag", "--apply"
     )
     assert "Tag a: 45 labels" in result.out
@@ -58,6 +55,6 @@ def test_tags_and_a_label_column_of_another_name(run, monkeypatch):
 @pytest.mark.parametrize(
     "option", [("--max-false-block", "5"), ("--reviews-per-day", "0"), ("--plot", "x.txt")]
 )
-def test_a_bad_option_is_named(run, option):
-    result = run("calibrate", write(1), *option)
+def test_a_bad_option_is_named(cli, option):
+    result = cli("calibrate", write(1), *option)
     assert (result.code, option[0] in result.err) == (2, True)
