@@ -16,7 +16,7 @@ CLAIM = "The shop pays the return postage."
 
 
 def premise(passages, claim=CLAIM):
-    return Passages(passages).premise(claim, "", 300)
+    return Passages(passages).premise(claim, "")
 
 
 def test_evidence_points_at_the_sentence_that_bears_on_the_claim():

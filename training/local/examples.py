@@ -7,12 +7,15 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from random import Random
 
+from rag_guard.scorers.local.doubts import in_doubt
 from rag_guard.scorers.local.premise import Passages
+from rag_guard.scorers.quick import QuickScorer
 from rag_guard.text import markup, segmentation
-from training.datasets import FIT_SETS, Case, claim_label, fold, load_everyday, load_fit
-from training.local import written
+from training.datasets import FIT_SETS, Case, claim_label, fold, load_fit
+from training.local import contrasts
 from training.local.edits import Editor
 from training.local.pair import Label, Pair
+from training.written import load_written
 
 _MOST = {
     "ragtruth": 2400,
@@ -24,52 +27,62 @@ _MOST = {
     "quintd": 350,
     "d2teval": 300,
     "wice": 100,
-    "everyday": 700,
 }
 SERIES = ("openweather", "owid", "football")
 """Long runs of numbers, whose claims no few fields can settle."""
-_EDITED = ("ragtruth", "qafeedback", "summedits", "factcg", "fm2", "everyday")
+_EDITED = ("ragtruth", "qafeedback", "summedits", "factcg", "fm2")
 _EDITS, _QUESTIONS, _AMENITIES, _HOURS = 3600, 400, 500, 200
 _SHORT = 30
+_PLAIN = 0.005
+"""Under this risk from `quick`, a long claim is a copy, which teaches nothing."""
 
 
 def held_out(case: Case) -> bool:
-    """Whether the case is kept from the adapter, for the combiner and the thresholds."""
-    if case.dataset == "everyday":  # The tests hold these, so they stay unseen.
-        return True
+    """Whether a public case is kept from the adapter, for the combiner and the thresholds."""
     return fold(case.group, 10) < (1 if case.task == "claim" else 4)
-
-
-def load_cases(data_dir: Path) -> dict[str, list[Case]]:
-    """The fit sets and the everyday cases, by name."""
-    return {name: load_fit(data_dir, name) for name in FIT_SETS} | {"everyday": load_everyday()}
 
 
 def training_pairs(data_dir: Path, random: Random) -> list[Pair]:
     """Labelled claims, edits of the good ones, and our own pairs, shuffled."""
-    pairs: list[Pair] = []
-    good: list[Pair] = []
-    for name, cases in load_cases(data_dir).items():
-        found = list(dict.fromkeys(labelled([c for c in cases if not held_out(c)], random)))
-        if name in ("ragtruth", "everyday"):  # Few faults, and the ones that matter most.
+    # The tests' cases stay unseen.
+    pairs = written_pairs([case for case in load_written() if case.dataset != "everyday"])
+    good = [pair for pair in pairs if pair.label == Label.SUPPORTED]
+    for name in FIT_SETS:
+        cases = [case for case in load_fit(data_dir, name) if not held_out(case)]
+        found = list(dict.fromkeys(labelled(cases)))
+        if name == "ragtruth":  # Few faults, and the ones that matter most.
             found += [pair for pair in found if pair.label != Label.SUPPORTED]
         found = random.sample(found, min(len(found), _MOST[name]))
         pairs += found
         if name in _EDITED:
-            weight = 3 if name in ("summedits", "everyday") else 1
+            weight = 3 if name == "summedits" else 1
             good += [pair for pair in found if pair.label == Label.SUPPORTED] * weight
     editor = Editor(good, random)
     pairs += filter(None, map(editor.edited, random.sample(good, _EDITS)))
     pairs += list(filter(None, map(editor.asked, random.sample(good, len(good)))))[:_QUESTIONS]
-    pairs += [*written.contrasts(random), *written.contrasts(random)]
-    pairs += (written.amenities(random) for _ in range(_AMENITIES))
-    pairs += (written.opening_hours(random) for _ in range(_HOURS))
+    pairs += [*contrasts.written(random), *contrasts.written(random)]
+    pairs += (contrasts.amenities(random) for _ in range(_AMENITIES))
+    pairs += (contrasts.opening_hours(random) for _ in range(_HOURS))
     random.shuffle(pairs)
     return pairs
 
 
-def labelled(cases: Sequence[Case], random: Random) -> Iterator[Pair]:
-    """The English sentences whose label is known, each with a premise of a random size."""
+def written_pairs(cases: Sequence[Case]) -> list[Pair]:
+    """The English claims of written cases, as the scorer would put them to the model."""
+    quick, pairs = QuickScorer(), []
+    for case in cases:
+        if case.language != "en":
+            continue
+        analysis, passages = quick.analyse(case.exchange), Passages(case.exchange.passages)
+        for index in in_doubt(analysis, _PLAIN):
+            claim, text = analysis.readings[index].claim, analysis.readings[index].text
+            label = Label.FAULTY if claim_label(case, claim.start, claim.end) else Label.SUPPORTED
+            pairs.append(Pair(passages.premise(text, case.exchange.question).text, text, label))
+    return list(dict.fromkeys(pairs))
+
+
+def labelled(cases: Sequence[Case]) -> Iterator[Pair]:
+    """The English sentences whose label is known, each with its premise."""
     sound: dict[str, set[str]] = defaultdict(set)
     for case in cases:
         if not case.bad:
@@ -79,7 +92,7 @@ def labelled(cases: Sequence[Case], random: Random) -> Iterator[Pair]:
             continue
         passages = Passages(case.exchange.passages)
         for text, faulty in _labels(case, sound[case.group]):
-            premise = passages.premise(text, case.exchange.question, random.randint(340, 680))
+            premise = passages.premise(text, case.exchange.question)
             yield Pair(premise.text, text, Label.FAULTY if faulty else Label.SUPPORTED)
 
 

@@ -67,7 +67,7 @@ def second_opinions(
     for index in doubts:
         for text in windows(analysis.readings[index].text):
             deadline.stop_if_late()
-            parts.append((index, text, passages.premise(text, exchange.question, _size(text))))
+            parts.append((index, text, passages.premise(text, exchange.question)))
     opinions = read((premise.text, text) for _, text, premise in parts)
     found: dict[int, Second] = {}
     for (index, _, premise), opinion in zip(parts, opinions, strict=True):
@@ -81,11 +81,6 @@ def english_only(exchange: Exchange, analysis: Analysis) -> Exchange:
     passages = zip(exchange.contexts, _english_passages(analysis), strict=True)
     kept = tuple(passage if english else Passage(text="") for passage, english in passages)
     return exchange.model_copy(update={"contexts": kept})
-
-
-def _size(claim: str) -> int:
-    """The characters of evidence that a claim gets: the more it says, the more it needs."""
-    return min(250 + 2 * len(claim), 700)
 
 
 def _english_passages(analysis: Analysis) -> list[bool]:

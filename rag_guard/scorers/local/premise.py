@@ -27,6 +27,7 @@ _NEW_PASSAGE = 0.22
 """The share of the claim's weight that a further passage must add."""
 _LEAST_GAIN = 0.04
 _TITLE = 80
+_QUESTION = 150
 
 
 class Premise(NamedTuple):
@@ -51,8 +52,9 @@ class Passages:
                     self._holding[term].append(len(self._pieces))
                 self._pieces.append((number, piece))
 
-    def premise(self, claim: str, question: str, size: int) -> Premise:
-        """At most about `size` characters that bear on `claim`."""
+    def premise(self, claim: str, question: str) -> Premise:
+        """The text that bears on `claim`: the more it says, the more it gets."""
+        size = min(max(230 + 2 * len(claim), 400), 700)
         weights = {term: w * _QUESTION_WEIGHT for term, w in _terms(question).items()}
         own = _terms(claim)
         chosen = self._cover(weights | own, sum(own.values()), size)
@@ -64,7 +66,12 @@ class Passages:
         # By relevance, so that the order in which passages were retrieved does not matter.
         rank = {item.passage: -place for place, item in enumerate(reversed(evidence))}
         read.sort(key=lambda index: rank.get(self._pieces[index][0], 0))
-        return Premise(" ".join(self._text(index) for index in read), evidence)
+        text = " ".join(self._text(index) for index in read)
+        # An answer leans on what the user said: "So you are within the limit."
+        asked = " ".join(question[-_QUESTION:].split())
+        if asked and asked not in claim:
+            text = f"Question: {asked} Sources: {text}"
+        return Premise(text, evidence)
 
     def _text(self, index: int) -> str:
         return self._pieces[index][1].text

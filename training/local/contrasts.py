@@ -36,7 +36,7 @@ _LACKS = ("The {0} does not offer {1}.", "However, it lacks {1}.", "They don't h
 _DAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 
 
-def contrasts(random: Random) -> Iterator[Pair]:
+def written(random: Random) -> Iterator[Pair]:
     """Every reading of `contrasts.txt`, each among unrelated sentences."""
     text = Path(__file__).with_name("contrasts.txt").read_text(encoding="utf-8")
     rows = [line.split(" => ") for line in text.splitlines() if not line.startswith("#")]
