@@ -1,0 +1,1 @@
+"""Fits the weights that tell small talk and refusals from statements."""
