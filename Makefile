@@ -1,11 +1,12 @@
 # Needs Python 3.11 or later. Everything else is installed into .venv on first use.
 PYTHON ?= python3
 DATA ?= ../shared/data
+FUZZ_SECONDS ?= 600
 BIN := .venv/bin
 # The tests start many processes, and each would compile the package anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint bench bench-accuracy bench-speed bench-load
+.PHONY: demo test lint fuzz bench bench-accuracy bench-speed bench-load
 
 demo: .venv/with-demo
 	$(BIN)/python examples/demo.py
@@ -18,6 +19,10 @@ lint: .venv/with-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+fuzz: .venv/with-fuzz
+	$(BIN)/python -m tests.fuzz.target
+	$(BIN)/python -m tests.fuzz -max_total_time=$(FUZZ_SECONDS) $(ARGS)
 
 bench: bench-accuracy bench-speed bench-load
 
