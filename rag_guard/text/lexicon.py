@@ -29,21 +29,8 @@ _PIECE = (
 )
 _ROLES = (
     *("negation", "breaks", "contrast", "conditions", "pronouns", "chat", "yes", "no"),
-    *(
-        "about",
-        "above",
-        "below",
-        "vague",
-        "daily",
-        "courtesy",
-        "parts",
-        "within",
-        "polar",
-        "concludes",
-        "finite",
-        "speaker",
-        "conversation",
-    ),
+    *("about", "above", "below", "vague", "daily", "courtesy", "parts", "within", "polar"),
+    *("concludes", "finite", "speaker", "conversation", "per"),
 )
 _STEMMED_ROLES = ("negative", "total", "light")
 _WEIGHTLESS = {"negation", "breaks", "contrast", "conditions", "about"}

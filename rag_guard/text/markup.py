@@ -36,6 +36,7 @@ _DECORATION = re.compile(
 _MAY_CITE = re.compile(rf"[\[【]|[(（]{_SOURCE}|[A-Za-zа-я]:? #?\d|根据|<sup|\u20e3|\(\d|\(p")
 _MAY_DECORATE = re.compile(r"[*_~#<>\]]")
 _FOOTNOTE = re.compile(r"\[\d{1,3}\]")
+_NO_UNIT = re.compile(r"^min\b|(?: per |/)\w+")
 _GAP = "\u2063"
 """Stands for a removed character: invisible, and neither a letter nor a space."""
 _LOOSE_SPACE = re.compile(r" (?=[.,;。，；])")
@@ -92,8 +93,8 @@ def separator(text: str) -> str:
 
 
 def key_words(key: str) -> list[str]:
-    """The words and symbols of a column's name, such as "Weight (kg)", up to any "per"."""
-    return re.findall(r"[^\s()\[\],]+", re.split(r" per |/", key.lower())[0])
+    """The words of a column's name that may be its unit, as in "Weight (kg)"."""
+    return re.findall(r"[^\s()\[\],]+", _NO_UNIT.sub(" ", key.lower()))
 
 
 def unbroken(text: str) -> str:

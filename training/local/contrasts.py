@@ -90,7 +90,7 @@ def opening_hours(random: Random) -> Pair:
 
 
 def _about(record: dict[str, object], claim: str, label: Label) -> Pair:
-    return Pair(Passages([json.dumps(record)]).premise(claim, "", 400).text, claim, label)
+    return Pair(Passages([json.dumps(record)]).premise(claim, "").text, claim, label)
 
 
 def _readings(text: str) -> list[str]:

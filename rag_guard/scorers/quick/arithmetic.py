@@ -5,30 +5,38 @@ from __future__ import annotations
 import datetime
 from collections.abc import Iterator, Sequence
 from itertools import combinations, permutations
+from typing import NamedTuple
 
 from rag_guard.text.lexicon import PERIODS
 from rag_guard.text.tokens import Token
 from rag_guard.text.values import Value, close
 
 _DAY = 86_400
+_NEAR = 0.3
 _SECONDS = (1, 60, 3_600, _DAY, 7 * _DAY, 365 * _DAY / 12, 365 * _DAY)
 """The length of each of `PERIODS`."""
 _COUNTED = {("week", "month"): 4, ("day", "month"): 30, ("week", "year"): 52}
 """How people count where one period does not go evenly into another."""
 
 
-def steps(said: Value, stated: Sequence[Value], nearby: Sequence[Value], hedge: str) -> int:
-    """How far one must go to arrive at `said`, or 0 if there is no way.
+class Steps(NamedTuple):
+    """How a value follows from others."""
 
-    1: values that the answer and question state; 2: those and nearby values of the passages;
-    3: nearby values alone; 4: two operations. The further, the likelier it is chance.
-    """
+    level: int = 0
+    """0: in no way; 1: from values that the answer and question state; 2: from those and nearby
+    values of the passages; 3: from nearby values alone; 4: in two operations."""
+    luck: float = 0
+    """The chance that some result would have matched a wrong value of that size as well."""
+
+
+def steps(said: Value, stated: Sequence[Value], nearby: Sequence[Value], hedge: str) -> Steps:
+    """The shortest way to arrive at `said`."""
     both = list(dict.fromkeys([*stated, *nearby]))
     if said.kind in ("date", "time"):
         follows = _is_shifted_date if said.kind == "date" else _is_shifted_time
-        return 3 if follows(said, nearby) else 2 if follows(said, both) else 0
+        return Steps(3 if follows(said, nearby) else 2 if follows(said, both) else 0)
     if said.kind != "number":
-        return 0
+        return Steps()
     attempts = (
         (1, _one_step(said, stated)),
         (1, _two_steps(said, stated)),
@@ -38,14 +46,16 @@ def steps(said: Value, stated: Sequence[Value], nearby: Sequence[Value], hedge: 
         (3, _between(said, both)),
         (4, _two_steps(said, both[:7])),
     )
+    near: set[float] = set()
     for level, results in attempts:
         leeway = hedge if level < 4 else ""
-        for result in results:
-            if any(
-                abs(a - result) < 0.3 * a and close(a, said, result, leeway) for a in said.amounts
-            ):
-                return level
-    return 0
+        found = [(a, r) for r in results for a in said.amounts if abs(a - r) < _NEAR * a]
+        near.update(result for _, result in found)
+        for amount, result in found:
+            if close(amount, said, result, leeway):
+                blur = max(said.step, amount / 10 if leeway else 0)
+                return Steps(level, min(len(near) * blur / (2 * _NEAR * amount), 1))
+    return Steps()
 
 
 def period_of(tokens: Sequence[Token], index: int) -> int | None:

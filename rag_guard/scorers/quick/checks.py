@@ -12,11 +12,14 @@ from rag_guard import deadline
 from rag_guard.assessment import Span
 from rag_guard.exchange import Exchange
 from rag_guard.scorers.quick.alignment import Alignment, Setting
-from rag_guard.scorers.quick.denials import denial_doubts, verdict_doubt
+from rag_guard.scorers.quick.denials import denial_doubts
 from rag_guard.scorers.quick.doubts import Doubt, Place
 from rag_guard.scorers.quick.figures import value_doubts
+from rag_guard.scorers.quick.flags import flag_doubts
+from rag_guard.scorers.quick.names import name_doubts
 from rag_guard.scorers.quick.opposites import opposite_doubts, prefix_doubts
 from rag_guard.scorers.quick.schedules import schedule_doubts
+from rag_guard.scorers.quick.verdicts import verdict_doubt
 from rag_guard.scorers.quick.wording import Wording
 from rag_guard.text.claims import Answer, Statement
 from rag_guard.text.language import languages_of
@@ -30,6 +33,7 @@ _LONGEST_QUESTION = 1_000
 _RECENT_TURNS = 6
 _LONGEST_TURN = 1_000
 _ON_TOPIC = 0.3
+_RESTS_ON = 2
 _USUAL_UNITS = 8
 """In a passage of more, some sentence is like any claim by chance."""
 
@@ -67,18 +71,23 @@ class Examination:
         said_before: list[Token] = [token for token in asking if token.value or token.capital]
         turns = [turn.content for turn in exchange.history[-_RECENT_TURNS:]]
         links = [p.id for p in exchange.contexts if p.id and p.id.startswith("http")]
+        mentioned = set(asked)
         for text in (*turns, *links):
             tokens = tokenize(text[:_LONGEST_TURN], words)
             said_before += [token for token in tokens if token.value or token.capital]
+            mentioned.update(token.term for token in tokens)
+        mentioned.update(token.term for token in said_before)
         least = _ON_TOPIC * sum(asked.values())
-        on_topic = frozenset(
+        on_topic = {
             number
             for number, source in sources.items()
             if sum(weight for term, weight in asked.items() if term in source.holding) > least
-        )
+        }
         self._said: set[str] = set()
         self._rested_on: set[str] = set()
-        self.setting = Setting(sources, foreign, asking, asked, said_before, on_topic, words)
+        self.setting = Setting(
+            sources, foreign, asking, asked, said_before, mentioned, on_topic, words
+        )
 
     def claims(self) -> Iterator[Checked]:
         earlier: deque[Value] = deque(maxlen=4)
@@ -87,21 +96,24 @@ class Examination:
             claim = Alignment(statement, self.setting)
             doubts = [*value_doubts(claim, earlier), *schedule_doubts(claim)]
             complete = _is_readable(claim)
+            wording = Wording(claim)
             if not complete:
                 doubts = [doubt for doubt in doubts if doubt.check == "missing_value"]
             elif statement.form != "code":
-                doubts += [*Wording(claim).doubts(), *denial_doubts(claim)]
+                doubts += [*wording.doubts(), *name_doubts(claim, wording)]
+                doubts += [*denial_doubts(claim), *flag_doubts(claim)]
                 doubts += [*opposite_doubts(claim), *prefix_doubts(claim)]
                 doubts += self._verdict_doubts(claim)
-            if claim.candidates:
-                size = math.log1p(len(claim.candidates[0].source.units) / _USUAL_UNITS) - 0.7
-                for doubt in doubts:
-                    doubt.features["long_passage"] = min(max(size, 0), 1)
+            shared = _features(claim, wording)
+            doubts = [doubt._replace(features=shared | doubt.features) for doubt in doubts]
+            if claim.coverage * claim.weight > _RESTS_ON and claim.coverage > _ON_TOPIC:
+                self.setting.on_topic.add(claim.candidates[0].passage)
             self._said.update(claim.terms, statement.understood)
             for place in _rests_on(claim):
                 self._rested_on.update(place.unit.holds(self.setting.asked.keys()))
             yield Checked(claim, doubts, complete)
-            earlier.extendleft(t.value for t in statement.tokens if t.value and not t.value.loose)
+            values = (statement.tokens[index].value for index in sorted(claim.confirmed))
+            earlier.extendleft(value for value in values if value and not value.loose)
 
     def relevancy(self) -> float | None:
         """How much of the question the answer takes up, or the passages that it rests on."""
@@ -124,7 +136,14 @@ class Examination:
         # To repeat the question explains nothing.
         added = sum(weight for term, weight in claim.terms.items() if term not in setting.asked)
         repeats = added < 1 and not any(token.denies for token in claim.tokens)
-        yield verdict_doubt(question, statement.verdict, marks, alone or repeats)
+        doubt = verdict_doubt(question, statement.verdict, marks, alone or repeats)
+        # An explanation that denies fits a "no", and one that affirms a "yes".
+        denies = any(token.denies for token in claim.tokens)
+        doubt.features["at_odds"] = not alone and denies == statement.verdict
+        doubt.features["drops_denial"] = not denies and any(
+            place.unit.denies for place in claim.evidence[:1]
+        )
+        yield doubt
         if not statement.verdict:
             return
         for doubt in value_doubts(question, ()):
@@ -133,6 +152,20 @@ class Examination:
         for doubt in opposite_doubts(question):
             if alone and not any(map(doubt.features.get, ("duty", "period"))):
                 yield doubt._replace(marks=marks)
+
+
+def _features(claim: Alignment, wording: Wording) -> dict[str, float]:
+    """What bears on every doubt: a small change means more in a copy than in a paraphrase."""
+    units = len(claim.candidates[0].source.units) if claim.candidates else 0
+    return {
+        "long_passage": min(max(math.log1p(units / _USUAL_UNITS) - 0.7, 0), 1),
+        "coverage": claim.coverage,
+        "length": claim.length,
+        "new_pairs": wording.new_pairs,
+        "reworded": wording.reworded,
+        "not_english": claim.setting.lexicon.language != "en",
+        "talk": claim.statement.talk,
+    }
 
 
 def _is_readable(claim: Alignment) -> bool:

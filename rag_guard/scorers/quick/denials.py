@@ -1,91 +1,29 @@
-"""Checks whether a claim turns its evidence round: a "not", a false field, a wrong yes or no."""
+"""Checks whether a claim turns its evidence round: a "not" added or dropped."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from rag_guard.assessment import Span
 from rag_guard.scorers.quick.alignment import Alignment
-from rag_guard.scorers.quick.doubts import UNSURE, Doubt, Place
-from rag_guard.text.tokens import Token, clauses, surroundings, weighted
+from rag_guard.scorers.quick.doubts import Doubt, Place
+from rag_guard.text.tokens import Token, clauses, weighted
 
 _ENDS_DENIAL = frozenset({"contrast", "breaks", "conditions"})
 _REACH = 14
-_MOST_FIELDS = 200
 _LIMITS = ("bound", "extent", "order", "condition")
 
 
-class _Clause(NamedTuple):
+class Clause(NamedTuple):
     place: Place
     tokens: list[Token]
     terms: dict[str, float]
     denied: bool
 
 
-def denial_doubts(claim: Alignment) -> Iterator[Doubt]:
-    yield from _negations(claim)
-    yield from _flags(claim)
-
-
-def verdict_doubt(question: Alignment, verdict: bool, marks: tuple[Span], alone: bool) -> Doubt:
-    """Checks a "yes" or "no" by reading the question as the claim."""
-    asked = _content(question.tokens)
-    total = sum(asked.values()) or 1
-    fits = {False: 0.0, True: 0.0}
-    found: dict[bool, Place] = {}
-    on_target = False
-    for clause in _clauses_of(question.candidates[:4]):
-        unit = clause.place.unit
-        fit = sum(
-            weight * (1 if term in clause.terms else 0.6 if term in unit.terms else 0)
-            or 0.4 * weight * unit.understood(term)
-            for term, weight in asked.items()
-        )
-        affirms = not clause.denied
-        if fit / total > fits[affirms]:
-            fits[affirms], found[affirms] = fit / total, clause.place
-            if clause.denied:
-                last = question.setting.lexicon.table.get("denies_last", False)
-                on_target = any(term in asked for term in _target(clause.tokens, last))
-    sources, words = question.setting.sources.values(), question.setting.lexicon
-    strangers = [
-        token
-        for token in question.tokens[1:]
-        if token.weight * words.rarity(token.term) > 0.7
-        and not token.value
-        and not any(f" {token.term[:5]}" in source.vocabulary for source in sources)
-    ]
-    side = "yes" if verdict else "no"
-    margin = fits[not verdict] - fits[verdict]
-    features: dict[str, float] = {
-        side: 1,
-        f"{side}_against": fits[not verdict],
-        f"{side}_margin": max(min(margin, 0.3), -0.3),
-        f"{side}_for": fits[verdict],
-        f"{side}_to_a_denial": on_target,
-        f"{side}_to_unknown": _unknown_share(question),
-        "explained": not alone,
-        "yes_to_a_stranger": verdict and alone and bool(strangers),
-        "yes_to_a_strange_name": verdict and alone and any(t.capital for t in strangers),
-        "negative_question": any(token.denies for token in question.tokens),
-        "no_evidence": max(fits.values()) < 0.15,
-    }
-    rival = found.get(not verdict) if margin > 0 else None
-    # The passages may answer the question in other words.
-    return Doubt("verdict", features, "negation", marks, rival, ceiling=1 if rival else UNSURE)
-
-
-def _unknown_share(question: Alignment) -> float:
-    """How much of the question is about things that no passage names."""
-    words, sources = question.setting.lexicon, question.setting.sources.values()
-    asked = {t.term: t.weight * words.rarity(t.term) for t in question.tokens if not t.value}
-    unknown = (w for term, w in asked.items() if not any(term in s.holding for s in sources))
-    return sum(unknown) / (sum(asked.values()) + 0.3)
-
-
-def _content(tokens: Sequence[Token]) -> dict[str, float]:
+def content(tokens: Sequence[Token]) -> dict[str, float]:
     return weighted(token for token in tokens if not token.denies)
 
 
@@ -110,14 +48,14 @@ def _parts(tokens: Sequence[Token]) -> Iterator[list[Token]]:
         yield clause[start:]
 
 
-def _clauses_of(places: Sequence[Place]) -> Iterator[_Clause]:
+def clauses_of(places: Sequence[Place]) -> Iterator[Clause]:
     for place in places:
         if not place.unit.blank:
             for tokens in _parts(place.unit.tokens):
-                yield _Clause(place, tokens, _content(tokens), _is_denied(tokens))
+                yield Clause(place, tokens, content(tokens), _is_denied(tokens))
 
 
-def _negations(claim: Alignment) -> Iterator[Doubt]:
+def denial_doubts(claim: Alignment) -> Iterator[Doubt]:
     places = [place for place in claim.candidates[:4] if claim.share(place) > 0.4 * claim.coverage]
     if not any(token.denies for token in claim.tokens) and not any(p.unit.denies for p in places):
         return
@@ -125,11 +63,11 @@ def _negations(claim: Alignment) -> Iterator[Doubt]:
         return
     if _is_requirement(claim.tokens) and not any(place.unit.denies for place in places[:1]):
         return
-    given = list(_clauses_of(places))
+    given = list(clauses_of(places))
     for tokens in _parts(claim.tokens):
-        terms, denied = _content(tokens), _is_denied(tokens)
+        terms, denied = content(tokens), _is_denied(tokens)
         total = sum(terms.values())
-        fits: list[tuple[float, _Clause]] = []
+        fits: list[tuple[float, Clause]] = []
         for clause in given:
             shared = sum(weight for term, weight in terms.items() if term in clause.terms)
             if shared >= 0.75:
@@ -143,7 +81,7 @@ def _negations(claim: Alignment) -> Iterator[Doubt]:
         denying, other = (tokens, clause.terms) if denied else (clause.tokens, terms)
         plain = clause.tokens if denied else tokens
         elsewhere = clause.place.unit.tokens if denied else claim.tokens
-        target = _target(denying, claim.setting.lexicon.table.get("denies_last", False))
+        target = target_of(denying, claim.setting.lexicon.table.get("denies_last", False))
         prefixes = claim.setting.lexicon.negative_prefixes
         if any(
             prefix + t in other or prefix + t[:-1] in other for t in target for prefix in prefixes
@@ -156,7 +94,7 @@ def _negations(claim: Alignment) -> Iterator[Doubt]:
         )
         if fit <= agreeing:
             continue
-        denied_terms = _content(denying)
+        denied_terms = content(denying)
         shared_terms = terms.keys() & clause.terms.keys()
         if denied and len(terms) == 1 < len(claim.terms) and clause.place.unit.truth is None:
             continue  # "But not with Starter" denies what came before.
@@ -167,10 +105,18 @@ def _negations(claim: Alignment) -> Iterator[Doubt]:
             "added": denied,
             "flatly": flatly,
             "mirrored": not agreeing
-            and 1 < len(terms) == len(_content(claim.tokens))
+            and 1 < len(terms) == len(content(claim.tokens))
             and claim.terms.keys() - {t.term for t in tokens if t.denies} <= clause.terms.keys(),
             "one_word": len(shared_terms) == 1 and len(terms) > 2,
-            "length": claim.length,
+            "unopposed": not agreeing,
+            "in_best_unit": clause.place.unit is claim.candidates[0].unit,
+            "shared": min(sum(terms[term] for term in shared_terms), 5) / 5,
+            "plain_covered": sum(w for t, w in content(plain).items() if t in denied_terms)
+            / (sum(content(plain).values()) or 1),
+            "without": any(t.denies and "breaks" in t.roles for t in denying),
+            "spliced": _is_spliced(denying, plain),
+            "subject_shared": _subject(denying) in other,
+            "short": claim.statement.short,
             "coverage": claim.share(clause.place),
             "target_shared": bool(target) and target[0] in other,
             "targets_shared": sum(term in other for term in target) / (len(target) or 1),
@@ -183,7 +129,7 @@ def _negations(claim: Alignment) -> Iterator[Doubt]:
             ),
             "conditional": any("conditions" in token.roles for token in (*denying, *plain)),
             "other_words": min(
-                sum(w for t, w in _content(plain).items() if t not in denied_terms), 4
+                sum(w for t, w in content(plain).items() if t not in denied_terms), 4
             )
             / 4,
             "field": clause.place.unit.truth is not None,
@@ -194,6 +140,24 @@ def _negations(claim: Alignment) -> Iterator[Doubt]:
         marked = [token for token in tokens if token.denies] or tokens
         marks = (Span(marked[0].start, marked[-1].end),)
         yield Doubt("negation", features, "negation", marks, clause.place)
+
+
+def _is_spliced(denying: Sequence[Token], plain: Sequence[Token]) -> float:
+    """1 if the words on both sides of the denial are neighbours in the other text; less if near."""
+    at = next(index for index, token in enumerate(denying) if token.denies)
+    before, after = (
+        next((token.term for token in side if token.weight and not token.denies), None)
+        for side in (reversed(denying[:at]), denying[at:])
+    )
+    terms = [None, *(token.term for token in plain if token.weight), None]
+    if (before, after) in pairwise(terms):
+        return 1
+    return 0.5 * (before in terms and after in terms[terms.index(before) :])
+
+
+def _subject(denying: Sequence[Token]) -> str:
+    """The first word of a clause, if it comes before the denial."""
+    return next((t.term for t in denying if t.weight > 0.5 or t.denies), "")
 
 
 def _only_picks_out(claim: Alignment) -> bool:
@@ -210,7 +174,7 @@ def _is_requirement(tokens: Sequence[Token]) -> bool:
     return len(denials) == 2 and "breaks" in denials[1].roles - denials[0].roles
 
 
-def _target(tokens: Sequence[Token], denies_last: bool) -> list[str]:
+def target_of(tokens: Sequence[Token], denies_last: bool) -> list[str]:
     """The words that a denial is about: the next few, or the last few before it."""
     at = next(index for index, token in enumerate(tokens) if token.denies)
     after = [t.term for t in tokens[at + 1 :] if t.weight >= 0.5 and not t.denies]
@@ -220,50 +184,30 @@ def _target(tokens: Sequence[Token], denies_last: bool) -> list[str]:
 
 def is_denied_at(tokens: Sequence[Token], index: int) -> bool:
     """Whether a denial reaches the token, also along a list: "has no bar, pool or garden"."""
+    clause, has_verb = tokens[index].clause, False
     for token in reversed(tokens[max(0, index - _REACH) : index + 1]):
+        # "Booking is not needed, and the shop is good for children."
+        if has_verb and (token.clause != clause or token.term == "link0/0"):
+            break
         if token.denies:
             return True
         if not token.roles.isdisjoint(_ENDS_DENIAL):
             break
-    for token in tokens[index + 1 : index + 7]:
-        if token.clause != tokens[index].clause or token.term == "link0/0":
+        if "finite" in token.roles:
+            clause, has_verb = token.clause, True
+    # A subject may be a list too: "Gas, water and broadband are not included."
+    following = tokens[index + 1 : index + _REACH]
+    verb = next((at for at, token in enumerate(following) if "finite" in token.roles), None)
+    is_subject = verb is not None and not has_verb and _is_list(following[:verb])
+    for at, token in enumerate(following[: (verb or 0) + 3 if is_subject else 6]):
+        if (token.clause != tokens[index].clause or token.term == "link0/0") and not is_subject:
             break
         if token.denies:
-            return True
+            return not is_subject or at >= (verb or 0)
     return False
 
 
-def _flags(claim: Alignment) -> Iterator[Doubt]:
-    """Fields of true, false or null that the claim speaks of."""
-    positions = {token.term: index for index, token in enumerate(claim.tokens)}
-    found: dict[str, Doubt | None] = {}
-    for number, source in claim.setting.sources.items():
-        for term in positions.keys() & source.flags.keys():
-            index = positions[term]
-            label = claim.statement.label
-            denied = is_denied_at(claim.tokens, min(max(index, label), len(claim.tokens) - 1))
-            units = [source.units[n] for n in source.flags[term]]
-            # Among several records, the one that the nearest words speak of.
-            near = surroundings(claim.tokens, index, index)
-            near = {other: 1 + near.get(other, 0) ** 4 * 3 for other in claim.terms}
-            unit = max(
-                units[:_MOST_FIELDS],
-                key=lambda u: (
-                    math.fsum(map(near.__getitem__, u.holds(near.keys()))),
-                    u.truth != denied,
-                ),
-            )
-            if unit.truth == (not denied):
-                found[term] = None
-            elif term not in found:
-                others = len(source.holding[term]) - len(units)
-                features: dict[str, float] = {
-                    "blank": unit.blank,
-                    "denied": denied,
-                    "said_elsewhere": bool(others) and not denied,
-                    "key_shared": len(unit.terms & claim.terms.keys()) / len(unit.terms),
-                    "one_of_many": len({u.truth for u in units}) > 1,
-                }
-                place = Place(number, source, unit)
-                found[term] = Doubt("field", features, "field", claim.span(index, index), place)
-    yield from (doubt for _, doubt in sorted(found.items(), key=lambda item: item[0]) if doubt)
+def _is_list(tokens: Sequence[Token]) -> bool:
+    """Whether they only name more things, the last after an "and" or "or"."""
+    plain = all(token.weight or token.term.startswith("link") for token in tokens)
+    return plain and any(token.term.startswith("link") for token in tokens[-4:-1])

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from rag_guard.scorers.quick.alignment import Alignment, Slot
+from rag_guard.scorers.quick.alignment import Alignment
 from rag_guard.scorers.quick.denials import is_denied_at
 from rag_guard.scorers.quick.doubts import Doubt, Place
+from rag_guard.scorers.quick.slots import Slot
 from rag_guard.text.tokens import Token
 
 _LEAST_NEIGHBOURS = {"link": 1, "duty": 1, "particle": 2}
@@ -64,7 +65,10 @@ def opposite_doubts(claim: Alignment) -> Iterator[Doubt]:
                 "coverage": claim.share(rival),
                 "denied": turned,
                 "both_denied": is_denied_at(claim.tokens, index) and kind == "link",
-                "length": claim.length,
+                "in_best_unit": rival.unit is claim.candidates[0].unit,
+                "also_given": any(place.unit is rival.unit for place in alike),
+                "never_given": not alike,
+                "asked": token.term in claim.setting.asked,
                 "same_value": rival in on_value,
                 "timing": kind == "bound"
                 and any(t.term.startswith("order") for t in claim.tokens[index : index + 5]),
@@ -74,6 +78,7 @@ def opposite_doubts(claim: Alignment) -> Iterator[Doubt]:
                 "choices": kind == "link" and any(("duty0", 1) in t.sides for t in claim.tokens),
                 "either_made_both": kind == "link" and side == 0,
             }
+            features |= slot.contrast(rival, alike)
             yield Doubt("opposite", features, "condition", claim.span(index, index), rival)
 
 

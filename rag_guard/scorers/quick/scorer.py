@@ -140,7 +140,7 @@ class _Graded:
         claim = self.checked.alignment
         features = dict.fromkeys(self._weights.checks, 0.0)
         features |= {doubt.check: risk for risk, doubt in reversed(self.doubts)}
-        invention = next((d.features for _, d in self.doubts if "new_pairs" in d.features), {})
+        invention = next((d.features for _, d in self.doubts if "unseen_run" in d.features), {})
         for name in ("unseen", "unseen_share", "scattered_share", "new_pairs", "length"):
             features[name] = invention.get(name, 0)
         features["invention"] += features.pop("invention_at_length", 0)

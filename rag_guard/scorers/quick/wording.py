@@ -1,4 +1,4 @@
-"""Checks the words of a claim: invented content, and names or words put in another's place."""
+"""Checks the words of a claim: invented content, and words put in another's place."""
 
 from __future__ import annotations
 
@@ -7,17 +7,18 @@ from collections.abc import Iterator
 from itertools import groupby, pairwise
 
 from rag_guard.assessment import Span
-from rag_guard.scorers.quick.alignment import Alignment, Slot
+from rag_guard.scorers.quick.alignment import Alignment
 from rag_guard.scorers.quick.doubts import Doubt, Place
-from rag_guard.text.tokens import Token, names
+from rag_guard.scorers.quick.slots import Slot
+from rag_guard.text.tokens import Token
 
 _PART = 5
 _BARE = 2.5
 _LONG = 6.5
 _ECHOED = 0.25
 _LONGEST_SWAP = 5
-_SIBLINGS = 12
 _MANY_UNITS = 18
+_OPENING = 5
 
 
 class Wording:
@@ -25,22 +26,24 @@ class Wording:
 
     def __init__(self, claim: Alignment) -> None:
         self._claim, setting = claim, claim.setting
-        self._ordinary = setting.lexicon.ordinary
         # A word in a passage about something else is no support.
         used = {place.passage for place in claim.evidence} | setting.on_topic
         self._sources = [setting.sources[number] for number in used]
-        self._echoed = setting.asked.keys() | {token.term for token in setting.said_before}
+        self._echoed = setting.mentioned
         self._words = [
             token
             for index, token in enumerate(claim.tokens)
             if token.weight and index not in claim.confirmed
         ]
-        self._unseen = {term: self._absence(term) for term in claim.uncovered}
+        self.unseen = {term: self._absence(term) for term in claim.uncovered}
+        self.new_pairs = self._new_pairs()
+        self.reworded = sum(w * self.unseen[t] for t, w in claim.uncovered.items()) / (
+            claim.weight + 0.5
+        )
 
     def doubts(self) -> Iterator[Doubt]:
         if self._words:
             yield self._invention()
-            yield from self._names()
             yield from self._swaps()
             yield from self._other_subject()
         yield from self._bare_answer()
@@ -57,7 +60,7 @@ class Wording:
                 return 0.4
         return 1
 
-    def _rarity(self, token: Token) -> float:
+    def rarity(self, token: Token) -> float:
         return token.weight * self._claim.setting.lexicon.rarity(token.term)
 
     def _invention(self) -> Doubt:
@@ -68,8 +71,8 @@ class Wording:
         by_clause: dict[int, float] = {}
         marks: list[Span] = []
         for token in {token.term: token for token in self._words}.values():
-            weight = self._rarity(token) * (0.5 if token.term in label else 1)
-            absent = weight * self._unseen.get(token.term, 0)
+            weight = self.rarity(token) * (0.5 if token.term in label else 1)
+            absent = weight * self.unseen.get(token.term, 0)
             total += weight
             unseen += absent
             scattered += (weight - absent) * (token.term in claim.uncovered)
@@ -78,8 +81,8 @@ class Wording:
             by_clause[token.clause] = by_clause.get(token.clause, 0) + absent
             if absent > 0.25:
                 marks.append(Span(token.start, token.end))
-        share, strangers = unseen / total, self._new_pairs()
-        echoed = sum(self._rarity(t) for t in self._words if self._unseen.get(t.term) == _ECHOED)
+        share, strangers = unseen / total, self.new_pairs
+        echoed = sum(self.rarity(t) for t in self._words if self.unseen.get(t.term) == _ECHOED)
         # A sentence that shares one word with the claim is about something else.
         groundless = claim.coverage * claim.weight < 1.6 and claim.coverage < 0.45
         english = lexicon.language == "en"
@@ -118,18 +121,36 @@ class Wording:
             / claim.weight,
             "item": statement.form == "item",
             "rare_words": min(
-                sum(
-                    self._unseen.get(t.term, 0) == 1 and self._rarity(t) > 0.8 for t in self._words
-                ),
+                sum(self.unseen.get(t.term, 0) == 1 and self.rarity(t) > 0.8 for t in self._words),
                 4,
             )
             / 4,
+            "points_back": any("pronouns" in token.roles for token in claim.tokens[:2]),
+            "opens_answer": statement.start < _OPENING,
+            "words": math.log1p(len(claim.tokens)),
+            "unseen_words": math.log1p(len(marks)),
+            "unknown_words": min(
+                sum(self.unseen.get(t.term) == 1 and self.rarity(t) == 1 for t in self._words), 3
+            ),
+            "denies": any(token.denies for token in claim.tokens),
+            "explains_verdict": statement.verdict is not None,
+            "has_unseen_value": any(t.value and self.unseen.get(t.term) == 1 for t in self._words),
+            "left_over": min(len(claim.candidates[0].unit.terms - claim.terms.keys()), 10) / 10
+            if claim.candidates
+            else 0,
+            "with_question": self._share_with_question(),
             "unspaced": strangers * lexicon.table.get("unspaced", False),
         }
         # The terse sentences of a help desk go wrong in other ways than essays and lists do.
         is_terse = total < _LONG and statement.form == "sentence" and not statement.label
         check = "invention" if is_terse else "invention_at_length"
         return Doubt(check, features, "invented", tuple(sorted(marks)) * (share < 0.6))
+
+    def _share_with_question(self) -> float:
+        """How much of the question the claim's evidence holds: a paraphrase answers from there."""
+        asked = self._claim.setting.asked
+        held = set().union(*(place.unit.holds(asked.keys()) for place in self._claim.evidence))
+        return math.fsum(map(asked.__getitem__, held)) / (sum(asked.values()) + 0.5)
 
     def _has_known_words(self) -> bool:
         """Whether it has several words, and each occurs somewhere in the passages."""
@@ -150,129 +171,6 @@ class Wording:
             ours.difference_update(pairwise(terms), pairwise(reversed(terms)))
         return len(ours) / (count + 1)
 
-    def _names(self) -> Iterator[Doubt]:
-        claim, tokens = self._claim, self._claim.tokens
-        label, seen = claim.statement.label, set()
-        for first, last in names(tokens):
-            run = tokens[first : last + 1]
-            opens = (
-                first in (0, label)
-                and first == last
-                and not (claim.statement.short and claim.weight < 1.5)
-            )
-            if (terms := tuple(token.term for token in run)) in seen:
-                continue
-            seen.add(terms)
-            absent = [t for t in run if self._unseen.get(t.term, 0) > 0.3]
-            if opens and (
-                terms[0] in self._ordinary or not (absent or self._is_written_as_name(terms[0]))
-            ):
-                continue
-            if absent and all(self._is_in_foreign_passage(token) for token in absent):
-                continue
-            if first == last and first in claim.confirmed:
-                continue
-            if (absent and last < label) or (not absent and claim.is_copied(first, last)):
-                continue
-            outside = (
-                any(term not in claim.candidates[0].unit.terms for term in terms)
-                if claim.candidates
-                else True
-            )
-            rivals = list(self._other_names(set(terms)))
-            if not absent and not rivals:
-                continue
-            slot = Slot(claim, first, last)
-            rival_fit, rival = slot.best(rivals)
-            features: dict[str, float] = {
-                "anchors": sum(slot.anchors(rival)) / 6 if rival else 0,
-                "coverage": claim.coverage,
-                "several_words": last > first,
-                "short": claim.statement.short,
-                "capital_nouns": claim.setting.lexicon.table.get("capital_nouns", False),
-                "opens": opens,
-                "length": claim.length,
-                "rival_opens": rival is not None and rival.first == rival.last == 0,
-            }
-            if absent:
-                rarity = [self._rarity(token) * self._unseen[token.term] for token in absent]
-                features |= {
-                    "rival_fit": min(rival_fit, 0.7),
-                    "rarity": max(rarity),
-                    "replaces": rival_fit > 0.35
-                    and len(absent) == len(run)
-                    and not (opens or features["rival_opens"])
-                    and (last > first or not features["capital_nouns"]),
-                    "wholly_unseen": len(absent) == len(run),
-                    "abbreviation": all(t.end - t.start <= 3 for t in absent),
-                    "partly_in_evidence": any(t not in claim.uncovered for t in terms),
-                    "heading": claim.statement.form == "lead-in",
-                }
-                rival = rival if rival_fit > 0.25 and not features["rival_opens"] else None
-                yield Doubt("missing_name", features, "name", claim.span(first, last), rival)
-                continue
-            own = list(self._occurrences(terms))
-            fit, match = slot.best(own)
-            if rival and rival_fit > fit:
-                features |= {
-                    "margin": min(rival_fit - fit, 0.5),
-                    "fit": fit,
-                    "held_margin": slot.held(rival) - max(map(slot.held, own), default=0),
-                    "preferred": slot.preference(rival, match) if match else 0,
-                    "same_shape": rival.last - rival.first == last - first,
-                    "frequent": len(own) > 2,
-                    "belongs": not (opens or self._echoed.issuperset(terms))
-                    and slot.belongs(rival, own),
-                    "adrift": slot.is_adrift(rival),
-                    "common_noun": features["capital_nouns"] and first == last,
-                    "bare_in_best_unit": not outside
-                    and claim.weight < len(run) + 1
-                    and rival.last - rival.first == 0 < last - first,
-                    "outside_best_unit": outside,
-                    "echoed": all(term in self._echoed for term in terms),
-                }
-                yield Doubt("misplaced_name", features, "name", claim.span(first, last), rival)
-
-    def _is_in_foreign_passage(self, token: Token) -> bool:
-        others = self._claim.setting.foreign.values()
-        return any(f" {token.term[:_PART]}" in source.vocabulary for source in others)
-
-    def _is_written_as_name(self, term: str) -> bool:
-        """Whether the passages never write the word in lower case."""
-        return all(p.unit.tokens[p.first].capital for p in self._occurrences((term,)))
-
-    def _occurrences(self, terms: tuple[str, ...]) -> Iterator[Place]:
-        """Where the passages have the rarest word of a name."""
-        sources = self._claim.setting.sources.values()
-        counts = {term: sum(len(s.holding.get(term, ())) for s in sources) for term in terms}
-        rarest = min(terms, key=lambda term: counts[term] or math.inf)
-        likely = [place for place in self._claim.candidates if rarest in place.unit.terms]
-        for place in dict.fromkeys([*likely, *list(self._claim.holding(rarest))[:8]]):
-            own = [token.term for token in place.unit.tokens]
-            if rarest in own:
-                first = last = own.index(rarest)
-                while first and own[first - 1] in terms:
-                    first -= 1
-                while last + 1 < len(own) and own[last + 1] in terms:
-                    last += 1
-                yield place._replace(first=first, last=last)
-
-    def _other_names(self, own: set[str]) -> Iterator[Place]:
-        """The names of the likeliest units that the claim does not use."""
-        known = self._claim.terms.keys() - own
-        if self._claim.statement.short:
-            # What the question names is not what it asks for.
-            known |= self._claim.setting.asked.keys() - own
-        places = self._claim.candidates[:3]
-        places += [p._replace(unit=unit) for p in places for unit in p.unit.siblings[:_SIBLINGS]]
-        for place in dict.fromkeys(places):
-            tokens = place.unit.tokens
-            for first, last in names(tokens):
-                terms = {token.term for token in tokens[first : last + 1]}
-                plain = first == last == 0 and terms <= self._ordinary.keys()
-                if not (plain or terms <= own or own <= terms or terms & known):
-                    yield place._replace(first=first, last=last)
-
     def _bare_answer(self) -> Iterator[Doubt]:
         """An answer of a word or two that no passage about the question holds."""
         claim, setting = self._claim, self._claim.setting
@@ -282,7 +180,7 @@ class Wording:
         if not 0 < sum(new.values()) <= _BARE:
             return
         words = {token.term for token in self._words}
-        unseen = sum(w * self._unseen.get(term, 0) for term, w in new.items() if term in words)
+        unseen = sum(w * self.unseen.get(term, 0) for term, w in new.items() if term in words)
         sources = setting.sources.values()
         features = {
             "unseen": unseen / sum(new.values()),
@@ -337,24 +235,28 @@ class Wording:
             said, given = [t for _, t in ours[a:b]], [t for _, t in theirs[c:d]]
             if any(token.value or token.sides for token in said):
                 continue
-            rarity = max(map(self._rarity, said))
+            rarity = max(map(self.rarity, said))
             rival = place._replace(first=theirs[c][0], last=theirs[d - 1][0])
             first, last = ours[a][0], ours[b - 1][0]
             left, right = Slot(claim, first, last).anchors(rival)
             features: dict[str, float] = {
-                "coverage": claim.coverage,
-                "length": claim.length,
                 "anchors": (left + right) / 6,
                 "both_sides": min(left, right) / 3,
-                "rarity": min(rarity, max(map(self._rarity, given))),
+                "rarity": min(rarity, max(map(self.rarity, given))),
                 "from_elsewhere": rarity * self._is_given(said),
                 "otherwise_a_copy": sum(t.weight for t in said)
                 >= claim.weight * (1 - claim.coverage) - 0.3,
                 "names": said[0].capital and given[0].capital and first > 0,
                 "unspaced": unspaced,
                 "echoed": all(token.term in self._echoed for token in said),
+                "one_for_one": len(said) == len(given) == 1,
+                "unseen": max(self.unseen.get(token.term, 0) for token in said),
+                "weight": min(sum(t.weight for t in said), sum(t.weight for t in given), 3) / 3,
+                "replaces_name": given[0].capital and theirs[c][0] > 0,
+                "replaces_value": any(token.value or token.sides for token in given),
+                "last": b == len(ours),
                 "new_ending": b == len(ours)
-                and sum(self._unseen.get(t.term, 0) * self._rarity(t) for t in said) > 1.3,
+                and sum(self.unseen.get(t.term, 0) * self.rarity(t) for t in said) > 1.3,
             }
             yield Doubt("swap", features, "wording", claim.span(first, last), rival)
 

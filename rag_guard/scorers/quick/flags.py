@@ -1,0 +1,56 @@
+"""Checks a claim against the fields of records that are true, false or null."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+from rag_guard.scorers.quick.alignment import Alignment
+from rag_guard.scorers.quick.denials import is_denied_at
+from rag_guard.scorers.quick.doubts import Doubt, Place
+from rag_guard.text.tokens import surroundings
+
+_MOST_FIELDS = 200
+
+
+def flag_doubts(claim: Alignment) -> Iterator[Doubt]:
+    positions = {token.term: index for index, token in enumerate(claim.tokens)}
+    found: dict[str, Doubt | None] = {}
+    for number, source in claim.setting.sources.items():
+        for term in positions.keys() & source.flags.keys():
+            index = positions[term]
+            label = claim.statement.label
+            denied = is_denied_at(claim.tokens, min(max(index, label), len(claim.tokens) - 1))
+            units = [source.units[n] for n in source.flags[term]]
+            # Among several records, the one that the nearest words speak of.
+            near = surroundings(claim.tokens, index, index)
+            near = {other: 1 + near.get(other, 0) ** 4 * 3 for other in claim.terms}
+            unit = max(
+                units[:_MOST_FIELDS],
+                key=lambda u: (
+                    math.fsum(map(near.__getitem__, u.holds(near.keys()))),
+                    u.truth != denied,
+                ),
+            )
+            if unit.truth == (not denied):
+                found[term] = None
+            elif term not in found:
+                others = len(source.holding[term]) - len(units)
+                features: dict[str, float] = {
+                    "blank": unit.blank,
+                    "denied": denied,
+                    "said_elsewhere": bool(others) and not denied,
+                    "key_shared": len(unit.terms & claim.terms.keys()) / len(unit.terms),
+                    "says_true": unit.truth is True,
+                    "denied_from_afar": denied
+                    and not any(t.denies for t in claim.tokens[max(0, index - 4) : index + 4]),
+                    "any_denial": any(token.denies for token in claim.tokens),
+                    "in_evidence": any(place.unit is unit for place in claim.evidence),
+                    "rests_on_prose": bool(claim.candidates)
+                    and not claim.candidates[0].unit.siblings,
+                    "rarity": claim.setting.lexicon.rarity(term),
+                    "one_of_many": len({u.truth for u in units}) > 1,
+                }
+                place = Place(number, source, unit)
+                found[term] = Doubt("field", features, "field", claim.span(index, index), place)
+    yield from (doubt for _, doubt in sorted(found.items(), key=lambda item: item[0]) if doubt)

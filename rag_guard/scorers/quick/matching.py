@@ -1,0 +1,150 @@
+"""Finds where the passages give a claim's value, and the values that could stand in its place."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+from itertools import islice
+
+from rag_guard.scorers.quick.alignment import Alignment
+from rag_guard.scorers.quick.arithmetic import period_of
+from rag_guard.scorers.quick.doubts import Place
+from rag_guard.scorers.quick.slots import value_at
+from rag_guard.text.tokens import Token
+from rag_guard.text.values import Value, comparable, same
+
+_MOST_MATCHES = 12
+_MOST_PARTS = 15
+_MOST_VALUES = 40
+_SIBLINGS = 12
+_GLUED = re.compile(r"([\d.]+)([a-z]{1,4})")
+
+
+def matches_of(claim: Alignment, said: Value, leeway: str) -> list[Place]:
+    """Where the passages give `said`: among the likeliest units, and elsewhere."""
+    found = [place for place in values_in(claim.candidates) if _bears_out(said, place, leeway)]
+    if said.loose:
+        return found
+    units = {place.unit for place in claim.candidates}
+    for number, source in (claim.setting.sources | claim.setting.foreign).items():
+        limit = len(found) + _MOST_MATCHES
+        for value, occurrences in source.values.items():
+            if len(found) < limit and _may_match(said, value) and same(said, value, leeway):
+                found += [
+                    Place(number, source, source.units[unit], index, index)
+                    for unit, index in occurrences[:_MOST_MATCHES]
+                    if source.units[unit] not in units
+                ]
+    return found
+
+
+def rivals_of(claim: Alignment, said: Value, leeway: str) -> list[Place]:
+    """The other values of its sort: in the likeliest units, or else in their passages."""
+    found = [p for p in values_in(with_rows(claim.candidates)) if _is_rival(said, p, leeway)]
+    if found or said.loose:
+        return found
+    for number, source in {p.passage: p.source for p in claim.evidence}.items():
+        for value, [(unit, index), *_] in islice(source.values.items(), _MOST_VALUES):
+            place = Place(number, source, source.units[unit], index, index)
+            if value.kind == said.kind and _is_rival(said, place, leeway):
+                found.append(place)
+    return found[:_MOST_MATCHES]
+
+
+def is_scaled(said: Value, place: Place) -> bool:
+    """Whether a bare field may give `said` in thousands or millions, as reports do."""
+    given = value_at(place)
+    if not place.unit.key or not said.kind == given.kind == "number" or said.step == 1:
+        return False
+    return any(math.isclose(said.amounts[0], given.amounts[0] * 1000**n) for n in (1, 2, 3))
+
+
+def _may_match(said: Value, given: Value) -> bool:
+    return said.kind == given.kind or "number" in (said.kind, given.kind)
+
+
+def _bears_out(said: Value, place: Place, leeway: str) -> bool:
+    given = value_at(place)
+    if given.kind == "time" and len(given.amounts) > 1:
+        # In "9:00 to 17:00" the first time is not nine in the evening.
+        early, late = min(given.amounts), max(given.amounts)
+        after = (token.value for token in place.unit.tokens[place.first + 1 : place.first + 3])
+        ends = (v.amounts for v in after if v and v.kind == "time" and len(v.amounts) == 1)
+        if any(early < end < late for (end,) in ends):
+            given = given._replace(amounts=(early,))
+    return same(said, given, leeway)
+
+
+def values_in(places: Sequence[Place]) -> Iterator[Place]:
+    for passage, source, unit, _, _ in places:
+        for index in unit.values:
+            yield Place(passage, source, unit, index, index)
+
+
+def with_rows(places: Sequence[Place]) -> list[Place]:
+    """With the rest of the first ones' rows: a claim may call a column by another name."""
+    row = [p._replace(unit=unit) for p in places[:3] for unit in p.unit.siblings[:_SIBLINGS]]
+    return list(dict.fromkeys([*places, *row]))
+
+
+def _is_rival(said: Value, place: Place, leeway: str) -> bool:
+    given = value_at(place)
+    is_slight = given.loose and not given.unit.dimension and max(given.amounts, default=0) <= 2
+    if is_slight and period_of(place.unit.tokens, place.first) is None:
+        return False
+    alike = comparable(said, given) or differs_in_unit(said, given)
+    is_bare_field = place.unit.key and given.kind == said.kind and not given.unit.name
+    return bool(alike or is_bare_field) and not same(said, given, leeway)
+
+
+def differs_in_unit(said: Value, given: Value) -> bool:
+    both = said.unit.name and given.unit.name
+    return bool(both) and said.amounts[0] == given.amounts[0] and said.unit != given.unit
+
+
+def mentions(tokens: Sequence[Token], value: Value) -> bool:
+    return any(token.value and same(token.value, value) for token in tokens)
+
+
+def is_spelled_out(claim: Alignment, token: Token) -> bool:
+    """Whether the passages give a piece of code, or a run of days, part by part."""
+    if token.value is None or token.value.kind not in ("code", "weekday"):
+        return False
+    sources = (claim.setting.sources | claim.setting.foreign).values()
+    if token.value.kind == "weekday":
+        days = (v.amounts for source in sources for v in source.values if v.kind == "weekday")
+        if set(token.value.amounts) <= {day for run in days if len(run) < 3 for day in run}:
+            return True
+        # "Tuesday to Sunday" is "every day except Monday".
+        denied = (value_at(p) for p in values_in(claim.candidates[:2]) if p.unit.denies)
+        closed = {day for value in denied if value.kind == "weekday" for day in value.amounts}
+        return bool(closed) and closed == set(range(7)) - set(token.value.amounts)
+    parts = token.value.parts
+    return any(source.spells(token.value.key) for source in sources) or (
+        len(parts) > 1 and all(any(s.spells(part) for s in sources) for part in parts)
+    )
+
+
+def is_spaced_otherwise(claim: Alignment, index: int) -> bool:
+    """Whether the passages have "5 MP" for "5MP", or the reverse: a unit that no table lists."""
+    said, sources = claim.tokens[index].value, claim.setting.sources.values()
+    assert said is not None
+    if said.kind == "code" and (glued := _GLUED.fullmatch(said.key)):
+        return any(source.spells(" ".join(glued.groups())) for source in sources)
+    if said.kind != "number" or said.unit.name or index + 1 == len(claim.tokens):
+        return False
+    term = claim.tokens[index].term + claim.tokens[index + 1].term
+    return any(term in source.holding for source in sources)
+
+
+def counts_parts(tokens: Sequence[Token], index: int) -> bool:
+    """Whether a number is about the answer itself, as in "repeat steps 2 and 3"."""
+    value = tokens[index].value
+    if value is None or value.kind != "number" or value.unit.name:
+        return False
+    before = tokens[max(0, index - 3) : index]
+    while before and (before[-1].value or not before[-1].weight):
+        before = before[:-1]
+    beside = [*before[-1:], *(token for token in tokens[index + 1 : index + 3] if token.weight < 1)]
+    return value.amounts[0] <= _MOST_PARTS and any("parts" in token.roles for token in beside)

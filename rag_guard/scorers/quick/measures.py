@@ -1,0 +1,80 @@
+"""Checks what a right number is said to count: "$40 per night" against "$40 per stay"."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from rag_guard.scorers.quick.alignment import Alignment
+from rag_guard.scorers.quick.doubts import Doubt, Place
+from rag_guard.scorers.quick.slots import value_at
+from rag_guard.text.tokens import Token
+
+
+class _Measure(NamedTuple):
+    """The word after a number that says what it counts, or what it is a rate of."""
+
+    at: int
+    token: Token
+    is_rate: bool
+
+
+def measure_doubts(claim: Alignment, index: int, matches: Sequence[Place]) -> Iterator[Doubt]:
+    said = claim.tokens[index].value
+    if said is None or said.kind != "number":
+        return
+    ours = _measure(claim.tokens, index)
+    term = ours.token.term if ours else None
+    if any(term in place.unit.terms for place in matches if ours and not _is_period(ours)):
+        return
+    given = [(place, _measure(place.unit.tokens, place.first)) for place in matches]
+    if any(theirs and theirs.token.term == term for _, theirs in given):
+        return
+    likeliest = claim.candidates[0].unit if claim.candidates else None
+    place, theirs = max(given, key=lambda pair: (pair[0].unit is likeliest, pair[1] is not None))
+    unit, their_unit = said.unit.name, value_at(place).unit.name
+    # A unit on one side may stand against a plain word on the other: "60 weeks", "60 nights".
+    word = theirs if unit else ours
+    one_sided = bool(unit) != bool(their_unit) and word is not None and not word.is_rate
+    alike = bool(ours and theirs and ours.is_rate == theirs.is_rate and (ours.is_rate or not unit))
+    if not (one_sided or alike or (ours and ours.is_rate and not theirs)):
+        return
+    if theirs and theirs.token.term in claim.terms:
+        return
+    sources = claim.setting.sources.values()
+    features: dict[str, float] = {
+        "both_rates": alike and bool(ours and ours.is_rate),
+        "added_rate": not (alike or one_sided),
+        "unit_for_word": one_sided and bool(unit),
+        "word_for_unit": one_sided and not unit,
+        "our_period": _is_period(ours),
+        "their_period": _is_period(theirs),
+        "period_elsewhere": term in place.unit.holds({term or ""}),
+        "asked": term in claim.setting.asked,
+        "from_elsewhere": any(term in source.holding for source in sources),
+        "rarity": claim.setting.lexicon.rarity(term or ""),
+        "in_best_unit": place.unit is likeliest,
+        "field": bool(place.unit.key),
+    }
+    rival = place._replace(last=theirs.at if theirs else place.last)
+    yield Doubt("measure", features, "number", claim.span(index, ours.at if ours else index), rival)
+
+
+def _measure(tokens: Sequence[Token], index: int) -> _Measure | None:
+    is_rate = False
+    for at, token in enumerate(tokens[index + 1 : index + 3], index + 1):
+        if token.clause != tokens[index].clause:
+            break
+        measure = _Measure(at, token, is_rate)
+        if _is_period(measure):
+            return measure._replace(is_rate=True)
+        if token.weight > 0.5 and not token.value:
+            return measure
+        if "per" not in token.roles:
+            break
+        is_rate = True
+    return None
+
+
+def _is_period(measure: _Measure | None) -> bool:
+    return measure is not None and any(scale == "period" for scale, _ in measure.token.sides)

@@ -1,0 +1,169 @@
+"""Checks the names of a claim: one that no passage has, or one in another's place."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+from rag_guard.scorers.quick.alignment import Alignment
+from rag_guard.scorers.quick.doubts import Doubt, Place
+from rag_guard.scorers.quick.slots import Slot
+from rag_guard.scorers.quick.wording import Wording
+from rag_guard.text.tokens import Token, names
+
+_PART = 5
+_SIBLINGS = 12
+_COMMON_WORD = 0.92
+"""The rarity under which a capital at the start of a sentence marks no name."""
+
+
+def name_doubts(claim: Alignment, wording: Wording) -> Iterator[Doubt]:
+    seen = set()
+    for first, last in names(claim.tokens):
+        terms = tuple(token.term for token in claim.tokens[first : last + 1])
+        if terms not in seen and not (first == last and first in claim.confirmed):
+            seen.add(terms)
+            if doubt := _Name(claim, wording, first, last).doubt():
+                yield doubt
+
+
+class _Name:
+    """A run of capitalised words."""
+
+    def __init__(self, claim: Alignment, wording: Wording, first: int, last: int) -> None:
+        self._claim, self._wording, self._first, self._last = claim, wording, first, last
+        self._lexicon, statement = claim.setting.lexicon, claim.statement
+        self._run = claim.tokens[first : last + 1]
+        self._terms = tuple(token.term for token in self._run)
+        self._absent = [t for t in self._run if wording.unseen.get(t.term, 0) > 0.3]
+        is_all = statement.short and claim.weight < 1.5
+        self._opens = first == last and first in (0, statement.label) and not is_all
+
+    def doubt(self) -> Doubt | None:
+        claim, first, last = self._claim, self._first, self._last
+        if self._is_plain_word() or (not self._absent and claim.is_copied(first, last)):
+            return None
+        if self._absent and all(map(self._is_in_foreign_passage, self._absent)):
+            return None
+        rivals = list(self._others())
+        if not self._absent and not rivals:
+            return None
+        slot = Slot(claim, first, last)
+        rival_fit, rival = slot.best(rivals)
+        features: dict[str, float] = {
+            "anchors": sum(slot.anchors(rival)) / 6 if rival else 0,
+            "several_words": last > first,
+            "short": claim.statement.short,
+            "capital_nouns": self._lexicon.table.get("capital_nouns", False),
+            "opens": self._opens,
+            "in_label": last < claim.statement.label,
+            "rival_opens": rival is not None and rival.first == rival.last == 0,
+            "rival_rarity": self._rarity_of(rival) if rival else 0,
+            "same_shape": rival is not None and rival.last - rival.first == last - first,
+        }
+        if self._absent:
+            return self._missing(features, rival, rival_fit)
+        return self._misplaced(features, slot, rival, rival_fit) if rival else None
+
+    def _missing(self, features: dict[str, float], rival: Place | None, rival_fit: float) -> Doubt:
+        claim, absent, wording = self._claim, self._absent, self._wording
+        features |= {
+            "rival_fit": min(rival_fit, 0.7),
+            "rarity": max(wording.rarity(token) * wording.unseen[token.term] for token in absent),
+            "unknown_word": any(wording.rarity(t) * wording.unseen[t.term] == 1 for t in absent),
+            "replaces": rival_fit > 0.35
+            and len(absent) == len(self._run)
+            and not (self._opens or features["rival_opens"])
+            and (len(absent) > 1 or not features["capital_nouns"]),
+            "wholly_unseen": len(absent) == len(self._run),
+            "absent_words": min(len(absent), 3) / 3,
+            "abbreviation": all(t.end - t.start <= 3 for t in absent),
+            "partly_in_evidence": any(t not in claim.uncovered for t in self._terms),
+            "heading": claim.statement.form == "lead-in",
+        }
+        rival = rival if rival_fit > 0.25 and not features["rival_opens"] else None
+        return Doubt("missing_name", features, "name", claim.span(self._first, self._last), rival)
+
+    def _misplaced(
+        self, features: dict[str, float], slot: Slot, rival: Place, rival_fit: float
+    ) -> Doubt | None:
+        claim, terms = self._claim, self._terms
+        own = list(self._occurrences())
+        fit, match = slot.best(own)
+        if rival_fit <= fit:
+            return None
+        outside = not claim.candidates[0].unit.terms.issuperset(terms)
+        echoed = all(term in claim.setting.mentioned for term in terms)
+        features |= slot.contrast(rival, own) | {
+            "margin": min(rival_fit - fit, 0.5),
+            "fit": fit,
+            "held_margin": slot.held(rival) - max(map(slot.held, own), default=0),
+            "preferred": slot.preference(rival, match) if match else 0,
+            "frequent": len(own) > 2,
+            "belongs": not (self._opens or echoed) and slot.belongs(rival, own),
+            "adrift": slot.is_adrift(rival),
+            "common_noun": features["capital_nouns"] and len(terms) == 1,
+            "bare_in_best_unit": not outside
+            and claim.weight < len(terms) + 1
+            and rival.last == rival.first
+            and len(terms) > 1,
+            "outside_best_unit": outside,
+            "same_unit": match is not None and match.unit is rival.unit,
+            "opens_passage": any(p.unit is p.source.units[0] and p.first < 2 for p in own),
+            "echoed": echoed,
+        }
+        return Doubt("misplaced_name", features, "name", claim.span(self._first, self._last), rival)
+
+    def _is_plain_word(self) -> bool:
+        """Whether it has its capital only as a first word, or as part of a label."""
+        if self._absent and self._last < self._claim.statement.label:
+            return all(self._wording.rarity(token) < 1 for token in self._absent)
+        if not self._opens:
+            return False
+        if self._lexicon.ordinary.get(self._terms[0], 1) < _COMMON_WORD:
+            return True
+        return not (
+            self._absent or all(p.unit.tokens[p.first].capital for p in self._occurrences())
+        )
+
+    def _is_in_foreign_passage(self, token: Token) -> bool:
+        others = self._claim.setting.foreign.values()
+        return any(f" {token.term[:_PART]}" in source.vocabulary for source in others)
+
+    def _rarity_of(self, place: Place) -> float:
+        return max(map(self._wording.rarity, place.unit.tokens[place.first : place.last + 1]))
+
+    def _occurrences(self) -> Iterator[Place]:
+        """Where the passages have the rarest word of the name."""
+        claim, terms = self._claim, self._terms
+        sources = claim.setting.sources.values()
+        counts = {term: sum(len(s.holding.get(term, ())) for s in sources) for term in terms}
+        rarest = min(terms, key=lambda term: counts[term] or math.inf)
+        likely = [place for place in claim.candidates if rarest in place.unit.terms]
+        for place in dict.fromkeys([*likely, *list(claim.holding(rarest))[:8]]):
+            own = [token.term for token in place.unit.tokens]
+            if rarest in own:
+                first = last = own.index(rarest)
+                while first and own[first - 1] in terms:
+                    first -= 1
+                while last + 1 < len(own) and own[last + 1] in terms:
+                    last += 1
+                yield place._replace(first=first, last=last)
+
+    def _others(self) -> Iterator[Place]:
+        """The names of the likeliest units that the claim does not use."""
+        claim, own, ordinary = self._claim, set(self._terms), self._lexicon.ordinary
+        known = claim.terms.keys() - own
+        if claim.statement.short:
+            # What the question names is not what it asks for.
+            known |= claim.setting.asked.keys() - own
+        places = claim.candidates[:3]
+        places += [p._replace(unit=unit) for p in places for unit in p.unit.siblings[:_SIBLINGS]]
+        for place in dict.fromkeys(places):
+            tokens = place.unit.tokens
+            for first, last in names(tokens):
+                terms = {token.term for token in tokens[first : last + 1]}
+                plain = last == 0 and ordinary.get(tokens[0].term, 1) < _COMMON_WORD
+                # "Lantern Lite" and "Lantern Plus" are two names; "Lantern" is part of either.
+                if not (plain or terms <= own or own <= terms or terms & known):
+                    yield place._replace(first=first, last=last)

@@ -1,0 +1,198 @@
+"""Compares a place in a claim with places in the passages, by the words around them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from rag_guard.scorers.quick.alignment import Alignment
+from rag_guard.scorers.quick.doubts import Place
+from rag_guard.text.tokens import Token, surroundings
+from rag_guard.text.values import Value
+
+_LONG_SENTENCE = 20
+_MOST_MATCHES = 4
+
+
+class Slot:
+    """A place in a claim, to be compared with places in the passages by what stands around."""
+
+    def __init__(self, alignment: Alignment, first: int, last: int) -> None:
+        self._tokens, self._first, self._last = alignment.tokens, first, last
+        self._question = alignment.setting.question if alignment.statement.short else []
+        own = {token.term for token in self._tokens[first : last + 1]}
+        near = dict(alignment.understood)
+        for term, closeness in surroundings(self._tokens, first, last).items():
+            near[term] = max(closeness * alignment.terms[term], near.get(term, 0))
+        self._near = {term: weight for term, weight in near.items() if term not in own}
+        self.size = sum(sorted(self._near.values())[-5:]) + 0.5
+        self._asked = alignment.setting.asked
+        self._seen: dict[Place, dict[str, float]] = {}
+
+    def _around(self, place: Place) -> dict[str, float]:
+        """The closeness of each term to the place."""
+        if (theirs := self._seen.get(place)) is None:
+            unit = place.unit
+            theirs = self._seen[place] = surroundings(unit.tokens, place.first, place.last)
+            for token in unit.tokens[: unit.key]:
+                theirs[token.term] = 1
+            for terms, closeness in unit.scope:
+                for term in self._near.keys() & terms:
+                    theirs[term] = max(closeness, theirs.get(term, 0))
+        return theirs
+
+    def fit(self, place: Place) -> float:
+        """How alike the surroundings are: 0 for not at all, and about 1 for the same."""
+        theirs = self._around(place)
+        shared = sum(weight * theirs[t] for t, weight in self._near.items() if t in theirs)
+        return min(shared / self.size, 1.5)
+
+    def contrast(self, rival: Place, matches: Sequence[Place]) -> dict[str, float]:
+        """What tells the rival from the matches: words common to both say nothing."""
+        theirs = self._around(rival)
+        ours = [self._around(match) for match in matches[:_MOST_MATCHES]]
+        found = dict.fromkeys(("for_rival", "for_match", "asked_of_rival", "asked_of_match"), 0.0)
+        clearest = 0.0
+        for term, weight in self._near.items():
+            lead = theirs.get(term, 0) - max([near.get(term, 0) for near in ours], default=0)
+            side = "rival" if lead > 0 else "match"
+            found[f"for_{side}"] += abs(lead) * weight
+            found[f"asked_of_{side}"] += abs(lead) * self._asked.get(term, 0)
+            clearest = max(clearest, lead * weight)
+        return found | {
+            "clearest_word": clearest,
+            "rival_unclaimed": self._unclaimed(theirs),
+            "match_unclaimed": min(map(self._unclaimed, ours), default=0),
+        }
+
+    def _unclaimed(self, around: dict[str, float]) -> float:
+        """The share of a place's closest words that the claim lacks."""
+        close = [term in self._near for term, closeness in around.items() if closeness > 0.65]
+        return close.count(False) / (len(close) + 0.5)
+
+    def held(self, place: Place) -> float:
+        """How much of the surroundings the unit holds, wherever in it."""
+        held = place.unit.holds(self._near.keys())
+        return math.fsum(map(self._near.__getitem__, held)) / (sum(self._near.values()) + 0.5)
+
+    def preference(self, rival: Place, match: Place) -> float:
+        """Above zero if words that tell the two places apart side with the rival; up to 1."""
+        theirs, ours = _phrase(rival), _phrase(match)
+        lead = sum(w * ((term in theirs) - (term in ours)) for term, w in self._near.items())
+        return max(min(lead, 1), -1)
+
+    def is_taken(self, rival: Place, match: Place) -> bool:
+        """Whether the claim's subject is the rival's, while the match has one of its own."""
+        theirs, ours = _phrase(rival), _phrase(match)
+        close = {term for term, weight in self._near.items() if weight > 0.55}
+        subject = (
+            (close & theirs) - match.unit.holds(close)
+            if rival.unit is not match.unit
+            else (close & theirs) - ours
+        )
+        alike = len(theirs & ours) >= 0.4 * min(len(theirs), len(ours))
+        return bool(subject) and alike and not (close & ours) - theirs
+
+    def belongs(self, rival: Place, matches: Sequence[Place]) -> bool:
+        """Whether all that the claim says here is said of the rival, and of none of the matches."""
+        tokens = self._tokens
+        rest = [*tokens[: self._first], *tokens[self._last + 1 :]]
+        if any(token.value and not token.value.loose for token in rest):
+            rest = _stretch(tokens, self._first, self._last)
+        rest = [token for token in rest if token.weight] or self._question
+        said = {token.term for token in rest if token.weight > 0.5}
+        apart = not any(m.unit is rival.unit or said <= m.unit.terms for m in matches)
+
+        def about(place: Place) -> set[str]:
+            # In "Plus costs £22 and has an excess of £100", both values are those of Plus.
+            opening = place.unit.tokens[: min(place.unit.values, default=0)]
+            return _phrase(place) | {
+                t.term for t in opening if apart and (t.capital or t.term in said)
+            }
+
+        theirs = about(rival)
+        if not said or not said <= theirs:
+            return False
+        # "The price is $25" may well be about something else than "the price of Basic".
+        subject = {token.term for token in _before(rival) if token.weight > 0.5} & theirs
+        if not rival.unit.key and subject - self._near.keys():
+            return False
+        shared = {token.term for token in rest if token.weight} & theirs
+        # A match without a subject of its own, as in "or $390 a year", may share the rival's.
+        return all(
+            shared - (ours := about(match))
+            and any(t.weight > 0.5 and t.term in ours - shared for t in _before(match))
+            for match in matches
+        )
+
+    def is_adrift(self, rival: Place) -> bool:
+        """Whether only the question places it, in a sentence too long for nearness to tell."""
+        rest = (*self._tokens[: self._first], *self._tokens[self._last + 1 :])
+        is_bare = bool(self._question) and sum(token.weight for token in rest) < 1.5
+        return is_bare and len(rival.unit.tokens) > _LONG_SENTENCE
+
+    def names_other(self, rival: Place, match: Place) -> bool:
+        """Whether each place goes with a name of its own, and the claim has the rival's."""
+        theirs, ours = (
+            {t.term for t in p.unit.tokens if t.capital and t.weight} for p in (rival, match)
+        )
+        close = {term for term, weight in self._near.items() if weight > 0.55}
+        named = (theirs & close) - match.unit.holds(close)
+        return bool(named and ours - theirs and not ours & close - theirs)
+
+    def anchors(self, place: Place) -> tuple[int, int]:
+        """How many tokens in a row are the same to the left and to the right, up to three."""
+        ours, theirs = self._tokens, place.unit.tokens
+        left = _alike(ours[: self._first][:-4:-1], theirs[: place.first][:-4:-1])
+        return left, _alike(ours[self._last + 1 :][:3], theirs[place.last + 1 :][:3])
+
+    def best(self, places: Sequence[Place]) -> tuple[float, Place | None]:
+        """The place that fits best, with its fit."""
+        most, best = 0.0, None
+        for place in places:
+            fit = self.fit(place) + 0.04 * sum(self.anchors(place))
+            if best is None or fit > most:
+                most, best = fit, place
+        return most, best
+
+
+def value_at(place: Place) -> Value:
+    """The value of a place that is one."""
+    value = place.unit.tokens[place.first].value
+    assert value is not None
+    return value
+
+
+def _phrase(place: Place) -> set[str]:
+    """The terms of its row, or those around it up to the next comma or "and"."""
+    unit = place.unit
+    terms = {token.term for token in unit.tokens[: unit.key]}
+    terms.update(*(around for around, closeness in unit.scope if closeness > 0.65))
+    terms.update(token.term for token in _stretch(unit.tokens, place.first, place.last))
+    return terms
+
+
+def _stretch(tokens: Sequence[Token], first: int, last: int) -> list[Token]:
+    """The tokens on both sides, up to the next comma or "and"."""
+    clause, found = tokens[first].clause, []
+    for side in (reversed(tokens[:first]), tokens[last + 1 :]):
+        for token in side:
+            if token.clause != clause or token.term.startswith("link"):
+                break
+            found.append(token)
+    return found
+
+
+def _before(place: Place) -> list[Token]:
+    """What leads up to it: its sentence so far, or the first cell of its row."""
+    unit = place.unit
+    return unit.siblings[0].tokens if unit.siblings else unit.tokens[: place.first]
+
+
+def _alike(ours: Sequence[Token], theirs: Sequence[Token]) -> int:
+    count = 0
+    for a, b in zip(ours, theirs, strict=False):
+        if a.term != b.term:
+            break
+        count += 1
+    return count
