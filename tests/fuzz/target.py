@@ -50,11 +50,12 @@ def huge_line(piece, size=MAX_ANSWER - 100):
 def stretch(before, piece, after, size):
     """Four times the text may take four times as long. A runaway pattern takes sixteen."""
     short, long = (_timed(before + piece * (n // len(piece)) + after) for n in (size // 4, size))
-    for step, seconds in long.items():
-        assert seconds < max(_SECONDS, 10 * short[step]), (
-            f"{step} takes {short[step]:.2f} s, then {seconds:.2f} s, on {piece!r} repeated to "
-            f"{size} characters after {before[-40:]!r}"
-        )
+    slow = {
+        step: f"{short[step]:.2f} s, then {seconds:.2f} s"
+        for step, seconds in long.items()
+        if seconds > max(_SECONDS, 10 * short[step])
+    }
+    assert not slow, f"{slow} on {piece!r} repeated to {size} characters after {before[-40:]!r}"
 
 
 def _timed(text):

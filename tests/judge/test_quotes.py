@@ -70,3 +70,11 @@ def test_a_quote_of_the_question_is_no_fault_and_no_evidence(server, also, groun
     server.chat = verdicts(ruling(1, quotes=["My parcel came last week", *also]))
     asked = exchange(question="My parcel came last week. Can I return it?")
     assert Judge("judge").score(asked).grounding == grounding
+
+
+def test_the_search_for_a_quote_that_almost_matches_everywhere_is_bounded(monkeypatch):
+    passage = "130 days, " * 5 + "30 days"
+    shown = Shown([passage], [Evidence(passage=0, start=0, end=len(passage))])
+    assert shown.evidence(["30 days"], "It is 30 days.")
+    monkeypatch.setattr("rag_guard.scorers.judge.quotes._MOST_COMPARED", 20)
+    assert not shown.evidence(["30 days"], "It is 30 days.")

@@ -12,6 +12,8 @@ from rag_guard.text import relevance, sentences
 
 # Shorter quotes, such as "the", occur in any passage. In bytes, since Chinese says more per sign.
 _TELLING_BYTES = 12
+# In a text that repeats itself, a long quote matches almost anywhere, and each try reads all of it.
+_MOST_COMPARED = 5_000_000
 # What a model puts in a quote where it leaves words out, or says where they are from.
 _GAP = re.compile(r"\.(?: ?\.){2,}|…|\bpassage \d+\b", re.IGNORECASE)
 _EDGES = " \t\r\n\"'“”„‘’«».,;:!?。，()[]"
@@ -91,11 +93,12 @@ class _Part:
         places, at = [], 0
         for piece in pieces:
             wanted, _ = _folded(piece)
-            while wanted and (at := folded.find(wanted, at)) >= 0:
+            tries = _MOST_COMPARED // (len(wanted) or 1) + 1
+            while wanted and tries and (at := folded.find(wanted, at)) >= 0:
                 start, end = origins[at], origins[at + len(wanted) - 1] + 1
                 if not _splits_a_word(self.text, start) and not _splits_a_word(self.text, end):
                     break
-                at += 1
+                at, tries = at + 1, tries - 1
             else:
                 return []
             offset = self._start
