@@ -14,7 +14,8 @@ from typing import Annotated
 import typer
 from pydantic_core import to_json
 
-from rag_guard.cli.common import AsJson, existing_store, print_json, shown, stderr, stdout
+from rag_guard.cli.common import AsJson, existing_store, print_json, say, stderr
+from rag_guard.display import counted
 from rag_guard.errors import InputError
 from rag_guard.settings import Settings
 from rag_guard.store import Store, bulk
@@ -32,18 +33,26 @@ def purge(
     name: Only = None,
     as_json: AsJson = False,
 ) -> None:
-    """Delete answers for good, with their labels, feedback, waiting work and cached replies."""
+    """Delete answers for good, from the store, the judge's cache and the saved runs."""
     if older_than is None and user is None:
         raise InputError("say what to purge: --older-than DAYS, --user ID, or both")
     if older_than is not None and not math.isfinite(older_than):
         raise InputError("--older-than takes a number of days")
-    _, store = existing_store(name)
+    from rag_guard.evaluation.erasure import Erasure
+
+    settings, store = existing_store(name)
     before = None if older_than is None else time.time() - older_than * DAY
     which = bulk.selection(name, user, before)
-    found = bulk.count(store, which) if dry_run else bulk.purge(store, which, own_tags=bool(user))
+    runs = Erasure(store, name, user, before, settings.redact)
+    if dry_run:
+        rows, found = runs.count(), bulk.count(store, which)
+    else:
+        rows = runs.apply()
+        found = bulk.purge(store, which, guard=name, own_tags=bool(user))
     if as_json:
-        return print_json({"matched": found, "deleted": 0 if dry_run else found})
-    return stdout.print(f"{'Would delete' if dry_run else 'Deleted'} {found:,} answers.")
+        return print_json({"matched": found, "deleted": 0 if dry_run else found, "run_rows": rows})
+    also = f", and the texts of {counted(rows, 'row')} in saved runs" * bool(rows)
+    return say(f"{'Would delete' if dry_run else 'Deleted'} {counted(found, 'answer')}{also}.")
 
 
 def export(
@@ -67,7 +76,7 @@ def export(
         raise InputError(f"cannot write {file or 'the output'}: {error.strerror}") from None
     if as_json and file:
         return print_json({"file": file, "exported": written})
-    return stderr.print(f"Exported {written:,} answers.")
+    return stderr.print(f"Exported {counted(written, 'answer')}.")
 
 
 def move(
@@ -84,4 +93,4 @@ def move(
     if as_json:
         return print_json({"tables": copied})
     done = f"Copied {copied['rg_records']:,} answers to {target.place}. {source} is unchanged."
-    return stdout.print(shown(done))
+    return say(done)

@@ -7,6 +7,7 @@ import re
 import sys
 from collections.abc import Iterator, Set
 from pathlib import Path
+from typing import BinaryIO
 
 from pydantic import ValidationError
 
@@ -83,6 +84,18 @@ def make_folder(path: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
 
 
+def lock(file: BinaryIO, path: Path) -> None:
+    """Keep other writers from the run until `file` is closed."""
+    if sys.platform != "win32":
+        import fcntl
+
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            file.close()
+            raise InputError(f"another process is writing the run {path}") from None
+
+
 class Journal:
     """An unfinished run. It keeps earlier results for as long as the rows are the same."""
 
@@ -92,7 +105,7 @@ class Journal:
             make_folder(path)
             path.touch(mode=0o600)
             self._file = path.open("r+b")
-        self._lock()
+        lock(self._file, path)
         try:
             earlier = Header.model_validate_json(self._file.readline())
             same = earlier.model_copy(update={"created_at": header.created_at}) == header
@@ -139,13 +152,3 @@ class Journal:
         with reporting(self.path, "written"):
             self._file.write(line + b"\n")
             self._file.flush()
-
-    def _lock(self) -> None:
-        if sys.platform != "win32":
-            import fcntl
-
-            try:
-                fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                self._file.close()
-                raise InputError(f"another process is writing the run {self.path}") from None

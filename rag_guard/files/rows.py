@@ -69,7 +69,12 @@ class Row:
 
     def request(self) -> Request:
         """The row as a call to the guard."""
-        options: Any = {"id": self.id, "history": self.history}
+        # `purge --user` must find a row that was stored, and a tag may have its own thresholds.
+        options: Any = {"id": self.id, "history": self.history, "tags": self.tags}
+        for name in ("user_id", "session_id", "variant"):
+            value = self.get(name if self.has(name) else f"metadata.{name}")
+            if isinstance(value, str | int | float):
+                options[name] = cells.name(value)
         return Request.parse(self.question, self.answer, self.contexts, options)
 
     def exchange(self) -> Exchange | None:
@@ -90,6 +95,15 @@ class Row:
             else:
                 flat[name] = self.extra[name]
         return flat
+
+    @cached_property
+    def tags(self) -> tuple[str, ...]:
+        """Those of the column `tags`, or `tag`."""
+        given = next((value for name in ("tags", "tag") if (value := self.get(name))), ())
+        if not isinstance(given, list | tuple):
+            # A spreadsheet holds a list as text: a, b or ["a", "b"].
+            given = [tag.strip(" \"'") for tag in re.split("[,;]", str(given).strip("[] "))]
+        return tuple(str(tag) for tag in given if tag != "")
 
     def has(self, column: str) -> bool:
         return any(key(name) == key(column) for name in self.columns)

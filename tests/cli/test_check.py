@@ -125,3 +125,12 @@ def test_an_export_is_read_without_the_answers_whose_texts_expired(cli, make_gua
     assert "had expired are left out (1)" in done.err
     groups = cli("eval", "all.jsonl", "--by", "metadata.topic", "--json").json["by"]
     assert groups["metadata.topic"]["returns"]["metrics"]["faithfulness"]["mean"] == 0
+
+
+def test_a_row_is_checked_and_stored_under_its_tags_and_user(cli, guard):
+    Path("rag_guard.toml").write_text("[tag_thresholds.billing]\nflag_at = 0\n")
+    rows = [GOOD | {"tags": "billing; eu", "user_id": 7}, GOOD]
+    first, second = cli("check", saved("a.jsonl", rows), "--store", "--json").lines
+    assert (first["action"], second["action"]) == ("flag", "pass")
+    record = guard.get(first["id"])
+    assert (record.tags, record.user_id) == (("billing", "eu"), "7")

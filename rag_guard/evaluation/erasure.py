@@ -1,0 +1,124 @@
+"""Takes the texts of purged answers out of the saved runs. Their scores stay, for baselines."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+
+import sqlalchemy as sa
+from pydantic import ValidationError
+
+from rag_guard.evaluation import journal
+from rag_guard.evaluation.results import Result
+from rag_guard.evaluation.run import groups_of
+from rag_guard.files.columns import key
+from rag_guard.files.writer import reporting
+from rag_guard.redaction import Redact, pseudonym
+from rag_guard.store import Store, bulk
+from rag_guard.store.tables import records
+
+_BATCH = 500
+# Naming what stays keeps a field that is added later from being overlooked.
+_KEPT = {"row", "digest", "case", "id", "scores", "unscored", "retryable", "faults", "hops"}
+_KEPT |= {"diagnosis", "error"}
+
+
+class Erasure:
+    """The rows that a purge with these arguments stands for.
+
+    A row is found by the id of a stored answer, so erase before purging. Runs belong to no guard,
+    and without one, a row is also found by its `user_id` column and its run's age.
+    """
+
+    def __init__(
+        self,
+        store: Store,
+        guard: str | None,
+        user: str | None,
+        before: float | None,
+        redact: Redact | None,
+    ) -> None:
+        self._store, self._guard, self._before = store, guard, before
+        self._which = bulk.selection(guard, user, before)
+        self._user = None if user is None else {user, pseudonym(user), (redact or str)(user)}
+
+    @cached_property
+    def _guards(self) -> Sequence[str]:
+        with self._store.read() as connection:
+            return connection.scalars(sa.select(records.c.guard).distinct()).all()
+
+    def count(self) -> int:
+        return sum(map(self._count, _runs()))
+
+    def apply(self) -> int:
+        """Returns how many rows lost their texts."""
+        erased = 0
+        for path in _runs():
+            if self._count(path):
+                with reporting(path, "written"):
+                    erased += self._rewrite(path)
+        return erased
+
+    def _count(self, path: Path) -> int:
+        return sum(changed for _, changed in self._lines(path))
+
+    def _rewrite(self, path: Path) -> int:
+        # Beside it and then renamed, so that an interruption costs no run.
+        draft, erased = path.with_name(f".{path.name}.erasing"), 0
+        try:
+            draft.touch(mode=0o600)
+            with path.open("rb") as held, draft.open("wb") as file:
+                journal.lock(held, path)
+                for line, changed in self._lines(path):
+                    file.write(line)
+                    erased += changed
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+        return erased
+
+    def _lines(self, path: Path) -> Iterator[tuple[bytes, bool]]:
+        """Each line as it is to be, and whether that is a change."""
+        made = journal.read_header(path).created_at.timestamp()
+        in_scope = self._guard is None and (self._before is None or made < self._before)
+        with reporting(path, "read"), path.open("rb") as file:
+            yield file.readline(), False
+            while lines := list(islice(file, _BATCH)):
+                results = list(map(_parsed, lines))
+                purged = self._purged([each.id for each in results if each and each.id])
+                for line, result in zip(lines, results, strict=True):
+                    if result is None:
+                        # An interrupted run can end in half a row, which may be anybody's.
+                        torn = not line.endswith(b"\n") and line.startswith(b'{"row":')
+                        yield (b"", True) if torn else (line, False)
+                    elif result.id in purged or (in_scope and self._is_theirs(result)):
+                        kept = result.model_dump_json(include=_KEPT, exclude_defaults=True).encode()
+                        yield kept + b"\n", kept != line.strip()
+                    else:
+                        yield line, False
+
+    def _purged(self, ids: Sequence[str]) -> set[str]:
+        # Ids are indexed under their guard.
+        named = records.c.guard.in_(self._guards), records.c.id.in_(ids)
+        query = sa.select(records.c.id).where(self._which, *named)
+        with self._store.read() as connection:
+            return set(connection.scalars(query))
+
+    def _is_theirs(self, result: Result) -> bool:
+        return self._user is None or any(
+            key(name.rpartition(".")[2]) == "userid" and self._user.intersection(groups_of(value))
+            for name, value in result.columns.items()
+        )
+
+
+def _runs() -> list[Path]:
+    return sorted(filter(journal.is_run, journal.RUNS.rglob("*")))
+
+
+def _parsed(line: bytes) -> Result | None:
+    try:
+        return Result.model_validate_json(line)
+    except ValidationError:
+        return None

@@ -1,0 +1,89 @@
+"""What `purge` reaches outside the tables of answers."""
+
+import stat
+from pathlib import Path
+
+import pytest
+
+from rag_guard.evaluation import Run, journal
+from tests.evaluation.support import BAD, GOOD, saved
+from tests.review.traffic import DAY, later
+
+
+def about(word):
+    return {
+        "question": f"How long is the return window at {word}?",
+        "answer": f"The return window at {word} is 60 days.",
+        "contexts": [f"The return window at {word} is 30 days."],
+    }
+
+
+def holders(word):
+    return [p for p in Path(".rag_guard").rglob("*") if p.is_file() and word in p.read_bytes()]
+
+
+def test_runs_of_stored_answers_lose_a_users_texts_and_still_gate(cli, database, make_guard):
+    guard = make_guard()
+    for user, word in (("leaves", "Zebrawood"), ("stays", "Oakwood")):
+        guard.check(**about(word), user_id=user, metadata={"shop": word})
+    cli("dataset", "sample", "--out", "rows.jsonl")
+    cli("eval", "rows.jsonl", "--save", "main")
+    before = Run("main").metrics
+
+    assert cli("purge", "--user", "leaves", "--name", "other", "--json").json["run_rows"] == 0
+    assert cli("purge", "--user", "leaves", "--dry-run", "--json").json["run_rows"] == 1
+    assert holders(b"Zebrawood")
+    assert "1 answer, and the texts of 1 row" in cli("purge", "--user", "leaves").out
+    assert not holders(b"Zebrawood")
+    (path,) = holders(b"Oakwood")
+    assert (Run("main").metrics, stat.S_IMODE(path.stat().st_mode)) == (before, 0o600)
+    assert cli("eval", "rows.jsonl", "--baseline", "main").code == 0
+    assert cli("eval", "main", "--html", "report.html", "--csv", "rows.csv").code == 0
+
+
+@pytest.mark.parametrize("key", [None, "k" * 16])
+@pytest.mark.parametrize("column", ["User ID", "metadata"])
+def test_rows_of_a_file_are_found_by_their_user(cli, monkeypatch, key, column):
+    if key:
+        monkeypatch.setenv("RAG_GUARD_REDACT_KEY", key)
+    user = "buyer@example.com"
+    named = {column: {"user_id": user} if column == "metadata" else user}
+    saved("a.jsonl", [about("Zebrawood") | named, about("Oakwood")])
+    cli("check", "a.jsonl", "--store")
+    cli("eval", "a.jsonl")
+    assert cli("purge", "--user", user, "--json").json == dict.fromkeys(
+        ("matched", "deleted", "run_rows"), 1
+    )
+    assert not holders(b"Zebrawood") + holders(user.encode())
+    assert holders(b"Oakwood")
+
+
+def test_old_runs_lose_their_texts_once(cli, guard):
+    cli("eval", saved("a.jsonl", [about("Zebrawood"), GOOD]))
+    assert cli("purge", "--older-than", "1", "--json").json["run_rows"] == 0
+    with later(2 * DAY):
+        erased = [cli("purge", "--older-than", "1", "--json").json["run_rows"] for _ in range(2)]
+    assert (erased, holders(b"Zebrawood")) == ([2, 0], [])
+
+
+def test_an_interrupted_run_is_erased_and_one_under_way_stops_the_purge(cli, guard):
+    id = guard.check(**BAD, user_id="leaves").id
+    cli("eval", saved("a.jsonl", [about("Zebrawood") | {"user_id": "leaves"}] * 2), "--save", "a")
+    whole, partial = journal.path_of("a"), journal.RUNS / "a.jsonl.partial"
+    partial.write_bytes(whole.read_bytes().rpartition(b'"scores"')[0])
+    whole.unlink()
+    with partial.open("rb") as writer:
+        journal.lock(writer, partial)
+        refused = cli("purge", "--user", "leaves")
+    assert (refused.code, "another process" in refused.err, bool(guard.get(id))) == (2, True, True)
+    assert cli("purge", "--user", "leaves").code == 0
+    assert not holders(b"Zebrawood")
+    assert list(journal.RUNS.iterdir()) == [partial]
+
+
+def test_what_a_judge_said_of_a_file_is_purged_too(cli, guard, server):
+    rows = saved("a.jsonl", [about("Zebrawood") | {"answer": about("Zebrawood")["contexts"][0]}])
+    cli("eval", rows, "--scorer", "openai:judge", "--metrics", "faithfulness", "--save", "own.run")
+    assert holders(b"Zebrawood")
+    assert cli("purge", "--older-than", "0").code == 0
+    assert not holders(b"Zebrawood")
