@@ -22,21 +22,18 @@ from rag_guard.errors import GuardError
 # A traceback with local variables would show keys and users' texts.
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
-app.command()(check.check)
-app.command("eval")(evaluate.evaluate_file)
-app.command()(compare.compare)
-app.add_typer(dataset.app, name="dataset")
-app.command()(pull)
-app.add_typer(queue.app, name="queue")
-app.command()(review)
-app.add_typer(token_app, name="token")
-app.command()(calibrate)
-app.command()(status)
-app.command()(worker)
-app.command()(resend)
-app.command()(bulk.export)
-app.command()(bulk.purge)
-app.command()(bulk.move)
+_LIVE, _FILES, _OPERATION = "Watch, review and tune", "Score files", "Operate"
+app.command(rich_help_panel=_LIVE)(status)
+app.command(rich_help_panel=_LIVE)(review)
+app.add_typer(queue.app, name="queue", rich_help_panel=_LIVE)
+app.command(rich_help_panel=_LIVE)(calibrate)
+app.command(rich_help_panel=_FILES)(check.check)
+app.command("eval", rich_help_panel=_FILES)(evaluate.evaluate_file)
+app.command(rich_help_panel=_FILES)(compare.compare)
+app.add_typer(dataset.app, name="dataset", rich_help_panel=_FILES)
+app.add_typer(token_app, name="token", rich_help_panel=_OPERATION)
+for command in (pull, worker, resend, bulk.export, bulk.purge, bulk.move):
+    app.command(rich_help_panel=_OPERATION)(command)
 
 
 def _print_version(asked: bool) -> None:

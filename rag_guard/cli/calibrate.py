@@ -24,7 +24,7 @@ from rag_guard.cli.common import (
     warn,
 )
 from rag_guard.cli.rows import ColumnNames, ScorerName, chosen_columns, progress
-from rag_guard.display import counted
+from rag_guard.display import DASH, counted
 from rag_guard.errors import InputError, StoreError
 from rag_guard.evaluation.offline import Offline, offline_settings
 from rag_guard.review.calibration import plot, saving, sources
@@ -180,7 +180,7 @@ def _figures(proposal: Proposal) -> Table:
 
 def _estimate(name: str, estimate: Estimate | None) -> str:
     if estimate is None:
-        return "-"
+        return DASH
     if name == "false_blocks":
         return f"{estimate.value:.2%} (at most {estimate.high:.2%})"
     value, low, high = (format(n, ",.0f" if "per_day" in name else ".1%") for _, n in estimate)
@@ -216,6 +216,6 @@ def _plot(proposal: Proposal) -> Table:
 def _bar(estimate: Estimate | None, colour: str) -> Text:
     """Solid up to the estimate, and dotted up to the top of its interval."""
     if estimate is None:
-        return Text("-")
+        return Text(DASH)
     solid, whole = round(estimate.value * _BAR), round(estimate.high * _BAR)
     return Text.assemble(f"{estimate.value:6.1%} ", (("#" * solid).ljust(whole, "."), colour))

@@ -17,6 +17,7 @@ from rag_guard.cli.rows import chosen_columns, listed
 from rag_guard.display import counted
 from rag_guard.errors import InputError
 from rag_guard.files.writer import line_of, write_new
+from rag_guard.store import Store
 
 app = typer.Typer(help="Build test sets, and see what they lack.", no_args_is_help=True)
 
@@ -55,9 +56,10 @@ def sample(
     if file:
         rows = files.read_all(file, require=(), columns=chosen_columns(column))
     else:
-        rows = map(datasets.row_of, datasets.stored(existing_store(name)[1], days=days))
+        store, days = _traffic(name, days)
+        rows = map(datasets.row_of, datasets.stored(store, days=days))
     drawn = datasets.sample(rows, size, by=listed(by), equal=equal, seed=seed)
-    _write(drawn, out, "no stored answer still has its texts")
+    _write(drawn, out, "no stored answer of these days still has its texts; see --days")
 
 
 @app.command()
@@ -117,7 +119,11 @@ def coverage(
         rows = files.read_all(source, require=("question",), columns=chosen_columns(column))
         return (row.question or "" for row in rows)
 
-    asked = read(questions) if questions else datasets.questions(existing_store(name)[1], days=days)
+    if questions:
+        asked = read(questions)
+    else:
+        store, days = _traffic(name, days)
+        asked = datasets.questions(store, days=days)
     found = coverage(read(file), asked, similar=similar)
     if as_json:
         return print_json(found.to_dict(gaps))
@@ -128,6 +134,15 @@ def coverage(
     for gap in found.gaps[:gaps]:
         say(f"{gap.count:>5,}  " + "\n       ".join(text[:200] for text in gap.examples))
     return None
+
+
+def _traffic(name: str | None, days: float | None) -> tuple[Store, float | None]:
+    """The store, and how far back to read it. Of older days, only the queued answers have texts."""
+    settings, store = existing_store(name)
+    kept = settings.keep_texts_days
+    if not kept or (days or 0) > kept:
+        warn(f"passed answers keep their texts for {kept:g} days, so doubtful ones are favoured.")
+    return store, (kept or None) if days is None else days
 
 
 def _write(rows: Iterable[Mapping[str, Any]], out: Path | None, if_none: str) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import getpass
+import shlex
 from typing import Annotated
 
 import typer
@@ -15,6 +16,7 @@ from rag_guard.cli.common import (
     existing_store,
     marked,
     print_json,
+    say,
     shown,
     stdout,
 )
@@ -64,14 +66,20 @@ def take(
     as_json: AsJson = False,
 ) -> None:
     """Show the next item, and hold it for you. Audits get their share."""
-    queue, reviewer = _queue(name), _author(reviewer)
-    item = queue.take(reviewer)
+    queue, author = _queue(name), _author(reviewer)
+    item = queue.take(author)
     if item and skip:
-        queue.skip(item.id, reviewer=reviewer)
-        item = queue.take(reviewer)
+        queue.skip(item.id, reviewer=author)
+        item = queue.take(author)
     if as_json:
         return print_json({"item": item})
-    return stdout.print(_details(item) if item else "Nothing is left for you to review.")
+    if item is None:
+        return stdout.print("Nothing is left for you to review.")
+    stdout.print(_details(item))
+    command = ["rag-guard", "queue", "resolve", "--grounded", *(["--name", name] if name else [])]
+    command += [] if reviewer is None else ["--reviewer", reviewer]
+    command += ["--"] * item.id.startswith("-") + [item.id]
+    return say(f"\nTo label it, with --grounded or --ungrounded:\n{shlex.join(command)}", "dim")
 
 
 @app.command()

@@ -9,7 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from rag_guard.cli.common import say, shown, stdout
-from rag_guard.display import counted
+from rag_guard.display import DASH, counted
 
 if TYPE_CHECKING:
     from rag_guard.evaluation.comparison import Comparison, Difference
@@ -140,7 +140,7 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> None:
 
 
 def _figure(value: float | None, sign: str = "") -> str:
-    return "-" if value is None else format(value, f"{sign}.3f")
+    return DASH if value is None else format(value, f"{sign}.3f")
 
 
 def _range(low: float | None, high: float | None, sign: str = "") -> str:

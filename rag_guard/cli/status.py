@@ -14,10 +14,11 @@ from rag_guard.cli.common import (
     GuardName,
     existing_store,
     print_json,
+    say,
     shown,
     stdout,
 )
-from rag_guard.display import counted, score
+from rag_guard.display import counted, duration, milliseconds, percent, score
 from rag_guard.errors import GuardError
 from rag_guard.monitoring import status as monitoring
 from rag_guard.monitoring.status import ESTIMATE_DAYS, Problem, Status
@@ -61,7 +62,8 @@ def _unusable(settings: Settings, store: Store) -> Iterator[Problem]:
 
 
 def _show(status: Status) -> None:
-    stdout.print(shown(f"Guard {status.guard!r}, in {status.store}\n", "bold"), soft_wrap=True)
+    say(f"Guard {status.guard!r}, in {status.store}", "bold")
+    say("It observes: blocked answers are served all the same.\n" * (status.mode == "observe"))
     rates = Table("", "last hour", "last day", box=None, pad_edge=False)
     for (title, hour), (_, day) in zip(
         _rates(status.last_hour), _rates(status.last_day), strict=True
@@ -87,12 +89,12 @@ def _show(status: Status) -> None:
 def _rates(rates: Rates) -> Iterator[tuple[str, str]]:
     yield "answers", f"{rates.answers:,}"
     shares = {"passed": "pass", "flagged": "flag", "blocked": "block", "unchecked": "unchecked"}
+    shares["withheld or cut"] = "withheld"
     for title, name in shares.items():
-        rate = getattr(rates, f"{name}_rate")
-        yield title, "-" if rate is None else f"{rate:.1%}"
+        yield title, percent(getattr(rates, f"{name}_rate"))
     yield "mean faithfulness", score(rates.faithfulness)
-    for title, ms in (("mean check", rates.check_ms), ("mean latency", rates.latency_ms)):
-        yield title, "-" if ms is None else f"{ms:,.1f} ms"
+    yield "mean check", milliseconds(rates.check_ms)
+    yield "mean pipeline", milliseconds(rates.latency_ms)
 
 
 def _facts(status: Status) -> Iterator[tuple[str, str]]:
@@ -108,7 +110,7 @@ def _facts(status: Status) -> Iterator[tuple[str, str]]:
 
     reasons = ", ".join(f"{count:,} {reason}" for reason, count in queue.by_reason.items())
     parts = [counted(queue.items, "item") + (f" ({reasons})" if reasons else "")]
-    parts += [f"oldest {queue.oldest_seconds / 3_600:,.1f} h"] if queue.oldest_seconds else []
+    parts += [f"oldest {duration(queue.oldest_seconds)}"] if queue.oldest_seconds else []
     parts += [f"{counted(queue.archived_answers, 'answer')} archived"] * bool(
         queue.archived_answers
     )

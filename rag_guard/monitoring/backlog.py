@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
-import numpy as np
 import sqlalchemy as sa
 
 from rag_guard.exchange import Model
@@ -67,6 +66,8 @@ class History:
     """The queue, worked out from its items: by tag now, and for one tag on each of `days`."""
 
     def __init__(self, connection: sa.Connection, guard: str, days: range, tag: str) -> None:
+        import numpy as np  # Here, since an application that only serves never needs it.
+
         keys = items.c["closed_day", "opened_day", "tags"]
         query = sa.select(*keys, sa.func.count(), sa.func.min(items.c.created_at))
         query = query.where(items.c.guard == guard).group_by(*keys)

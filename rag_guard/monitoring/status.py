@@ -15,6 +15,7 @@ from rag_guard.monitoring import alerts
 from rag_guard.monitoring.backlog import Backlog, backlog
 from rag_guard.monitoring.rules import Alert
 from rag_guard.monitoring.trends import Rates, Spend
+from rag_guard.record import Stage
 from rag_guard.review.estimates import Sample, UngroundedRate
 from rag_guard.settings import Settings
 from rag_guard.store import Store, counters, rollups, tables
@@ -23,6 +24,7 @@ from rag_guard.verdict import Action, Served
 
 ESTIMATE_DAYS = 30
 NEGLECTED_SECONDS = 300
+_LATEST = 2_000
 
 # Counters of work that was lost or given up, and what to do about each.
 _LOSSES = {
@@ -74,6 +76,8 @@ class Health(Model):
 
     guard: str
     store: str
+    mode: str
+    """That of the settings where this is read."""
     last_hour: Rates
     last_day: Rates
     jobs: tuple[Lane, ...]
@@ -134,6 +138,7 @@ def health(store: Store, settings: Settings) -> Health:
     return Health(
         guard=guard,
         store=store.place,
+        mode=settings.mode,
         last_hour=Rates(**Rates.fields_of(hour)),
         last_day=Rates(**Rates.fields_of(day)),
         jobs=jobs,
@@ -213,15 +218,25 @@ def _traffic_problems(
             yield "wrong_name", f"No answer is stored under {settings.name!r}, {advice}"
     if day["unchecked"]:
         latest = sa.select(records.c.cause).where(records.c.guard == settings.name)
-        recent = latest.order_by(records.c.created_at.desc()).limit(2_000)
+        recent = latest.order_by(records.c.created_at.desc()).limit(_LATEST)
         causes = Counter(filter(None, connection.scalars(recent))).most_common(1)
         why = f", mostly because {causes[0][0]}" if causes else ""
         if day["unchecked"] > day["answers"] / 100:
             yield "unchecked", f"Answers not checked in the last day: {day['unchecked']:,.0f}{why}."
-    served = day[f"served_{Served.ORIGINAL}"] - day[Action.PASS] - day[Action.FLAG]
-    if served > 0 and settings.mode == "enforce":
+    blocks_served = day[f"served_{Served.ORIGINAL}"] > day[Action.PASS] + day[Action.FLAG]
+    enforcing = settings.mode == "enforce"
+    if blocks_served and enforcing and (count := _served_lately(connection, settings.name)):
         yield (
             "not_enforced",
-            f"Blocked answers served all the same in the last day: {served:,.0f}. "
-            'Observe mode, a callback and stream="after" cannot withhold an answer.',
+            f"Blocked answers served all the same, among the latest: {count:,}. A callback and "
+            'stream="after" cannot withhold one, nor can a process that started in observe mode.',
         )
+
+
+def _served_lately(connection: sa.Connection, guard: str) -> int:
+    """Under the latest answer's settings only, or leaving observe mode would be a day's problem."""
+    r, inline = tables.records.c, tables.assessments.c
+    query = sa.select(inline.settings_version, r.action, r.served).where(r.guard == guard)
+    query = query.join_from(tables.records, tables.assessments).where(inline.stage == Stage.INLINE)
+    rows = connection.execute(query.order_by(r.created_at.desc()).limit(_LATEST)).all()
+    return sum(row == (rows[0].settings_version, Action.BLOCK, Served.ORIGINAL) for row in rows)

@@ -33,15 +33,19 @@ class Rates(Model):
     flag_rate: float | None
     block_rate: float | None
     unchecked_rate: float | None
+    withheld_rate: float | None
+    """Answers that users did not get whole and as generated, whatever their action."""
     faithfulness: float | None
     check_ms: float | None
     latency_ms: float | None
-    """The whole pipeline's time where the integration reports it, otherwise the check's."""
+    """The pipeline's time before its last check, if an integration gave it, or else the check's."""
 
     @classmethod
     def fields_of(cls, sums: Sums) -> dict[str, Any]:
+        answers, whole = sums["answers"], sums[f"served_{Served.ORIGINAL}"]
         return {
-            "answers": sums["answers"],
+            "answers": answers,
+            "withheld_rate": 1 - whole / answers if answers else None,
             "unchecked": sums["unchecked"],
             "actions": {action: sums[action] for action in Action},
             "served": {served: sums[f"served_{served}"] for served in Served},

@@ -50,7 +50,7 @@ def _charts(days: Sequence[Day]) -> list[Chart]:
     passed = [series("Pass", "pass", "pass_rate")]
     stopped = [series(display.words(n), n, f"{n}_rate") for n in ("flag", "block", "unchecked")]
     faithful = [series("Mean", "accent", "faithfulness")]
-    times = [series("Whole answer", "accent", "latency_ms"), series("Check", "pass", "check_ms")]
+    times = [series("Pipeline", "accent", "latency_ms"), series("Check", "pass", "check_ms")]
     size = [series("Items", "accent", "queue_size")]
     age = [series("Oldest item", "accent", "queue_age_seconds")]
     oldest = max(day.queue_age_seconds or 0 for day in days)

@@ -5,6 +5,7 @@ import pytest
 
 from rag_guard.settings import Settings
 from tests.core.doubles import ASKED, PASSAGE, RIGHT, WRONG
+from tests.evaluation.support import BAD, GOOD, saved
 
 LENIENT = ("--max-false-block", "0.1")
 
@@ -58,3 +59,19 @@ def test_tags_and_a_label_column_of_another_name(cli, monkeypatch):
 def test_a_bad_option_is_named(cli, option):
     result = cli("calibrate", write(1), *option)
     assert (result.code, option[0] in result.err) == (2, True)
+
+
+def test_rows_of_a_stratified_sample_count_by_their_weights(cli):
+    rows = [GOOD | {"hallucinated": False, "sample_weight": 19}] * 10
+    rows += [BAD | {"hallucinated": False, "sample_weight": 1}] * 10
+    found = cli("calibrate", saved("a.jsonl", rows), "--answers-per-day", "200", "--json").json
+    assert found["current"]["false_blocks"]["value"] == pytest.approx(0.05)
+    assert found["current"]["reviews_per_day"]["value"] == pytest.approx(10)
+    refused = cli("calibrate", saved("a.jsonl", [rows[0] | {"sample_weight": 0}]))
+    assert (refused.code, "sample_weight: must be above 0" in refused.err) == (2, True)
+
+
+def test_a_golden_set_is_not_taken_for_a_random_sample(cli, guard):
+    guard.queue.resolve(guard.check(**BAD).id, grounded=False, reviewer="a")
+    cli("dataset", "golden", "--out", "golden.jsonl")
+    assert "review queue" in cli("calibrate", "golden.jsonl", "--json").json["notes"][0]

@@ -9,6 +9,7 @@ from rag_guard import evaluate
 from rag_guard.evaluation import datasets
 from rag_guard.evaluation.coverage import coverage
 from tests.evaluation.support import BAD, GOOD, PASSAGE, QUESTION, saved
+from tests.review.traffic import DAY, store_at
 
 
 def test_a_golden_set_has_the_labels_that_stand(cli, database, make_guard):
@@ -105,3 +106,12 @@ def test_documents_are_cut_between_sentences_and_nothing_is_lost():
     assert all(len(piece) <= datasets.CHUNK and piece.endswith(".") for piece in pieces)
     rows = saved("b.jsonl", [{"id": "d1", "text": PASSAGE}])
     assert [(p.id, p.text) for p in datasets.passages_of([Path(rows)])] == [("d1", PASSAGE)]
+
+
+def test_a_sample_leaves_out_the_days_of_which_only_doubtful_answers_are_left(cli, guard):
+    with store_at(10 * DAY):
+        guard.check(**BAD, id="old")
+    guard.check(**GOOD, id="new")
+    assert [row["id"] for row in cli("dataset", "sample").lines] == ["new"]
+    further = cli("dataset", "sample", "--days", "30")
+    assert (len(further.lines), "doubtful ones are favoured" in further.err) == (2, True)

@@ -243,3 +243,13 @@ def test_going_back_to_a_skipped_answer_holds_it_unless_another_reviewer_does(gu
     assert guard.queue.take("second").id == other
     assert "second is reviewing" in text_of(client.get("/", params={"id": other}))
     assert guard.queue.get(other).held_by == "second"
+
+
+def test_observe_mode_does_not_look_like_protection(make_guard):
+    guard = make_guard(inline=Days(), mode="observe")
+    ask(guard, 60)
+    client = TestClient(console(guard), HOME, headers=bearer(guard, "first"))
+    assert "would block this answer, but it was served" in text_of(client.get("/"))
+    dashboard = text_of(client.get("/dashboard"))
+    assert "The guard observes" in dashboard
+    assert "1 answer; none withheld" in dashboard

@@ -69,6 +69,13 @@ class Answers:
         return np.maximum(self.floor, by_risk)
 
 
+class Pace(NamedTuple):
+    """How fast audits come, over all tags."""
+
+    per_day: float
+    waiting: int
+
+
 @dataclass(frozen=True)
 class Evidence:
     """All of it comes from one scorer and one model, since risks of others are on other scales."""
@@ -86,6 +93,7 @@ class Evidence:
     """Its share of all the traffic, and so of the reviews."""
     audited: bool = False
     """Whether the sample is the traffic's audits. Otherwise it is a file."""
+    pace: Pace | None = None
     notes: tuple[str, ...] = ()
 
     @classmethod
@@ -115,7 +123,7 @@ class Evidence:
         sample = Answers(row for row in self.sample.rows if wanted(row.tags))
         traffic = Answers(row for row in self.traffic.rows if wanted(row.tags))
         some, whole = (traffic, self.traffic) if self.traffic else (sample, self.sample)
-        part = self.part * len(some) / max(len(whole), 1)
+        part = self.part * float(some.weight.sum() / (whole.weight.sum() or 1))
         return replace(self, sample=sample, traffic=traffic, part=part)
 
     def heaviest_from(self, risks: Floats) -> Floats:

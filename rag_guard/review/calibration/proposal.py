@@ -12,8 +12,9 @@ import numpy as np
 from pydantic import Field
 
 from rag_guard.assessment import Thresholds
+from rag_guard.display import counted
 from rag_guard.exchange import Model
-from rag_guard.review.calibration.evidence import BLOCK, PASS, Answers, Evidence, Levels, Mask
+from rag_guard.review.calibration.evidence import BLOCK, PASS, Answers, Evidence, Levels, Mask, Pace
 from rag_guard.review.sampling import PART_OF_CAP
 from rag_guard.review.statistics import (
     CONFIDENCE,
@@ -29,6 +30,7 @@ from rag_guard.verdict import Action
 FEWEST_GROUNDED = 30
 FEWEST_UNGROUNDED = 30
 MOST_TAGS = 50
+_PATIENCE_DAYS = 7
 
 # Fitted risks crowd towards 1, so the steps are finer there.
 _GRID: Floats = np.array([*range(10, 9_900, 10), *range(9_900, 10_001)]) / 10_000
@@ -127,6 +129,24 @@ def _without(evidence: Evidence, tags: set[str]) -> Evidence:
     return evidence.where(tags.isdisjoint) if tags else evidence
 
 
+def _outlook(needed: float, pace: Pace, settings: Settings) -> str:
+    """When `needed` more audits will have been drawn, and how to get there sooner."""
+    if needed <= pace.waiting:
+        return "That many audits wait in the queue already."
+    sample = "label the rows of `rag-guard dataset sample` and give that file"
+    # Most audits are of passed answers, so their cap is the one that binds.
+    cap = settings.reviews_per_day * settings.audit_share * PART_OF_CAP[Action.PASS]
+    setting = "reviews_per_day" if pace.per_day >= cap else "audit_rate"
+    sooner = f"raise {setting} (it acts from the next UTC day), or {sample}"
+    if setting == "audit_rate" and settings.audit_rate == 1:
+        sooner = sample
+    if not pace.per_day:
+        return f"No audit has been drawn yet. To get labels sooner, {sooner}."
+    days = math.ceil((needed - pace.waiting) / pace.per_day)
+    outlook = f"At the pace of the audits so far, that takes about {counted(days, 'day')}."
+    return outlook + f" To get there sooner, {sooner}." * (days > _PATIENCE_DAYS)
+
+
 class _Search:
     def __init__(self, evidence: Evidence, goals: Goals, settings: Settings) -> None:
         self._evidence, self._goals, self._settings = evidence, goals, settings
@@ -147,6 +167,8 @@ class _Search:
         if tag is not None and not sample and not evidence.traffic:
             self._notes.append("No answer has this tag. Letter case counts.")
         needed = self._labels_needed()
+        if needed and evidence.pace and evidence.part:
+            self._notes.append(_outlook(needed / evidence.part, evidence.pace, self._settings))
         block_at = self._block_at() if needed == 0 else None
         chosen = None if block_at is None else Thresholds(self._flag_at(block_at), block_at)
         proposed = chosen and self._figures(partial(Answers.levels, thresholds=chosen), block_at)
@@ -222,8 +244,8 @@ class _Search:
             if self._per_day is None:
                 return True
             queued = self._load.levels(Thresholds(risk, block_at)) != PASS
-            doubtful = self._per_day * np.mean(queued & self._load.first)
-            return bool(doubtful + self._audits_per_day(budget) <= budget)
+            doubtful = np.average(queued & self._load.first, weights=self._load.weight)
+            return bool(self._per_day * doubtful + self._audits_per_day(budget) <= budget)
 
         def acceptable(risk: float) -> bool:
             false_flags = good[sample.risk >= risk].sum() / good.sum()
@@ -298,7 +320,8 @@ class _Search:
 
     def _reviews(self, levels: Levels) -> Estimate | None:
         queued = (levels != PASS) & self._load.first
-        part = share(np.ones(queued.sum()), np.ones((~queued).sum()), 1)
+        weight = self._load.weight
+        part = share(weight[queued], weight[~queued], weight.max(initial=0))
         if part is None or self._per_day is None:
             return None
         audits = self._audits_per_day(self._goals.reviews_per_day * self._evidence.part)

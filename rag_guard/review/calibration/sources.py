@@ -14,9 +14,9 @@ from pydantic import TypeAdapter
 from rag_guard.assessment import Assessment, Finding, Grounding
 from rag_guard.errors import InputError
 from rag_guard.evaluation.offline import REMOTE_WORKERS, Offline, in_order
-from rag_guard.files import Row
+from rag_guard.files import Row, RowError
 from rag_guard.record import Stage
-from rag_guard.review.calibration.evidence import LEVELS, NO_RISK, Answer, Answers, Evidence
+from rag_guard.review.calibration.evidence import LEVELS, NO_RISK, Answer, Answers, Evidence, Pace
 from rag_guard.review.estimates import Sample
 from rag_guard.settings import Settings
 from rag_guard.store import Store, rollups
@@ -27,6 +27,10 @@ from rag_guard.verdict import Action
 LABEL = "hallucinated"
 MOST_REPLAYED = 200_000
 
+_NOT_RANDOM = (
+    "These rows come from the review queue, which favours doubtful answers, so the figures do not "
+    "hold for the traffic. Calibrate without a file, or label rows of `rag-guard dataset sample`."
+)
 _INLINE = records.join(
     assessments, sa.and_(assessments.c.record == records.c.pk, assessments.c.stage == Stage.INLINE)
 )
@@ -50,6 +54,7 @@ def from_store(store: Store, settings: Settings, days: int, scorer: str | None =
             )
         scorer, model = str(found.scorer), found.model
         sample = Sample.load(connection, store.guard, first)
+        busy = rollups.by_day(connection, store.guard, first, rollups.ALL) or [today()]
         query = _answers(store, first, scorer, model).order_by(None)
         drawn = sa.select(audits.c.record).where(audits.c.guard == store.guard)
         rows = connection.execute(query.where(records.c.pk.in_(drawn))).all()
@@ -68,18 +73,20 @@ def from_store(store: Store, settings: Settings, days: int, scorer: str | None =
         notes.append(f"Audits that were drawn but have not had their turn: {counts['waits']}.")
     if not settings.audit_rate:
         notes.append("audit_rate is 0, and only audits count: other labels are a biased sample.")
-    return replace(evidence, notes=tuple(notes))
+    pace = Pace(len(sample.audits) / (today() - min(busy) + 1), counts["waits"])
+    return replace(evidence, notes=tuple(notes), pace=pace)
 
 
 def from_rows(
     rows: Iterable[Row], offline: Offline, label: str, progress: Callable[[int], None]
 ) -> Evidence:
-    """Score labelled rows. They must be a fair sample of the traffic: all weigh the same."""
-    skipped = 0
+    """Score labelled rows. They must be a random sample of the traffic, or carry its weights."""
+    skipped = reviewed = 0
 
     def labelled() -> Iterator[tuple[Row, bool]]:
-        nonlocal skipped
+        nonlocal skipped, reviewed
         for row in rows:
+            reviewed += row.get("origin") == "reviewed"
             if (hallucinated := row.truth(label)) is None:
                 skipped += 1
             else:
@@ -88,7 +95,7 @@ def from_rows(
     def score(pair: tuple[Row, bool]) -> tuple[Answer, Assessment]:
         row, hallucinated = pair
         decision = offline.checker.decide(row.request())
-        about = {"tags": _tags(row), "grounded": not hallucinated}
+        about = {"tags": row.tags, "grounded": not hallucinated, "weight": _weight(row)}
         return Answer.of(decision, decision.action, offline.settings, **about), decision
 
     answers, models, causes = list[Answer](), Counter[str | None](), Counter[str | None]()
@@ -104,6 +111,7 @@ def from_rows(
     name = offline.scorer.name
     notes = [f"Rows left out, having no label: {skipped}."] if skipped else []
     notes += [f"Rows left out, not checked because {cause}: {n}." for cause, n in causes.items()]
+    notes += [_NOT_RANDOM] * bool(reviewed)
     if not answers:
         advice = f"If the labels are in another column, give --column {LABEL}=NAME."
         lack = f"no row has a label in the column {label}. {advice}"
@@ -111,7 +119,7 @@ def from_rows(
     if len(models) != 1:
         given = "gave no risk" if not models else "gave risks of several models"
         raise InputError(f"{name} {given} on these rows, so no threshold can be fitted")
-    heaviest = dict.fromkeys(LEVELS.values(), 1.0)
+    heaviest = dict.fromkeys(LEVELS.values(), max(answer.weight for answer in answers))
     (model,) = models
     return Evidence(name, model, Answers(answers), heaviest, Answers(()), notes=tuple(notes))
 
@@ -124,12 +132,12 @@ def with_traffic(evidence: Evidence, store: Store, settings: Settings, days: int
     return replace(evidence, traffic=Answers(traffic), days=span)
 
 
-def _tags(row: Row) -> tuple[str, ...]:
-    given = next((value for name in ("tags", "tag") if (value := row.get(name))), ())
-    if not isinstance(given, list | tuple):
-        # A spreadsheet holds a list as text: a, b or ["a", "b"].
-        given = [tag.strip(" \"'") for tag in str(given).strip("[] ").replace(";", ",").split(",")]
-    return tuple(str(tag) for tag in given if tag != "")
+def _weight(row: Row) -> float:
+    """`rag-guard dataset sample` says how many answers each row of a stratum stands for."""
+    weight = row.number("sample_weight")
+    if weight is not None and weight <= 0:
+        raise RowError(row.place, "sample_weight", "must be above 0")
+    return weight or 1
 
 
 def _recent(store: Store, first_day: int, *columns: Any) -> sa.Select[Any]:
