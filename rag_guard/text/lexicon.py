@@ -30,7 +30,7 @@ _PIECE = (
 _ROLES = (
     *("negation", "breaks", "contrast", "conditions", "pronouns", "chat", "yes", "no"),
     *("about", "above", "below", "vague", "daily", "courtesy", "parts", "within", "polar"),
-    *("concludes", "finite", "speaker", "conversation", "per"),
+    *("concludes", "finite", "speaker", "conversation", "per", "recorded"),
 )
 _STEMMED_ROLES = ("negative", "total", "light")
 _WEIGHTLESS = {"negation", "breaks", "contrast", "conditions", "about"}

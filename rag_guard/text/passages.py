@@ -244,7 +244,7 @@ class _Reader:
             units = quantity_reader(self._lexicon).units
             named = [units[w] for w in markup.key_words(key) if w in units and len(w) > 1]
             if named and number.kind == "number":
-                tokens[0].value = number._replace(unit=named[-1])
+                tokens[0].value = number._replace(unit=named[0])
         return Unit(start, end, [*head, *tokens], key=len(head))
 
     def _key(self, key: str) -> list[Token]:

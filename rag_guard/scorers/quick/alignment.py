@@ -12,7 +12,7 @@ from rag_guard.scorers.quick.doubts import Place
 from rag_guard.text.claims import Statement
 from rag_guard.text.lexicon import Lexicon
 from rag_guard.text.passages import Source
-from rag_guard.text.tokens import Token, weighted
+from rag_guard.text.tokens import Token, clauses, tokenize, weighted
 
 _CANDIDATES = 8
 _COMMON = 60
@@ -89,6 +89,13 @@ class Alignment:
     @cached_property
     def _best_terms(self) -> str:
         return f" {' '.join([t.term for t in self.candidates[0].unit.tokens if t.weight])} "
+
+    @cached_property
+    def lead_in(self) -> list[Token]:
+        """The end of what a list item without a verb stands under, as in "Not included:"."""
+        if self.statement.form != "item" or any("finite" in t.roles for t in self.tokens):
+            return []
+        return next(reversed(clauses(tokenize(self.statement.lead, self.setting.lexicon))), [])
 
     def holding(self, term: str) -> Iterator[Place]:
         """The units that hold `term`, among the first of each passage if there are many."""

@@ -100,6 +100,8 @@ def _sorted(said: Value, values: Sequence[Value]) -> tuple[list[float], list[flo
         unit = value.unit
         if unit.dimension == said.unit.dimension and unit.dimension:
             alike.append(amount * unit.size / said.unit.size)
+        elif unit.name == "cent" and said.unit.dimension in ("dollars", "euros", "pounds"):
+            alike.append(amount / 100)
         elif not unit.dimension or not said.unit.dimension:
             alike += [amount] * (unit.name != "percent")
         if unit.name == "percent":

@@ -63,6 +63,8 @@ def denial_doubts(claim: Alignment) -> Iterator[Doubt]:
         return
     if _is_requirement(claim.tokens) and not any(place.unit.denies for place in places[:1]):
         return
+    if any(token.denies for token in claim.lead_in) and any(p.unit.denies for p in places[:1]):
+        return
     given = list(clauses_of(places))
     for tokens in _parts(claim.tokens):
         terms, denied = content(tokens), _is_denied(tokens)

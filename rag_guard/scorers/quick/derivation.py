@@ -58,32 +58,48 @@ def _is_yearly(token: Token) -> bool:
     return unit == "year" or ("period", _YEAR) in token.sides
 
 
-def _is_operand(claim: Alignment, index: int) -> bool:
-    """Whether a value of the claim rests on something, so that two wrong ones prove nothing."""
-    value = claim.tokens[index].value
-    if value is None or index in claim.confirmed:
-        return value is not None
-    is_count = value.kind == "number" and value.unit.dimension in ("", "duration")
-    return (
-        is_count or mentions(claim.setting.said_before, value) or bool(matches_of(claim, value, ""))
-    )
+def calls_for_sums(claim: Alignment) -> bool:
+    """Whether the question brings a value of its own, or either side speaks of a total."""
+    asked = (token.value for token in claim.setting.question)
+    return any(value and not value.loose for value in asked) or speaks_of_total(claim)
 
 
 def derivation(claim: Alignment, index: int, earlier: Sequence[Value], leeway: str) -> Steps:
+    """How the value at `index` follows from those of the exchange."""
     said = claim.tokens[index].value
     assert said is not None
-    related = claim.setting.on_topic or claim.coverage >= 0.25
     tokens = [*claim.tokens[:index], *claim.tokens[index + 1 :], *claim.setting.question]
-    own = [t for at, t in enumerate(claim.tokens) if at != index and _is_operand(claim, at)]
-    stated = [t.value for t in own + claim.setting.question if t.value and t.value.amounts != (1,)]
     is_monthly = period_of(claim.tokens, index) == _MONTH
+    nearby = _nearby(claim, with_siblings=is_monthly or calls_for_sums(claim))
+    asked = [token.value for token in claim.setting.question if token.value]
     if said.unit.dimension != "duration" and (is_monthly or any(map(_is_yearly, tokens))):
-        stated.append(_MONTHS_IN_A_YEAR)
-    places = with_rows(claim.candidates[:4]) if is_monthly else claim.candidates[:4]
-    nearby = [value_at(place) for place in values_in(places) if related]
-    if nearby and speaks_of_total(claim):
-        # A total may draw on a sentence that shares no word with it.
-        nearby += islice(claim.candidates[0].source.values, 2 * _OPERANDS)
-    nearby = [value for value in dict.fromkeys(nearby) if value.amounts != (1,)][:_OPERANDS]
-    stated = [value for value in dict.fromkeys([*stated, *earlier]) if value != said]
+        asked.append(_MONTHS_IN_A_YEAR)
+
+    def is_founded(at: int, value: Value) -> bool:
+        """Two wrong values must not vouch for each other."""
+        if at in claim.confirmed or value.unit.dimension in ("", "duration"):
+            return True
+        if mentions(claim.setting.said_before, value) or matches_of(claim, value, ""):
+            return True
+        return 0 < steps(value, asked[:_OPERANDS], nearby, "").level < 4
+
+    others = [(at, t.value) for at, t in enumerate(claim.tokens) if t.value and at != index]
+    own = [value for at, value in others[:_OPERANDS] if is_founded(at, value)]
+    stated = [v for v in dict.fromkeys([*own, *asked, *earlier]) if v != said and _is_operand(v)]
     return steps(said, stated[:_OPERANDS], nearby, leeway)
+
+
+def _is_operand(value: Value) -> bool:
+    """A bare 1 would make a result of every neighbour."""
+    return value.amounts != (1,) or bool(value.unit.dimension and not value.loose)
+
+
+def _nearby(claim: Alignment, *, with_siblings: bool) -> list[Value]:
+    if not claim.setting.on_topic and claim.coverage < 0.25:
+        return []
+    places = claim.candidates[:4]
+    nearby = [value_at(p) for p in values_in(with_rows(places) if with_siblings else places)]
+    if places and calls_for_sums(claim):
+        # A total may draw on a sentence that shares no word with it.
+        nearby += islice(places[0].source.values, 2 * _OPERANDS)
+    return [v for v in dict.fromkeys(nearby) if _is_operand(v)][:_OPERANDS]

@@ -8,13 +8,10 @@ import zlib
 from collections.abc import Iterable
 from functools import cache
 from importlib.resources import files
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from rag_guard.assessment import Span, Thresholds
 from rag_guard.text.passages import Source, Unit
-
-Tree = float | list[Any]
-"""A leaf, or a feature, a cut, and the trees for values up to the cut and above it."""
 
 
 class Place(NamedTuple):
@@ -54,8 +51,6 @@ class Weights(NamedTuple):
     """The contents of `weights.json`, which `training/quick` writes."""
 
     checks: dict[str, dict[str, float]]
-    trees: dict[str, list[Tree]]
-    """For each check, small corrections that are added to what its linear weights give."""
     power: float
     """How far the worst claim alone sets an answer's risk: at 1 all claims add up."""
     thresholds: Thresholds
@@ -64,15 +59,11 @@ class Weights(NamedTuple):
 
     def risk(self, doubt: Doubt) -> float:
         """The chance that the doubt is a real fault."""
-        weights, feature = self.checks.get(doubt.check, {"bias": -5}), doubt.features.get
+        weights = self.checks[doubt.check]
         score = weights["bias"]
         for name, value in doubt.features.items():
             if value and name in weights:
                 score += weights[name] * value
-        for node in self.trees.get(doubt.check, ()):
-            while isinstance(node, list):
-                node = node[2] if feature(node[0], 0) <= node[1] else node[3]
-            score += node
         risk = 1 / (1 + math.exp(-max(min(score, 9), -30)))
         return max(risk, CERTAIN) if doubt.certain else min(risk, doubt.ceiling)
 
@@ -94,7 +85,6 @@ def fitted() -> Weights:
     version = f"{zlib.crc32(json.dumps(data).encode()):08x}"
     return Weights(
         data["checks"],
-        data.get("trees", {}),
         data["power"],
         Thresholds(*data["thresholds"]),
         version,

@@ -8,6 +8,7 @@ from rag_guard.scorers.quick import matching
 from rag_guard.scorers.quick.alignment import Alignment
 from rag_guard.scorers.quick.arithmetic import Steps, period_of
 from rag_guard.scorers.quick.derivation import (
+    calls_for_sums,
     derivation,
     is_converted_rate,
     rates_near,
@@ -111,8 +112,8 @@ class _Figure:
             "derived_total": level in (2, 3) and speaks_of_total(claim),
             "derived_in_two_steps": level == 4,
             "derived_by_luck": worked.luck,
-            "derived_unasked": bool(level) and not _calls_for_sums(claim),
-            "calls_for_sums": _calls_for_sums(claim),
+            "derived_unasked": bool(level) and not calls_for_sums(claim),
+            "calls_for_sums": calls_for_sums(claim),
             "echoed": mentions(claim.setting.said_before, said),
             "plain": is_plain,
             "small": is_plain and said.amounts[0] <= 10,
@@ -186,12 +187,6 @@ class _Figure:
         return Doubt(
             "missing_value", features, self._kind, claim.span(index, index), rival, certain
         )
-
-
-def _calls_for_sums(claim: Alignment) -> bool:
-    """Whether the question brings a value of its own, or either side speaks of a total."""
-    asked = (token.value for token in claim.setting.question)
-    return any(value and not value.loose for value in asked) or speaks_of_total(claim)
 
 
 def _only_replaces(claim: Alignment, index: int, rival: Place) -> bool:

@@ -21,6 +21,7 @@ def flag_doubts(claim: Alignment) -> Iterator[Doubt]:
             index = positions[term]
             label = claim.statement.label
             denied = is_denied_at(claim.tokens, min(max(index, label), len(claim.tokens) - 1))
+            denied = denied or any(token.denies for token in claim.lead_in)
             units = [source.units[n] for n in source.flags[term]]
             # Among several records, the one that the nearest words speak of.
             near = surroundings(claim.tokens, index, index)
@@ -32,7 +33,8 @@ def flag_doubts(claim: Alignment) -> Iterator[Doubt]:
                     u.truth != denied,
                 ),
             )
-            if unit.truth == (not denied):
+            left_open = any("recorded" in token.roles for token in claim.lead_in + claim.tokens)
+            if unit.truth == (not denied) or (unit.blank and denied and left_open):
                 found[term] = None
             elif term not in found:
                 others = len(source.holding[term]) - len(units)
@@ -41,6 +43,9 @@ def flag_doubts(claim: Alignment) -> Iterator[Doubt]:
                     "denied": denied,
                     "said_elsewhere": bool(others) and not denied,
                     "key_shared": len(unit.terms & claim.terms.keys()) / len(unit.terms),
+                    "other_key": any(
+                        t.weight == 1 and t.term not in claim.terms for t in unit.tokens
+                    ),
                     "says_true": unit.truth is True,
                     "denied_from_afar": denied
                     and not any(t.denies for t in claim.tokens[max(0, index - 4) : index + 4]),
