@@ -78,7 +78,7 @@ class Alignment:
 
     def is_copied(self, first: int, last: int) -> bool:
         """Whether the best unit has these tokens too, between the same neighbours."""
-        if not self.candidates or self.statement.short:
+        if not self.candidates or self.statement.short or self.candidates[0].unit.key:
             return False
         run = [token.term for token in self.tokens[first : last + 1]]
         before = [token.term for token in self.tokens[:first] if token.weight][-2:]

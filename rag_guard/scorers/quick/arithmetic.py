@@ -53,7 +53,8 @@ def steps(said: Value, stated: Sequence[Value], nearby: Sequence[Value], hedge: 
         near.update(result for _, result in found)
         for amount, result in found:
             if close(amount, said, result, leeway):
-                blur = max(said.step, amount / 10 if leeway else 0)
+                # Round numbers meet by chance more often than their digits suggest.
+                blur = max(said.step * (5 if amount % 10 == 0 else 1), amount / 10 * bool(leeway))
                 return Steps(level, min(len(near) * blur / (2 * _NEAR * amount), 1))
     return Steps()
 
@@ -102,13 +103,18 @@ def _sorted(said: Value, values: Sequence[Value]) -> tuple[list[float], list[flo
             alike.append(amount * unit.size / said.unit.size)
         elif unit.name == "cent" and said.unit.dimension in ("dollars", "euros", "pounds"):
             alike.append(amount / 100)
-        elif not unit.dimension or not said.unit.dimension:
+        elif not said.unit.dimension:
             alike += [amount] * (unit.name != "percent")
         if unit.name == "percent":
             shares.append(amount / 100)
-        elif amount != 1 and not _is_foreign_to_time(said, value):
+        elif amount != 1 and not _is_foreign_to_time(said, value) and not _is_squared(said, value):
             factors.append(amount)
     return alike, factors, shares
+
+
+def _is_squared(said: Value, value: Value) -> bool:
+    """Dollars times dollars are no dollars. A time may still be "per day"."""
+    return said.unit.dimension == value.unit.dimension not in ("", "duration", "percent")
 
 
 def _is_foreign_to_time(said: Value, value: Value) -> bool:

@@ -70,7 +70,7 @@ def derivation(claim: Alignment, index: int, earlier: Sequence[Value], leeway: s
     assert said is not None
     tokens = [*claim.tokens[:index], *claim.tokens[index + 1 :], *claim.setting.question]
     is_monthly = period_of(claim.tokens, index) == _MONTH
-    nearby = _nearby(claim, with_siblings=is_monthly or calls_for_sums(claim))
+    nearby = _nearby(claim, said, with_siblings=is_monthly or calls_for_sums(claim))
     asked = [token.value for token in claim.setting.question if token.value]
     if said.unit.dimension != "duration" and (is_monthly or any(map(_is_yearly, tokens))):
         asked.append(_MONTHS_IN_A_YEAR)
@@ -94,12 +94,16 @@ def _is_operand(value: Value) -> bool:
     return value.amounts != (1,) or bool(value.unit.dimension and not value.loose)
 
 
-def _nearby(claim: Alignment, *, with_siblings: bool) -> list[Value]:
+def _nearby(claim: Alignment, said: Value, *, with_siblings: bool) -> list[Value]:
     if not claim.setting.on_topic and claim.coverage < 0.25:
         return []
     places = claim.candidates[:4]
-    nearby = [value_at(p) for p in values_in(with_rows(places) if with_siblings else places)]
+    nearby = []
+    for place in values_in(with_rows(places) if with_siblings else places):
+        nearby.append(value := value_at(place))
+        if place.unit.key and value.kind == "number" and not value.unit.name:
+            nearby.append(value._replace(unit=said.unit))  # A bare field may be a price.
     if places and calls_for_sums(claim):
         # A total may draw on a sentence that shares no word with it.
         nearby += islice(places[0].source.values, 2 * _OPERANDS)
-    return [v for v in dict.fromkeys(nearby) if _is_operand(v)][:_OPERANDS]
+    return [v for v in dict.fromkeys(nearby) if _is_operand(v)][: _OPERANDS + 2]

@@ -24,8 +24,8 @@ from rag_guard.text.values import IDENTIFIERS, Value, comparable
 _KINDS = {"weekday": "date", "time": "date", "code": "identifier"} | dict.fromkeys(
     ("url", "email", "phone"), "contact"
 )
-_CLEAR_LEAD = 0.04
-"""By which a match must fit better than any rival to raise no doubt."""
+_CLOSE_SECOND = 0.7
+"""The share of a match's fit from which an unused rival raises a doubt."""
 
 
 def value_doubts(claim: Alignment, earlier: Sequence[Value]) -> Iterator[Doubt]:
@@ -83,7 +83,8 @@ class _Figure:
         claim, index, said, rival = self._claim, self._index, self._said, self._rival
         if self._match:
             yield from measure_doubts(claim, index, self._matches)
-            if self._fit > 0.15 and (not rival or self._rival_fit < self._fit - _CLEAR_LEAD):
+            least = self._fit * (_CLOSE_SECOND if self._unused else 1)
+            if self._fit > 0.15 and self._rival_fit <= least:
                 return
         if said.loose and not (self._unused and self._rival_fit > 0.25):
             return
@@ -140,6 +141,7 @@ class _Figure:
             "belongs": bool(self._owners) and not accounted_for,
             "adrift": rival is not None and slot.is_adrift(rival),
             "margin" if self._unused else "margin_of_used": min(max(lead, 0), 0.5),
+            "behind": max(-lead, 0),
             "fit": fit,
             "same_unit": rival is not None and rival.unit is match.unit,
             "in_best_unit": bool(claim.candidates) and match.unit is claim.candidates[0].unit,
@@ -151,6 +153,7 @@ class _Figure:
             taken = slot.is_taken(rival, match)
             features |= {
                 "rival": lead > 0,
+                "rival_in_best_unit": rival.unit is claim.candidates[0].unit,
                 "taken": taken,
                 "taken_by_name": taken and slot.names_other(rival, match),
                 "preferred": slot.preference(rival, match),
@@ -158,7 +161,13 @@ class _Figure:
                 "other_record": lead > 0 and _same_key(rival, match),
             }
         marks = claim.span(index, index)
-        yield Doubt("misplaced_value", features, self._kind, marks, rival if lead > 0 else None)
+        yield Doubt(
+            "misplaced_value",
+            features,
+            self._kind,
+            marks,
+            rival if self._unused or lead > 0 else None,
+        )
 
     def _missing(self, features: dict[str, float], level: int, accounted_for: bool) -> Doubt:
         claim, index, said = self._claim, self._index, self._said

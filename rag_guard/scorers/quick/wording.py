@@ -109,7 +109,6 @@ class Wording:
             "vague": any("vague" in token.roles for token in claim.tokens),
             "confirmed_values": bool(claim.confirmed),
             "chatty": statement.chatty,
-            "cited": bool(statement.cited),
             "lead_in": statement.form == "lead-in",
             "fragment": statement.form in ("cell", "field") or bool(statement.label),
             "short_and_unseen": share * statement.short * (claim.weight <= _BARE),
@@ -125,10 +124,7 @@ class Wording:
                 4,
             )
             / 4,
-            "points_back": any("pronouns" in token.roles for token in claim.tokens[:2]),
             "opens_answer": statement.start < _OPENING,
-            "words": math.log1p(len(claim.tokens)),
-            "unseen_words": math.log1p(len(marks)),
             "unknown_words": min(
                 sum(self.unseen.get(t.term) == 1 and self.rarity(t) == 1 for t in self._words), 3
             ),
@@ -138,19 +134,12 @@ class Wording:
             "left_over": min(len(claim.candidates[0].unit.terms - claim.terms.keys()), 10) / 10
             if claim.candidates
             else 0,
-            "with_question": self._share_with_question(),
             "unspaced": strangers * lexicon.table.get("unspaced", False),
         }
         # The terse sentences of a help desk go wrong in other ways than essays and lists do.
         is_terse = total < _LONG and statement.form == "sentence" and not statement.label
         check = "invention" if is_terse else "invention_at_length"
         return Doubt(check, features, "invented", tuple(sorted(marks)) * (share < 0.6))
-
-    def _share_with_question(self) -> float:
-        """How much of the question the claim's evidence holds: a paraphrase answers from there."""
-        asked = self._claim.setting.asked
-        held = set().union(*(place.unit.holds(asked.keys()) for place in self._claim.evidence))
-        return math.fsum(map(asked.__getitem__, held)) / (sum(asked.values()) + 0.5)
 
     def _has_known_words(self) -> bool:
         """Whether it has several words, and each occurs somewhere in the passages."""
