@@ -8,7 +8,6 @@ Agresti and Coull, Bonett and Price, and Agresti and Caffo do for proportions.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -30,13 +29,6 @@ class Tally:
     squares: float = 0
     least: float = math.inf
     most: float = -math.inf
-
-    @classmethod
-    def of(cls, values: Iterable[float]) -> Tally:
-        tally = cls()
-        for value in values:
-            tally.add(value)
-        return tally
 
     def add(self, value: float, weight: float = 1) -> None:
         self.count += weight

@@ -12,7 +12,7 @@ from itertools import pairwise
 from typing import Any, NamedTuple, TypeVar
 
 from rag_guard.errors import InputError
-from rag_guard.exchange import Exchange, Passage, Turn, clean
+from rag_guard.exchange import Passage, Turn, clean
 from rag_guard.files import cells
 from rag_guard.files.columns import NAMES, Columns, key
 from rag_guard.request import MAX_ID, Request, to_passages
@@ -76,11 +76,6 @@ class Row:
             if isinstance(value, str | int | float):
                 options[name] = cells.name(value)
         return Request.parse(self.question, self.answer, self.contexts, options)
-
-    def exchange(self) -> Exchange | None:
-        """The texts as a scorer reads them, or `None` if they are missing or past the limits."""
-        request = self.request()
-        return request.exchange if request.checkable and self.answer is not None else None
 
     @cached_property
     def columns(self) -> dict[str, Any]:

@@ -9,6 +9,13 @@ from rag_guard.evaluation.stats import Tally
 from tests.evaluation.support import BAD, DECLINED, GOOD, saved
 
 
+def tally(values):
+    found = Tally()
+    for value in values:
+        found.add(value)
+    return found
+
+
 @pytest.mark.parametrize("rows", [10, 100])
 @pytest.mark.parametrize("values", [[0, 1], [0] + [1] * 19, [0.5, 0.8, 1, 1, 1], [0.4, 0.5, 0.6]])
 def test_intervals_hold_the_truth(rows, values):
@@ -16,25 +23,25 @@ def test_intervals_hold_the_truth(rows, values):
     for _ in range(400):
         a, b = (draw.choices(values, k=rows) for _ in "ab")
         for name, found, true in (
-            ("mean", stats.mean(Tally.of(a)), truth),
-            ("paired", stats.paired(Tally.of(y - x for x, y in zip(a, b, strict=True))), 0),
-            ("unpaired", stats.unpaired(Tally.of(a), Tally.of(b)), 0),
+            ("mean", stats.mean(tally(a)), truth),
+            ("paired", stats.paired(tally(y - x for x, y in zip(a, b, strict=True))), 0),
+            ("unpaired", stats.unpaired(tally(a), tally(b)), 0),
         ):
             held[name] += found.low <= true <= found.high
     assert min(held.values()) / 400 > 0.92
 
 
 def test_intervals_are_neither_empty_nor_useless():
-    assert stats.mean(Tally.of([1] * 10)) == pytest.approx((1, 0.679, 1), abs=0.001)
-    assert stats.mean(Tally.of([0, 1] * 500)) == pytest.approx((0.5, 0.469, 0.531), abs=0.001)
-    assert stats.mean(Tally.of([0.8] * 10)).value == 0.8
-    assert stats.paired(Tally.of([0.01] * 30)).low > 0
+    assert stats.mean(tally([1] * 10)) == pytest.approx((1, 0.679, 1), abs=0.001)
+    assert stats.mean(tally([0, 1] * 500)) == pytest.approx((0.5, 0.469, 0.531), abs=0.001)
+    assert stats.mean(tally([0.8] * 10)).value == 0.8
+    assert stats.paired(tally([0.01] * 30)).low > 0
 
 
 @pytest.mark.parametrize("unchanged", [0, 94])
 def test_six_changes_one_way_are_the_fewest_that_count_as_in_a_sign_test(unchanged):
-    assert stats.paired(Tally.of([1] * 5 + [0] * unchanged)).low < 0
-    assert stats.paired(Tally.of([1] * 6 + [0] * unchanged)).low > 0
+    assert stats.paired(tally([1] * 5 + [0] * unchanged)).low < 0
+    assert stats.paired(tally([1] * 6 + [0] * unchanged)).low > 0
 
 
 def rows(bad, key="id"):

@@ -131,7 +131,7 @@ def test_other_forms_of_contexts(cell, expected):
 @pytest.mark.parametrize("cell", [None, "", " ", "NaN", "null", "#N/A", float("nan"), pd.NA])
 def test_an_empty_cell_is_not_captured_rather_than_empty(cell):
     assert one(answer="x", contexts=cell).contexts is None
-    assert one(answer="x", contexts=cell).exchange() is None
+    assert not one(answer="x", contexts=cell).request().checkable
 
 
 @pytest.mark.parametrize(

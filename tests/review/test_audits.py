@@ -54,14 +54,15 @@ def test_an_audit_keeps_its_chance_and_its_texts_and_others_keep_neither(databas
 def test_an_ordinary_passed_answer_costs_no_query_for_audits_or_rollups(make):
     guard, statements = make(audit_rate=0.01), []
 
-    @sa.event.listens_for(guard._store.backend.engine, "before_cursor_execute")
-    def note(connection, cursor, statement, *_):
+    def note(statement):
         if threading.current_thread().name.endswith("writer"):
             statements.append(statement.split(" (")[0])
 
+    engine = guard._store.backend.engine
+    sa.event.listen(engine, "checkout", lambda driver, *_: driver.set_trace_callback(note))
     ask(guard, 0.1, id="ordinary")
     inserts = [f"INSERT INTO rg_{name}" for name in ("records", "texts", "assessments")]
-    assert sorted(statements) == sorted(["BEGIN IMMEDIATE", *inserts])
+    assert sorted(statements) == sorted(["BEGIN IMMEDIATE", *inserts, "COMMIT"])
 
 
 def test_the_store_draws_the_same_audits_as_the_simulation(database, make):
