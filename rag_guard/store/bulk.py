@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import sqlalchemy as sa
@@ -37,18 +37,19 @@ def count(store: Store, which: Which) -> int:
         return connection.scalar(sa.select(sa.func.count()).select_from(_rows).where(which)) or 0
 
 
-def purge(store: Store, which: Which, *, own_tags: bool = False) -> int:
+def purge(store: Store, which: Which, *, guard: str | None = None, own_tags: bool = False) -> int:
     """Delete records with all that belongs to them, in batches that let checks through.
 
+    The judge's cache goes too, that of `guard` or of all: it may quote answers without a record.
     `own_tags` also deletes the sums of a tag that only they had on a day, since it may name a user.
     """
     with store.read() as connection:
         guards = connection.scalars(sa.select(_rows.c.guard).where(which).distinct()).all()
-    for guard in guards:
+    for name in guards:
         # The daily sums stay.
-        rollups.catch_up(store.for_guard(guard))
+        rollups.catch_up(store.for_guard(name))
     # First, so that a purge that is cut short and run again still gets to it.
-    _clear_caches(store, guards)
+    _clear_cache(store, guard)
     if own_tags:
         _forget_tags(store, which)
     deleted = 0
@@ -59,7 +60,7 @@ def purge(store: Store, which: Which, *, own_tags: bool = False) -> int:
             deleted += connection.execute(sa.delete(_rows).where(_rows.c.pk.in_(pks))).rowcount
         make_room(store, began)
     # Again, since a worker may have judged some of these answers in the meantime.
-    _clear_caches(store, guards)
+    _clear_cache(store, guard)
     store.tidy(thorough=True)
     return deleted
 
@@ -113,10 +114,9 @@ def _forget_tags(store: Store, which: Which) -> None:
             connection.execute(sa.delete(sums).where(*row, *alone))
 
 
-def _clear_caches(store: Store, guards: Sequence[str]) -> None:
+def _clear_cache(store: Store, guard: str | None) -> None:
     with store.write() as connection:
-        for guard in guards:
-            ledger.clear_cache(connection, guard)
+        ledger.clear_cache(connection, guard)
 
 
 def _is_store(source: Store) -> bool:

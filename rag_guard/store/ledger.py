@@ -33,11 +33,10 @@ _LONGEST_WAIT = 5.0
 _ROWS_IN_MEMORY = 5_000
 
 
-def clear_cache(connection: sa.Connection, guard: str) -> int:
-    """Delete a guard's cached replies, which quote users' texts. Returns how many."""
-    return connection.execute(
-        sa.delete(cache).where(cache.c.key.startswith(_scope(guard)))
-    ).rowcount
+def clear_cache(connection: sa.Connection, guard: str | None) -> int:
+    """Delete the cached replies of one guard or all, which quote users' texts. Returns how many."""
+    theirs = sa.true() if guard is None else cache.c.key.startswith(_scope(guard))
+    return connection.execute(sa.delete(cache).where(theirs)).rowcount
 
 
 class StoreLedger(ForkSafe):

@@ -50,7 +50,8 @@ def test_purge_leaves_nothing_of_a_user_under_any_guard(database, make_guard):
     for guard in guards:
         fill(guard, "leaves", "Zebrawood")
     kept = fill(guards[0], "stays", "Oakwood")
-    assert as_json("purge", "--user", "leaves", "--dry-run") == {"matched": 2, "deleted": 0}
+    counted = as_json("purge", "--user", "leaves", "--dry-run")
+    assert counted == {"matched": 2, "deleted": 0, "run_rows": 0}
     assert as_json("purge", "--user", "leaves")["deleted"] == 2
     assert "Zebrawood" not in repr(dump(database))
     assert not [path for path in Path().glob("store.db*") if b"Zebrawood" in path.read_bytes()]
@@ -84,6 +85,17 @@ def test_purge_takes_what_a_judge_cached_in_the_meantime(guard, monkeypatch):
     monkeypatch.setattr(bulk.queue, "forget", cache_a_reply)
     assert bulk.purge(Store(DEFAULT_URL), bulk.selection(None, "leaves")) == 1
     assert "Zebrawood" not in repr(dump(DEFAULT_URL))
+
+
+@pytest.mark.parametrize(("name", "left"), [(None, 0), ("default", 1)])
+def test_purge_takes_what_a_judge_cached_for_no_record(name, left):
+    store = Store(DEFAULT_URL)
+    with store.write() as connection:
+        for guard in ("default", "other"):
+            row = {"key": ledger._scope(guard), "created_at": 0, "expires_at": 1e12, "value": ""}
+            connection.execute(sa.insert(tables.cache), row)
+    assert bulk.purge(store, bulk.selection(name, "leaves"), guard=name) == 0
+    assert len(dump(DEFAULT_URL)["rg_cache"]) == left
 
 
 @pytest.mark.postgres
