@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import asyncio
+import math
 import os
 import time
+from collections.abc import Callable
+from functools import lru_cache
 
 from rag_guard import deadline, rules
 from rag_guard.assessment import Assessment, Claim, ClaimStatus, Finding, Grounding, Scorer
@@ -16,10 +19,12 @@ from rag_guard.redaction import realigned, redacted
 from rag_guard.request import MAX_ANSWER, Request
 from rag_guard.scorers.quick import QuickScorer
 from rag_guard.settings import Settings
-from rag_guard.threads import Pool
+from rag_guard.threads import Pool, Turnstile
 
 # The part of the deadline kept for `quick`, should a slower scorer use up the rest.
 _RESERVE = 0.05
+# The part that a check needs to start with. Or in a long line, each would begin only to run out.
+_WORTH_STARTING = 0.1
 
 
 class Checker:
@@ -32,23 +37,26 @@ class Checker:
         self._quick = inline if isinstance(inline, QuickScorer) else QuickScorer()
         self.policy = Policy(settings, [s for s in (inline, self._quick, background) if s])
         self._threads = Pool("scorer", 256)
+        # `quick` needs the interpreter all the time. Dozens of threads that share it gain nothing,
+        # but all miss the deadline together, and starve the thread that commits their records.
+        self.turnstile = Turnstile(4 if inline is self._quick else math.inf, settings.deadline / 2)
         self._warn = Warnings()
-        self._loaded_in: int | None = None
+        self._load = loader(inline)
         self._load()
 
     def close(self) -> None:
         self._threads.close()
 
-    def decide(self, request: Request, stage: Stage = Stage.INLINE) -> Decision:
-        """Decide on a whole answer."""
+    def decide(self, request: Request, stage: Stage = Stage.INLINE, waited: float = 0) -> Decision:
+        """Decide on a whole answer. `waited` is the part of the deadline that is used up."""
         # Passages past the limits are no reason to serve an empty or malformed answer.
         whole = not request.options.get("unchecked") and len(request.answer) <= MAX_ANSWER
         if whole and rules.is_empty(request.exchange.answer):
             empty = Assessment(grounding=Grounding.NO_CLAIMS, findings=(rules.EMPTY,))
             return self.policy.decide(empty, self.scorer.name, stage)
-        ends_at = time.monotonic() + self._settings.deadline
-        decision = self.decide_part(request, stage)
-        with deadline.until(ends_at):
+        assessment, ends_at = self._assess(request, self._settings.deadline - waited)
+        decision = self._decision(request, stage, assessment, ends_at)
+        with deadline.until(ends_at or math.inf):
             found = self._findings(request, decision.grounding) if whole else ()
         if not found:
             return decision
@@ -58,7 +66,11 @@ class Checker:
 
     def decide_part(self, request: Request, stage: Stage = Stage.INLINE) -> Decision:
         """Decide on the claims alone: the rules do not apply to a part of an answer."""
-        assessment, ends_at = self._assess(request)
+        return self._decision(request, stage, *self._assess(request, self._settings.deadline))
+
+    def _decision(
+        self, request: Request, stage: Stage, assessment: Assessment, ends_at: float | None
+    ) -> Decision:
         tags = request.details["tags"]
         decision = self.policy.decide(assessment, self.scorer.name, stage, tags)
         failed = assessment.grounding == Grounding.UNCHECKED and assessment.risk is None
@@ -68,14 +80,13 @@ class Checker:
             return self._with_hidden_faults(decision, request, ends_at)
         return decision
 
-    def _assess(self, request: Request) -> tuple[Assessment, float | None]:
+    def _assess(self, request: Request, seconds: float) -> tuple[Assessment, float | None]:
         """The assessment and, if the inline scorer was tried, when its deadline falls."""
         if request.refusal:
             return Assessment.unchecked(request.refusal), None
         if len(request.answer) > MAX_ANSWER:
             cause = f"the answer is longer than {MAX_ANSWER:,} characters"
             return Assessment.unchecked(cause), None
-        seconds = self._settings.deadline
         if not request.captured:
             read = self._run(self._quick, request.exchange, time.monotonic() + seconds)
             if read.grounding in (Grounding.ABSTAINED, Grounding.NO_CLAIMS):
@@ -89,20 +100,15 @@ class Checker:
         reserve = 0 if self.scorer is self._quick else seconds * _RESERVE
         return self._run(self.scorer, request.exchange, ends_at - reserve), ends_at
 
-    def _load(self) -> None:
-        # Once per process: what a model holds does not survive a fork.
-        if self._loaded_in != os.getpid():
-            getattr(self.scorer, "load", lambda: None)()
-            self._loaded_in = os.getpid()
-
     def _run(self, scorer: Scorer, exchange: Exchange, ends_at: float) -> Assessment:
         try:
             with deadline.until(ends_at):
-                # `quick` watches the deadline itself, which saves a hand-over between threads.
-                if scorer is self._quick:
-                    return scorer.score(exchange)
                 left = deadline.time_left()
-                return self._threads.run(left, self._assess_masked, scorer, exchange)
+                if scorer is not self._quick:
+                    return self._threads.run(left, self._assess_masked, scorer, exchange)
+                # `quick` watches the deadline itself, which saves a hand-over between threads.
+                with self.turnstile.turn(left - _WORTH_STARTING * self._settings.deadline):
+                    return scorer.score(exchange)
         except Exception as error:
             return self._failure(scorer, error)
 
@@ -136,7 +142,7 @@ class Checker:
         """A mask can make a wrong address equal the right one, so `quick` reads the original."""
         quick = self._run(self._quick, request.exchange, ends_at)
         # Of the other claims, the remote scorer saw all that `quick` sees.
-        hidden = {c.start: c for c in quick.claims if c.faulty and self._is_masked(c)}
+        hidden = {c.start: c for c in self._masked([c for c in quick.claims if c.faulty], ends_at)}
         if not hidden:
             return judged
         risk = max(claim.risk or 0 for claim in hidden.values())
@@ -150,11 +156,16 @@ class Checker:
         faithfulness = merged.faithfulness if judged.claims else None
         return judged.model_copy(update={**change, "faithfulness": faithfulness})
 
-    def _is_masked(self, claim: Claim) -> bool:
+    def _masked(self, claims: list[Claim], ends_at: float) -> list[Claim]:
+        """Those that the mask changes; all of them if it fails or is late."""
+
+        def changed() -> list[Claim]:
+            return [c for c in claims if redacted(c, self._settings.redact).text != c.text]
+
         try:
-            return redacted(claim, self._settings.redact).text != claim.text
+            return self._threads.run(ends_at - time.monotonic(), changed) if claims else []
         except Exception:
-            return True
+            return claims
 
     def _findings(self, request: Request, grounding: Grounding) -> tuple[Finding, ...]:
         found: list[Finding] = []
@@ -164,6 +175,12 @@ class Checker:
         except Exception as error:
             self._warn(f"A rule failed and was skipped ({describe(error)}).")
         return tuple(found)
+
+
+def loader(scorer: Scorer) -> Callable[[], object]:
+    """Does the scorer's slow set-up once in each process, since a model does not survive a fork."""
+    load_in = lru_cache(1)(lambda _: getattr(scorer, "load", lambda: None)())
+    return lambda: load_in(os.getpid())
 
 
 def assess(scorer: Scorer, exchange: Exchange) -> Assessment:

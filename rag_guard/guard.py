@@ -21,6 +21,7 @@ from rag_guard.recorder import Recorder
 from rag_guard.registry import find_scorer, find_sinks
 from rag_guard.request import CheckOptions, Contexts, Request
 from rag_guard.review.queue import ReviewQueue
+from rag_guard.saver import Saver
 from rag_guard.scorers.quick import QuickScorer
 from rag_guard.serving import Case, Server
 from rag_guard.settings import Settings
@@ -56,8 +57,8 @@ class Guard:
 
         tasks = Tasks(self._store, self.settings, checker.policy, scorers, self._sinks)
         self._worker = worker = Worker(self._store, self.settings, tasks, self._sinks)
-        self._writer = Writer(self._store, lambda entry: worker.wake(entry.jobs))
-        self._recorder = Recorder(self.settings, self._sinks)
+        self._writer = Writer(self._store, checker.turnstile, lambda entry: worker.wake(entry.jobs))
+        self._saver = Saver(self.settings, Recorder(self.settings, self._sinks), self._writer)
         threads = Pool("check", 32 if isinstance(inline, QuickScorer) else 256, _CLOSE_SECONDS)
         self._server = Server(self.settings, checker, self._save, threads)
         self.queue = ReviewQueue(
@@ -169,7 +170,7 @@ class Guard:
     def flush(self, timeout: float | None = 30) -> bool:
         """Wait for the background work that is due. False if some remains after `timeout`."""
         ends_at = time.monotonic() + (1e9 if timeout is None else timeout)
-        for step in (self._server.threads, self._writer):
+        for step in (self._server.threads, self._saver, self._writer):
             if not step.drain(ends_at - time.monotonic()):
                 return False
         return not self.settings.store or self._worker.flush(ends_at)
@@ -181,6 +182,7 @@ class Guard:
     def close(self) -> None:
         """Give due work two seconds, then stop. The next process resumes what remains."""
         self._server.threads.drain(_CLOSE_SECONDS)
+        self._saver.close()
         if self._worker.started and self._worker.resident:
             self.flush(_CLOSE_SECONDS)
         else:
@@ -218,7 +220,7 @@ class Guard:
         if not self.settings.store:
             return
         try:
-            self._store.open()
+            self._store.tidy()
         except NewerStoreError:
             raise
         except StoreError as error:
@@ -229,7 +231,6 @@ class Guard:
     ) -> str | None:
         if not self.settings.store:
             return None
-        entry = self._recorder.entry(request, verdict, decisions, check_ms)
-        stored_as = self._writer.write(entry, self._server.turn)
+        stored_as = self._saver.save(request, verdict, decisions, check_ms)
         self._worker.start()
         return stored_as

@@ -12,6 +12,8 @@ from rag_guard.settings import Settings, TagThresholds, Threshold
 from rag_guard.verdict import Action
 
 _UNFITTED = Thresholds(flag_at=0.5, block_at=0.9)
+_MILDEST_FIRST = list(Action)
+_ASSESSED = list(Assessment.model_fields)
 _BY_RULE = {
     "empty": Action.BLOCK,
     "format": Action.BLOCK,
@@ -26,7 +28,7 @@ _DECIDING = (
 
 
 def strictest(actions: Iterable[Action]) -> Action:
-    return max(actions, key=list(Action).index, default=Action.PASS)
+    return max(actions, key=_MILDEST_FIRST.index, default=Action.PASS)
 
 
 def action_of_rule(finding: Finding) -> Action:
@@ -52,7 +54,7 @@ class Policy:
     def decide(
         self, assessment: Assessment, scorer: str, stage: Stage, tags: Iterable[str] = ()
     ) -> Decision:
-        fields = {name: getattr(assessment, name) for name in Assessment.model_fields}
+        fields = {name: getattr(assessment, name) for name in _ASSESSED}
         action = self.action(assessment, scorer, tags)
         return Decision(
             **fields, stage=stage, scorer=scorer, settings_version=self.version, action=action

@@ -15,12 +15,14 @@ from rag_guard.request import MAX_ANSWER, Request
 from rag_guard.review.sampling import candidate, ticket
 from rag_guard.rules import is_empty
 from rag_guard.settings import Settings
-from rag_guard.sinks import Sink, addressed, scores_of
+from rag_guard.sinks import Score, Sink, addressed, scores_of
 from rag_guard.store import leases
 from rag_guard.store.counters import DAY
 from rag_guard.store.entry import Entry
 from rag_guard.store.work import Job
 from rag_guard.verdict import Action, Outcome, Verdict
+
+_DECIDED = list(Outcome.model_fields)
 
 
 class Recorder:
@@ -29,11 +31,18 @@ class Recorder:
         self._warn = Warnings()
 
     def entry(
-        self, request: Request, verdict: Verdict, decisions: Sequence[Decision], check_ms: float
+        self,
+        request: Request,
+        verdict: Verdict,
+        decisions: Sequence[Decision],
+        check_ms: float,
+        *,
+        hooks_hang: bool = False,
     ) -> Entry:
+        """With `hooks_hang`, it goes on as if `redact` and `always_score` had failed."""
         settings, exchange = self._settings, request.exchange
         whole = Record(
-            **{name: getattr(verdict, name) for name in Outcome.model_fields} | request.details,
+            **{name: getattr(verdict, name) for name in _DECIDED} | request.details,
             created_at=datetime.now(UTC),
             question=exchange.question,
             answer=request.answer[:MAX_ANSWER],
@@ -44,32 +53,35 @@ class Recorder:
             check_ms=check_ms,
             sinks=tuple(self._sinks),
         )
-        record = self._masked(whole)
+        record = self._masked(whole, hooks_hang)
         fingerprint = _fingerprint(record)
 
-        jobs, rank, chance = [], leases.URGENT, 0.0
+        jobs, rank = [], leases.URGENT
         if record.answer is not None and request.checkable and not is_empty(exchange.answer):
             if settings.background:
-                priority = record.action != Action.PASS or self._always_score(whole)
-                chance, rank = (1, rank) if priority else (self._chance(record), leases.ROUTINE)
-            if ticket(record.id, "sample") < chance:
-                jobs.append(Job.SCORE)
+                passed = record.action == Action.PASS
+                routine = passed and (hooks_hang or not self._always_score(whole))
+                chance, rank = (self._chance(record), leases.ROUTINE) if routine else (1, rank)
+                record = record.model_copy(update={"sample_chance": chance})
+                if ticket(record.id, "sample") < chance:
+                    jobs.append(Job.SCORE)
             if decisions[0].retryable:
                 jobs.append(Job.RECHECK)
         if record.action != Action.PASS and settings.on_flag:
             jobs.append(Job.NOTIFY)
 
-        record = record.model_copy(update={"sample_chance": chance})
         audit = None if record.answer is None else candidate(record.id, record.action, settings)
         expires_at, for_audit = None, record if audit else None
         if record.action == Action.PASS:
             expires_at = record.created_at.timestamp() + settings.keep_texts_days * DAY
             if not settings.keep_texts_days and not jobs:
                 record = _without_texts(record)
-        decided = record.assessments if self._sinks else ()
-        scores = [score for decision in decided for score in scores_of(record, decision)]
-        by_sink = addressed(scores, record.sinks, self._sinks)
-        return Entry(record, fingerprint, expires_at, jobs, rank, by_sink, audit, for_audit)
+        scores = self._scores(record) if self._sinks else {}
+        return Entry(record, fingerprint, expires_at, jobs, rank, scores, audit, for_audit)
+
+    def _scores(self, record: Record) -> Mapping[str, Sequence[Score]]:
+        scores = [score for decision in record.assessments for score in scores_of(record, decision)]
+        return addressed(scores, record.sinks, self._sinks)
 
     def _chance(self, record: Record) -> float:
         """That of an answer which passed, of being scored in the background."""
@@ -80,10 +92,12 @@ class Recorder:
             return 1
         return settings.sample_rate if "sample_rate" in settings.model_fields_set else 0
 
-    def _masked(self, record: Record) -> Record:
+    def _masked(self, record: Record, hooks_hang: bool) -> Record:
         if self._settings.redact is None:
             return record
         try:
+            if hooks_hang:
+                raise TimeoutError
             return redacted_record(record, self._settings.redact)
         except Exception as error:
             self._warn(f"redact failed ({describe(error)}); records are stored without texts.")

@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import time
 from collections.abc import Callable, Mapping
-from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,13 +14,14 @@ from rag_guard.checker import Checker
 from rag_guard.logs import Warnings, describe
 from rag_guard.record import Decision, Stage
 from rag_guard.request import OnBlock, Request
-from rag_guard.scorers.quick import QuickScorer
 from rag_guard.settings import Settings
-from rag_guard.threads import Pool, Turn, Turnstile
+from rag_guard.threads import Pool
 from rag_guard.verdict import Action, AnswerBlocked, Outcome, Served, Verdict
 
 Save = Callable[[Request, Verdict, list[Decision], float], str | None]
 """Stores a check, and returns the record's id if it was committed in time."""
+
+_DECIDED = [name for name in Outcome.model_fields if name in Decision.model_fields]
 
 
 @dataclass
@@ -41,6 +41,12 @@ class Case:
     def blocked(self) -> bool:
         return self.decisions[0].action == Action.BLOCK
 
+    def timed(self, decide: Callable[..., Decision], *args: Any) -> Decision:
+        started = time.perf_counter()
+        decision = decide(*args)
+        self.seconds += time.perf_counter() - started
+        return decision
+
 
 class Server:
     """The steps of a check. They block, so async callers run them on `threads`."""
@@ -49,10 +55,6 @@ class Server:
         self.settings, self.checker, self.threads = settings, checker, threads
         self._save = save
         self._warn = Warnings()
-        # `quick` needs the interpreter all the time. Dozens of threads that share it gain nothing,
-        # but all miss the deadline together, and starve the thread that commits their records.
-        crowded = isinstance(checker.scorer, QuickScorer)
-        self.turn: Turn = Turnstile(4, settings.deadline) if crowded else nullcontext
 
     def on_block(self, request: Request) -> OnBlock | None:
         """What a block leads to, or `None` where the answer is served regardless."""
@@ -62,7 +64,7 @@ class Server:
 
     def serve(self, case: Case) -> Verdict:
         """Decide, repair and record."""
-        if verdict := self._first_attempt(case):
+        if verdict := self._first_attempt(case, time.monotonic()):
             return verdict
         try:
             again = hooks.call(self._regenerate, case)
@@ -71,7 +73,7 @@ class Server:
         return self._second_attempt(case, again)
 
     async def aserve(self, case: Case) -> Verdict:
-        first = self.threads.submit(self._first_attempt, case)
+        first = self.threads.submit(self._first_attempt, case, time.monotonic())
         try:
             if verdict := await asyncio.shield(asyncio.wrap_future(first)):
                 return verdict
@@ -85,11 +87,8 @@ class Server:
         return await self.threads.call(self._second_attempt, case, again)
 
     def decide(self, case: Case, request: Request, stage: Stage, *, whole: bool = True) -> Decision:
-        started = time.perf_counter()
-        with self.turn():
-            decision = (self.checker.decide if whole else self.checker.decide_part)(request, stage)
-        case.seconds += time.perf_counter() - started
-        return decision
+        decide = self.checker.decide if whole else self.checker.decide_part
+        return case.timed(decide, request, stage)
 
     def refreshed(self, request: Request, refresh: Callable[[], Mapping[str, Any]]) -> Request:
         try:
@@ -100,9 +99,7 @@ class Server:
 
     def conclude(self, case: Case, text: str, served: Served) -> Verdict:
         """Record that the user gets `text`."""
-        decision = case.decisions[0]
-        known = Outcome.model_fields.keys() & Decision.model_fields.keys()
-        fields = {name: getattr(decision, name) for name in known}
+        fields = {name: getattr(case.decisions[0], name) for name in _DECIDED}
         verdict = Verdict.model_construct(
             **fields, id=case.request.details["id"], served=served, text=text
         )
@@ -134,11 +131,13 @@ class Server:
         if withheld and self.on_block(request) == "raise":
             raise AnswerBlocked(verdict)
 
-    def _first_attempt(self, case: Case) -> Verdict | None:
+    def _first_attempt(self, case: Case, asked_at: float) -> Verdict | None:
         """The verdict, or `None` if the answer is to be generated again."""
         request = case.request
         if not case.decisions:
-            case.decisions.append(self.decide(case, request, Stage.INLINE))
+            waited = time.monotonic() - asked_at  # For a thread, in a crowd of async checks.
+            case.seconds += waited
+            case.decisions.append(case.timed(self.checker.decide, request, Stage.INLINE, waited))
         on_block = self.on_block(request)
         if not case.blocked or on_block is None:
             return self.conclude(case, request.answer, Served.ORIGINAL)

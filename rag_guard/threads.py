@@ -7,18 +7,16 @@ import atexit
 import contextvars
 import os
 import threading
+import time
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, TypeVar
 
 T = TypeVar("T")
-
-Turn = Callable[[], AbstractContextManager[None]]
-"""A `Turnstile`, or `nullcontext` where none is needed."""
 
 IDLE_SECONDS = 10.0
 
@@ -71,43 +69,60 @@ def spawn(name: str, target: Callable[[], object]) -> threading.Thread:
 class Turnstile(ForkSafe):
     """Lets `size` threads in at a time, in order. A semaphore would let newcomers jump the line.
 
-    If nobody comes out for `patience` seconds, those who wait go in regardless.
+    If the line stands still for `patience` seconds, those who wait go in regardless.
     """
 
-    def __init__(self, size: int, patience: float) -> None:
+    def __init__(self, size: float, patience: float) -> None:
         self._size, self._patience = size, patience
         super().__init__()
 
     def _reset(self) -> None:
         self._lock = threading.Lock()
         self._line: deque[threading.Event] = deque()
-        self._inside = self._passed = 0
+        self._inside, self._moved_at = 0, 0.0
 
     @contextmanager
-    def __call__(self) -> Iterator[None]:
-        turn = threading.Event()
+    def turn(self, timeout: float) -> Iterator[None]:
+        """Wait in line, or raise `TimeoutError`."""
+        called = None
+        with self._lock:
+            if self._inside < self._size:
+                self._inside, self._moved_at = self._inside + 1, time.monotonic()
+            else:
+                self._line.append(called := threading.Event())
         try:
-            with self._lock:
-                self._line.append(turn)
-                self._admit()
-            seen = None
-            while seen != self._passed and not turn.is_set():
-                seen = self._passed
-                turn.wait(self._patience)
+            if called:
+                self._wait(called, time.monotonic() + timeout)
             yield
         finally:
-            with self._lock:
-                if turn.is_set():
-                    self._inside -= 1
-                    self._passed += 1
-                elif turn in self._line:
-                    self._line.remove(turn)
-                self._admit()
+            self._leave(called)
 
-    def _admit(self) -> None:
-        while self._line and self._inside < self._size:
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """Take up a place at once, even if none is free."""
+        with self._lock:
             self._inside += 1
-            self._line.popleft().set()
+        try:
+            yield
+        finally:
+            self._leave(None)
+
+    def _wait(self, called: threading.Event, give_up: float) -> None:
+        while not called.wait(min(self._moved_at + self._patience, give_up) - time.monotonic()):
+            if time.monotonic() >= self._moved_at + self._patience:
+                return
+            if time.monotonic() >= give_up:
+                raise TimeoutError("too many checks wait for their turn")
+
+    def _leave(self, called: threading.Event | None) -> None:
+        with self._lock:
+            if called and not called.is_set():
+                self._line.remove(called)
+            elif self._line and self._inside <= self._size:
+                self._moved_at = time.monotonic()
+                self._line.popleft().set()
+            else:
+                self._inside -= 1
 
 
 class Pool(ForkSafe):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import time
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -12,7 +11,7 @@ import sqlalchemy as sa
 
 from rag_guard import deadline, hooks
 from rag_guard.assessment import Assessment, Grounding, Scorer
-from rag_guard.checker import assess
+from rag_guard.checker import assess, loader
 from rag_guard.errors import StoreError
 from rag_guard.logs import Warnings, describe
 from rag_guard.policy import Policy
@@ -28,6 +27,7 @@ RETRY_SECONDS = (5, 30, 180, 900)
 """The pauses between attempts. After the last attempt a job is set aside."""
 TIME_LIMIT = 120.0
 
+_REMOTE_THREADS = 4
 _STAGES = {Job.SCORE: Stage.BACKGROUND, Job.RECHECK: Stage.RECHECK}
 
 Result = Callable[[sa.Connection], object]
@@ -53,18 +53,21 @@ class Tasks:
         sinks: Mapping[str, Sink],
     ) -> None:
         self._store, self._settings, self._policy = store, settings, policy
-        self.scorers, self._sinks = scorers, sinks
+        self._scorers, self._sinks = scorers, sinks
         self.kinds = (*scorers, *([Job.NOTIFY] if settings.on_flag else []))
         # Apart, so that a hook that hangs cannot use up the scorers' threads.
         self._threads = {kind: Pool(kind, 64) for kind in self.kinds}
-        self._loaded_in: dict[Job, int] = {}
+        self._loaders = {job: loader(scorer) for job, scorer in scorers.items()}
         self._warn = Warnings()
 
     def load(self, job: Job) -> None:
         """Do the slow set-up of the job's scorer, once in each process."""
-        if self._loaded_in.get(job) != os.getpid():
-            getattr(self.scorers.get(job), "load", lambda: None)()
-            self._loaded_in[job] = os.getpid()
+        if job in self._loaders:
+            self._loaders[job]()
+
+    def threads_for(self, job: Job) -> int:
+        """How many of its kind run at once. A remote scorer mostly waits."""
+        return _REMOTE_THREADS if getattr(self._scorers.get(job), "remote", False) else 1
 
     def close(self) -> None:
         for threads in self._threads.values():
@@ -98,7 +101,7 @@ class Tasks:
 
     def _score(self, task: leases.Task, record: Record) -> Result | _Retry:
         job = Job(task.lane)
-        scorer, exchange = self.scorers[job], record.exchange()
+        scorer, exchange = self._scorers[job], record.exchange()
         if exchange is None:
             assessment = Assessment.unchecked("the texts had expired")
         else:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import wait
 from contextlib import suppress
 from functools import partial
@@ -29,7 +29,6 @@ from rag_guard.threads import ForkSafe, Pool
 
 _POLL_SECONDS = 2.0
 _RECONCILE_SECONDS = 5.0
-_REMOTE_THREADS = 4
 
 
 class Worker(ForkSafe):
@@ -38,49 +37,54 @@ class Worker(ForkSafe):
     def __init__(
         self, store: Store, settings: Settings, tasks: Tasks, sinks: Mapping[str, Sink]
     ) -> None:
-        self._store, self._tasks = store, tasks
+        self._store, self._settings, self._tasks = store, settings, tasks
         self.resident = not store.on_postgres if settings.worker is None else settings.worker
         """Whether this process does the work. If not, it only helps during `flush`."""
         self._dispatched = self._spare_tickets = False
         self._leases = leases.Leases(store)
-        self._jobs = {
-            job: Lane(job, self._on_duty(partial(self._run_one, job)), self._threads_for(job))
-            for job in tasks.kinds
-        }
-        self._sinks = {
-            name: Lane(f"sink-{name}", self._on_duty(Courier(store, self._leases, sink).step))
-            for name, sink in sinks.items()
-        }
-        self._mirrors = {}
-        for name, sink in sinks.items():
-            if other := getattr(sink, "mirror", None):
-                step = Mirrorer(store, self._leases, ReviewQueue(store, settings), name, other).step
-                self._mirrors[name] = Lane(f"mirror-{name}", self._on_duty(step))
-        backlog = Backlog(store, settings.max_backlog)
         self._alerter = Alerter(store, settings)
-        self._lanes = [
-            *self._jobs.values(),
-            *self._sinks.values(),
-            *self._mirrors.values(),
-            Lane("heartbeat", self._beat),
-            Lane("upkeep", partial(upkeep.expire, store)),
-            Lane("rollups", partial(upkeep.count, store)),
-            *([Lane("alerts", self._alerter.step)] if self._alerter.channels else []),
-            *([Lane("shed", backlog.shed)] if Job.SCORE in tasks.kinds else []),
-            *([Lane("tickets", self._reconcile)] if store.on_postgres else []),
-            Lane("watch", lambda: backlog.watch(self.resident, tasks.kinds, sinks)),
-        ]
+        self._sinks = list(sinks)
+        self._mirrors = {n: m for n, sink in sinks.items() if (m := getattr(sink, "mirror", None))}
+        self._jobs = {job: self._job_lane(job) for job in tasks.kinds}
+        self._duties = [*self._jobs.values(), *self._sink_lanes(sinks)]
+        self._lanes = [*self._duties, *self._chores()]
         super().__init__()
+
+    def _job_lane(self, job: Job) -> Lane:
+        return Lane(job, self._on_duty(partial(self._run_one, job)), self._tasks.threads_for(job))
+
+    def _sink_lanes(self, sinks: Mapping[str, Sink]) -> Iterator[Lane]:
+        store, held = self._store, self._leases
+        for name, sink in sinks.items():
+            yield Lane(f"sink-{name}", self._on_duty(Courier(store, held, sink).step))
+        for name, other in self._mirrors.items():
+            mirrorer = Mirrorer(store, held, ReviewQueue(store, self._settings), name, other)
+            yield Lane(f"mirror-{name}", self._on_duty(mirrorer.step))
+
+    def _chores(self) -> Iterator[Lane]:
+        """The lanes that run in every process, resident or not."""
+        store, kinds = self._store, self._tasks.kinds
+        backlog = Backlog(store, self._settings.max_backlog)
+        yield Lane("heartbeat", self._beat)
+        yield Lane("upkeep", partial(upkeep.expire, store))
+        yield Lane("rollups", partial(upkeep.count, store))
+        yield Lane("watch", lambda: backlog.watch(self.resident, kinds, self._sinks))
+        if self._alerter.channels:
+            yield Lane("alerts", self._alerter.step)
+        if Job.SCORE in kinds:
+            yield Lane("shed", backlog.shed)
+        if store.on_postgres:
+            yield Lane("tickets", self._reconcile)
 
     def _reset(self) -> None:
         self._flushing: list[object] = []
-        self._started = False
+        self.started = False
 
     def start(self) -> None:
-        if not self._started:
+        if not self.started:
             for lane in self._lanes:
                 lane.start()
-            self._started = True
+            self.started = True
 
     def wake(self, kinds: Iterable[Job]) -> None:
         """Say that jobs were added. Sinks are not woken: their scores gather into batches."""
@@ -108,7 +112,7 @@ class Worker(ForkSafe):
         if self._dispatched:
             from rag_guard.jobs.fleet import Fleet
 
-            threads = {job: self._threads_for(job) for job in self._tasks.kinds}
+            threads = {job: self._tasks.threads_for(job) for job in self._tasks.kinds}
             try:
                 Fleet(self._store, self._run, threads).work(stop)
             finally:
@@ -137,7 +141,7 @@ class Worker(ForkSafe):
                 return False
             if now >= next_call:
                 next_call = now + 0.5
-                for lane in (*self._jobs.values(), *self._sinks.values(), *self._mirrors.values()):
+                for lane in self._duties:
                     lane.wake()
             time.sleep(0.02)
 
@@ -159,18 +163,11 @@ class Worker(ForkSafe):
         with suppress(StoreError):  # Then the leases run out by themselves.
             self._leases.give_back()
 
-    @property
-    def started(self) -> bool:
-        return self._started
-
     def _at_exit(self) -> None:
         self.stop()
 
     def _on_duty(self, step: Callable[[], float]) -> Callable[[], float]:
         return lambda: step() if self.resident or self._flushing else _POLL_SECONDS
-
-    def _threads_for(self, job: Job) -> int:
-        return _REMOTE_THREADS if getattr(self._tasks.scorers.get(job), "remote", False) else 1
 
     def _run_one(self, job: Job) -> float:
         if self._dispatched or not self._leases.any_due(jobs, job):

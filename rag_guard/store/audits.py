@@ -18,14 +18,16 @@ from rag_guard.record import Record
 from rag_guard.review.sampling import Candidate, capped_chance, opening_chance
 from rag_guard.store import queue
 from rag_guard.store.counters import DAY, today
+from rag_guard.store.prepared import Prepared
 from rag_guard.store.tables import audits, records, skips, texts
 from rag_guard.verdict import Action
 
 LAPSE_DAYS = 14
 
-_DAY_SO_FAR = sa.select(sa.func.min(audits.c.chance), sa.func.count()).where(
-    *(audits.c[name] == sa.bindparam(name) for name in ("guard", "day", "action"))
-)
+_IN_GROUP = [audits.c[name] == sa.bindparam(name) for name in ("guard", "day", "action")]
+_DAY_SO_FAR = Prepared(sa.select(sa.func.min(audits.c.chance), sa.func.count()).where(*_IN_GROUP))
+_TICKETS = Prepared(sa.select(audits.c.ticket).where(*_IN_GROUP))
+_INSERT = Prepared(sa.insert(audits))
 
 
 class State(StrEnum):
@@ -62,13 +64,11 @@ def add(
     """Store a drawn audit. If that makes one too many, lower the day's chance."""
     group = _group(guard, record)
     row = {"record": pk, "ticket": candidate.ticket, "turn": candidate.turn, "chance": chance}
-    connection.execute(
-        sa.insert(audits), group | row | {"state": State.WAITING, "expires_at": expires_at}
-    )
-    peers = [audits.c[name] == value for name, value in group.items()]
-    tickets = connection.scalars(sa.select(audits.c.ticket).where(*peers)).all()
+    _INSERT(connection, group | row | {"state": State.WAITING, "expires_at": expires_at})
+    tickets = [ticket for (ticket,) in _TICKETS(connection, group)]
     lowered = capped_chance(tickets, chance, candidate.cap)
     if lowered < chance:
+        peers = [audits.c[name] == value for name, value in group.items()]
         out = sa.delete(audits).where(*peers, audits.c.ticket >= lowered)
         for audit in connection.execute(out.returning(audits)).all():
             _withdraw(connection, audit)
@@ -126,10 +126,10 @@ def _group(guard: str, record: Record) -> dict[str, Any]:
 
 
 def _chance(connection: sa.Connection, group: dict[str, Any], candidate: Candidate) -> float:
-    chance, drawn = connection.execute(_DAY_SO_FAR, group).one()
+    ((chance, drawn),) = _DAY_SO_FAR(connection, group)
     if drawn:
         return float(chance)
-    yesterday = connection.execute(_DAY_SO_FAR, group | {"day": group["day"] - 1}).one()
+    (yesterday,) = _DAY_SO_FAR(connection, group | {"day": group["day"] - 1})
     return opening_chance(candidate, *yesterday)
 
 

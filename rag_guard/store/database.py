@@ -8,12 +8,12 @@ from contextlib import contextmanager
 from typing import Any
 
 import sqlalchemy as sa
-from pydantic_core import to_json
 
 from rag_guard.errors import ConfigError, StoreError
 from rag_guard.settings import Settings
 from rag_guard.store import migrations
 from rag_guard.store.postgres import PostgreSQL
+from rag_guard.store.prepared import json_text
 from rag_guard.store.sqlite import BUSY_SECONDS, FOLDER, SQLite
 from rag_guard.threads import ForkSafe
 
@@ -88,16 +88,21 @@ class Store(ForkSafe):
             yield connection
 
     @contextmanager
-    def write(self) -> Iterator[sa.Connection]:
-        """A transaction that commits at the end of the block. Do not nest them."""
+    def write(self, *, one_statement: bool = False) -> Iterator[sa.Connection]:
+        """A transaction that commits at the end of the block. Do not nest them.
+
+        `one_statement` is for a block that has only one on PostgreSQL. It saves two round trips.
+        """
         self.open()
         with self._connect(write=True) as connection:
-            self.backend.begin(connection, write=True)
+            connection.begin()
+            if not (one_statement and self.on_postgres):
+                self.backend.begin(connection, write=True)
             yield connection
             connection.commit()
 
     def tidy(self, *, thorough: bool = False) -> None:
-        """Fold the database's log into it. `thorough` also empties the log of deleted texts."""
+        """Look after the database's log. `thorough` empties it now, deleted texts and all."""
         self.open()
         with self._connect(write=False) as connection:
             self.backend.tidy(connection, thorough=thorough)
@@ -179,7 +184,7 @@ def _backend(url: str) -> SQLite | PostgreSQL:
         parsed = sa.make_url(url)
     except (sa.exc.ArgumentError, ValueError):
         raise ConfigError(advice) from None
-    options = {"hide_parameters": True, "json_serializer": lambda value: to_json(value).decode()}
+    options = {"hide_parameters": True, "json_serializer": json_text}
     if parsed.get_backend_name() == "sqlite":
         return SQLite(parsed.set(drivername="sqlite"), **options)
     if parsed.get_backend_name() in ("postgresql", "postgres"):

@@ -41,6 +41,12 @@ class Entry:
         extras = len(to_json(record.metadata)) + 600 * len(record.claims)
         return 4_000 + extras + sum(len(text or "") for text in texts)
 
+    @property
+    def alone(self) -> bool:
+        """Whether all that it writes is one record, as for most answers that pass."""
+        more = self.audit or self.jobs or self.scores or len(self.record.assessments) > 1
+        return self.record.action == Action.PASS and not more
+
     def write(self, connection: sa.Connection, guard: str) -> str:
         """Insert it all, and return the record's id."""
         record, expires_at, audit = self.record, self.expires_at, self.audit

@@ -6,7 +6,6 @@ import json
 import time
 from collections.abc import Iterable, Sequence
 from enum import StrEnum
-from functools import cache
 from typing import Any
 
 import sqlalchemy as sa
@@ -16,6 +15,7 @@ from rag_guard.record import Decision, Record
 from rag_guard.store import counters
 from rag_guard.store.counters import DAY, today
 from rag_guard.store.database import upsert
+from rag_guard.store.prepared import Prepared
 from rag_guard.store.records import keep_texts
 from rag_guard.store.tables import audits, labels, records
 from rag_guard.store.tables import review_items as items
@@ -241,16 +241,11 @@ def _change(connection: sa.Connection, item: Row, values: dict[str, Any]) -> Non
 
 def _add(connection: sa.Connection, pk: int, item: dict[str, Any]) -> None:
     row = item | {"record": pk, "count": 1, "status": "pending"}
-    key = connection.scalar(_insert_or_fold(connection.dialect.name), row)
-    connection.execute(_POINT_TO_ITEM, {"record": pk, "item": key})
+    ((key,),) = _INSERT_OR_FOLD(connection, row).fetchall()
+    _POINT_TO_ITEM(connection, {"record": pk, "item": key})
 
 
-_POINT_TO_ITEM = sa.update(records).where(records.c.pk == sa.bindparam("record"))
-
-
-@cache
 def _insert_or_fold(dialect: str) -> Any:
-    """Made once: building this statement costs more than all the rest of a check's writes."""
     insert = upsert(dialect, items)
     new = insert.excluded
     folded = insert.on_conflict_do_update(
@@ -263,6 +258,10 @@ def _insert_or_fold(dialect: str) -> Any:
         },
     )
     return folded.returning(items.c.pk)
+
+
+_INSERT_OR_FOLD = Prepared(_insert_or_fold)
+_POINT_TO_ITEM = Prepared(sa.update(records).where(records.c.pk == sa.bindparam("record")))
 
 
 def _move(

@@ -13,6 +13,7 @@ import sqlalchemy as sa
 from rag_guard.errors import InputError
 from rag_guard.exchange import clean
 from rag_guard.record import Decision, Feedback, Label, Record, Stage
+from rag_guard.store.prepared import Prepared
 from rag_guard.store.tables import (
     assessments,
     audits,
@@ -29,9 +30,7 @@ _DECISION_COLUMNS = tuple(c.name for c in assessments.c if c.name in Decision.mo
 _DETAIL = ("claims", "findings", "answer", "contexts")
 _CHUNK = 500
 _UNDONE_AT = sa.select(undos.c.created_at).where(undos.c.label == labels.c.pk).label("undone_at")
-
-# Made once: building a statement costs more than running it.
-_INSERTS = {table: sa.insert(table) for table in (records, texts, assessments)}
+_INSERTS = {table: Prepared(sa.insert(table)) for table in (records, texts, assessments)}
 
 
 def add(
@@ -68,7 +67,7 @@ def add(
 def add_decision(
     connection: sa.Connection, pk: int, decision: Decision, *, with_texts: bool = True
 ) -> None:
-    connection.execute(_INSERTS[assessments], _decision_row(decision, with_texts) | {"record": pk})
+    _INSERTS[assessments](connection, _decision_row(decision, with_texts) | {"record": pk})
 
 
 def _decision_row(decision: Decision, with_texts: bool) -> dict[str, Any]:
@@ -82,15 +81,15 @@ def _insert(connection: sa.Connection, rows: dict[sa.Table, dict[str, Any]]) -> 
     if connection.dialect.name == "postgresql":
         statement = _one_insert(tuple((table, tuple(row)) for table, row in rows.items()))
         values = {f"{t.name}_{n}": value for t, row in rows.items() for n, value in row.items()}
-        return int(connection.scalar(statement, values))
-    pk = connection.execute(_INSERTS[records], rows.pop(records)).lastrowid
+        return int(statement(connection, values).fetchone()[0])
+    pk = _INSERTS[records](connection, rows.pop(records)).lastrowid
     for table, row in rows.items():
-        connection.execute(_INSERTS[table], row | {"record": pk})
+        _INSERTS[table](connection, row | {"record": pk})
     return int(pk)
 
 
 @cache
-def _one_insert(shape: tuple[tuple[sa.Table, tuple[str, ...]], ...]) -> sa.Select[Any]:
+def _one_insert(shape: tuple[tuple[sa.Table, tuple[str, ...]], ...]) -> Prepared:
     """One round trip to the server instead of three."""
     first, *others = (
         sa.insert(table).values(
@@ -99,7 +98,8 @@ def _one_insert(shape: tuple[tuple[sa.Table, tuple[str, ...]], ...]) -> sa.Selec
         for table, names in shape
     )
     key = sa.select(first.returning(records.c.pk).cte())
-    return key.add_cte(*(insert.values(record=key.scalar_subquery()).cte() for insert in others))
+    under_it = (insert.values(record=key.scalar_subquery()).cte() for insert in others)
+    return Prepared(key.add_cte(*under_it))
 
 
 def find(connection: sa.Connection, guard: str, id: str) -> sa.Row[Any] | None:

@@ -2,27 +2,39 @@
 
 from __future__ import annotations
 
+import os
 import sqlite3
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
 
 from rag_guard.errors import StoreError
+from rag_guard.store.migrations import VERSION_TABLE
+from rag_guard.store.prepared import Prepared
 
 FOLDER = ".rag_guard"
 BUSY_SECONDS = 5.0
+LOG_BYTES = 32_000_000
+LOG_SECONDS = 600.0
+"""The log is folded into the database once it is this long or this old."""
 
+_BEGIN, _BEGIN_WRITE = Prepared(sa.text("BEGIN")), Prepared(sa.text("BEGIN IMMEDIATE"))
+# The connection that was used last has its pages and statements at hand.
+_POOL = {"max_overflow": -1, "pool_use_lifo": True}
 _PRAGMAS = (
     "foreign_keys = ON",
     # Or purged and expired texts would stay readable in the file's free pages.
     "secure_delete = ON",
     # A commit survives a killed process. Waiting for the disk too would cost ten times as much.
     "synchronous = NORMAL",
-    # The worker makes checkpoints, off the request path. This is the backstop.
-    "wal_autocheckpoint = 10000",
-    "journal_size_limit = 67108864",
+    # `tidy` makes checkpoints, off the request path. This is the backstop.
+    "wal_autocheckpoint = 50000",
+    # So the file is longer than this only while the log in it is.
+    f"journal_size_limit = {LOG_BYTES}",
 )
 
 
@@ -43,10 +55,11 @@ class SQLite:
                 "check_same_thread": False,
                 "isolation_level": None,
             },
-            **({"poolclass": sa.StaticPool} if self.in_memory else {"max_overflow": -1}),
+            **({"poolclass": sa.StaticPool} if self.in_memory else _POOL),
             **options,
         )
         sa.event.listen(self.engine, "connect", _configure)
+        self._emptied_at = time.monotonic()
 
     def identity(self) -> int | None:
         """Changes when the file is deleted or replaced. Open connections would never notice."""
@@ -80,16 +93,54 @@ class SQLite:
 
     def begin(self, connection: sa.Connection, *, write: bool) -> None:
         # A transaction that reads first cannot wait for the write lock later: it would fail.
-        connection.exec_driver_sql("BEGIN IMMEDIATE" if write else "BEGIN")
+        (_BEGIN_WRITE if write else _BEGIN)(connection)
 
     def lock_schema(self, connection: sa.Connection) -> None:
         """A write transaction already keeps everyone else out."""
 
     def tidy(self, connection: sa.Connection, *, thorough: bool) -> None:
-        mode = "TRUNCATE" if thorough else "PASSIVE"
-        busy = connection.exec_driver_sql(f"PRAGMA wal_checkpoint({mode})").scalar()
-        if busy and thorough:
+        if thorough and not _fold(connection, "TRUNCATE"):
             raise StoreError("a reader keeps deleted texts in the store's log; try again")
+        if thorough or self.path is None:
+            return
+        with Path(f"{self.path.resolve()}-wal").open("r+b") as log:
+            # A power cut then costs only the commits since the last call.
+            os.fsync(log.fileno())
+            size = log.seek(0, os.SEEK_END)
+        # Expired texts stay in the files until the log is folded and emptied.
+        old = time.monotonic() - self._emptied_at > LOG_SECONDS
+        if old or size > LOG_BYTES:
+            # Most of it is copied while checks go on. But a log starts over only once all is
+            # copied, which never happens under load unless they wait for the last of it.
+            if not (_fold(connection, "PASSIVE") and _fold(connection, "PASSIVE")):
+                return
+            with _briefly(connection):
+                if _fold(connection, "TRUNCATE" if old else "RESTART") and old:
+                    self._emptied_at = time.monotonic()
+        elif size:
+            return
+        # The first commit to a log waits for the disk. Let it be this one, not that of a check.
+        with _briefly(connection):
+            connection.exec_driver_sql(f"UPDATE {VERSION_TABLE} SET version_num = version_num")
+
+
+def _fold(connection: sa.Connection, mode: str) -> bool:
+    """Make a checkpoint. False if it was held up, or left some of the log behind."""
+    busy, frames, copied = connection.exec_driver_sql(f"PRAGMA wal_checkpoint({mode})").one()
+    return bool(not busy and copied == frames)
+
+
+@contextmanager
+def _briefly(connection: sa.Connection) -> Iterator[None]:
+    """Give up on a lock that does not come soon, since checks may be waiting behind us."""
+    connection.exec_driver_sql("PRAGMA busy_timeout = 50")
+    try:
+        yield
+    except sa.exc.OperationalError as error:
+        if "locked" not in str(error.orig):
+            raise
+    finally:
+        connection.exec_driver_sql(f"PRAGMA busy_timeout = {BUSY_SECONDS * 1000:.0f}")
 
 
 def _configure(connection: sqlite3.Connection, _: object) -> None:

@@ -16,14 +16,15 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from rag_guard.store.prepared import Prepared
 from rag_guard.store.tables import jobs
 
 TASK = "rag_guard.job"
 
 # A schema of their own, because the application may run another Procrastinate in this database.
 _SCHEMA = "'rg_' || current_schema() || '_tickets'"
-_PATH = sa.text(f"SELECT current_setting('search_path'), quote_ident({_SCHEMA})")
-_SET_PATH = sa.text("SELECT set_config('search_path', :path, true)")
+_PATH = Prepared(sa.text(f"SELECT current_setting('search_path'), quote_ident({_SCHEMA})"))
+_SET_PATH = Prepared(sa.text("SELECT set_config('search_path', :path, true)"))
 _RECONCILING = int.from_bytes(b"rgticket")
 _BATCH, _SPARE_BATCH = 1_000, 10_000
 
@@ -37,7 +38,7 @@ def queue(guard: str, lane: str) -> str:
 
 def schema(connection: sa.Connection) -> str:
     """The quoted name of the tickets' schema."""
-    return str(connection.execute(_PATH).one()[1])
+    return str(_PATH(connection).fetchone()[1])
 
 
 def is_behind(connection: sa.Connection) -> bool:
@@ -95,10 +96,10 @@ def reconcile(connection: sa.Connection, guard: str, lane: str) -> None:
 @contextmanager
 def _inside(connection: sa.Connection) -> Iterator[None]:
     """Procrastinate's SQL names no schema."""
-    path, name = connection.execute(_PATH).one()
-    connection.execute(_SET_PATH, {"path": name})
+    path, name = _PATH(connection).fetchone()
+    _SET_PATH(connection, {"path": name})
     yield
-    connection.execute(_SET_PATH, {"path": path})
+    _SET_PATH(connection, {"path": path})
 
 
 def _applied(connection: sa.Connection) -> str:

@@ -9,9 +9,10 @@ import sqlalchemy as sa
 
 from rag_guard.sinks import Score
 from rag_guard.store import leases, tickets
+from rag_guard.store.prepared import Prepared
 from rag_guard.store.tables import jobs, outbox
 
-_INSERT_JOB = sa.insert(jobs)
+_INSERT_JOB = Prepared(sa.insert(jobs).returning(jobs.c.pk))
 _INSERT_SCORE = sa.insert(outbox)
 
 
@@ -27,9 +28,9 @@ class Job(StrEnum):
 def add_job(
     connection: sa.Connection, guard: str, record: int, job: Job, rank: int = leases.URGENT
 ) -> None:
-    inserted = connection.execute(_INSERT_JOB, leases.task(guard, job, record, rank))
+    ((key,),) = _INSERT_JOB(connection, leases.task(guard, job, record, rank))
     if connection.dialect.name == "postgresql":
-        tickets.issue(connection, guard, job, rank, *inserted.inserted_primary_key or ())
+        tickets.issue(connection, guard, job, rank, key)
 
 
 def add_scores(

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import math
 import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from contextlib import nullcontext
 from dataclasses import dataclass, field
 
 from rag_guard.errors import StoreError
@@ -14,7 +14,7 @@ from rag_guard.logs import Warnings, describe, log
 from rag_guard.store import counters
 from rag_guard.store.database import RejectedError, Store
 from rag_guard.store.entry import Entry
-from rag_guard.threads import IDLE_SECONDS, ForkSafe, Turn, spawn
+from rag_guard.threads import IDLE_SECONDS, ForkSafe, Turnstile, spawn
 from rag_guard.verdict import Action
 
 WAIT_SECONDS = 0.25
@@ -38,8 +38,10 @@ class _Waiting:
 class Writer(ForkSafe):
     """A bounded buffer in front of the store. Entries that wait together commit together."""
 
-    def __init__(self, store: Store, on_commit: Callable[[Entry], None]) -> None:
-        self._store, self._on_commit = store, on_commit
+    def __init__(
+        self, store: Store, turnstile: Turnstile, on_commit: Callable[[Entry], None]
+    ) -> None:
+        self._store, self._turnstile, self._on_commit = store, turnstile, on_commit
         self._warn = Warnings()
         super().__init__()
 
@@ -53,25 +55,28 @@ class Writer(ForkSafe):
         self._linger = IDLE_SECONDS
         self._writing_since: float | None = None
 
-    def write(self, entry: Entry, turn: Turn = nullcontext) -> str | None:
-        """The id under which `entry` was committed, or `None` if it still waits.
+    @property
+    def patience(self) -> float:
+        """How long to wait for a commit. Once the store is stuck, that would only slow callers."""
+        since = self._writing_since
+        return WAIT_SECONDS if since is None or time.monotonic() - since < WAIT_SECONDS else 0
 
-        `turn` is held for the start of the wait. That leaves the interpreter to this writer, yet
-        a slow store does not keep other checks from their turns.
-        """
-        waiting = _Waiting(entry, entry.size)
-        with turn():
-            since = self._add(waiting)
-            # Once the store is known to be stuck, waiting would only slow every caller down.
-            patient = since is None or time.monotonic() - since < WAIT_SECONDS
-            ends_at = time.monotonic() + WAIT_SECONDS * patient
-            waiting.tried.wait(_TURN_SECONDS * patient)
-        if not waiting.tried.wait(ends_at - time.monotonic()):
+    def write(self, entry: Entry, timeout: float = math.inf) -> str | None:
+        """The id under which `entry` was committed, or `None` if it still waits."""
+        patience = self.patience
+        ends_at = time.monotonic() + min(patience, timeout)
+        # Holding a place leaves the interpreter to this writer. Only for the start of the wait,
+        # or a slow store would keep other checks from their turns.
+        with self._turnstile.held():
+            waiting = self.add(entry)
+            tried = waiting.tried.wait(min(_TURN_SECONDS, patience, timeout))
+        if not (tried or waiting.tried.wait(ends_at - time.monotonic())) and timeout >= patience:
             self._warn("The store is slow; records wait in memory. Answers are still checked.")
         return waiting.stored_as
 
-    def _add(self, waiting: _Waiting) -> float | None:
-        """Returns when the commit under way began, if there is one."""
+    def add(self, entry: Entry) -> _Waiting:
+        """`write`, without the wait."""
+        waiting = _Waiting(entry, entry.size)
         with self._changed:
             self._line_of(waiting).append(waiting)
             self._bytes += waiting.size
@@ -82,7 +87,7 @@ class Writer(ForkSafe):
                 self._running = True
             self._news = True
             self._changed.notify_all()
-            return self._writing_since
+        return waiting
 
     def drain(self, timeout: float) -> bool:
         """Wait until nothing is left to write."""
@@ -170,8 +175,9 @@ class Writer(ForkSafe):
     def _try(self, batch: list[_Waiting], write: Callable[..., str]) -> str | None:
         """One transaction. Returns why its data was rejected, if it was."""
         lost = self._lost
+        simple = len(batch) == 1 and batch[0].entry.alone and not lost
         try:
-            with self._store.write() as connection:
+            with self._store.write(one_statement=simple) as connection:
                 ids = [write(waiting.entry, connection, self._store.guard) for waiting in batch]
                 counters.add(connection, self._store.guard, LOST, lost)
         except Exception as error:

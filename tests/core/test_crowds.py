@@ -1,6 +1,7 @@
-import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+
+import pytest
 
 from rag_guard.scorers.quick import QuickScorer
 from rag_guard.threads import Turnstile
@@ -20,6 +21,11 @@ class Counting(QuickScorer):
         return super().score(exchange)
 
 
+def enter(turnstile, timeout):
+    with turnstile.turn(timeout):
+        return True
+
+
 def test_a_crowd_of_threads_takes_turns_and_is_all_checked_and_stored(make_guard):
     scorer = Counting()
     guard = make_guard(inline=scorer, deadline=30)
@@ -30,12 +36,28 @@ def test_a_crowd_of_threads_takes_turns_and_is_all_checked_and_stored(make_guard
 
 
 def test_a_thread_that_hangs_inside_does_not_keep_the_others_out():
-    turn, entered = Turnstile(1, patience=0.05), threading.Event()
+    turnstile = Turnstile(1, patience=0.05)
+    with turnstile.turn(0), ThreadPoolExecutor() as threads:
+        assert threads.submit(enter, turnstile, 60).result(30)
 
-    def enter():
-        with turn():
-            entered.set()
 
-    with turn():
-        threading.Thread(target=enter).start()
-        assert entered.wait(30)
+def test_a_wait_for_a_turn_ends_and_leaves_the_line_as_it_was():
+    turnstile = Turnstile(1, patience=60)
+    with turnstile.turn(0), turnstile.held(), pytest.raises(TimeoutError):
+        enter(turnstile, 0.01)
+    assert enter(turnstile, 0)
+
+
+def test_the_wait_for_a_turn_counts_against_the_deadline(make_guard):
+    guard = make_guard(deadline=0.2)
+    guard._server.checker.turnstile = full = Turnstile(1, patience=600)
+    with full.turn(0):
+        verdict = guard.check(**ASKED, answer=RIGHT)
+    assert (verdict.cause, verdict.stored) == ("the check missed its deadline", True)
+
+
+async def test_the_wait_for_a_thread_counts_against_the_deadline(make_guard):
+    guard = make_guard(deadline=0.2)
+    for _ in range(32):
+        guard._server.threads.submit(time.sleep, 0.5)
+    assert (await guard.acheck(**ASKED, answer=RIGHT)).cause == "the check missed its deadline"
