@@ -1,22 +1,28 @@
-"""Reading dates, times of day and days of the week."""
+"""Reading dates and days of the week."""
 
 from __future__ import annotations
 
 import re
 from functools import cache
 
+from rag_guard.text.clock import ClockReader
 from rag_guard.text.lexicon import WORD_END, Lexicon, any_of
+from rag_guard.text.quantities import quantity_reader
 from rag_guard.text.values import Date, Value
 
-_YEAR_FIRST = re.compile(r"(\d{4})([-/.])(\d\d?)\2(\d\d?)(?!\d)(?:t(?=\d))?")
-_YEAR_LAST = re.compile(r"(\d\d?)([-/.])(\d\d?)\2(\d{4}|\d\d)(?![.,/-]?\d)")
-_MONTH_AND_YEAR = re.compile(r"(0\d|1[012])/((?:19|20)\d\d)(?![\d/])")
+_YEAR_FIRST = re.compile(r"(\d{4})([-/]|\. ?)(\d\d?)\2(\d\d?)(?!\d)(?:t(?=\d))?")
+_YEAR_LAST = re.compile(r"(\d\d?)([-/]|\. ?)(\d\d?)\2(\d{4}|(?<! )\d\d)(?![.,/-]?\d)")
+_MONTH_AND_YEAR = re.compile(r"(0?[1-9]|1[012])/((?:19|20)\d\d)(?![\d/])")
+_NO_YEAR = re.compile(r"(\d\d?)([/.])(\d\d?)(?![.,/:]?\d)")
 _COUNTED = re.compile(
-    r"(?:(?P<year>\d{4}) ?[年년] ?)?(?P<month>\d\d?) ?[月월](?: ?(?P<day>\d\d?) ?[日号號일])?"
-    r"|(?P<alone>\d{4}) ?[年년]"
+    r"(?:(?P<year>\d{1,4}) ?[年년] ?)?(?P<month>\d\d?) ?[月월](?: ?(?P<day>\d\d?) ?[日号號일])?"
+    r"|(?P<alone>\d{1,4}) ?[年년]"
 )
-_NOON = 720
-_DAY = 1440
+_DASHES = ("-", "–", "—", "~", "〜", "～")
+_TIME_NEXT = re.compile(r"[.:]? \d\d?[:.–-]")
+_DAY_GROUPS = {7: (0, 1, 2, 3, 4), 8: (5, 6)}
+"""A table may list the words for working days and for the weekend after the seven days."""
+_LOOK_BACK = 40
 
 
 class DateReader:
@@ -26,127 +32,175 @@ class DateReader:
         def listed(name: str) -> str:
             return any_of(lexicon.listed(name))
 
+        self._clock, self._quantities = ClockReader(lexicon), quantity_reader(lexicon)
         self._months, self._weekdays = lexicon.months, lexicon.weekdays
-        self._ordinals, self._numerals = lexicon.ordinals, lexicon.numerals
-        self._before_hour: dict[str, int] = lexicon.table.get("before_hour", {})
-        self._times: dict[str, int] = lexicon.table.get("times", {})
+        self._ordinals = lexicon.ordinals
+        self._eras: dict[str, int] = lexicon.table.get("eras", {})
+        self._buddhist = lexicon.table.get("buddhist_years", False)
         self._month_first = lexicon.language in ("en", None)
+        self._dotted = lexicon.table.get("decimal") == ","
         self._ambiguous = frozenset(lexicon.listed("ambiguous"))
-        self._evening = frozenset(lexicon.listed("evening")) | {"pm", "p.m.", "p.m"}
+        self._leader = re.compile(rf"\b{listed('date_leaders')} $")
         ends = "" if lexicon.table.get("suffixing") else WORD_END
-        month = rf"(?P<month>{any_of(self._months)}){ends}"
+        gap = " ?" if lexicon.table.get("unspaced") else "[ -]"
+        months = any_of(self._months) + ends
+        month = rf"(?P<month>{months})(?!(?<=\d)[.,]?\d)"
         link = rf"(?:{listed('date_links')} )?"
-        ordinal = any_of(self._ordinals) + WORD_END
-        day = rf"(?P<day>\d\d?|{ordinal})(?!\d)(?:{listed('ordinal_endings')}|[.º°])?"
-        year = rf"(?:\.?,?[ -]{link}(?P<year>\d{{4}})(?!\d))?"
-        self._day_first = re.compile(rf"{day}[ -]{link}{month}{year}")
+        ordinal, ending = any_of(self._ordinals) + WORD_END, listed("ordinal_endings")
+        day = rf"(?P<day>\d\d?|{ordinal})(?!\d)(?:{ending}|[.º°])?"
+        year = rf"(?:\.?,?{gap}{link}(?P<year>\d{{4}})(?!\d))?"
+        self._day_first = re.compile(rf"{day}{gap}{link}{month}{year}")
         self._day_last = re.compile(rf"{month}(?:\.? {link}{day}(?<!\.)(?![:.,]?\d|\w| ?%))?{year}")
         self._year_first = re.compile(
-            rf"(?P<year>(?:19|20)\d\d),?[ -](?!{listed('ambiguous')} [a-z]){month}"
+            rf"(?P<year>(?:19|20)\d\d)[,.]?[ -](?!{listed('ambiguous')} [a-z]){month}"
             r"(?![ .,\d]{1,6}\d{4})(?:[ -](?P<day>\d\d?)(?![.,:]?\d))?"
         )
-        halves = [*self._evening, *lexicon.listed("morning"), "am", "a.m.", "a.m"]
-        if not self._month_first:
-            halves.remove("am")  # A preposition in German.
-        half, clock = any_of(halves), listed("clock")
-        self._time = re.compile(
-            rf"(?:(?P<before>{half}) ?)?(?P<hour>[012]?\d)"
-            rf"(?:(?P<mark>[:：.h]| h )(?P<minute>[0-5]\d|(?<=:)0)(?::\d\d)?)?(?![\d]|[.,]\d)"
-            r"(?!(?:(?<=h\d\d)|(?<=h \d\d)) ?m(?:ins?)?\b)"
-            rf"(?: ?(?P<clock>{clock}){ends}(?!間)(?: ?(?P<late>\d\d?)[分분]|(?P<half>[半반]))?)?"
-            rf"(?: ?(?P<after>{half}){WORD_END})?"
+        words = lexicon.listed("range") + lexicon.listed("through")
+        self._link_ends = (*_DASHES, *words, *lexicon.listed("date_leaders"), "the")
+        to = rf" ?(?:{any_of(_DASHES)}|{any_of(words)}) ?(?:(?:{listed('date_leaders')}|the) )?"
+        self._first_day = re.compile(rf"(\d\d?)(?:[./](\d\d?))?((?:{ending}|[.º°])?){to}(?=\d)")
+        self._last_day = re.compile(
+            rf"(\d\d?)(?![.,:/]?\d)(?:{ending}|[日号號일])?(?:, (\d{{4}})(?!\d))?"
         )
-        hours = any_of(word for word, amount in self._numerals.items() if 1 <= amount <= 12)
-        self._spoken_time = re.compile(
-            rf"(?:(?P<shift>{any_of(self._before_hour)}) )?(?P<hour>{hours}|1?\d){WORD_END}"
-            rf"(?: (?P<clock>{clock}){WORD_END})?(?: ?(?P<after>{half}){WORD_END})?"
+        self._opening = re.compile(
+            rf"(?:(?<!\w){months}\.? \d\d?{ending}?"
+            rf"|(?:\d{{4}}[年년] ?)?\d\d?[月월] ?\d\d?[日号號일])(?={to}$)"
         )
-        self._named_time = re.compile(rf"(?:12 )?({any_of(self._times)}){WORD_END}")
+        self._century = re.compile(rf"([12]?\d|{ordinal})(?:{ending}|\.)?[ -]{listed('century')}")
         weekday = any_of(self._weekdays)
         self._weekday = re.compile(
-            rf"({weekday}){ends}(?:\.? ?(?:[-–~〜]|{listed('through')}) ?({weekday}){ends})?"
+            rf"({weekday}){ends}(?:\.? ?(?:[-–~〜～]|{listed('through')}) ?({weekday}){ends})?"
         )
 
     def read(self, text: str, start: int) -> tuple[Value, int] | None:
         """The date or time at `start` of a text in lower case, and where it ends."""
+        if match := self._century.match(text, start):
+            year = 100 * ((self._ordinals.get(match[1]) or int(match[1])) - 1)
+            return Value("date", step=100, dates=((year, None, None),), loose=not year), match.end()
         if text[start].isdecimal():
-            return self._numeric(text, start) or self._clock(text, start)
+            return (
+                self._in_digits(text, start)
+                or self._clock.read(text, start)
+                or self._start_of_range(text, start)
+                or self._without_year(text, start)
+                or self._end_of_range(text, start)
+            )
         if match := self._weekday.match(text, start):
-            first = self._weekdays[match[1]]
-            count = (self._weekdays[match[2]] - first) % 7 if match[2] else 0
-            days = tuple((first + offset) % 7 for offset in range(count + 1))
-            return Value("weekday", days, loose=match[0] in self._ambiguous), match.end()
+            return self._days(match)
         if match := self._day_last.match(text, start):
             if match[0] in self._ambiguous:
+                return None
+            # Where months are numbered, "month 2 million" is none.
+            numbered = match[0][-1].isdecimal() and match[0] == match["month"]
+            if numbered and self._is_measure(text, start + match[0].rindex(" ") + 1):
                 return None
             return self._named(match)
         # "The second may be ..." is no date.
         if (match := self._day_first.match(text, start)) and match[0].count(" ") > 1:
             return self._named(match)
-        return self._clock(text, start) or self._spoken_clock(text, start)
+        return self._clock.read(text, start)
 
-    def _numeric(self, text: str, start: int) -> tuple[Value, int] | None:
+    def _days(self, match: re.Match[str]) -> tuple[Value, int] | None:
+        first = self._weekdays[match[1]]
+        if first in _DAY_GROUPS:
+            return Value("weekday", _DAY_GROUPS[first], loose=True), match.end(1)
+        # "So" and "we" are days only in a timetable.
+        is_short = len(match[0]) <= 2 and match[0] < "\u0900"
+        if is_short and not _TIME_NEXT.match(match.string, match.end()):
+            return None
+        count = (self._weekdays[match[2]] - first) % 7 if match[2] else 0
+        days = tuple((first + offset) % 7 for offset in range(count + 1))
+        return Value("weekday", days, loose=match[0] in self._ambiguous), match.end()
+
+    def _in_digits(self, text: str, start: int) -> tuple[Value, int] | None:
         if match := _YEAR_FIRST.match(text, start):
-            return _dated([(int(match[1]), int(match[3]), int(match[4]))], match.end())
+            return self._dated([(int(match[1]), int(match[3]), int(match[4]))], match.end())
         if match := _YEAR_LAST.match(text, start):
             year = int(match[4]) + (2000 if len(match[4]) == 2 else 0)
-            day, month = int(match[1]), int(match[3])
-            readings: list[Date] = [(year, month, day)]
-            if self._month_first or month > 12:
-                readings.append((year, day, month))
-            return _dated(readings, match.end())
+            return self._dated(self._orders(year, int(match[1]), int(match[3])), match.end())
         if match := _MONTH_AND_YEAR.match(text, start):
-            return _dated([(int(match[2]), int(match[1]), None)], match.end())
+            return self._dated([(int(match[2]), int(match[1]), None)], match.end())
         if match := _COUNTED.match(text, start):
-            parts = (match["year"] or match["alone"], match["month"], match["day"])
-            return _dated([(_int(parts[0]), _int(parts[1]), _int(parts[2]))], match.end())
+            counted = _int(match["year"] or match["alone"])
+            if counted and counted < 1000:
+                eras = (n for era, n in self._eras.items() if text.endswith(era, 0, start))
+                if not (before := next(eras, 0)):
+                    return None  # A number of years.
+                counted += before
+            return self._dated([(counted, _int(match["month"]), _int(match["day"]))], match.end())
         match = self._day_first.match(text, start) or self._year_first.match(text, start)
         return self._named(match) if match else None
+
+    def _without_year(self, text: str, start: int) -> tuple[Value, int] | None:
+        """Reads "3/15" and "30.09.", where they can be no fraction, score or decimal."""
+        match = _NO_YEAR.match(text, start)
+        if not match or self._is_measure(text, match.start(3)):
+            return None
+        first, second = int(match[1]), int(match[3])
+        led = self._leader.search(text, max(0, start - _LOOK_BACK), start)
+        if match[2] == ".":
+            goes_on = re.match(r"\.(?:,| [a-z])", text[match.end() : match.end() + 3])
+            is_date = self._dotted and (goes_on or (led and first > 24))
+        else:
+            padded = "0" in (match[1][0], match[3][0])
+            is_day = max(first, second) > 12 and second not in (7, 16, 20)
+            is_date = padded or is_day or (led and not (first < second <= 4 or match[0] == "24/7"))
+        if not (is_date and first and second):
+            return None
+        return self._dated(self._orders(None, first, second), match.end())
+
+    def _start_of_range(self, text: str, start: int) -> tuple[Value, int] | None:
+        """The "3" of "3 to 7 June" shares the month and year of the "7"."""
+        match = self._first_day.match(text, start)
+        last = self._in_digits(text, match.end()) if match else None
+        if not match or not last:
+            return None
+        year, month, day = last[0].dates[0]
+        if match[2]:
+            return self._dated([(None, int(match[2]), int(match[1]))], match.end(3))
+        leads = text.startswith((f"{day}", f"0{day}"), match.end())
+        is_earlier = day and leads and 0 < int(match[1]) < day
+        return self._dated([(year, month, int(match[1]))], match.end(3)) if is_earlier else None
+
+    def _end_of_range(self, text: str, start: int) -> tuple[Value, int] | None:
+        """The "18" of "June 16-18" shares the month of the "16"."""
+        if not text.endswith(self._link_ends, 0, start - (text[start - 1] == " ")):
+            return None
+        opening = self._opening.search(text, max(0, start - _LOOK_BACK), start)
+        match = self._last_day.match(text, start) if opening else None
+        first = self.read(text, opening.start()) if opening and match else None
+        if not match or not first or not first[0].dates:
+            return None
+        year, month, day = first[0].dates[0]
+        counts = match.end() == match.end(1) and self._is_measure(text, start)
+        if counts or int(match[1]) <= (day or 31):
+            return None
+        return self._dated([(_int(match[2]) or year, month, int(match[1]))], match.end())
+
+    def _is_measure(self, text: str, start: int) -> bool:
+        found = self._quantities.read(text, start, ranges=False)
+        return bool(found and (found[0].unit.name or found[0].step != 1))
+
+    def _orders(self, year: int | None, first: int, second: int) -> list[Date]:
+        readings: list[Date] = [(year, second, first)]
+        if self._month_first or second > 12 or (year is None and not self._dotted):
+            readings.append((year, first, second))
+        return readings
 
     def _named(self, match: re.Match[str]) -> tuple[Value, int] | None:
         day = self._ordinals.get(match["day"]) or _int(match["day"])
         date = (_int(match["year"]), self._months[match["month"]], day)
-        return _dated([date], match.end())
+        return self._dated([date], match.end())
 
-    def _clock(self, text: str, start: int) -> tuple[Value, int] | None:
-        if match := self._named_time.match(text, start):
-            return Value("time", (self._times[match[1]],), loose=True), match.end()
-        match = self._time.match(text, start)
-        if not match:
-            return None
-        half, hour = match["before"] or match["after"], int(match["hour"])
-        if hour > 24 or not (half or match["clock"] or match["mark"] not in (None, ".")):
-            return None
-        minutes = hour * 60 + int(match["minute"] or match["late"] or 0) + 30 * bool(match["half"])
-        if half and hour <= 12:
-            times: tuple[int, ...] = (minutes % _NOON + _NOON * (half in self._evening),)
-        elif 0 < hour < 12 and match["hour"][0] != "0" and match["minute"] != "0":
-            times = (minutes, minutes + _NOON)
-        else:
-            times = (minutes % _DAY,)
-        return Value("time", times), match.end()
-
-    def _spoken_clock(self, text: str, start: int) -> tuple[Value, int] | None:
-        """Reads "five o'clock" and "half past five"."""
-        match = self._spoken_time.match(text, start) if self._before_hour else None
-        if not match or not (match["shift"] or match["clock"] or match["after"]):
-            return None
-        hour = self._numerals.get(match["hour"]) or int(match["hour"])
-        minutes = (hour * 60 + self._before_hour.get(match["shift"], 0)) % _NOON
-        if match["after"]:
-            return Value(
-                "time", (minutes + _NOON * (match["after"] in self._evening),)
-            ), match.end()
-        return Value("time", (minutes, minutes + _NOON)), match.end()
+    def _dated(self, readings: list[Date], end: int) -> tuple[Value, int] | None:
+        if self._buddhist:
+            readings = [(y - 543 if y and y > 2400 else y, m, d) for y, m, d in readings]
+        valid = tuple(d for d in readings if any(d) and (d[1] or 1) <= 12 and (d[2] or 1) <= 31)
+        return (Value("date", dates=valid), end) if valid else None
 
 
 def _int(digits: str | None) -> int | None:
     return int(digits) if digits else None
-
-
-def _dated(readings: list[Date], end: int) -> tuple[Value, int] | None:
-    valid = tuple(d for d in readings if any(d) and (d[1] or 1) <= 12 and (d[2] or 1) <= 31)
-    return (Value("date", dates=valid), end) if valid else None
 
 
 @cache

@@ -15,7 +15,7 @@ _IDENTIFIER = re.compile(
     r"|(?<![\w@./°-])(?=[a-z]{0,40}+[\d@_/.A-Z(+:-])(?:"
     r"(?P<email>[\w.+-]{1,64}@[\w-]{1,63}(?:\.[\w-]{1,63}){1,5})"
     rf"|(?P<url>(?:https?://|www\.){_PATH}"
-    rf"|(?:[a-z\d-]{{1,63}}\.){{1,5}}(?:com|org|net|io|gov|edu|dev|app|eu|de|fr|uk)\b(?:/{_PATH})?)"
+    rf"|(?:[a-z\d-]{{1,63}}\.){{1,5}}(?:com|org|net|io|gov|edu|dev|app|eu|de|fr|uk|nl|ch|pl|ru|jp|cn|kr|br)\b(?:/{_PATH})?)"
     r"|(?P<phone>(?:\+\d{1,3}[ .-]?(?:\(\d{1,4}\)[ .-]?)?|\(\d{2,5}\)[ .-]?|(?=0\d))"
     r"\d{1,10}(?:[ ./-]\d{2,10}){0,5}|(?:1[-.])?\d{3,4}[-. ]\d{3,4}[-. ]\d{4}|\d{3}-\d{4})(?![\w:])"
     r"|(?P<code>--[a-z][\w-]{1,60}|\d{1,4}(?:\.\d{1,4}){2,3}(?!\d)"
@@ -27,13 +27,13 @@ _IDENTIFIER = re.compile(
     re.ASCII,
 )
 _MEASURE = re.compile(
-    r"\d+([A-Za-z]+)(?:\d\d)?(?:[-.]\w+)*|(?:USD|EUR|GBP|CHF|Rs|FY|[xTQ])\d+[-.\w]*"
+    r"\d+([A-Za-z]+)(?:\d\d)?(?:[-.]\w+)*|(?:USD|EUR|GBP|CHF|R[sp]|FY|[xTQ])\d+[-.\w]*"
 )
 _PLAIN_NUMBER = re.compile(r"[\d.,:%$ -]+")
 _NOT_A_PHONE = re.compile(r"\d\d?[./-]\d\d?[./-]\d{2,4}\b.*|\d{1,3}(?:\.\d{3})+|\d\d\.\d\d-[\d.]+")
 _LEAST_PHONE_DIGITS = 7
 _PLAIN_GAPS = str.maketrans("\u2010\u2011\u00a0\u202f", "--  ")
-_SEVERAL_MEASURES = re.compile(r"\d+h\d\d?m(?:in)?|\d+(?:x\d+){1,2}(?:[cm]?m|in|ft|px)?")
+_SEVERAL_MEASURES = re.compile(r"\d+h\d\d?m(?:in)?|\d+k?m[23]|\d+(?:x\d+){1,2}(?:[cm]?m|in|ft|px)?")
 _VERSION = re.compile(r"[vV]\d+(?:\.\d+)+")
 
 

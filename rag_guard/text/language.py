@@ -14,6 +14,7 @@ from rag_guard.text.talk import has_set_phrase
 
 _SAMPLE = 400
 _WORD = re.compile(r"[^\W\d_]+")
+_WHOLE_WORD = re.compile(r"(?<![^\W_])[^\W\d_]++(?!\d)")
 _SCRIPTS = {
     "ja": re.compile("[\u3041-\u30ff]"),
     "zh": re.compile("[\u3400-\u9fff]"),
@@ -29,6 +30,9 @@ _DENSE = ("ja", "zh", "ko")
 _LEAST_SHARE = 0.15
 _FEW_WORDS = 10
 _SAME_WORDS = 0.5
+_ENGLISH_KEYS = 0.35
+_KEY = re.compile(r"""([^"'\n]{1,60})["'] ?:""")
+_KEY_WORD = re.compile(r"[^\W\d_][^\W\d_A-Z]{2,}")
 _LOWER_CASE_WORD = re.compile(r"(?<!\w)[^\W\d_A-Z]{4,}")
 
 
@@ -48,7 +52,7 @@ def detect_language(text: str, expected: str | None = None) -> str | None:
     if not sample.isascii() and (language := _by_script(sample)):
         # Japanese may be written in Chinese characters alone for a few words.
         return "ja" if (language, expected) == ("zh", "ja") and len(sample) < 20 else language
-    words = _WORD.findall(sample)
+    words = _WHOLE_WORD.findall(sample)
     index = _function_words()
     found = {word: index[word] for word in words if word in index}
     if not sample.isascii():
@@ -71,6 +75,10 @@ def detect_language(text: str, expected: str | None = None) -> str | None:
 def languages_of(answer: str, question: str, passages: Sequence[str]) -> Languages:
     """Passages get another language than the answer only where both clearly differ."""
     found = [_of_passage(passage) for passage in passages]
+    if "zh" in found and _SCRIPTS["ja"].search(answer + question):
+        # A Japanese table may hold no kana.
+        pairs = zip(passages, found, strict=True)
+        found = ["ja" if code == "zh" and _is_terse(text) else code for text, code in pairs]
     usual = Counter(found).most_common(1)[0][0] if found else "en"
     if len(set(found)) > 1 and _is_slight(answer):
         # Among mixed passages, a few words are in the language of the one that holds them.
@@ -124,6 +132,8 @@ def _of_set_phrase(text: str, expected: str | None) -> str | None:
     """The language of a greeting or refusal that is too short to show it otherwise."""
     low = lower(text[:_SAMPLE])
     words = _WORD.findall(low)
+    if expected and words[:1] and words[0] in lexicon(expected).listed("yes"):
+        return expected
     fitting = [
         language
         for language in (_set_phrases().get(words[0], ()) if 0 < len(words) < 6 else ())
@@ -164,8 +174,19 @@ def _looks_english(text: str) -> bool:
     words = [word for word in _WORD.findall(sample.lower()) if len(word) > 2]
     known, shared = lexicon("en").vocabulary, _function_words()
     english = sum(word in known and "en" in shared.get(word, ("en",)) for word in words)
-    is_record = sample.lstrip().startswith(("{", "[{", "[\n", "```"))
-    return is_record or english > 0.08 * len(words)
+    if sample.lstrip().startswith(("{", "[{", "[\n")):
+        return _has_english_keys(sample)
+    return sample.lstrip().startswith("```") or english > 0.08 * len(words)
+
+
+def _has_english_keys(record: str) -> bool:
+    english = lexicon("en")
+    keys = set(_KEY_WORD.findall(" ".join(_KEY.findall(record))))
+    known = (
+        key in english.vocabulary or english.word(key).term in english.ordinary
+        for key in map(str.lower, keys)
+    )
+    return sum(known) >= _ENGLISH_KEYS * len(keys)
 
 
 def _shares_words(answer: str, passages: Sequence[str]) -> bool:

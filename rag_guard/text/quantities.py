@@ -13,6 +13,7 @@ _FRACTIONS = {"½": 0.5, "¼": 0.25, "¾": 0.75, "⅓": 1 / 3, "⅔": 2 / 3}
 _FRACTION = re.compile(r" ?([½¼¾⅓⅔])|(?: ([1-7]))?/([2348])(?![\d/])")
 _SUFFIXES = {"k": 1e3, "m": 1e6, "mn": 1e6, "b": 1e9, "bn": 1e9}
 _COMPOUNDS = {("hour", "minute"), ("minute", "second"), ("year", "month"), ("foot", "inch")}
+_NO_CENTS = re.compile(r"[.,][-–](?!\d)")
 _PENCE = re.compile(r"p\b(?!\.m)")
 _SHORT_MINUTES = re.compile(r" ?([0-5]?\d)m\b")
 _YEARS = range(1500, 2101)
@@ -25,7 +26,7 @@ class QuantityReader:
         self._numerals = lexicon.numerals
         self._decimal = lexicon.table.get("decimal")
         self._unspaced = lexicon.table.get("unspaced", False)
-        self._articles = frozenset(lexicon.listed("articles"))
+        self._other_words = frozenset(lexicon.listed("articles") + lexicon.listed("ambiguous"))
         self.units: dict[str, Unit] = {}
         """Each unit, by the symbols and words for it."""
         named = {}
@@ -55,7 +56,9 @@ class QuantityReader:
         self._minus = re.compile(rf"(?:(?<![\da-z°℃℉])[-−–]|{any_of(common('minus'))} ?)$")
         self._below_zero = re.compile(" " + listed("below_zero"))
         self._digits = re.compile(_DIGITS)
-        self._scale = re.compile(rf"[ -]?({scale}){ends}\.?(?<![a-z]{{4}}\.)|(k|mn?|bn?){WORD_END}")
+        self._scale = re.compile(
+            rf"[ -]?({scale}){ends}\.?(?<![a-z]{{4}}\.)|(k|mn?|bn?)(?![23]){WORD_END}"
+        )
         self._numeral = re.compile(rf"([ -]?(?:{listed('number_links')}[ -]?)?)({numeral})")
         self._article = re.compile(listed("articles") + WORD_END)
         self._ends = re.compile(ends)
@@ -65,7 +68,7 @@ class QuantityReader:
         self._later_unit = re.compile(rf"[ -]{listed('unit_adjectives')}[ -]({unit}){ends}")
         self._plus = re.compile(rf" ?(?:{listed('number_links')} )?(?=\w)")
         self._share = re.compile(listed("percent_before") + " ?")
-        self._range = re.compile(rf" ?(?:[-–—~〜]|{listed('range')}) ?(?=\S)")
+        self._range = re.compile(rf" ?(?:[-–—~〜～]|{listed('range')}) ?(?=\S)")
 
     def read(self, text: str, start: int, *, ranges: bool = True) -> tuple[Value, int] | None:
         """The quantity at `start` of a text in lower case, and where it ends."""
@@ -85,6 +88,8 @@ class QuantityReader:
         if number is None:
             return None
         value, end = number
+        if no_cents := _NO_CENTS.match(text, end):
+            end = no_cents.end()
         value, end = self._with_half(value, text, end)
         after = self._unit.match(text, end) or self._later_unit.match(text, end)
         if after and (not leading or self.units[after[1]] == unit):
@@ -102,7 +107,7 @@ class QuantityReader:
             value, unit = self._as_start_of_range(value, unit, text, link.end())
         if not unit.name:
             written = text[start:end]
-            if written in self._articles or (value.spelled and self._unspaced):
+            if written in self._other_words or (value.spelled and self._unspaced):
                 return None
             if len(written) == 4 and written.isdecimal() and int(written) in _YEARS:
                 is_decade = text.startswith(("s", "'s", "er"), end)
@@ -170,7 +175,9 @@ class QuantityReader:
             amounts, step, end = scaled, step * size, scale.end()
             # Scripts that count in ten thousands go on in digits: "1万2000".
             if text[end - 1] > "\u3400" and (rest := self._number_below(size, text, end)):
-                return rest[0]._replace(amounts=(amounts[0] + rest[0].amounts[0],)), rest[1]
+                more = rest[0].amounts[0]
+                sums = (more * size / 10, more) if more < 10 else (more,)
+                return rest[0]._replace(amounts=tuple(amounts[0] + n for n in sums)), rest[1]
         return Value("number", amounts, step=step), end
 
     def _number_below(self, size: float, text: str, at: int) -> tuple[Value, int] | None:
@@ -181,19 +188,25 @@ class QuantityReader:
         factor = self._numerals[scale[1]] if scale and scale[1] else 1
         amount = _readings(digits[0], self._decimal)[0][0] * factor
         end = scale.end() if scale and scale[1] else digits.end()
-        return (Value("number", (amount,)), end) if amount < size else None
+        return (Value("number", (amount,), step=factor), end) if amount < size else None
 
     def _spelled(self, text: str, start: int) -> tuple[Value, int] | None:
         article = self._article.match(text, start)
         total, group, step = 0.0, 0.0, 1.0
         best = (Value("number", (1,), loose=True), article.end()) if article else None
         end = article.end() if article else start
+        amount = 0.0
         for position in range(12):
             match = self._numeral.match(text, end)
             if not match:
                 break
-            amount, linked = self._numerals[match[2]], len(match[1]) > 1
-            if amount >= 1000 and not linked:
+            scale, amount, linked = amount, self._numerals[match[2]], len(match[1]) > 1
+            if self._unspaced and scale >= 100 and 0 < amount < 10 and self._is_last(match):
+                # "一万五" leaves out its last scale, and is 15,000.
+                group, step = group + amount * scale / 10, scale / 10
+            elif amount > total > 0 and amount >= 1e4 and not linked:
+                total, group, step = (total + group) * amount, 0, amount
+            elif amount >= 1000 and not linked:
                 total, group, step = total + (group or 1) * amount, 0, amount
             elif amount in (10, 12, 100) and 0 < group % 100 < 10 and self._multiplies(match[2]):
                 group += group % 100 * (amount - 1)
@@ -209,6 +222,9 @@ class QuantityReader:
                 loose = not position and (amount <= 1 or (amount >= 1e6 and not article))
                 best = Value("number", (total + group,), step=step, spelled=True, loose=loose), end
         return best
+
+    def _is_last(self, numeral: re.Match[str]) -> bool:
+        return not self._numeral.match(numeral.string, numeral.end())
 
     def _multiplies(self, numeral: str) -> bool:
         return self._unspaced or self._numerals[numeral] != 10

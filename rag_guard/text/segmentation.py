@@ -32,6 +32,8 @@ _END = re.compile(
 )
 _LAST_WORD = re.compile(r"(?:(\w+) )?([\w.]*)$")
 _NEXT_WORD = re.compile(r"\w*")
+_DAY_AND_MONTH = re.compile(r"\d\d?\.\d\d?(?:\.\d{4})?")
+_SPACED_DATE = re.compile(r"(?<![\d.])(?:\d{4}\. \d\d?\. \d\d?|\d\d?\. \d\d?\. \d{4})(?!\d)")
 _GLUED = re.compile(r"(?<=[a-z)]{2}\.)[A-Z][a-z]+[ ,]")
 
 
@@ -134,6 +136,10 @@ def _ends_sentence(text: str, start: int, match: re.Match[str]) -> bool:
     before, word = (last[1] or "", last[2]) if last else ("", "")
     if match.start("gap") > match.end("stop"):
         return not following.islower()
+    if _in_spaced_date(text, match.start()):
+        return False
+    if _DAY_AND_MONTH.fullmatch(word):
+        return not following.islower()
     if word.isdigit():
         return not following.islower() and not _is_ordinal(text, before, word, match.end())
     if word.lower() in common("abbreviations") or (word.lower() == "no" and following.isdigit()):
@@ -145,6 +151,12 @@ def _ends_sentence(text: str, start: int, match: re.Match[str]) -> bool:
     if "." in word and all(len(part) == 1 and part.isalpha() for part in word.split(".")):
         return False
     return not following.islower() or len(word) > 4
+
+
+def _in_spaced_date(text: str, stop: int) -> bool:
+    """Whether a full stop is inside "2026. 6. 30" or "30. 6. 2026"."""
+    dates = _SPACED_DATE.finditer(text, max(0, stop - 10), stop + 12)
+    return any(date.start() < stop < date.end() for date in dates)
 
 
 def _is_ordinal(text: str, before: str, digits: str, position: int) -> bool:

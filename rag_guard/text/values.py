@@ -13,6 +13,8 @@ IDENTIFIERS = ("url", "email", "phone", "code")
 _CONVERSION_ERROR = 0.025
 _ABOUT = 0.1
 _BOUND = 0.25
+_SCALES = (1e3, 1e6, 1e9)
+_WITH_CENTS = {"dollars", "euros", "pounds", "francs", "zlotys", "roubles", "kronor", "lira"}
 
 
 class Unit(NamedTuple):
@@ -34,7 +36,7 @@ class Value(NamedTuple):
     """A number in its unit, a time in minutes, or days of the week from 0."""
     unit: Unit = NO_UNIT
     step: float = 1
-    """What its last digit is worth."""
+    """What its last digit is worth: for a century, 100 years."""
     dates: tuple[Date, ...] = ()
     """Year, month and day, as far as they are given."""
     key: str = ""
@@ -71,6 +73,9 @@ def comparable(a: Value, b: Value) -> bool:
 def same(said: Value, given: Value, hedge: str = "") -> bool:
     """Whether `given` bears out `said`, which follows a hedge: "about", "above" or "below"."""
     if said.kind != given.kind:
+        if said.unit.name and given.dates and not given.dates[0][1]:
+            # A price of 1980 in a record reads like a year.
+            return same(said, Value("number", (given.dates[0][0] or 0,)), hedge)
         return _same_across_kinds(said, given) or _same_across_kinds(given, said)
     if said.kind == "number":
         return any(
@@ -78,6 +83,9 @@ def same(said: Value, given: Value, hedge: str = "") -> bool:
             for amount in said.amounts
             for other in given.amounts
         )
+    if said.kind == "date" and said.step > 1:
+        first, year = said.dates[0][0] or 0, given.dates[0][0] or 0
+        return first <= year < first + said.step
     if said.kind == "date":
         return any(_same_date(a, b) for a in said.dates for b in given.dates)
     if said.kind == "weekday":
@@ -122,13 +130,19 @@ def _same_amount(amount: float, said: Value, other: float, given: Value, hedge: 
             return True
         if theirs.name == "percent" and not ours.name:
             return amount < 1 and close(amount * 100, said._replace(step=said.step * 100), other)
-        # Records give shares as fractions.
-        return ours.name == "percent" and not theirs.name and close(amount, said, other * 100)
+        if theirs.name:
+            return False
+        # Records give shares and cents as fractions, and millions in the name of the field.
+        if ours.name in ("percent", "cent"):
+            return close(amount, said, other * 100)
+        return given.step < 1 < said.step and any(math.isclose(amount, other * n) for n in _SCALES)
     if ours.dimension != theirs.dimension:
         names = {ours.name, theirs.name}
-        if names == {"pound", "pound_weight"} or "count" in names:
+        # A table may lack the word for "square".
+        plain = {name.removeprefix("square_").removeprefix("cubic_") for name in names}
+        if names == {"pound", "pound_weight"} or "count" in names or len(plain) == 1:
             return amount == other
-        if "cent" in names and {ours.dimension, theirs.dimension} & {"dollars", "euros", "pounds"}:
+        if "cent" in names and {ours.dimension, theirs.dimension} & _WITH_CENTS:
             return math.isclose(amount * ours.size, other * theirs.size)
         return False
     if ours.dimension == "temperature" and "degree" not in (ours.name, theirs.name):
@@ -159,8 +173,18 @@ def _same_across_kinds(number: Value, other: Value) -> bool:
         year, month, day = other.dates[0]
         if not month:
             return amount == year
-        return not number.unit.name and amount in (year, day)
-    if other.kind == "time" and number.unit.name in ("", "hour") and amount <= 24:
-        minutes = int(amount) * 60 + round(amount % 1 * 100)
-        return any(minutes % 720 == time % 720 for time in other.amounts)
+        dotted = [(day or 0) + month / scale for scale in (10, 100)] if number.step < 1 else []
+        return not number.unit.name and any(
+            math.isclose(amount, part) for part in (year, day, *dotted) if part
+        )
+    if other.kind == "time":
+        # "1h30" and "1:30" are also lengths of time.
+        if (
+            number.unit.dimension == "duration"
+            and amount * number.unit.size == other.amounts[0] * 60
+        ):
+            return True
+        minutes, turn = int(amount) * 60 + round(amount % 1 * 100), 720 if amount < 13 else 1440
+        is_hour = number.unit.name in ("", "hour") and amount <= 24
+        return is_hour and any(minutes % turn == time % turn for time in other.amounts)
     return other.kind == "phone" and other.key == f"{amount:.0f}"

@@ -1,12 +1,17 @@
 """One value in its many spellings, and the marks around it that are no values."""
 
+from pathlib import Path
+
 import pytest
 
 from rag_guard.text.language import languages_of
-from rag_guard.text.lexicon import lexicon
+from rag_guard.text.lexicon import entries, languages, lexicon
 from rag_guard.text.markup import blank
+from rag_guard.text.segmentation import sentences
 from rag_guard.text.tokens import hedge, tokenize
 from rag_guard.text.values import same
+
+LINES = Path(__file__).with_name("spellings.txt").read_text("utf-8").splitlines()[1:]
 
 
 def values(text, language="en"):
@@ -101,3 +106,77 @@ def test_a_terse_passage_is_not_english_for_a_shared_word():
 def test_signs_and_orders_that_change_nothing(said, given):
     (ours,), (theirs,) = values(said), values(given)
     assert same(ours, theirs)
+
+
+def is_borne_out(said, given, language):
+    tokens, theirs = tokenize(said, lexicon(language)), values(given, language)
+    ours = [(token.value, hedge(tokens, at)) for at, token in enumerate(tokens) if token.value]
+    ours = [pair for pair in ours if not pair[0].loose] or ours[-1:]
+    assert ours, said
+    return all(any(same(value, other, leeway) for other in theirs) for value, leeway in ours)
+
+
+@pytest.mark.parametrize("line", LINES)
+def test_spellings_in_each_language(line):
+    language, given, right, wrong = line.split(" | ")
+    assert [said for said in right.split("; ") if not is_borne_out(said, given, language)] == []
+    assert [said for said in wrong.split("; ") if is_borne_out(said, given, language)] == []
+
+
+@pytest.mark.parametrize(
+    ("language", "text", "kinds"),
+    [
+        ("en", "rated 8/10 and 4/5", ["number"] * 4),
+        ("en", "a 3/16 inch bit", ["number"] * 2),
+        ("en", "on May 5 and 10 days later", ["date", "number"]),
+        ("en", "June 16 - 9 am", ["date", "time"]),
+        ("en", "1.25 hours", ["number"]),
+        ("de", "so 3 Stunden", ["number"]),
+        ("de", "Version 2.10 kostet 14.05 €", ["number"] * 2),
+        ("vi", "mỗi tháng 2 triệu", ["number"]),
+        ("zh", "快一点", []),
+        ("ko", "네, 3시간", ["number"]),
+        ("it", "se sei in regola", []),
+    ],
+)
+def test_what_only_looks_like_a_date_or_time(language, text, kinds):
+    assert [value.kind for value in values(text, language) if not value.loose] == kinds
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "지원은 2026. 6. 30.에 종료됩니다.",
+        "Platí do 30. 6. 2026 včetně.",
+        "Sie muss bis zum 30.09. bei uns sein.",
+    ],
+)
+def test_a_date_does_not_end_its_sentence(text):
+    assert len(sentences(text)) == 1
+
+
+@pytest.mark.parametrize(
+    ("answer", "passage", "found"),
+    [
+        ("Su póliza vence el 15 de octubre.", '{"póliza": "HS-4", "vencimiento": 3}', ("es", "es")),
+        ("Su póliza vence el 15 de octubre.", '{"policy": "HS-4", "end_date": 3}', ("es", "en")),
+        ("自転車の運賃は700円です。", "| 区分 | 片道運賃 |\n| 自転車 | 700円 |", ("ja", "ja")),
+        ("Tak.", "Paczka czeka w automacie przez 48 godzin i nie dłużej.", ("pl", "pl")),
+    ],
+)
+def test_the_language_of_records_and_short_answers(answer, passage, found):
+    own, (theirs,) = languages_of(answer, "", [passage])
+    assert (own, theirs) == found
+
+
+@pytest.mark.parametrize("language", languages())
+def test_a_negation_denies_once(language):
+    words = lexicon(language)
+    assert [w for w in words.listed("negation") if "negative" in words.word(w).roles] == []
+
+
+@pytest.mark.parametrize("language", sorted(set(languages()) - {"en"}))
+def test_no_word_is_in_two_lines_of_synonyms(language):
+    words = lexicon(language)
+    lines = [set(map(words.stem, entries(x))) for x in words.table.get("synonyms", "").splitlines()]
+    assert sum(map(len, lines)) == len(set().union(*lines))
