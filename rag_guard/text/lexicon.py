@@ -34,7 +34,7 @@ _ROLES = (
 )
 _STEMMED_ROLES = ("negative", "total", "light")
 _WEIGHTLESS = {"negation", "breaks", "contrast", "conditions", "about"}
-PERIODS = ("second", "minute", "hour", "day", "week", "month", "year")
+PERIODS = ("second", "minute", "hour", "day", "week", "month", "quarter", "year")
 _REMEMBERED_WORDS = 30_000
 _LONGEST_WORD = 60
 _USUAL_RARITY = 0.85
@@ -140,11 +140,14 @@ class Lexicon:
         starters += [*self.listed("percent_before"), *self.ordinals]
         starters += self.table.get("before_hour", {})
         if self.table.get("unspaced"):
-            starters += self.listed("morning") + self.listed("evening")
+            starters += self.listed("morning") + self.listed("evening") + self.listed("night")
             known += starters
         self._starters = frozenset(starters) | {
             re.split("(?<=.)[ $-]", word)[0] for word in starters
         }
+        # Where endings attach, "on Monday" is one word that starts with "Monday".
+        long = (word for word in starters if len(word) > (4 if word.isascii() else 1))
+        self._starts = tuple(long) if self.table.get("suffixing") else ()
         self._articles = frozenset(self.listed("articles"))
         numeral, link = any_of(self.numerals), any_of(self.listed("number_links"))
         self._numeral = re.compile(rf"{numeral}(?:{link}?{numeral}){{0,5}}")
@@ -218,7 +221,8 @@ class Lexicon:
                 roles.add("negative")
         first = text.partition(" ")[0]
         counts = text in self._articles or (first != text and first in self._articles)
-        if counts or text in self._starters or self._numeral.fullmatch(text):
+        starts = text in self._starters or text.startswith(self._starts)
+        if counts or starts or self._numeral.fullmatch(text):
             roles.add("value")
         sides = tuple(self._sides.get(text if is_stop else stem, ()))
         term = self._synonyms.get(stem, stem)

@@ -5,7 +5,9 @@ from __future__ import annotations
 import threading
 from collections import OrderedDict, defaultdict
 from collections.abc import Iterator, Sequence, Set
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
 
 from rag_guard import deadline
 from rag_guard.text import markup
@@ -23,6 +25,7 @@ _SHORT_FIELD = 80
 _MOST_TRIES = 50
 _REMEMBERED_CHARACTERS = 250_000
 _PER_PASSAGE = 200
+_REMEMBERED_HASHES = 2_000
 
 
 @dataclass(slots=True, eq=False)
@@ -113,10 +116,14 @@ class Source:
 
 
 class Sources:
-    """Reads passages, and remembers the latest: a stream checks the same ones many times."""
+    """Reads passages, and remembers those that recur: a stream checks the same ones many times.
+
+    To keep every passage would feed the garbage collector, whose pauses the host pays for.
+    """
 
     def __init__(self) -> None:
         self._read: OrderedDict[tuple[str, Lexicon], Source] = OrderedDict()
+        self._met: set[int] = set()
         self._size = 0
         self._lock = threading.Lock()
 
@@ -125,6 +132,11 @@ class Sources:
         if source := self._read.get(key):
             return source
         source = Source(passage, lexicon)
+        if hash(passage) not in self._met:
+            if len(self._met) > _REMEMBERED_HASHES:
+                self._met.clear()
+            self._met.add(hash(passage))
+            return source
         # Never waiting for the lock keeps this safe after a fork.
         if len(passage) < _REMEMBERED_CHARACTERS and self._lock.acquire(blocking=False):
             try:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from itertools import groupby
 from operator import attrgetter
+
+from msgspec import Struct
 
 from rag_guard.text.dates import date_reader
 from rag_guard.text.identifiers import identifiers
@@ -17,9 +18,11 @@ _NONE: frozenset[str] = frozenset()
 _STARTS_CLAUSE = frozenset({"breaks", "contrast", "conditions"})
 
 
-@dataclass(slots=True)
-class Token:
-    """A word, a known phrase or a value."""
+class Token(Struct, gc=False):
+    """A word, a known phrase or a value.
+
+    A check makes hundreds. If the garbage collector tracked them, it would soon stop the host.
+    """
 
     term: str
     weight: float
@@ -42,8 +45,11 @@ def tokenize(text: str, lexicon: Lexicon, offset: int = 0) -> list[Token]:
     tokens: list[Token] = []
     clause = done = 0
     wide = not text.isascii()
-    for match in lexicon.pieces.finditer(low):
-        start, end = match.span()
+    end, find = 0, low.find
+    for piece in lexicon.pieces.findall(low):
+        # Looking a piece up again is cheaper than a match object. No piece starts in a gap.
+        start = find(piece, end)
+        end = start + len(piece)
         if start < done:
             continue
         if pending and end > pending[-1][0]:
@@ -53,7 +59,6 @@ def tokenize(text: str, lexicon: Lexicon, offset: int = 0) -> list[Token]:
                 span = (offset + start, offset + done)
                 tokens.append(Token(value.term, 1, _NONE, (), False, *span, clause, False, value))
             continue
-        piece = match[0]
         term, weight, roles, sides, denies = known(piece) or look_up(piece)
         capital = text[start].isupper() or (wide and _is_in_name(piece, offset + start, tokens))
         found = None

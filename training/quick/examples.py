@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from rag_guard.assessment import Span
 from rag_guard.scorers.quick.checks import Examination
-from rag_guard.scorers.quick.doubts import Doubt
+from rag_guard.scorers.quick.doubts import Doubt, Weights, combined
 from rag_guard.text.passages import Sources
 from training.datasets import FIT_SETS, Case, claim_label
 
@@ -18,6 +19,11 @@ class Example(NamedTuple):
     case: Case
     claims: list[tuple[Span, list[Doubt]]]
     abstains: bool
+    unseen: float
+
+    def risk(self, weights: Weights) -> float:
+        sound = (math.prod(1 - weights.risk(d) for d in doubts) for _, doubts in self.claims)
+        return combined((1 - chance for chance in sound), self.unseen)
 
     @property
     def family(self) -> str:
@@ -39,7 +45,7 @@ def examine(cases: Sequence[Case]) -> list[Example]:
             )
             for claim, doubts, _ in examination.claims()
         ]
-        examples.append(Example(case, claims, examination.abstains and not claims))
+        examples.append(Example(case, claims, examination.abstains and not claims, examination.unseen))
     return examples
 
 

@@ -13,7 +13,7 @@ from rag_guard.text.values import Value, close
 
 _DAY = 86_400
 _NEAR = 0.3
-_SECONDS = (1, 60, 3_600, _DAY, 7 * _DAY, 365 * _DAY / 12, 365 * _DAY)
+_SECONDS = (1, 60, 3_600, _DAY, 7 * _DAY, 365 * _DAY / 12, 365 * _DAY / 4, 365 * _DAY)
 """The length of each of `PERIODS`."""
 _COUNTED = {("week", "month"): 4, ("day", "month"): 30, ("week", "year"): 52}
 """How people count where one period does not go evenly into another."""

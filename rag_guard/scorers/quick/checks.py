@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import deque
 from collections.abc import Iterator
-from dataclasses import replace
+from copy import copy
 from typing import NamedTuple
 
 from rag_guard import deadline
@@ -83,6 +83,9 @@ class Examination:
             for number, source in sources.items()
             if sum(weight for term, weight in asked.items() if term in source.holding) > least
         }
+        self.unseen = 0.0
+        """The novelty of the claims read so far, where it has been found to tell: in English
+        answers to questions. A summary is meant to use other words."""
         self._said: set[str] = set()
         self._rested_on: set[str] = set()
         self.setting = Setting(
@@ -104,6 +107,8 @@ class Examination:
                 doubts += [*denial_doubts(claim), *flag_doubts(claim)]
                 doubts += [*opposite_doubts(claim), *prefix_doubts(claim)]
                 doubts += self._verdict_doubts(claim)
+            if self.setting.asked and self.setting.lexicon.ordinary:
+                self.unseen += wording.novelty
             shared = _features(claim, wording)
             doubts = [doubt._replace(features=shared | doubt.features) for doubt in doubts]
             if claim.coverage * claim.weight > _RESTS_ON and claim.coverage > _ON_TOPIC:
@@ -129,7 +134,7 @@ class Examination:
         if statement.verdict is None or not setting.asked:
             return
         marks = (Span(statement.start, statement.verdict_end),)
-        as_claim = Statement(0, 0, [replace(token) for token in setting.question], "sentence")
+        as_claim = Statement(0, 0, [copy(token) for token in setting.question], "sentence")
         question = Alignment(as_claim, setting._replace(asked={}, question=[]))
         claim.evidence = claim.evidence or question.evidence
         alone = claim.weight < 1

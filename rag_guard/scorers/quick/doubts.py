@@ -13,6 +13,14 @@ from typing import NamedTuple
 from rag_guard.assessment import Span, Thresholds
 from rag_guard.text.passages import Source, Unit
 
+CERTAIN = 0.97
+UNSURE = 0.85
+"""A risk that is flagged and not blocked."""
+_POWER = 3
+"""How far the worst claim alone sets an answer's risk: at 1 all claims add up."""
+_MOST_FROM_UNSEEN = 0.6
+_MUCH_UNSEEN = 1.5
+
 
 class Place(NamedTuple):
     """Some tokens of a passage: `unit.tokens[first : last + 1]`."""
@@ -51,8 +59,6 @@ class Weights(NamedTuple):
     """The contents of `weights.json`, which `training/quick` writes."""
 
     checks: dict[str, dict[str, float]]
-    power: float
-    """How far the worst claim alone sets an answer's risk: at 1 all claims add up."""
     thresholds: Thresholds
     version: str = ""
     """Tells the risks of one fit from those of another."""
@@ -67,15 +73,16 @@ class Weights(NamedTuple):
         risk = 1 / (1 + math.exp(-max(min(score, 9), -30)))
         return max(risk, CERTAIN) if doubt.certain else min(risk, doubt.ceiling)
 
-    def combined(self, risks: Iterable[float]) -> float:
-        """The chance of at least one fault. Claims share their causes, so it adds up slowly."""
-        hazard = sum((-math.log1p(-min(risk, 0.9999))) ** self.power for risk in risks)
-        return -math.expm1(-(hazard ** (1 / self.power)))
 
+def combined(risks: Iterable[float], unseen: float) -> float:
+    """The chance of at least one fault. Claims share their causes, so it adds up slowly.
 
-CERTAIN = 0.97
-UNSURE = 0.85
-"""A risk that is flagged and not blocked."""
+    Many `unseen` words in all suggest that the writer drew on its own knowledge. They count as
+    one more claim, which is too slight to flag an answer by itself.
+    """
+    hazards = [-math.log1p(-min(risk, 0.9999)) for risk in risks]
+    hazards.append(-_MOST_FROM_UNSEEN * math.expm1(-unseen / _MUCH_UNSEEN))
+    return -math.expm1(-(sum(hazard**_POWER for hazard in hazards) ** (1 / _POWER)))
 
 
 @cache
@@ -83,9 +90,4 @@ def fitted() -> Weights:
     """The shipped weights, read on first use."""
     data = json.loads((files(__package__) / "weights.json").read_text("utf-8"))
     version = f"{zlib.crc32(json.dumps(data).encode()):08x}"
-    return Weights(
-        data["checks"],
-        data["power"],
-        Thresholds(*data["thresholds"]),
-        version,
-    )
+    return Weights(data["checks"], Thresholds(*data["thresholds"]), version)

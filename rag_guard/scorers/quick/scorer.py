@@ -18,7 +18,7 @@ from rag_guard.assessment import (
 from rag_guard.exchange import Exchange, Passage
 from rag_guard.scorers.quick.checks import Checked, Examination
 from rag_guard.scorers.quick.citations import citation_findings
-from rag_guard.scorers.quick.doubts import Doubt, Weights, fitted
+from rag_guard.scorers.quick.doubts import Doubt, Weights, combined, fitted
 from rag_guard.text import markup
 from rag_guard.text.passages import Sources
 
@@ -83,7 +83,7 @@ class QuickScorer:
             return Assessment(grounding=grounding, model=self._weights.version), examination, []
         graded = [_Graded(checked, self._weights) for checked in examination.claims()]
         flag_at, block_at = self.thresholds
-        risk = self._weights.combined(item.risk for item in graded if item.checked.complete)
+        risk = combined((item.risk for item in graded if item.checked.complete), examination.unseen)
         risk = max(risk, *(item.risk for item in graded))
         if examination.setting.foreign and not any(item.stands(block_at) for item in graded):
             # A passage in another language may hold what seems to be missing.
@@ -188,9 +188,11 @@ def _reason(doubt: Doubt, answer: str) -> str:
     if doubt.kind == "invented":
         lacking = f"; they do not mention {', '.join(words)}" if words else ""
         return f"the passages do not say this{lacking}"
+    if doubt.check == "verdict":
+        words[0] = f'"{words[0]}"'
     if doubt.rival is None:
         if doubt.check == "verdict":
-            return f"the passages do not bear out {words[0]}"
+            return f"the passages do not bear out the answer {words[0]}"
         known = doubt.check in ("misplaced_value", "schedule")
         return (
             f"says {words[0]}, which {'no passage says of this' if known else 'is in no passage'}"

@@ -37,6 +37,8 @@ class Wording:
         ]
         self.unseen = {term: self._absence(term) for term in claim.uncovered}
         self.new_pairs = self._new_pairs()
+        self.novelty = 0.0
+        """Once the doubts are read: the weight of its unseen words, times their share."""
         self.reworded = sum(w * self.unseen[t] for t, w in claim.uncovered.items()) / (
             claim.weight + 0.5
         )
@@ -82,6 +84,7 @@ class Wording:
             if absent > 0.25:
                 marks.append(Span(token.start, token.end))
         share, strangers = unseen / total, self.new_pairs
+        self.novelty = unseen * share
         echoed = sum(self.rarity(t) for t in self._words if self.unseen.get(t.term) == _ECHOED)
         # A sentence that shares one word with the claim is about something else.
         groundless = claim.coverage * claim.weight < 1.6 and claim.coverage < 0.45
