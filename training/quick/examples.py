@@ -45,7 +45,9 @@ def examine(cases: Sequence[Case]) -> list[Example]:
             )
             for claim, doubts, _ in examination.claims()
         ]
-        examples.append(Example(case, claims, examination.abstains and not claims, examination.unseen))
+        examples.append(
+            Example(case, claims, examination.abstains and not claims, examination.unseen)
+        )
     return examples
 
 

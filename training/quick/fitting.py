@@ -30,8 +30,8 @@ _OWN_LEVEL = {
     "quintd": 0.03,
     "d2teval": 0.02,
 }
-_FLOORS = {"long_passage": -1.0, "concludes": -1.0, "denies": -0.7, "chatty": -1.2}
-"""The fit sets have few faults in such places, which must not become places to hide one."""
+_MOST = {"long_passage": 1, "concludes": 1, "denies": 0.7, "chatty": 1.2, "after_refusal": 2}
+"""Bounds on the size of weights that say more of where the cases' writers put their faults."""
 _PULL = 2.0
 """How strongly a weight is drawn to its prior."""
 
@@ -87,10 +87,10 @@ class Table:
         start = np.zeros(self._inputs.shape[1])
         start[: len(self._names)] = [PRIORS[check][name] for check, name in self._names]
         signs = [_sign(*name) for name in self._names] + [0] * (len(start) - len(self._names))
-        floors = [_FLOORS.get(name) for _, name in self._names] + [None] * len(start)
+        sizes = [_MOST.get(name, np.inf) for _, name in self._names] + [np.inf] * len(start)
         bounds = [
-            (0 if sign > 0 else floor, 0 if sign < 0 else None)
-            for sign, floor in zip(signs, floors, strict=False)
+            (0 if sign > 0 else -size, 0 if sign < 0 else size)
+            for sign, size in zip(signs, sizes, strict=False)
         ]
 
         def loss(weights: Array) -> tuple[float, Array]:

@@ -97,7 +97,7 @@ class Examination:
         for statement in self.statements:
             deadline.stop_if_late()
             claim = Alignment(statement, self.setting)
-            doubts = [*value_doubts(claim, earlier), *schedule_doubts(claim)]
+            doubts = [*schedule_doubts(claim), *value_doubts(claim, earlier)]
             complete = _is_readable(claim)
             wording = Wording(claim)
             if not complete:
@@ -144,6 +144,7 @@ class Examination:
         doubt = verdict_doubt(question, statement.verdict, marks, alone or repeats)
         # An explanation that denies fits a "no", and one that affirms a "yes".
         denies = any(token.denies for token in claim.tokens)
+        doubt.features["continued"] = alone and len(self.statements) > 1
         doubt.features["at_odds"] = not alone and denies == statement.verdict
         doubt.features["drops_denial"] = not denies and any(
             place.unit.denies for place in claim.evidence[:1]

@@ -32,7 +32,7 @@ def value_doubts(claim: Alignment, earlier: Sequence[Value]) -> Iterator[Doubt]:
     """`earlier` holds the values of the claims just before, which a total may add up."""
     rates, tokens = None, claim.tokens
     for index, token in enumerate(tokens):
-        if (said := token.value) is None:
+        if (said := token.value) is None or index in claim.confirmed:
             continue
         if said.unit.name == "count" and period_of(tokens, index) is not None:
             said = said._replace(loose=False)  # "Twice a day" is no figure of speech.

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Iterator
 
 from rag_guard.scorers.quick.alignment import Alignment
-from rag_guard.scorers.quick.doubts import Doubt, Place
+from rag_guard.scorers.quick.doubts import UNSURE, Doubt, Place
 from rag_guard.scorers.quick.slots import Slot
 from rag_guard.scorers.quick.wording import Wording
 from rag_guard.text.tokens import Token, names
 
 _PART = 5
 _SIBLINGS = 12
+_LONGEST_ACRONYM = 4
 _COMMON_WORD = 0.92
 """The rarity under which a capital at the start of a sentence marks no name."""
 
@@ -79,6 +81,7 @@ class _Name:
             "absent_words": min(len(absent), 3) / 3,
             "abbreviation": all(t.end - t.start <= 3 for t in absent),
             "partly_in_evidence": any(t not in claim.uncovered for t in self._terms),
+            "abbreviated": self._is_abbreviated(),
             "heading": claim.statement.form == "lead-in",
         }
         rival = rival if rival_fit > 0.25 and not features["rival_opens"] else None
@@ -108,11 +111,16 @@ class _Name:
             and rival.last == rival.first
             and len(terms) > 1,
             "outside_best_unit": outside,
+            "named_in_best_unit": not claim.candidates[0].unit.terms.isdisjoint(
+                set(terms) - {t.term for t in rival.unit.tokens[rival.first : rival.last + 1]}
+            ),
             "same_unit": match is not None and match.unit is rival.unit,
             "opens_passage": any(p.unit is p.source.units[0] and p.first < 2 for p in own),
             "echoed": echoed,
         }
-        return Doubt("misplaced_name", features, "name", claim.span(self._first, self._last), rival)
+        # Two names may be of one thing, which only a reader can tell.
+        marks = claim.span(self._first, self._last)
+        return Doubt("misplaced_name", features, "name", marks, rival, ceiling=UNSURE)
 
     def _is_plain_word(self) -> bool:
         """Whether it has its capital only as a first word, or as part of a label."""
@@ -125,6 +133,20 @@ class _Name:
         return not (
             self._absent or all(p.unit.tokens[p.first].capital for p in self._occurrences())
         )
+
+    def _is_abbreviated(self) -> bool:
+        """Whether the passages have its initials, its postal code, or the words that it stands for."""
+        word = self._terms[0].upper()
+        if len(word) < 2 or not all(term.isalpha() for term in self._terms):
+            return False
+        if len(self._terms) > 1:
+            pattern = "".join(term[0] for term in self._terms).upper()
+        elif self._run[0].end - self._run[0].start <= _LONGEST_ACRONYM:
+            pattern = r"[a-z]+ (?:[a-z]{2,3} )?".join(word) + "[a-z]+"
+        else:
+            pattern = rf'(?:, |": "|\': \'){word[0]}[{word[1:]}]'
+        texts = (source.text for source in self._claim.setting.sources.values())
+        return any(re.search(rf"{pattern}\b", text) for text in texts)
 
     def _is_in_foreign_passage(self, token: Token) -> bool:
         others = self._claim.setting.foreign.values()

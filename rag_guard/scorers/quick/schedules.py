@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from rag_guard.scorers.quick.alignment import Alignment
+from rag_guard.scorers.quick.arithmetic import period_of
 from rag_guard.scorers.quick.doubts import Doubt, Place
+from rag_guard.text.lexicon import PERIODS
 from rag_guard.text.tokens import Token
 from rag_guard.text.values import same
 
@@ -15,7 +17,9 @@ _MOST_UNITS = 40
 
 def schedule_doubts(claim: Alignment) -> Iterator[Doubt]:
     ours = list(_entries(claim.tokens))
-    given = _timetable(claim) if ours else {}
+    counts = [at for at in range(len(claim.tokens)) if _days_a_week(claim.tokens, at)]
+    given = _timetable(claim) if ours or counts else {}
+    claim.confirmed.update(at for at in counts if _days_a_week(claim.tokens, at) == len(given))
     # A single mention of a day and a time is an event, and no timetable.
     if len(given) < 3:
         return
@@ -29,6 +33,13 @@ def schedule_doubts(claim: Alignment) -> Iterator[Doubt]:
                 yield Doubt("schedule", features, "date", marks, known[0][0] if known else None)
                 return
     claim.confirmed.update(i for i, t in enumerate(claim.tokens) if _kind(t) in ("day", "time"))
+
+
+def _days_a_week(tokens: Sequence[Token], index: int) -> float | None:
+    value = tokens[index].value
+    if value and value.unit.name == "day" and period_of(tokens, index) == PERIODS.index("week"):
+        return value.amounts[0]
+    return None
 
 
 def _timetable(claim: Alignment) -> dict[int, list[tuple[Place, Token]]]:
