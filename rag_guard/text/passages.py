@@ -255,7 +255,7 @@ class _Reader:
             # In `"price_usd": 84` the key holds the unit.
             units = quantity_reader(self._lexicon).units
             named = [units[w] for w in markup.key_words(key) if w in units and len(w) > 1]
-            if named and number.kind == "number":
+            if named and number.kind == "number" and not any(map(str.isdigit, key)):
                 tokens[0].value = number._replace(unit=named[0])
         return Unit(start, end, [*head, *tokens], key=len(head))
 

@@ -19,7 +19,7 @@ from rag_guard.scorers.quick.matching import mentions
 from rag_guard.scorers.quick.measures import measure_doubts
 from rag_guard.scorers.quick.slots import Slot, value_at
 from rag_guard.text.tokens import hedge
-from rag_guard.text.values import IDENTIFIERS, Value, comparable
+from rag_guard.text.values import IDENTIFIERS, Value, comparable, same
 
 _KINDS = {"weekday": "date", "time": "date", "code": "identifier"} | dict.fromkeys(
     ("url", "email", "phone"), "contact"
@@ -178,7 +178,11 @@ class _Figure:
             # A value that is accounted for may well stand where another one does.
             rival_fit = features["anchors"] = 0
         scaled = any(matching.is_scaled(said, place) for place in self._rivals)
+        # The hedge may be in words that no table lists.
+        rounds = not self._leeway and any(same(said, value_at(p), "about") for p in self._unused)
+        rounds = rounds and said.kind == "number" and said.amounts[0] % 100 == 0
         features |= {
+            "rounds_a_rival": rounds,
             "rival_fit": min(rival_fit, 0.7),
             "false_premise": affirmed and rival_fit > 0.3,
             "other_unit": any(matching.differs_in_unit(said, value_at(p)) for p in self._rivals),
@@ -189,7 +193,9 @@ class _Figure:
             "code_block": claim.statement.form == "code",
             "translated": bool(claim.setting.foreign),
         }
-        excused = level or echoed or self._leeway or scaled or said.loose or features["plain"]
+        excused = (
+            level or echoed or self._leeway or scaled or rounds or said.loose or features["plain"]
+        )
         excused = excused or said.kind == "weekday" or sum(claim.uncovered.values()) > 2
         certain = tight and rival_fit >= 0.35 and not excused
         rival = rival if rival_fit > 0.15 else None

@@ -8,7 +8,7 @@ from rag_guard.scorers.quick.alignment import Alignment
 from rag_guard.scorers.quick.denials import is_denied_at
 from rag_guard.scorers.quick.doubts import Doubt, Place
 from rag_guard.scorers.quick.slots import Slot
-from rag_guard.text.tokens import Token
+from rag_guard.text.tokens import Token, weighted
 
 _LEAST_NEIGHBOURS = {"link": 1, "duty": 1, "particle": 2}
 """Such words are everywhere, so they are compared only between the same neighbours."""
@@ -67,6 +67,7 @@ def opposite_doubts(claim: Alignment) -> Iterator[Doubt]:
                 "both_denied": is_denied_at(claim.tokens, index) and kind == "link",
                 "in_best_unit": rival.unit is claim.candidates[0].unit,
                 "also_given": any(place.unit is rival.unit for place in alike),
+                "sides_swapped": kind == "order" and _are_swapped(claim.tokens, index, rival),
                 "never_given": not alike,
                 "asked": token.term in claim.setting.asked,
                 "same_value": rival in on_value,
@@ -104,6 +105,14 @@ def _negates(term: str, plain: str, prefix: str) -> bool:
     # "In" also starts many short words that deny nothing. A stem may have lost an "e".
     least = 5 if prefix[0] == "i" else 3
     return len(plain) >= least and term in (prefix + plain, prefix + plain.removesuffix("e"))
+
+
+def _are_swapped(tokens: Sequence[Token], index: int, rival: Place) -> bool:
+    """Whether the things on either side change places too: "A before B" is "B after A"."""
+    theirs = rival.unit.tokens
+    left, right = weighted(tokens[:index]).keys(), weighted(tokens[index + 1 :]).keys()
+    before, after = weighted(theirs[: rival.first]), weighted(theirs[rival.first + 1 :])
+    return len(left & after) + len(right & before) > len(left & before) + len(right & after)
 
 
 def _follows_denial(tokens: Sequence[Token], index: int) -> bool:

@@ -1,0 +1,74 @@
+"""Chooses a scorer's thresholds from its risks on cases that it was not fitted on."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.stats import beta
+from sklearn.metrics import roc_auc_score
+
+from rag_guard.assessment import Thresholds
+from training.datasets import FIT_SETS, Case
+
+_CONFIDENCE = 0.9
+_ANSWERS = ("conversations", "ragtruth qa", "qafeedback")
+# Groups of sets, with the share of their good answers that may be flagged, and blocked.
+_FLAGGED = {("everyday", "everyday, not English"): 0.05, ("conversations",): 0.1, _ANSWERS[1:]: 0.1}
+_BLOCKED = {("everyday", "everyday, not English"): 0.01, _ANSWERS: 0.01}
+
+
+class Scored(NamedTuple):
+    """A case, with what a scorer made of it."""
+
+    case: Case
+    risk: float
+    abstains: bool = False
+
+
+def set_of(case: Case) -> str:
+    """The name under which a case is reported."""
+    if case.dataset == "ragtruth":
+        return f"ragtruth {case.task}"
+    if case.dataset in FIT_SETS:
+        return case.dataset
+    return case.task if case.language == "en" else f"{case.task}, not English"
+
+
+def choose(scored: Sequence[Scored], least: Thresholds) -> Thresholds:
+    """The lowest thresholds at which an upper bound on each share of false alarms is met."""
+
+    def lowest(start: float, bounds: dict[tuple[str, ...], float]) -> float:
+        cuts = np.arange(round(100 * start), 100) / 100
+        holds = np.ones(len(cuts), bool)
+        good = [(set_of(s.case), s.risk) for s in scored if not (s.case.bad or s.case.abstains)]
+        for names, share in bounds.items():
+            risks = np.array([risk for name, risk in good if name in names])
+            alarms = (risks >= cuts[:, None]).sum(1)
+            holds &= beta.ppf(_CONFIDENCE, alarms + 1, len(risks) - alarms) <= share
+        return float(cuts[holds.argmax() if holds.any() else -1])
+
+    flag_at = lowest(least.flag_at, _FLAGGED)
+    return Thresholds(flag_at, lowest(max(least.block_at, flag_at), _BLOCKED))
+
+
+def report(scored: Sequence[Scored], cuts: Thresholds) -> None:
+    """Print each set's figures."""
+    members = defaultdict(list)
+    for each in scored:
+        if not each.case.abstains:
+            members[set_of(each.case)].append(each)
+    print(f"{cuts}\n{'set':22}answers    AUC  caught  blocked  good flagged  good blocked")
+    for name, rows in sorted(members.items()):
+        risks, bad = np.array([row.risk for row in rows]), np.array([row.case.bad for row in rows])
+        caught, stopped, flagged, blocked = (
+            np.mean(risks[group] >= cut) for group in (bad, ~bad) for cut in cuts
+        )
+        print(
+            f"{name:22}{len(rows):7}{roc_auc_score(bad, risks):7.3f}"
+            f"{caught:8.1%}{stopped:9.1%}{flagged:14.1%}{blocked:14.1%}"
+        )
+    refusals = [each.abstains for each in scored if each.case.abstains]
+    print(f"abstentions recognised: {sum(refusals)} of {len(refusals)}")
