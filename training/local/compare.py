@@ -14,19 +14,22 @@ import torch
 from sklearn.metrics import roc_auc_score
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
-from training.local.examples import held_out, labelled, load_cases
+from training.datasets import load_fit
+from training.local.examples import held_out, labelled
 from training.local.pair import Label, Pair
+from training.written import load_reserve
 
-_SETS = ("ragtruth", "summedits", "everyday")
 _OF_EACH_LABEL = 50
 
 
 def samples(data_dir: Path) -> dict[str, list[Pair]]:
     """For each set, as many supported as faulty claims, from sources kept from the adapter."""
-    random, cases = Random(0), load_cases(data_dir)
+    random = Random(0)
+    sets = {n: [c for c in load_fit(data_dir, n) if held_out(c)] for n in ("ragtruth", "summedits")}
+    sets["everyday"] = [case for case in load_reserve() if case.task == "everyday"]
     found: dict[str, list[Pair]] = {}
-    for name in _SETS:
-        pairs = list(dict.fromkeys(labelled([c for c in cases[name] if held_out(c)], random)))
+    for name, cases in sets.items():
+        pairs = list(dict.fromkeys(labelled(cases)))
         random.shuffle(pairs)
         good = [pair for pair in pairs if pair.label == Label.SUPPORTED]
         faulty = [pair for pair in pairs if pair.label != Label.SUPPORTED]

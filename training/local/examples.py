@@ -35,6 +35,7 @@ _EDITS, _QUESTIONS, _AMENITIES, _HOURS = 3600, 400, 500, 200
 _SHORT = 30
 _PLAIN = 0.005
 """Under this risk from `quick`, a long claim is a copy, which teaches nothing."""
+_EASY = 0.04
 
 
 def held_out(case: Case) -> bool:
@@ -77,6 +78,9 @@ def written_pairs(cases: Sequence[Case]) -> list[Pair]:
         for index in in_doubt(analysis, _PLAIN):
             claim, text = analysis.readings[index].claim, analysis.readings[index].text
             label = Label.FAULTY if claim_label(case, claim.start, claim.end) else Label.SUPPORTED
+            is_easy = label == Label.SUPPORTED and (claim.risk or 0) < _EASY
+            if is_easy and case.task != "everyday":  # Long answers have so many of these.
+                continue
             pairs.append(Pair(passages.premise(text, case.exchange.question).text, text, label))
     return list(dict.fromkeys(pairs))
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Iterable
-from dataclasses import replace
 from pathlib import Path
 from random import Random
 from typing import NamedTuple
@@ -13,16 +12,16 @@ from typing import NamedTuple
 from rag_guard.scorers.local.doubts import Second, in_doubt, second_opinions
 from rag_guard.scorers.local.model import Model, Opinion
 from rag_guard.scorers.quick import Analysis, QuickScorer
-from training.datasets import Case
-from training.local.examples import SERIES, held_out, load_cases
+from training.datasets import FIT_SETS, Case, load_fit, masked
+from training.local.examples import SERIES, held_out
+from training.written import load_reserve
 
-_MOST = {"quintd": 60, "d2teval": 60, "fm2": 100, "factcg": 100, "expertqa": 100, "wice": 0}
+_MOST = {"quintd": 40, "d2teval": 40, "fm2": 60, "factcg": 60, "expertqa": 60, "wice": 0}
 
 
 class Read(NamedTuple):
     """A case, with everything that `quick` and the model say about it."""
 
-    set: str
     case: Case
     analysis: Analysis
     seconds: dict[int, Second]
@@ -51,38 +50,21 @@ class Notebook:
         return self._known[key]
 
 
-def held_out_cases(data_dir: Path) -> list[tuple[str, Case]]:
-    """Cases that the adapter never saw, each with the name of its set."""
-    found = []
-    for name, cases in load_cases(data_dir).items():
+def held_out_cases(data_dir: Path) -> list[Case]:
+    """Cases that the adapter never saw."""
+    found = load_reserve()
+    for name in FIT_SETS:
+        cases = load_fit(data_dir, name)
         kept = [c for c in cases if held_out(c) and not any(s in c.group for s in SERIES)]
-        for case in Random(0).sample(kept, min(len(kept), _MOST.get(name, len(kept)))):
-            found.append((_set_of(name, case), _masked(case)))
+        found += map(masked, Random(0).sample(kept, min(len(kept), _MOST.get(name, len(kept)))))
     return found
 
 
-def read_cases(cases: Iterable[tuple[str, Case]], notebook: Notebook) -> list[Read]:
+def read_cases(cases: Iterable[Case], notebook: Notebook) -> list[Read]:
     """Every claim is read, in doubt or not, so that the fit can choose where doubt begins."""
     quick, found = QuickScorer(), []
-    for name, case in cases:
+    for case in cases:
         analysis = quick.analyse(case.exchange)
         seconds = second_opinions(case.exchange, analysis, in_doubt(analysis, 0), notebook.read)
-        found.append(Read(name, case, analysis, seconds))
+        found.append(Read(case, analysis, seconds))
     return found
-
-
-def _masked(case: Case) -> Case:
-    """Without the parts that nobody checked, which are not known to be good. Offsets hold."""
-    answer = case.exchange.answer
-    for start, end in case.unchecked:
-        if not any(span.start < end and start < span.end for span in case.spans):
-            answer = answer[:start] + " " * len(answer[start:end]) + answer[end:]
-    return replace(case, exchange=case.exchange.model_copy(update={"answer": answer}))
-
-
-def _set_of(name: str, case: Case) -> str:
-    if name == "ragtruth":
-        return f"ragtruth {case.task}"
-    if name in ("quintd", "d2teval"):
-        return "data to text"
-    return "single claims" if case.task == "claim" else name

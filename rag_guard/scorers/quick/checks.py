@@ -45,6 +45,7 @@ class Checked(NamedTuple):
     doubts: list[Doubt]
     complete: bool
     """False if only its values could be compared, because of the passages' language."""
+    novelty: float
 
 
 class Examination:
@@ -116,7 +117,7 @@ class Examination:
             self._said.update(claim.terms, statement.understood)
             for place in _rests_on(claim):
                 self._rested_on.update(place.unit.holds(self.setting.asked.keys()))
-            yield Checked(claim, doubts, complete)
+            yield Checked(claim, doubts, complete, wording.novelty)
             values = (statement.tokens[index].value for index in sorted(claim.confirmed))
             earlier.extendleft(value for value in values if value and not value.loose)
 

@@ -36,7 +36,7 @@ class Reading(NamedTuple):
     text: str
     """The claim without markup, after the lead-in or question that it needs."""
     features: Mapping[str, float]
-    """The risk from each check, and how much of the claim the evidence holds."""
+    """The risk from each check, and what else is known of the claim."""
     certain: bool
     """Whether its fault is beyond doubt."""
 
@@ -48,6 +48,8 @@ class Analysis(NamedTuple):
     readings: tuple[Reading, ...]
     language: str | None
     passage_languages: tuple[str | None, ...]
+    unseen: float
+    """How much the answer as a whole says in words that no passage has."""
 
 
 class QuickScorer:
@@ -74,7 +76,7 @@ class QuickScorer:
             Reading(claim, _standalone(item, examination, exchange), item.features, item.certain)
             for claim, item in zip(assessment.claims, graded, strict=True)
         )
-        return Analysis(assessment, readings, *examination.languages)
+        return Analysis(assessment, readings, *examination.languages, examination.unseen)
 
     def _grade(self, exchange: Exchange) -> tuple[Assessment, Examination, list[_Graded]]:
         examination = Examination(exchange, _passages)
@@ -140,11 +142,15 @@ class _Graded:
         claim = self.checked.alignment
         features = dict.fromkeys(self._weights.checks, 0.0)
         features |= {doubt.check: risk for risk, doubt in reversed(self.doubts)}
-        invention = next((d.features for _, d in self.doubts if "unseen_run" in d.features), {})
-        for name in ("unseen", "unseen_share", "scattered_share", "new_pairs", "length"):
-            features[name] = invention.get(name, 0)
-        features["invention"] += features.pop("invention_at_length", 0)
-        return features | {"coverage": claim.coverage, "short": float(claim.statement.short)}
+        features["invention"] += features.pop("invention_at_length")
+        worked_out = any(d.features.get("derived") for _, d in self.doubts)
+        return features | {
+            "novelty": self.checked.novelty,
+            "worked_out": worked_out,
+            "has_values": bool(claim.confirmed),
+            "talk": claim.statement.talk,
+            "short": claim.statement.short,
+        }
 
 
 def _claim(item: _Graded, faulty: bool, examination: Examination, exchange: Exchange) -> Claim:
