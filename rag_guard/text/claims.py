@@ -119,7 +119,13 @@ class Answer:
         text = markup.blank(markup.unbroken(written) if form == "field" else written)
         tokens = tokenize(text, self._lexicon, start)
         said = asserted(
-            text, tokens, start, self._lexicon, self._asked, after_refusal=self.abstains
+            text,
+            tokens,
+            start,
+            self._lexicon,
+            self._asked,
+            after_refusal=self.abstains,
+            listed=form in ("item", "cell"),
         )
         self.abstains |= said.abstains
         # The titles and file names in a list of sources come from outside the passages' text.
@@ -128,7 +134,7 @@ class Answer:
         )
         if lists_sources and not any(t.value and t.value.kind == "url" for t in tokens):
             return
-        for part in said.parts:
+        for part, talk in said.parts:
             verdict = None if self.statements else _verdict(part)
             if verdict is None and not self._states_something(part, form):
                 continue
@@ -141,7 +147,7 @@ class Answer:
             statement.verdict, statement.after_refusal = verdict, self.abstains
             is_rest = not whole and not said.abstains
             statement.chatty = is_rest or verdict is not None or text.rstrip()[-1:] in "!！"
-            statement.verdict_end = part[0].end
+            statement.verdict_end, statement.talk = part[0].end, talk
             statement.cited = tuple(markup.cited(written)) if text != written else ()
             if whole and form != "lead-in" and (label := _LABEL.match(text)):
                 statement.label = sum(t.end <= start + label.end() for t in statement.tokens)

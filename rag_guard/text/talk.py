@@ -1,4 +1,8 @@
-"""Telling what a sentence asserts from its small talk and its refusals."""
+"""Telling what a sentence asserts from its small talk and its refusals.
+
+The patterns of a language's table know its set phrases. Its fitted weights (`voice`) know other
+wordings, and overrule a pattern that matches a plain statement.
+"""
 
 from __future__ import annotations
 
@@ -8,15 +12,27 @@ from functools import cache
 from itertools import pairwise
 from typing import NamedTuple
 
-from rag_guard.text.lexicon import WORD_END, Lexicon, any_of, lower
+from rag_guard.text.lexicon import WORD_END, Lexicon, any_of, lower, table
+from rag_guard.text.thoughts import Segment, Sentence, as_thoughts
 from rag_guard.text.tokens import Token
 
+SURE = 0.95
+"""The chance of stating nothing from which the weights alone decide."""
+_SURE_REFUSAL = 0.9
+_LIKELY = 0.5
+"""Enough in a sentence that also holds a refusal."""
+_UNLIKELY = 0.15
+"""Below this, a pleasantry's words are taken to be part of a statement."""
+_PLAIN = 0.04
+
 _QUESTION = re.compile(r"[?？؟][\W_]{0,6}$")
-_PAUSE = re.compile(r"[,，、،]|[;；؛:：—–]| - ")
-_COMMAS = ",，、،"
 _TALK = frozenset({"chat", "courtesy", "conversation"})
 _CUES = frozenset({"courtesy", "speaker"})
 _SHORT_ITEM = 5
+_ALONE = 0.7
+"""Below this, a clause is not carried along by the talk beside it."""
+_CLAUSE = 2
+"""The weight of words from which a segment may be a clause."""
 _LONGEST_ADDRESS = 12
 _LONGEST_SIGNATURE = 50
 
@@ -38,8 +54,8 @@ class _Phrases:
             rf"(?:^|[,，、;；:：—–]| - )\W{{0,4}}{fillers}(?:{either('asides')})"
         )
         self.dependent = re.compile(any_of(lexicon.listed("dependent")) + WORD_END)
+        self.embedded = re.compile(table("common")["embedded"].get(lexicon.language, "(?!)"))
         self.interrogative = re.compile(rf"\W*{any_of(lexicon.listed('interrogatives'))}\b")
-        self.concessive = tuple(lexicon.listed("concessive_endings"))
         self.honorifics = tuple(lexicon.listed("honorifics"))
         self.closings = frozenset(lexicon.listed("closings"))
 
@@ -47,18 +63,19 @@ class _Phrases:
 _phrases = cache(_Phrases)
 
 
+class Part(NamedTuple):
+    """A stretch of a sentence that seems to state something."""
+
+    tokens: list[Token]
+    talk: float
+    """The chance that it does not."""
+
+
 class Said(NamedTuple):
     """What is left of a sentence to check."""
 
-    parts: list[list[Token]]
+    parts: list[Part]
     abstains: bool = False
-
-
-class _Segment(NamedTuple):
-    tokens: list[Token]
-    text: str
-    fresh: bool
-    """Whether it starts a new thought, as after "but" or a semicolon."""
 
 
 def asserted(
@@ -69,48 +86,73 @@ def asserted(
     asked: Container[str],
     *,
     after_refusal: bool,
+    listed: bool,
 ) -> Said:
-    """The stretches of a sentence that state something. `asked` holds the question's terms."""
-    low, phrases = lower(text), _phrases(lexicon)
-    whole = _Segment(tokens, low.strip(), True)
-    is_question = bool(_QUESTION.search(whole.text))
-    abstains = _abstains(whole, phrases)
-    cued = any(not _CUES.isdisjoint(token.roles) for token in tokens)
-    polite = cued or _is_set_phrase(whole, phrases)
-    refers = (abstains or after_refusal) and (polite or phrases.referral.search(whole.text))
-    if not (is_question or abstains or polite or refers):
-        return Said([tokens] if tokens else [])
+    """The stretches of a sentence that state something. `asked` holds the question's terms.
 
-    def states_value(segment: _Segment) -> bool:
+    `listed` marks an item or a cell, where "Great views" is no compliment.
+    """
+    if not tokens:
+        return Said([])
+    sentence, phrases = Sentence(text, tokens, offset, lexicon), _phrases(lexicon)
+    whole = sentence.whole
+    is_question = bool(_QUESTION.search(whole.text))
+    cued = any(not _CUES.isdisjoint(token.roles) for token in tokens)
+    matches = _matches_refusal(whole, phrases)
+    # Most sentences end here, spared the patterns of talk.
+    suspect = is_question or cued or matches or after_refusal or phrases.aside.match(whole.text)
+    if whole.below(_PLAIN) and not suspect:
+        return Said([Part(tokens, whole.talk)])
+    polite = cued or _is_set_phrase(whole, phrases)
+    segments = sentence.segments()
+    if polite and not matches:
+        segments = [part for segment in segments for part in _resumed(segment, sentence, phrases)]
+    thoughts = as_thoughts(segments)
+    refusing = _refusing(sentence, thoughts, phrases, matches=matches)
+    abstains = any(refusing)
+    refers = (abstains or after_refusal) and (polite or phrases.referral.search(whole.text))
+
+    def states_value(segment: Segment) -> bool:
         new = [t.value for t in segment.tokens if t.value and t.term not in asked]
         kinds = {value.kind for value in new if not value.loose}
         # In narration, code is the name of a tool, and a value by itself is "one minute".
         idiom = kinds == {"code"} or len(segment.tokens) == 1
         return bool(kinds) and not (idiom and phrases.aside.match(segment.text))
 
-    segments = _segments(low, tokens, offset, phrases, resumes=polite and not abstains)
-    # A refusal may run across its commas, and a question across its colon.
-    everywhere = abstains and not any(_abstains(s, phrases) for s in segments)
-    only_asks = is_question and phrases.interrogative.match(low)
-    parts: list[list[Token]] = []
+    def sounds_idle(segment: Segment, chance: float = SURE) -> bool:
+        if listed or segment.talk < chance:
+            return False
+        answers = len(segment.tokens) == 1 and _is_verdict(segment.tokens[0])
+        return not answers and not _names(segment, lexicon, asked)
+
+    only_asks = is_question and phrases.interrogative.match(sentence.low)
+    kept: list[list[Segment]] = []
     joins = False
-    for thought in _thoughts(segments):
+    for index, thought in enumerate(thoughts):
         valued = [states_value(segment) for segment in thought]
-        if everywhere or (abstains and any(_abstains(s, phrases) for s in thought)):
-            idle = [not v or _abstains(s, phrases) for s, v in zip(thought, valued, strict=True)]
+        if refusing[index]:
+            idle = _refusal(thought, valued, phrases)
         elif only_asks or (is_question and thought[-1] is segments[-1]):
             idle = [not v or s is segments[-1] for s, v in zip(thought, valued, strict=True)]
         else:
-            advises = bool(refers) and any(_offers_more(s, phrases) for s in thought)
-            idle = _small_talk(thought, valued, lexicon, advises=advises)
+            sure = [sounds_idle(segment) for segment in thought]
+            # What leads up to a refusal mostly says what the sources do cover.
+            leads_up = any(refusing[index:])
+            if sounds_idle(sentence.joined(thought), _LIKELY if leads_up else SURE):
+                sure = [len(thought) == 1 or not _stands_alone(s, phrases) for s in thought]
+            if refers and any(_offers_more(segment, phrases) for segment in thought):
+                sure = [a or not _names(s, lexicon) for a, s in zip(sure, thought, strict=True)]
+            spoken = polite or abstains or is_question or any(sure)
+            idle = _small_talk(thought, valued, sure, phrases) if spoken else sure
         for segment, is_idle in zip(thought, idle, strict=True):
             if not is_idle and joins:
-                parts[-1] += segment.tokens
+                kept[-1].append(segment)
             elif not is_idle:
-                parts.append(list(segment.tokens))
+                kept.append([segment])
             joins = not is_idle
+    parts = [Part(run.tokens, run.talk) for run in map(sentence.joined, kept)]
     if abstains or polite:
-        parts = [part for part in parts if any(map(_says_something, part))]
+        parts = [part for part in parts if any(map(_says_something, part.tokens))]
     return Said(parts, abstains)
 
 
@@ -136,20 +178,15 @@ def is_signature(line: str) -> bool:
 
 
 def _small_talk(
-    thought: list[_Segment], valued: list[bool], lexicon: Lexicon, *, advises: bool
+    thought: list[Segment], valued: list[bool], sure: list[bool], phrases: _Phrases
 ) -> list[bool]:
     """Which segments of a thought are only talk. One with a new value never is."""
-    phrases = _phrases(lexicon)
     idle: list[bool] = []
-    # "I can help with sizes, fits, or colours."
-    is_list = thought[-1].tokens[0].term.startswith("link") or any(
-        token.term.startswith("link") for token in thought[-1].tokens[1:-1]
-    )
+    is_list = _is_list(thought)
     lists = False
-    for segment, has_value in zip(thought, valued, strict=True):
-        talk = _is_small_talk(segment, phrases) or (advises and not _names(segment, lexicon))
-        lists &= len(segment.tokens) <= _SHORT_ITEM
-        lists &= not any("finite" in token.roles for token in segment.tokens)
+    for segment, has_value, is_sure in zip(thought, valued, sure, strict=True):
+        talk = is_sure or _is_small_talk(segment, phrases)
+        lists &= len(segment.tokens) <= _SHORT_ITEM and not _has_verb(segment)
         idle.append(not has_value and (talk or lists))
         if talk and len(segment.tokens) > 3:
             offers = any("conditions" in token.roles for token in segment.tokens[1:])
@@ -162,29 +199,87 @@ def _small_talk(
     return [True] * len(idle) if any(idle) and all(leans) else idle
 
 
-def _abstains(segment: _Segment, phrases: _Phrases) -> bool:
+def _refusing(
+    sentence: Sentence, thoughts: list[list[Segment]], phrases: _Phrases, *, matches: bool
+) -> list[bool]:
+    """Which thoughts decline to answer. `matches` says that a pattern found a refusal."""
+    joined = [sentence.joined(thought) for thought in thoughts]
+    found = [_sounds_refusing(segment) for segment in joined]
+    if matches:
+        within = [any(_matches_refusal(s, phrases) for s in thought) for thought in thoughts]
+        # A refusal may run across its commas.
+        found = [a or b or not any(within) for a, b in zip(found, within, strict=True)]
+    if any(found):
+        return [a or _sounds_refusing(s, _LIKELY) for a, s in zip(found, joined, strict=True)]
+    # "The sources cover A and B, but not C": only the start shows what the denial is of.
+    denials = [_denies(segment) for segment in joined]
+    return denials if sum(denials) == 1 and _sounds_refusing(sentence.whole) else found
+
+
+def _refusal(thought: list[Segment], valued: list[bool], phrases: _Phrases) -> list[bool]:
+    """Which segments of a refusing thought belong to the refusal."""
+    own = [_sounds_refusing(s) or _matches_refusal(s, phrases) for s in thought]
+    first = own.index(True) if any(own) else len(own)
+    is_list = _is_list(thought)
+    idle = []
+    for index, (segment, has_value) in enumerate(zip(thought, valued, strict=True)):
+        # "I can't find the fee, it is probably waived."
+        goes_on = index > first and (not is_list or _has_verb(segment))
+        goes_on &= not phrases.embedded.match(segment.text)
+        idle.append(own[index] or not (has_value or (goes_on and _stands_alone(segment, phrases))))
+    return idle
+
+
+def _stands_alone(segment: Segment, phrases: _Phrases) -> bool:
+    """Whether it may be a statement by itself, and is no topic or condition."""
+    says = _has_verb(segment) or sum(token.weight for token in segment.tokens) >= _CLAUSE
+    return says and segment.below(_ALONE) and not _is_dependent(segment, phrases)
+
+
+def _has_verb(segment: Segment) -> bool:
+    return any("finite" in token.roles for token in segment.tokens)
+
+
+def _is_list(thought: list[Segment]) -> bool:
+    """Whether it ends as "I can help with sizes, fits, or colours" does."""
+    last = thought[-1].tokens
+    return any(token.term.startswith("link") for token in (last[0], *last[1:-1]))
+
+
+def _sounds_refusing(segment: Segment, chance: float = _SURE_REFUSAL) -> bool:
+    chances = segment.chances
+    return chances is not None and chances.idle >= chance and chances.refusal > chances.talk
+
+
+def _matches_refusal(segment: Segment, phrases: _Phrases) -> bool:
     if phrases.abstention.search(segment.text):
         return True
-    denies = True in [token.denies for token in segment.tokens]
-    return denies and phrases.denied_knowledge.search(segment.text) is not None
+    return _denies(segment) and phrases.denied_knowledge.search(segment.text) is not None
 
 
-def _offers_more(segment: _Segment, phrases: _Phrases) -> bool:
+def _denies(segment: Segment) -> bool:
+    return True in [token.denies for token in segment.tokens]
+
+
+def _offers_more(segment: Segment, phrases: _Phrases) -> bool:
     """Whether it sends the reader elsewhere, or offers other help, as is usual after a refusal."""
     roles = [token.roles for token in segment.tokens if token.weight]
     offers = any("courtesy" in r for r in roles) and 2 * sum(map(bool, roles)) >= len(roles)
     return offers or phrases.referral.search(segment.text) is not None
 
 
-def _names(segment: _Segment, lexicon: Lexicon) -> bool:
+def _names(segment: Segment, lexicon: Lexicon, known: Container[str] = ()) -> bool:
     """Whether it names someone in particular, which "HR" and "IT" do not."""
-    named = [t.capital and t.weight > 0.5 and t.end - t.start > 2 for t in segment.tokens[1:]]
+    named = [
+        t.capital and t.weight > 0.5 and t.end - t.start > 2 and t.term not in known
+        for t in segment.tokens[1:]
+    ]
     if lexicon.table.get("capital_nouns"):
         return any(map(all, pairwise(named)))
     return any(named)
 
 
-def _is_dependent(segment: _Segment, phrases: _Phrases) -> bool:
+def _is_dependent(segment: Segment, phrases: _Phrases) -> bool:
     tokens = segment.tokens
     if len(tokens) <= 3 and all(token.capital and not _is_verdict(token) for token in tokens):
         return True
@@ -201,12 +296,17 @@ def _is_verdict(token: Token) -> bool:
     return "yes" in token.roles or "no" in token.roles
 
 
-def _is_set_phrase(segment: _Segment, phrases: _Phrases) -> bool:
+def _is_set_phrase(segment: Segment, phrases: _Phrases) -> bool:
     return bool(phrases.aside.search(segment.text) or phrases.pleasantry.search(segment.text))
 
 
-def _is_small_talk(segment: _Segment, phrases: _Phrases) -> bool:
-    if _is_set_phrase(segment, phrases):
+def _is_small_talk(segment: Segment, phrases: _Phrases) -> bool:
+    if phrases.aside.search(segment.text):
+        return True
+    # "Enjoy free drinks at the bar."
+    if segment.below(_UNLIKELY):
+        return False
+    if phrases.pleasantry.search(segment.text):
         return True
     rest = [t for t in segment.tokens if t.roles.isdisjoint(_TALK)]
     if not any("courtesy" in token.roles for token in segment.tokens):
@@ -221,43 +321,13 @@ def _is_small_talk(segment: _Segment, phrases: _Phrases) -> bool:
     return named or sum(token.weight for token in rest) <= 1.3
 
 
-def _segments(
-    low: str, tokens: list[Token], offset: int, phrases: _Phrases, *, resumes: bool
-) -> list[_Segment]:
-    def segment(group: list[Token], fresh: bool) -> _Segment:
-        return _Segment(group, low[group[0].start - offset : group[-1].end - offset], fresh)
-
-    starts: list[tuple[int, bool]] = [(0, True)]
-    for index in range(1, len(tokens)):
-        before, token = tokens[index - 1], tokens[index]
-        pause = _PAUSE.search(low, before.end - offset, token.start - offset)
-        turns = "contrast" in token.roles or (
-            before.end < token.start and low.endswith(phrases.concessive, 0, before.end - offset)
-        )
-        if turns or pause:
-            fresh = turns or (pause is not None and pause[0] not in _COMMAS)
-            # "Although it is not stated, the fee is low."
-            conceded = "contrast" in tokens[starts[-1][0]].roles or "breaks" in tokens[0].roles
-            starts.append((index, fresh or conceded))
-    segments: list[_Segment] = []
-    for (first, fresh), (last, _) in zip(starts, [*starts[1:], (None, True)], strict=True):
-        if not (group := tokens[first:last]):
-            continue
-        found = segment(group, fresh)
-        # "I checked and it has shipped."
-        if resumes and (talk := phrases.resumes.match(found.text)):
-            cut = sum(token.start < group[0].start + talk.end() for token in group)
-            if 0 < cut < len(group) and _is_set_phrase(segment(group[:cut], fresh), phrases):
-                segments += [segment(group[:cut], fresh), segment(group[cut:], True)]
-                continue
-        segments.append(found)
-    return segments
-
-
-def _thoughts(segments: list[_Segment]) -> list[list[_Segment]]:
-    thoughts: list[list[_Segment]] = []
-    for segment in segments:
-        if segment.fresh:
-            thoughts.append([])
-        thoughts[-1].append(segment)
-    return thoughts
+def _resumed(segment: Segment, sentence: Sentence, phrases: _Phrases) -> list[Segment]:
+    """Cuts the talk off a segment that goes on to a fact: "I checked and it has shipped"."""
+    tokens = segment.tokens
+    if talk := phrases.resumes.match(segment.text):
+        cut = sum(token.start < tokens[0].start + talk.end() for token in tokens)
+        if 0 < cut < len(tokens):
+            start = sentence.segment(tokens[:cut], segment.fresh)
+            if _is_set_phrase(start, phrases):
+                return [start, sentence.segment(tokens[cut:])]
+    return [segment]

@@ -8,12 +8,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rag_guard.text import markup
+from rag_guard.text.lexicon import lexicon
 from rag_guard.text.segmentation import sentences
 from training.written import load_written
 
 LABELS = ("statement", "talk", "refusal")
 _FOLDER = Path(__file__).parent / "sentences"
 _PAUSE = re.compile(r"[,;:،] |[，、；：—–]")
+_IS_PROSE = re.compile(r"[^|]*[^|:：?？]")
+_MIXED_KINDS = ("pleasantries", "partial_answer", "non_english")
 _CLAUSE_WEIGHT = 0.3
 _PASSAGE_WEIGHT = 0.5
 
@@ -35,7 +38,8 @@ def load_examples() -> list[Example]:
     languages = {example.language for example in whole}
     whole += [example for example in _of_cases() if example.language in languages]
     found: dict[tuple[str, str], Example] = {}
-    for example in whole + [clause for example in whole for clause in _clauses(example)]:
+    clauses = [clause for example in whole for clause in _clauses(example)]
+    for example in whole + clauses:
         found.setdefault((example.language, example.text.lower().strip(" .!。！")), example)
     return list(found.values())
 
@@ -52,23 +56,41 @@ def _written() -> Iterator[Example]:
 
 
 def _of_cases() -> Iterator[Example]:
-    """Passages and abstentions only: `quick` is fitted on the chances of the other answers."""
+    """Leaves out the answers' talk and inventions, as `quick` is fitted on their chances."""
     seen = set()
     for case in load_written():
-        if case.abstains and len(sentences(case.exchange.answer)) == 1:
-            yield Example(case.exchange.answer, "refusal", case.language, case.group)
-        for text in (passage.text for passage in case.exchange.contexts):
-            if text in seen or text.lstrip().startswith(("{", "[", "|")):
-                continue
-            seen.add(text)
-            for start, end in sentences(text):
-                sentence = markup.plain(text[start:end])
-                yield Example(sentence, "statement", case.language, case.group, _PASSAGE_WEIGHT)
+        answer, words = case.exchange.answer, lexicon(case.language)
+        passages = [passage.text for passage in case.exchange.contexts]
+        plain = [
+            sentence
+            for text in passages
+            if text not in seen and not text.lstrip().startswith(("{", "[", "|"))
+            for sentence in _sentences(text)
+        ]
+        seen.update(passages)
+        if case.abstains and len(sentences(answer)) == 1:
+            yield Example(answer, "refusal", case.language, case.group)
+        elif not (case.abstains or case.bad or case.kind in _MIXED_KINDS):
+            given = words.terms(" ".join(passages))
+            for sentence in _sentences(answer):
+                terms = words.terms(sentence)
+                if 2 * sum(term in given for term in terms) > len(terms):
+                    plain.append(sentence)
+        for sentence in plain:
+            yield Example(sentence, "statement", case.language, case.group, _PASSAGE_WEIGHT)
+
+
+def _sentences(text: str) -> list[str]:
+    found = (markup.plain(text[start:end]).strip() for start, end in sentences(text))
+    return [sentence for sentence in found if _IS_PROSE.fullmatch(sentence)]
 
 
 def _clauses(example: Example) -> Iterator[Example]:
-    """A hard statement may open with talk, and a refusal with a topic, so theirs have no label."""
-    clauses = _PAUSE.split(example.text)
-    if len(clauses) > 1 and example.label == ("talk" if example.written else "statement"):
-        for clause in filter(str.strip, clauses):
-            yield example._replace(text=clause, weight=_CLAUSE_WEIGHT, written=False)
+    """Those whose label is known: a hard statement may open with talk, a refusal with a topic."""
+    clauses = [clause for clause in _PAUSE.split(example.text) if clause.strip()]
+    if len(clauses) == 1 or example.label == "refusal":
+        return
+    if example.written and example.label == "statement":
+        clauses = [max(clauses[1:], key=len)]
+    for clause in clauses:
+        yield example._replace(text=clause, weight=_CLAUSE_WEIGHT, written=False)

@@ -1,0 +1,50 @@
+"""Rebuilds `rag_guard/text/voices/`, and prints cross-validated figures."""
+
+from __future__ import annotations
+
+import argparse
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from rag_guard.text.lexicon import lexicon, lower
+from rag_guard.text.talk import SURE
+from rag_guard.text.tokens import tokenize
+from rag_guard.text.voice import Voice
+from training.datasets import fold
+from training.talk.examples import Example, load_examples
+from training.talk.fitting import fit, written
+
+_VOICES = Path(__file__).parents[2] / "rag_guard/text/voices"
+_FOLDS = 4
+
+
+def cross_validated(examples: Sequence[Example]) -> Iterator[tuple[Example, float]]:
+    """Each example's chance of stating nothing, under weights fitted without its group."""
+    for held_out in range(_FOLDS):
+        voice = Voice(fit([e for e in examples if fold(e.group, _FOLDS) != held_out]))
+        for example in examples:
+            if fold(example.group, _FOLDS) == held_out:
+                tokens = tokenize(example.text, lexicon(example.language))
+                yield example, voice.chances(lower(example.text), tokens).idle
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--folds", action="store_true", help="also cross-validate")
+    arguments = parser.parse_args()
+    by_language = defaultdict(list)
+    for example in load_examples():
+        by_language[example.language].append(example)
+    for language, examples in sorted(by_language.items()):
+        (_VOICES / f"{language}.txt").write_text(written(fit(examples)), "utf-8")
+        sure = defaultdict(list)
+        for example, chance in cross_validated(examples) if arguments.folds else ():
+            is_hard = example.written and example.label == "statement"
+            sure["hard statement" if is_hard else example.label].append(chance >= SURE)
+        shares = (f"{name} {sum(s) / len(s):.1%} of {len(s)}" for name, s in sorted(sure.items()))
+        print(language, f"{len(examples)} examples", *shares, sep="; ")
+
+
+if __name__ == "__main__":
+    main()
