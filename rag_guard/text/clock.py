@@ -9,6 +9,7 @@ from rag_guard.text.values import Value
 
 _NOON = 720
 _DAY = 1440
+_RANGE_MARKS = ("-", "–", "~", "〜", "～", "至", "到")
 _DAWN = 4 * 60
 
 
@@ -27,17 +28,22 @@ class ClockReader:
             halves.append("am")
         self._halves_before = tuple(lexicon.listed("morning") + lexicon.listed("evening"))
         self._halves_before += tuple(self._night)
+        # "3 nights" and "2 ways" may be spelled like three at night and two in the afternoon.
+        self._other_words = frozenset(lexicon.listed("ambiguous")).union(
+            entries(lexicon.table.get("units", {}).get("day", ""))
+        )
         if not (self._unspaced or lexicon.table.get("denies_last")):
             self._halves_before = ()
         ends = "" if lexicon.table.get("suffixing") else WORD_END
         half, clock = any_of(halves), any_of(lexicon.listed("clock"))
+        after = any_of(set(halves) - set(self._halves_before))
         # The word for an hour tells a time only beside minutes or a part of the day.
         unit = any_of(["h", "hs", *entries(lexicon.table.get("units", {}).get("hour", ""))])
         and_a_half = any_of([*lexicon.listed("and_a_half"), "半", "반"])
         tail = (
             rf"(?: ?(?P<clock>{clock}){ends}(?![間간])(?: ?(?P<late>\d\d?)[分분])?"
             rf"| ?(?P<unit>{unit}){WORD_END})?(?: ?(?P<half>{and_a_half}))?"
-            rf"(?: ?(?P<after>{half}){WORD_END})?"
+            rf"(?: ?(?P<after>{after}){WORD_END})?"
         )
         spaced = any_of(f" {word} " for word in ["h", *lexicon.listed("before_minutes")])
         self._time = re.compile(
@@ -95,14 +101,15 @@ class ClockReader:
     def _half(self, match: re.Match[str]) -> str:
         """The part of the day that is named with the hour, if that may be a time at all."""
         text, start = match.string, match.start()
-        if match["unit"] and not match["after"]:
+        if match["after"] and (match["unit"] or match["after"] not in self._other_words):
+            return match["after"]
+        is_range = text.startswith(_RANGE_MARKS, match.end())
+        if not (match["clock"] or ":" in match[0] or (is_range and match["before"])):
             return ""
-        if match["before"] and not (match["clock"] or match["hour"].isascii()):
-            return ""
-        if named := match["before"] or match["after"]:
-            return named
+        if match["before"]:
+            return match["before"]
         end = start - (text[start - 1] == " ")
-        if (match["clock"] or ":" in match[0]) and text.endswith(self._halves_before, 0, end):
+        if text.endswith(self._halves_before, 0, end):
             return max((h for h in self._halves_before if text.endswith(h, 0, end)), key=len)
         return ""
 

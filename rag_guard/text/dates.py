@@ -58,7 +58,7 @@ class DateReader:
         words = lexicon.listed("range") + lexicon.listed("through")
         self._link_ends = (*_DASHES, *words, *lexicon.listed("date_leaders"), "the")
         to = rf" ?(?:{any_of(_DASHES)}|{any_of(words)}) ?(?:(?:{listed('date_leaders')}|the) )?"
-        self._first_day = re.compile(rf"(\d\d?)(?:[./](\d\d?))?((?:{ending}|[.º°])?){to}(?=\d)")
+        self._first_day = re.compile(rf"(\d\d?)(?:[./-](\d\d?))?((?:{ending}|[.º°])?){to}(?=\d)")
         self._last_day = re.compile(
             rf"(\d\d?)(?![.,:/]?\d)(?:{ending}|[日号號일])?(?:, (\d{{4}})(?!\d))?"
         )

@@ -30,7 +30,9 @@ _DENSE = ("ja", "zh", "ko")
 _LEAST_SHARE = 0.15
 _FEW_WORDS = 10
 _SAME_WORDS = 0.5
-_ENGLISH_KEYS = 0.35
+_ENGLISH_KEYS = 0.6
+_TWINS = {"da", "no"}
+"""Too alike for a few sentences to tell apart."""
 _KEY = re.compile(r"""([^"'\n]{1,60})["'] ?:""")
 _KEY_WORD = re.compile(r"[^\W\d_][^\W\d_A-Z]{2,}")
 _LOWER_CASE_WORD = re.compile(r"(?<!\w)[^\W\d_A-Z]{4,}")
@@ -96,6 +98,8 @@ def languages_of(answer: str, question: str, passages: Sequence[str]) -> Languag
             return Languages(own, tuple(found))
     else:
         own = detect_language(answer) or ("en" if _looks_english(answer) else None)
+        if own is None and asked in found and _is_terse(answer) and _fits(answer, asked):
+            own = asked
     if own is None and answer.isascii() and _is_slight(answer) and all(map(_is_slight, passages)):
         own = "en"
     alike = {own}
@@ -103,6 +107,7 @@ def languages_of(answer: str, question: str, passages: Sequence[str]) -> Languag
         texts = [text for text, theirs in zip(passages, found, strict=True) if theirs == language]
         # Close languages share function words, and a terse text has too few to go by.
         near = own not in found and language and _could_be(answer, language, own)
+        near = near or {own, language} == _TWINS
         if near or _shares_words(answer, texts) or (not language and all(map(_is_terse, texts))):
             alike.add(language)
     if own not in found and usual and usual in alike:

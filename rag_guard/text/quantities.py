@@ -13,7 +13,10 @@ _FRACTIONS = {"½": 0.5, "¼": 0.25, "¾": 0.75, "⅓": 1 / 3, "⅔": 2 / 3}
 _FRACTION = re.compile(r" ?([½¼¾⅓⅔])|(?: ([1-7]))?/([2348])(?![\d/])")
 _SUFFIXES = {"k": 1e3, "m": 1e6, "mn": 1e6, "b": 1e9, "bn": 1e9}
 _COMPOUNDS = {("hour", "minute"), ("minute", "second"), ("year", "month"), ("foot", "inch")}
+_COMPOUNDS |= {(name, "cent") for name in ("dollar", "euro", "franc", "zloty", "rouble")}
+_DIVIDED = {larger for larger, _ in _COMPOUNDS}
 _NO_CENTS = re.compile(r"[.,][-–](?!\d)")
+_HUNDREDS = re.compile(r" \d{3}(?![.,]?\d)")
 _PENCE = re.compile(r"p\b(?!\.m)")
 _SHORT_MINUTES = re.compile(r" ?([0-5]?\d)m\b")
 _YEARS = range(1500, 2101)
@@ -49,6 +52,9 @@ class QuantityReader:
         unit, numeral = any_of(self.units), any_of(self._numerals)
         scale = any_of(word for word, amount in self._numerals.items() if amount >= 100)
         self._amount = re.compile(any_of(self._amounts) + WORD_END)
+        # The "d'" of "d'une minute"; "un'ora" is an amount as it stands.
+        cut = any_of(set(lexicon.listed("elisions")) - self._numerals.keys())
+        self._elided = re.compile(cut + "'")
         self._half_of = re.compile(rf"{listed('half_of')} (?={scale})")
         self._leading = re.compile(
             rf"({any_of([*common('leading'), *lexicon.listed('leading')])}) ?"
@@ -72,6 +78,8 @@ class QuantityReader:
 
     def read(self, text: str, start: int, *, ranges: bool = True) -> tuple[Value, int] | None:
         """The quantity at `start` of a text in lower case, and where it ends."""
+        if not text[start : start + 1].isdecimal() and (cut := self._elided.match(text, start)):
+            start = cut.end()
         halved = self._half_of.match(text, start)
         if halved and (whole := self.read(text, halved.end(), ranges=False)):
             amounts, step = (whole[0].amounts[0] / 2,), whole[0].step / 10
@@ -92,12 +100,18 @@ class QuantityReader:
             end = no_cents.end()
         value, end = self._with_half(value, text, end)
         after = self._unit.match(text, end) or self._later_unit.match(text, end)
+        if after and self._leads_next(after, value):
+            after = None
         if after and (not leading or self.units[after[1]] == unit):
             unit = self.units[after[1]]
             value, end = self._with_half(value, text, after.end())
             if value.spelled and value.amounts == (1,) and unit.dimension:
                 value = value._replace(loose=False)
-            if ranges and unit.dimension in ("duration", "length"):
+            if unit.name == "price_in_tenths":
+                # "8折" is 80% of the price, and so 20% off.
+                paid = value.amounts[0] * (10 if value.amounts[0] < 10 else 1)
+                value, unit = value._replace(amounts=(100 - paid, paid)), self.units["%"]
+            if ranges and not leading and unit.name in _DIVIDED:
                 value, end = self._with_smaller(value, unit, text, end)
         elif value.amounts[0] < 100 and not leading and _PENCE.match(text, end):
             unit, end = self.units["¢"], end + 1
@@ -118,6 +132,14 @@ class QuantityReader:
         if below or self._minus.search(text, max(0, start - 12), start):
             value, end = value._replace(negative=True), below.end() if below else end
         return value._replace(unit=unit), end
+
+    def _leads_next(self, unit: re.Match[str], value: Value) -> bool:
+        """Whether a currency belongs to the number after it, as in "a $200 purchase"."""
+        text = unit.string
+        if unit.start(1) == unit.start() or not (sign := self._leading.match(text, unit.start(1))):
+            return False
+        is_glued = text[sign.end() - 1] != " "
+        return (is_glued or value.loose) and bool(self._digits.match(text, sign.end()))
 
     def _as_start_of_range(
         self, value: Value, unit: Unit, text: str, at: int
@@ -140,7 +162,7 @@ class QuantityReader:
             return value._replace(amounts=amounts, step=1 / 60), short.end()
         link = self._plus.match(text, end)
         second = self.read(text, link.end(), ranges=False) if link else None
-        if second and (unit.name, second[0].unit.name) in _COMPOUNDS:
+        if second and not second[0].loose and (unit.name, second[0].unit.name) in _COMPOUNDS:
             size = second[0].unit.size / unit.size
             amounts = (value.amounts[0] + second[0].amounts[0] * size,)
             return value._replace(amounts=amounts, step=size, loose=False), second[1]
@@ -173,8 +195,9 @@ class QuantityReader:
                 # Millions, or metres.
                 return Value("number", amounts + scaled, step=step), scale.end()
             amounts, step, end = scaled, step * size, scale.end()
-            # Scripts that count in ten thousands go on in digits: "1万2000".
-            if text[end - 1] > "\u3400" and (rest := self._number_below(size, text, end)):
+            # A number may go on in digits: "1万2000", "12 bin 500".
+            goes_on = text[end - 1] > "\u3400" or (scale[1] and _HUNDREDS.match(text, end))
+            if goes_on and (rest := self._number_below(size, text, end)):
                 more = rest[0].amounts[0]
                 sums = (more * size / 10, more) if more < 10 else (more,)
                 return rest[0]._replace(amounts=tuple(amounts[0] + n for n in sums)), rest[1]

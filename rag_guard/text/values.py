@@ -12,6 +12,7 @@ IDENTIFIERS = ("url", "email", "phone", "code")
 
 _CONVERSION_ERROR = 0.025
 _ABOUT = 0.1
+_ABOUT_MINUTES = 10
 _BOUND = 0.25
 _SCALES = (1e3, 1e6, 1e9)
 _WITH_CENTS = {"dollars", "euros", "pounds", "francs", "zlotys", "roubles", "kronor", "lira"}
@@ -91,7 +92,8 @@ def same(said: Value, given: Value, hedge: str = "") -> bool:
     if said.kind == "weekday":
         return set(said.amounts) <= set(given.amounts)
     if said.kind == "time":
-        return any(amount in given.amounts for amount in said.amounts)
+        slack = _ABOUT_MINUTES if hedge == "about" and said.amounts[0] % 15 == 0 else 0
+        return any(abs(ours - theirs) <= slack for ours in said.amounts for theirs in given.amounts)
     if said.kind == "phone":
         # One of them may lack the country code, or the zero that stands for it.
         short, long = sorted((said.key.lstrip("0"), given.key.lstrip("0")), key=len)

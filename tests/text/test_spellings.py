@@ -135,6 +135,9 @@ def test_spellings_in_each_language(line):
         ("de", "Version 2.10 kostet 14.05 €", ["number"] * 2),
         ("vi", "mỗi tháng 2 triệu", ["number"]),
         ("zh", "快一点", []),
+        ("zh", "住15晚，晚10分钟", ["number"] * 2),
+        ("ru", "через два дня на 3 ночи", ["number"] * 2),
+        ("vi", "vé 2 chiều", ["number"]),
         ("ko", "네, 3시간", ["number"]),
         ("it", "se sei in regola", []),
     ],
@@ -161,6 +164,7 @@ def test_a_date_does_not_end_its_sentence(text):
         ("Su póliza vence el 15 de octubre.", '{"póliza": "HS-4", "vencimiento": 3}', ("es", "es")),
         ("Su póliza vence el 15 de octubre.", '{"policy": "HS-4", "end_date": 3}', ("es", "en")),
         ("自転車の運賃は700円です。", "| 区分 | 片道運賃 |\n| 自転車 | 700円 |", ("ja", "ja")),
+        ("Du får alle pengene igen af os.", "Hvis det er torden, får du pengene av oss.", ("da", "da")),
         ("Tak.", "Paczka czeka w automacie przez 48 godzin i nie dłużej.", ("pl", "pl")),
     ],
 )
@@ -180,3 +184,17 @@ def test_no_word_is_in_two_lines_of_synonyms(language):
     words = lexicon(language)
     lines = [set(map(words.stem, entries(x))) for x in words.table.get("synonyms", "").splitlines()]
     assert sum(map(len, lines)) == len(set().union(*lines))
+
+
+@pytest.mark.parametrize(
+    ("language", "text"),
+    [
+        ("ja", "収集しません"),
+        ("ja", "配布していません"),
+        ("ko", "못 받습니다"),
+        ("cs", "to nelze"),
+        ("zh", "不支持退款"),
+    ],
+)
+def test_no_listed_word_hides_a_denial(language, text):
+    assert sum(token.denies for token in tokenize(text, lexicon(language))) == 1
