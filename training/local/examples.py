@@ -79,7 +79,7 @@ def written_pairs(cases: Sequence[Case]) -> list[Pair]:
             claim, text = analysis.readings[index].claim, analysis.readings[index].text
             label = Label.FAULTY if claim_label(case, claim.start, claim.end) else Label.SUPPORTED
             is_easy = label == Label.SUPPORTED and (claim.risk or 0) < _EASY
-            if is_easy and case.task != "everyday":  # Long answers have so many of these.
+            if is_easy and case.task in ("conversations", "long"):  # They have so many.
                 continue
             pairs.append(Pair(passages.premise(text, case.exchange.question).text, text, label))
     return list(dict.fromkeys(pairs))

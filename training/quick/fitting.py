@@ -21,6 +21,7 @@ PRIORS["invention_at_length"] = PRIORS["invention"]
 TRUST = {"everyday": 1.5, "conversations": 1.0, "long": 1.0, "ragtruth": 4.0, "summaries": 2.5}
 # Each of these is noisy or of another kind, and gets offsets of its own.
 _OWN_LEVEL = {
+    "subtle": 0.7,
     "qafeedback": 0.5,
     "summedits": 1.0,
     "expertqa": 0.1,
@@ -31,6 +32,7 @@ _OWN_LEVEL = {
     "d2teval": 0.02,
 }
 _MOST = {"long_passage": 1, "concludes": 1, "denies": 0.7, "chatty": 1.2, "after_refusal": 2}
+_MOST |= {"continued": 2, "explained": 2.5}
 """Bounds on the size of weights that say more of where the cases' writers put their faults."""
 _PULL = 2.0
 """How strongly a weight is drawn to its prior."""

@@ -110,7 +110,7 @@ class Examination:
                 doubts += self._verdict_doubts(claim)
             if self.setting.asked and self.setting.lexicon.ordinary:
                 self.unseen += wording.novelty
-            shared = _features(claim, wording)
+            shared = _features(claim, wording) if complete else {"talk": statement.talk}
             doubts = [doubt._replace(features=shared | doubt.features) for doubt in doubts]
             if claim.coverage * claim.weight > _RESTS_ON and claim.coverage > _ON_TOPIC:
                 self.setting.on_topic.add(claim.candidates[0].passage)

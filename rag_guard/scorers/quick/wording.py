@@ -177,6 +177,8 @@ class Wording:
         features = {
             "unseen": unseen / sum(new.values()),
             "chatty": claim.statement.chatty,
+            "rare_word": max(self.rarity(t) * self.unseen.get(t.term, 0) for t in claim.tokens),
+            "no_sentence": len(claim.tokens) <= len(new) + 1,
             "nothing_else": len(new) == len(claim.terms),
             "no_passage_on_topic": sum(setting.asked.values()) > 1.5
             and not any(len(s.holding.keys() & setting.asked.keys()) > 1 for s in sources)
