@@ -23,7 +23,8 @@ _LIKELY = 0.5
 """Enough in a sentence that also holds a refusal."""
 _UNLIKELY = 0.15
 """Below this, a pleasantry's words are taken to be part of a statement."""
-_PLAIN = 0.04
+_PLAIN = 0.1
+_CERTAIN_STATEMENT = 0.01
 
 _QUESTION = re.compile(r"[?？؟][\W_]{0,6}$")
 _TALK = frozenset({"chat", "courtesy", "conversation"})
@@ -140,7 +141,8 @@ def asserted(
             leads_up = any(refusing[index:])
             if sounds_idle(sentence.joined(thought), _LIKELY if leads_up else SURE):
                 sure = [len(thought) == 1 or not _stands_alone(s, phrases) for s in thought]
-            if refers and any(_offers_more(segment, phrases) for segment in thought):
+            may_refer = refers and not sentence.joined(thought).below(_CERTAIN_STATEMENT)
+            if may_refer and any(_offers_more(segment, phrases) for segment in thought):
                 sure = [a or not _names(s, lexicon) for a, s in zip(sure, thought, strict=True)]
             spoken = polite or abstains or is_question or any(sure)
             idle = _small_talk(thought, valued, sure, phrases) if spoken else sure

@@ -41,6 +41,7 @@ class Sentence:
     def __init__(self, text: str, tokens: list[Token], offset: int, lexicon: Lexicon) -> None:
         self.low, self.offset, self._voice = lower(text), offset, voice(lexicon.language)
         self._concessive = _concessive_endings(lexicon)
+        self._known: dict[tuple[int, int], Segment] = {}
         self.whole = self._weighed(tokens, self.low.strip(), True)
 
     def segments(self) -> list[Segment]:
@@ -64,7 +65,10 @@ class Sentence:
         text = self.low[tokens[0].start - self.offset : tokens[-1].end - self.offset]
         if len(tokens) == len(self.whole.tokens):
             return self.whole._replace(text=text)
-        return self._weighed(tokens, text, fresh)
+        span = tokens[0].start, tokens[-1].end
+        if span not in self._known:
+            self._known[span] = self._weighed(tokens, text, fresh)
+        return self._known[span]
 
     def joined(self, segments: list[Segment]) -> Segment:
         if len(segments) == 1:
@@ -72,7 +76,8 @@ class Sentence:
         return self.segment([token for segment in segments for token in segment.tokens])
 
     def _weighed(self, tokens: list[Token], text: str, fresh: bool) -> Segment:
-        return Segment(tokens, text, fresh, self._voice and self._voice.chances(text, tokens))
+        chances = self._voice.chances(text, tokens) if self._voice else None
+        return Segment(tokens, text, fresh, chances)
 
 
 def as_thoughts(segments: list[Segment]) -> list[list[Segment]]:

@@ -7,10 +7,11 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache, lru_cache
 from importlib.resources import files
 from itertools import pairwise, repeat
+from operator import attrgetter
 from typing import NamedTuple
 
 from rag_guard.text.lexicon import UNSPACED
@@ -21,8 +22,11 @@ SCALE = 5
 BIAS = "#bias"
 
 _WORD = re.compile(rf"[{UNSPACED}]|(?:[^\W_{UNSPACED}]|['\u064b-\u065f\u0900-\u0963])+")
+_ASCII_WORD = re.compile(r"[a-z0-9']+")
+_DENIES, _ROLES, _WEIGHT = map(attrgetter, ("denies", "roles", "weight"))
 _HANGUL = "\uac00"
 _LONGEST_WORD = 24
+_MOST_LOG_ODDS = 30
 _REMEMBERED_WORDS = 10_000
 
 
@@ -53,16 +57,20 @@ def role_features(roles: frozenset[str], weight: float) -> list[str]:
     return [f"#{role}" for role in sorted(roles)] or ["#content"] * (weight > 0.5)
 
 
-def read(text: str, tokens: Sequence[Token]) -> tuple[list[str], bool, list[str]]:
-    """The words of `text`, which is in lower case; whether it denies; and its other features."""
-    words = _WORD.findall(text)
-    denies = True in [token.denies for token in tokens]
-    weight = min(int(sum([token.weight for token in tokens])), 9)
-    others = list(map("_".join, pairwise(["^", *words, "$"])))
-    others += ("#denies" if denies else "#affirms", f"#weight{weight}")
-    if text.endswith(("!", "！")):
-        others.append("#exclaims")
-    return words, denies, others
+def words_of(text: str) -> list[str]:
+    """The words of a text in lower case; in a script without spaces, its characters."""
+    return (_ASCII_WORD if text.isascii() else _WORD).findall(text)
+
+
+def pairs(words: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """Neighbours, with the start and the end. As features they are joined by "_"."""
+    return pairwise(["^", *words, "$"])
+
+
+def whole_features(text: str, tokens: Sequence[Token], denies: bool) -> list[str]:
+    weight = min(int(sum(map(_WEIGHT, tokens))), 9)
+    found = ["#denies" if denies else "#affirms", f"#weight{weight}"]
+    return [*found, "#exclaims"] if text.endswith(("!", "！")) else found
 
 
 def damping(words: Sequence[str]) -> float:
@@ -74,18 +82,23 @@ class Voice:
     """One language's weights. Those for talk and for refusal are the parts of a complex number."""
 
     def __init__(self, weights: Mapping[str, complex]) -> None:
-        self._weight = weights.get
+        self._weight = {name: w for name, w in weights.items() if "_" not in name}.get
+        self._of_pair = {
+            tuple(name.split("_")): w for name, w in weights.items() if "_" in name
+        }.get
         self._of_word = lru_cache(_REMEMBERED_WORDS)(self._weigh_word)
         self._of_roles = lru_cache(_REMEMBERED_WORDS)(self._weigh_roles)
 
     def chances(self, text: str, tokens: Sequence[Token]) -> Chances:
         """`text` is in lower case."""
-        words, denies, others = read(text, tokens)
+        words, denies = words_of(text), any(map(_DENIES, tokens))
         total = sum(map(self._of_word, words, repeat(denies)), 0j)
-        total += sum([self._of_roles(token.roles, token.weight) for token in tokens])
-        total += sum(map(self._weight, others, repeat(0j)))
+        total += sum(filter(None, map(self._of_pair, pairs(words))))
+        total += sum(map(self._of_roles, map(_ROLES, tokens), map(_WEIGHT, tokens)))
+        total += sum(map(self._weight, whole_features(text, tokens, denies), repeat(0j)))
         total = total * damping(words) + self._weight(BIAS, 0j)
-        talk, refusal = (math.exp(min(x / SCALE, 50)) for x in (total.real, total.imag))
+        talk = math.exp(min(total.real / SCALE, _MOST_LOG_ODDS))
+        refusal = math.exp(min(total.imag / SCALE, _MOST_LOG_ODDS))
         return Chances(talk / (1 + talk + refusal), refusal / (1 + talk + refusal))
 
     def _weigh_word(self, word: str, denies: bool) -> complex:

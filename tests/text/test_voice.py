@@ -60,6 +60,11 @@ def test_a_claim_beside_talk_stays(language, text, claim):
     assert read(text, language)[0] == [claim]
 
 
+def test_a_claim_after_a_refusal_is_no_referral():
+    claim = "The passage recommends sanding the panels with fine paper, which can help paint stick."
+    assert read(f"The sources don't mention primer. {claim}") == ([claim], True)
+
+
 def test_a_list_item_is_no_compliment():
     assert read("- Lovely views!\n- Friendly staff")[0] == ["Lovely views!", "Friendly staff"]
 

@@ -78,7 +78,8 @@ def _freedom(name: str) -> float:
 @cache
 def _features(text: str, language: str) -> dict[str, float]:
     tokens = tokenize(text, lexicon(language))
-    words, denies, found = voice.read(lower(text), tokens)
+    words, denies = voice.words_of(lower(text)), any(token.denies for token in tokens)
+    found = [*map("_".join, voice.pairs(words)), *voice.whole_features(text, tokens, denies)]
     for word in words:
         found += voice.word_features(word, denies)
     for token in tokens:
