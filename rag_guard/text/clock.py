@@ -108,7 +108,7 @@ class ClockReader:
             return ""
         if match["before"]:
             return match["before"]
-        end = start - (text[start - 1] == " ")
+        end = start - text.endswith(" ", 0, start)
         if text.endswith(self._halves_before, 0, end):
             return max((h for h in self._halves_before if text.endswith(h, 0, end)), key=len)
         return ""

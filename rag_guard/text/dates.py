@@ -40,6 +40,8 @@ class DateReader:
         self._month_first = lexicon.language in ("en", None)
         self._dotted = lexicon.table.get("decimal") == ","
         self._ambiguous = frozenset(lexicon.listed("ambiguous"))
+        articles = set(lexicon.listed("articles")) - lexicon.numerals.keys()
+        self._articles = tuple(f"{article} " for article in articles)
         self._leader = re.compile(rf"\b{listed('date_leaders')} $")
         ends = "" if lexicon.table.get("suffixing") else WORD_END
         gap = " ?" if lexicon.table.get("unspaced") else "[ -]"
@@ -74,6 +76,8 @@ class DateReader:
 
     def read(self, text: str, start: int) -> tuple[Value, int] | None:
         """The date or time at `start` of a text in lower case, and where it ends."""
+        if text.startswith(self._articles, start):
+            return None  # The commonest start of a value, and never of a date.
         if match := self._century.match(text, start):
             year = 100 * ((self._ordinals.get(match[1]) or int(match[1])) - 1)
             return Value("date", step=100, dates=((year, None, None),), loose=not year), match.end()
@@ -164,7 +168,7 @@ class DateReader:
 
     def _end_of_range(self, text: str, start: int) -> tuple[Value, int] | None:
         """The "18" of "June 16-18" shares the month of the "16"."""
-        if not text.endswith(self._link_ends, 0, start - (text[start - 1] == " ")):
+        if not text.endswith(self._link_ends, 0, start - text.endswith(" ", 0, start)):
             return None
         opening = self._opening.search(text, max(0, start - _LOOK_BACK), start)
         match = self._last_day.match(text, start) if opening else None

@@ -164,13 +164,18 @@ def test_a_date_does_not_end_its_sentence(text):
         ("Su póliza vence el 15 de octubre.", '{"póliza": "HS-4", "vencimiento": 3}', ("es", "es")),
         ("Su póliza vence el 15 de octubre.", '{"policy": "HS-4", "end_date": 3}', ("es", "en")),
         ("自転車の運賃は700円です。", "| 区分 | 片道運賃 |\n| 自転車 | 700円 |", ("ja", "ja")),
-        ("Du får alle pengene igen af os.", "Hvis det er torden, får du pengene av oss.", ("da", "da")),
         ("Tak.", "Paczka czeka w automacie przez 48 godzin i nie dłużej.", ("pl", "pl")),
     ],
 )
 def test_the_language_of_records_and_short_answers(answer, passage, found):
     own, (theirs,) = languages_of(answer, "", [passage])
     assert (own, theirs) == found
+
+
+def test_danish_and_norwegian_are_read_as_one():
+    passages = ["Vi aflyser turen ved torden, og så får du alle pengene af os."]
+    found = languages_of("Du får pengene av oss etter at turen er avlyst.", "", passages)
+    assert found.passages == (found.answer,)
 
 
 @pytest.mark.parametrize("language", languages())
