@@ -41,7 +41,8 @@ class DateReader:
         self._dotted = lexicon.table.get("decimal") == ","
         self._ambiguous = frozenset(lexicon.listed("ambiguous"))
         articles = set(lexicon.listed("articles")) - lexicon.numerals.keys()
-        self._articles = tuple(f"{article} " for article in articles)
+        # The commonest starts of other values, so that they skip all that follows.
+        self._no_date = re.compile(rf"{any_of(articles)} |\W|\d{{3}}(?![\d年])|\d\d?(?:%|,\d)")
         self._leader = re.compile(rf"\b{listed('date_leaders')} $")
         ends = "" if lexicon.table.get("suffixing") else WORD_END
         gap = " ?" if lexicon.table.get("unspaced") else "[ -]"
@@ -76,8 +77,8 @@ class DateReader:
 
     def read(self, text: str, start: int) -> tuple[Value, int] | None:
         """The date or time at `start` of a text in lower case, and where it ends."""
-        if text.startswith(self._articles, start):
-            return None  # The commonest start of a value, and never of a date.
+        if self._no_date.match(text, start):
+            return None
         if match := self._century.match(text, start):
             year = 100 * ((self._ordinals.get(match[1]) or int(match[1])) - 1)
             return Value("date", step=100, dates=((year, None, None),), loose=not year), match.end()

@@ -78,7 +78,7 @@ class QuantityReader:
 
     def read(self, text: str, start: int, *, ranges: bool = True) -> tuple[Value, int] | None:
         """The quantity at `start` of a text in lower case, and where it ends."""
-        if not text[start : start + 1].isdecimal() and (cut := self._elided.match(text, start)):
+        if cut := self._elided.match(text, start):
             start = cut.end()
         halved = self._half_of.match(text, start)
         if halved and (whole := self.read(text, halved.end(), ranges=False)):

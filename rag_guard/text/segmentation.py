@@ -136,7 +136,7 @@ def _ends_sentence(text: str, start: int, match: re.Match[str]) -> bool:
     before, word = (last[1] or "", last[2]) if last else ("", "")
     if match.start("gap") > match.end("stop"):
         return not following.islower()
-    if _in_spaced_date(text, match.start()):
+    if following.isdigit() and _in_spaced_date(text, match.start()):
         return False
     if _DAY_AND_MONTH.fullmatch(word):
         return not following.islower()
