@@ -112,8 +112,9 @@ def test_what_is_never_off_topic(question, answer, history):
 
 def test_passages_are_remembered_within_a_bound():
     sources, english = Sources(), lexicon("en")
+    sources.read(RETURNS, english)  # A passage is kept once it recurs.
     first = sources.read(RETURNS, english)
     assert sources.read(RETURNS, english) is first
-    for number in range(5):
+    for number in (0, 0, 1, 1, 2, 2):
         sources.read(f"{number}{' ' * 100_000}", english)
     assert sources.read(RETURNS, english) is not first
