@@ -38,7 +38,11 @@ class ClockReader:
         half, clock = any_of(halves), any_of(lexicon.listed("clock"))
         after = any_of(set(halves) - set(self._halves_before))
         # The word for an hour tells a time only beside minutes or a part of the day.
-        unit = any_of(["h", "hs", *entries(lexicon.table.get("units", {}).get("hour", ""))])
+        units = ["h", "hs", *entries(lexicon.table.get("units", {}).get("hour", ""))]
+        unit = any_of(units)
+        self.cues = [*halves, *units, *self._times, *lexicon.listed("clock")]
+        """The words that may follow the number of an hour."""
+        self.cues += lexicon.listed("and_a_half")
         and_a_half = any_of([*lexicon.listed("and_a_half"), "半", "반"])
         tail = (
             rf"(?: ?(?P<clock>{clock}){ends}(?![間간])(?: ?(?P<late>\d\d?)[分분])?"

@@ -70,6 +70,10 @@ class DateReader:
             rf"|(?:\d{{4}}[年년] ?)?\d\d?[月월] ?\d\d?[日号號일])(?={to}$)"
         )
         self._century = re.compile(rf"([12]?\d|{ordinal})(?:{ending}|\.)?[ -]{listed('century')}")
+        # A number that is followed by none of these words starts no date and no time.
+        cues = [*self._months, *words, *lexicon.listed("date_links"), *lexicon.listed("century")]
+        cue, numeral = any_of([*cues, *self._clock.cues]), any_of(lexicon.numerals)
+        self._counts = re.compile(rf"(?:\d\d?|{numeral}) (?=[a-z])(?!{cue}{ends})")
         weekday = any_of(self._weekdays)
         self._weekday = re.compile(
             rf"({weekday}){ends}(?:\.? ?(?:[-–~〜～]|{listed('through')}) ?({weekday}){ends})?"
@@ -79,6 +83,8 @@ class DateReader:
         """The date or time at `start` of a text in lower case, and where it ends."""
         if self._no_date.match(text, start):
             return None
+        if self._counts.match(text, start):
+            return self._end_of_range(text, start) if text[start].isdecimal() else None
         if match := self._century.match(text, start):
             year = 100 * ((self._ordinals.get(match[1]) or int(match[1])) - 1)
             return Value("date", step=100, dates=((year, None, None),), loose=not year), match.end()
