@@ -6,19 +6,21 @@ import multiprocessing
 import os
 import re
 import statistics
+import string
 import sys
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
-from itertools import cycle, islice
+from itertools import cycle, islice, product
+from operator import truediv
 from pathlib import Path
 
 import sqlalchemy as sa
 
 from benchmarks import report
-from benchmarks.cases import BUILD, SETS, load
+from benchmarks.cases import BUILD, SETS, Case, load
 from benchmarks.report import Target
 from benchmarks.runners import isolate
 from benchmarks.speed import distinct_sources
@@ -29,7 +31,10 @@ from tests import postgres
 
 _THROUGHPUT = Target(0.7)
 _SAME_COST = Target(1.1, at_most=True)
-_ROUNDS = 3
+_FLAT = Target(0.03, at_most=True)
+_ROUNDS = 5
+# Without the pages of files, which the system takes and returns as it likes.
+_IN_USE = re.compile(r"(?:RssAnon|VmSwap):\s*(\d+)")
 
 
 def _busy(url: str | None, exchanges: Sequence[Exchange], start: float, seconds: float) -> int:
@@ -42,6 +47,18 @@ def _busy(url: str | None, exchanges: Sequence[Exchange], start: float, seconds:
     return done
 
 
+def _sync_ms() -> float:
+    """The median time to get one page onto the disk that PostgreSQL uses."""
+    times = []
+    with tempfile.TemporaryFile(buffering=0) as file:
+        for _ in range(200):
+            os.pwrite(file.fileno(), bytes(8192), 0)
+            started = time.perf_counter()
+            os.fdatasync(file.fileno())
+            times.append(time.perf_counter() - started)
+    return statistics.median(times) * 1000
+
+
 def throughput(urls: dict[str, str], exchanges: Sequence[Exchange], seconds: float) -> str:
     cores = len(os.sched_getaffinity(0))
     rates: dict[str, list[float]] = {name: [] for name in ("no store", *urls)}
@@ -52,15 +69,16 @@ def throughput(urls: dict[str, str], exchanges: Sequence[Exchange], seconds: flo
                 shares = (exchanges[n::cores] for n in range(cores))
                 runs = [pool.submit(_busy, urls.get(name), s, start, seconds) for s in shares]
                 measured.append(sum(run.result() for run in runs) / seconds)
-    bare = statistics.median(rates["no store"])
     rows = []
     for name, measured in rates.items():
-        rate = statistics.median(measured)
-        judged = _THROUGHPUT.judge(rate / bare, ".0%") if name in urls else ""
-        rows.append([name, f"{rate:,.0f}", f"{rate / bare:.0%}", judged])
+        # Within each round, since the machine's speed drifts.
+        kept = statistics.median(map(truediv, measured, rates["no store"]))
+        judged = _THROUGHPUT.judge(kept, ".0%") if name in urls else ""
+        rows.append([name, f"{statistics.median(measured):,.0f}", f"{kept:.0%}", judged])
     note = (
         f"{cores} processes on {cores} cores check RAGTruth QA answers without pause; the median of"
-        f" {_ROUNDS} interleaved rounds. PostgreSQL runs on the same cores, with its defaults."
+        f" {_ROUNDS} interleaved rounds. PostgreSQL runs on the same cores, with its defaults,"
+        f" so each of its commits waits for the disk, which took {_sync_ms():.2f} ms."
     )
     return report.section("Throughput", note, ["Store", "Checks a second", "Kept", "Target"], rows)
 
@@ -126,31 +144,40 @@ def large_store(
 
 
 def _resident(url: str, exchanges: Sequence[Exchange], checks: int) -> list[float]:
-    """Megabytes after each tenth of the checks. No text repeats, so every cache must let go."""
-    sizes = []
+    """Megabytes after each fifth of the checks."""
+    sizes, words = [], map("".join, product(string.ascii_lowercase, repeat=7))
     with Guard(database_url=url, background="quick", sample_rate=0.01) as guard:
-        for n, exchange in enumerate(islice(cycle(exchanges), checks), 1):
-            contexts = [f"{passage} Ref{n}." for passage in exchange.passages]
+        for n, exchange in enumerate(islice(cycle(exchanges), checks)):
+            # Twice, since a passage is remembered only once it has come again.
+            if n % 2 == 0:
+                novel = f"This is also in the {' '.join(islice(words, 4))}."
+            contexts = [*exchange.passages, novel]
             guard.check(question=exchange.question, answer=exchange.answer, contexts=contexts)
-            if n % (checks // 10) == 0:
+            if (n + 1) % (checks // 5) == 0:
                 status = Path("/proc/self/status").read_text()
-                sizes.append(int(re.findall(r"VmRSS:\s*(\d+)", status)[0]) * 1024 / 1e6)
-                print(f"memory: {n:,} checks", file=sys.stderr)
+                sizes.append(sum(map(int, _IN_USE.findall(status))) * 1024 / 1e6)
+                print(f"memory: {sizes[-1]:.1f} MB after {n + 1:,} checks", file=sys.stderr)
     return sizes
 
 
-def memory(folder: str, exchanges: Sequence[Exchange], checks: int) -> str:
-    path = Path(folder, "long.db")
+def memory(folder: str, cases: Sequence[Case], checks: int) -> str:
+    # Short ones only to save time. In one language, since each has a cache of its own to fill.
+    usual = [c for n, c in enumerate(cases) if c.language == "en" and (not c.faulty or n % 20 == 0)]
+    exchanges = sorted((case.exchange for case in usual), key=lambda each: len(each.answer))
+    url = f"sqlite:///{folder}/long.db"
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        sizes = process.submit(_resident, f"sqlite:///{path}", exchanges, checks).result()
-    header = [f"{checks * tenth // 10:,} checks" for tenth in (1, 5, 10)]
-    row = [f"{sizes[tenth - 1]:.0f} MB" for tenth in (1, 5, 10)]
+        sizes = process.submit(_resident, url, exchanges[: len(exchanges) // 2], checks).result()
+    header = [f"{checks // 5 * fifth:,} checks" for fifth in range(1, 6)]
+    growth = max(sizes) / sizes[0] - 1
+    row = [*(f"{size:.1f} MB" for size in sizes), f"{growth:.1%}", _FLAT.judge(growth, ".0%")]
+    on_disk = Path(folder, "long.db").stat().st_size / checks / 1000
     note = (
-        "Resident memory of one process that checks short, mostly good answers on SQLite, with"
-        " `quick` also scoring the doubtful ones in the background."
+        "The private memory of one process that checks short, mostly good English answers on"
+        " SQLite, with `quick` also scoring the doubtful ones in the background. New passages and"
+        " words keep coming, so every cache fills during the first fifth and must then let go."
+        f" The store took {on_disk:.1f} kB per answer."
     )
-    on_disk = f"{path.stat().st_size / checks / 1000:.1f} kB"
-    return report.section("Memory", note, [*header, "Disk per answer"], [[*row, on_disk]])
+    return report.section("Memory", note, [*header, "Growth", "Target"], [row])
 
 
 def sections(data_dir: Path, parts: Sequence[str], records: int, checks: int) -> Iterator[str]:
@@ -173,9 +200,7 @@ def sections(data_dir: Path, parts: Sequence[str], records: int, checks: int) ->
             header = ["Store", "Empty", f"{records:,} records", "Ratio", "Target"]
             yield report.section("A large store", "The median time of a check.", header, rows)
         if "memory" in parts:
-            cases = enumerate(load(SETS["everyday"], data_dir))
-            short = [case.exchange for n, case in cases if not case.faulty or n % 20 == 0]
-            yield memory(folder, short, checks)
+            yield memory(folder, load(SETS["everyday"], data_dir), checks)
 
 
 def main(argv: Sequence[str] | None = None) -> None:
