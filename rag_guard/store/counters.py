@@ -16,9 +16,13 @@ def today() -> int:
     return int(time.time() // DAY)
 
 
-def add(connection: sa.Connection, guard: str, name: str, amount: float = 1) -> None:
+def add(
+    connection: sa.Connection, guard: str, name: str, amount: float = 1, day: int | None = None
+) -> None:
+    """`day` is for work that began before midnight and ends after it."""
     if amount:
-        row = upsert(connection, counters).values(guard=guard, name=name, day=today(), value=amount)
+        day = today() if day is None else day
+        row = upsert(connection, counters).values(guard=guard, name=name, day=day, value=amount)
         total = {"value": counters.c.value + amount}
         connection.execute(
             row.on_conflict_do_update(index_elements=counters.primary_key, set_=total)

@@ -42,7 +42,7 @@ class Entry:
         return 4_000 + extras + sum(len(text or "") for text in texts)
 
     @property
-    def alone(self) -> bool:
+    def is_plain(self) -> bool:
         """Whether all that it writes is one record, as for most answers that pass."""
         more = self.audit or self.jobs or self.scores or len(self.record.assessments) > 1
         return self.record.action == Action.PASS and not more

@@ -176,16 +176,9 @@ class StoreLedger(ForkSafe):
                     del self._unwritten[row]
 
     def _add(self, connection: sa.Connection, amounts: Mapping[tuple[int, str], float]) -> None:
-        """Like `counters.add`, but a call that ends after midnight settles on its own day."""
-        table = tables.counters
         # In one order everywhere, or two transactions could wait for each other.
         for (day, name), amount in sorted(amounts.items()):
-            row = {"guard": self._store.guard, "name": name, "day": day, "value": amount}
-            total = {"value": table.c.value + amount}
-            insert = upsert(connection, table).values(row)
-            connection.execute(
-                insert.on_conflict_do_update(index_elements=table.primary_key, set_=total)
-            )
+            counters.add(connection, self._store.guard, name, amount, day)
 
 
 class _Lane(ForkSafe):

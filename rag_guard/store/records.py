@@ -90,7 +90,7 @@ def _insert(connection: sa.Connection, rows: dict[sa.Table, dict[str, Any]]) -> 
 
 @cache
 def _one_insert(shape: tuple[tuple[sa.Table, tuple[str, ...]], ...]) -> Prepared:
-    """One round trip to the server instead of three."""
+    """One round trip to the server instead of three, and a transaction by itself."""
     first, *others = (
         sa.insert(table).values(
             {name: sa.bindparam(f"{table.name}_{name}", type_=table.c[name].type) for name in names}

@@ -101,9 +101,11 @@ class SQLite:
     def tidy(self, connection: sa.Connection, *, thorough: bool) -> None:
         if thorough and not _fold(connection, "TRUNCATE"):
             raise StoreError("a reader keeps deleted texts in the store's log; try again")
-        if thorough or self.path is None:
-            return
-        with Path(f"{self.path.resolve()}-wal").open("r+b") as log:
+        if not thorough and self.path and (log := Path(f"{self.path.resolve()}-wal")).exists():
+            self._tend(connection, log)
+
+    def _tend(self, connection: sa.Connection, path: Path) -> None:
+        with path.open("r+b") as log:
             # A power cut then costs only the commits since the last call.
             os.fsync(log.fileno())
             size = log.seek(0, os.SEEK_END)

@@ -175,7 +175,7 @@ class Writer(ForkSafe):
     def _try(self, batch: list[_Waiting], write: Callable[..., str]) -> str | None:
         """One transaction. Returns why its data was rejected, if it was."""
         lost = self._lost
-        simple = len(batch) == 1 and batch[0].entry.alone and not lost
+        simple = len(batch) == 1 and batch[0].entry.is_plain and not lost
         try:
             with self._store.write(one_statement=simple) as connection:
                 ids = [write(waiting.entry, connection, self._store.guard) for waiting in batch]

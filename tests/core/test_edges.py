@@ -142,3 +142,12 @@ def test_a_pool_whose_threads_hang_lets_go_of_cancelled_calls():
     assert argument() is None
     go.set()
     assert pool.drain(30)
+
+
+def test_serving_imports_no_heavy_library():
+    program = """
+import sys, rag_guard
+rag_guard.Guard().check(answer="It takes 60 days.", contexts="It takes 30 days.")
+sys.exit(", ".join({"numpy", "scipy", "openai", "typer"} & sys.modules.keys()) or 0)
+"""
+    subprocess.run([sys.executable, "-c", program], check=True, timeout=90)
