@@ -8,14 +8,13 @@ import weakref
 from collections.abc import AsyncIterable
 from concurrent.futures import Future
 from functools import partial
-from typing import Any, Self, Unpack
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from rag_guard.checker import Checker
 from rag_guard.errors import StoreError
 from rag_guard.jobs.tasks import Tasks
 from rag_guard.jobs.worker import Worker
 from rag_guard.logs import describe, log
-from rag_guard.monitoring.status import Status, status
 from rag_guard.record import Decision, Feedback, Record
 from rag_guard.recorder import Recorder
 from rag_guard.registry import find_scorer, find_sinks
@@ -34,6 +33,9 @@ from rag_guard.streaming.gate import Refresh
 from rag_guard.streaming.streams import Tokens
 from rag_guard.threads import Pool
 from rag_guard.verdict import Verdict
+
+if TYPE_CHECKING:
+    from rag_guard.monitoring.status import Status
 
 _CLOSE_SECONDS = 2.0
 
@@ -164,6 +166,8 @@ class Guard:
 
     def status(self) -> Status:
         """What `rag-guard status` shows, for every process on the store."""
+        from rag_guard.monitoring.status import status  # Here, since it loads numpy.
+
         self._writer.drain(WAIT_SECONDS)
         return status(self._store, self.settings)
 
