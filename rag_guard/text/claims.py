@@ -24,7 +24,9 @@ _LABEL = re.compile(r"[^:：.\n]{1,50}[:：]\s")
 _WHOLE_RECORD = re.compile(r"\s*(?:```\w*\s*)?[\[{]")
 _ABOUT_THE_ANSWER = re.compile(r"confiden|score|source|citation|reference|passage|^(?:id|type)$")
 _RULE_BELOW = re.compile(r"\s{1,20}\|?[ :]{0,4}--")
-_SOURCE_LIST = re.compile(r"\W*(?:sources?|references?|citations?|quellen?|fuentes?)\W*:", re.I)
+_SOURCE_LIST = re.compile(
+    r"\W*(?:sources?|references?|citations?|quellen?|fuentes?)(?:\W*:| \d\d?\W*$)", re.I
+)
 _LONGEST_LEAD = 200
 
 

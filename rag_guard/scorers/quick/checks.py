@@ -34,6 +34,7 @@ _RECENT_TURNS = 6
 _LONGEST_TURN = 1_000
 _ON_TOPIC = 0.3
 _RESTS_ON = 2
+_MAY_REFUSE = 0.4
 _USUAL_UNITS = 8
 """In a passage of more, some sentence is like any claim by chance."""
 
@@ -92,6 +93,22 @@ class Examination:
         self.setting = Setting(
             sources, foreign, asking, asked, said_before, mentioned, on_topic, words
         )
+        if self.statements and not foreign and all(map(self._declines, self.statements)):
+            self.statements, self.abstains = [], True
+
+    def _declines(self, statement: Statement) -> bool:
+        """Whether it may be a refusal by its words, and is one since no passage is about it."""
+        if statement.talk < _MAY_REFUSE or statement.verdict is not None:
+            return False
+        new = [token for token in statement.tokens if token.term not in self.setting.asked]
+        if any(token.value and not token.value.loose for token in new):
+            return False
+        refuses = self.abstains or any(token.denies for token in statement.tokens)
+        # The name of a document is no evidence, so only what was asked about counts.
+        topic = [t for t in statement.tokens if t.term in self.setting.asked and t.weight > 0.5]
+        sources = self.setting.sources.values()
+        lacking = any(all(t.term not in source.holding for source in sources) for t in topic)
+        return refuses and (lacking or Alignment(statement, self.setting).coverage < _ON_TOPIC)
 
     def claims(self) -> Iterator[Checked]:
         earlier: deque[Value] = deque(maxlen=4)

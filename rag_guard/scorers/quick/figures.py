@@ -198,6 +198,8 @@ class _Figure:
             level or echoed or self._leeway or scaled or rounds or said.loose or features["plain"]
         )
         excused = excused or said.kind == "weekday" or sum(claim.uncovered.values()) > 2
+        # A bare time or date may have been worked out from a sentence that is not in view.
+        excused = excused or (claim.statement.short and self._kind == "date")
         certain = tight and rival_fit >= 0.35 and not excused
         rival = rival if rival_fit > 0.15 else None
         return Doubt(

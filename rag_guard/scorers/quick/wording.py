@@ -8,7 +8,7 @@ from itertools import groupby, pairwise
 
 from rag_guard.assessment import Span
 from rag_guard.scorers.quick.alignment import Alignment
-from rag_guard.scorers.quick.doubts import Doubt, Place
+from rag_guard.scorers.quick.doubts import UNSURE, Doubt, Place
 from rag_guard.scorers.quick.slots import Slot
 from rag_guard.text.tokens import Token
 
@@ -142,7 +142,9 @@ class Wording:
         # The terse sentences of a help desk go wrong in other ways than essays and lists do.
         is_terse = total < _LONG and statement.form == "sentence" and not statement.label
         check = "invention" if is_terse else "invention_at_length"
-        return Doubt(check, features, "invented", tuple(sorted(marks)) * (share < 0.6))
+        # Without a list of its ordinary words, a language's paraphrases look like inventions.
+        shown = tuple(sorted(marks)) * (share < 0.6)
+        return Doubt(check, features, "invented", shown, ceiling=1 if english else UNSURE)
 
     def _has_known_words(self) -> bool:
         """Whether it has several words, and each occurs somewhere in the passages."""
