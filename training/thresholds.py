@@ -13,10 +13,15 @@ from sklearn.metrics import roc_auc_score
 from rag_guard.assessment import Thresholds
 from training.datasets import FIT_SETS, Case
 
-_CONFIDENCE = 0.9
+_CONFIDENCE = 0.8
 _ANSWERS = ("conversations", "ragtruth qa", "qafeedback")
 # Groups of sets, with the share of their good answers that may be flagged, and blocked.
-_FLAGGED = {("everyday", "everyday, not English"): 0.05, ("conversations",): 0.1, _ANSWERS[1:]: 0.1}
+_FLAGGED = {
+    ("everyday",): 0.05,
+    ("everyday, not English",): 0.1,
+    ("conversations",): 0.1,
+    ("ragtruth qa", "qafeedback"): 0.1,
+}
 _BLOCKED = {("everyday", "everyday, not English"): 0.01, _ANSWERS: 0.01}
 
 

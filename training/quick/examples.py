@@ -12,6 +12,9 @@ from rag_guard.scorers.quick.doubts import Doubt, Weights, combined
 from rag_guard.text.passages import Sources
 from training.datasets import FIT_SETS, Case, claim_label
 
+_OF_THE_WHOLE = ("negation", "schedule", "verdict")
+"""Checks that may be right although they mark other words than the label does."""
+
 
 class Example(NamedTuple):
     """A case, with the place of each of its claims and the doubts about it."""
@@ -65,7 +68,7 @@ def bags(example: Example) -> Iterator[tuple[list[Doubt], bool]]:
             doubt
             for doubt in doubts
             if doubt.kind != "invented"
-            and doubt.check != "negation"
+            and doubt.check not in _OF_THE_WHOLE
             and not any(claim_label(case, *mark) for mark in doubt.marks)
         ]
         yield beside, False

@@ -13,6 +13,7 @@ from rag_guard.text.tokens import Token, clauses, weighted
 
 _ENDS_DENIAL = frozenset({"contrast", "breaks", "conditions"})
 _REACH = 14
+_QUALIFIED = ("denied_elsewhere", "negative_word", "conditional", "restricted", "without", "short")
 _LIMITS = ("bound", "extent", "order", "condition")
 
 
@@ -118,7 +119,7 @@ def denial_doubts(claim: Alignment) -> Iterator[Doubt]:
             "without": any(t.denies and "breaks" in t.roles for t in denying),
             "spliced": _is_spliced(denying, plain),
             "subject_shared": _subject(denying) in other,
-            "short": claim.statement.short,
+            "short": claim.statement.short and bool(claim.setting.asked),
             "coverage": claim.share(clause.place),
             "target_shared": bool(target) and target[0] in other,
             "targets_shared": sum(term in other for term in target) / (len(target) or 1),
@@ -141,7 +142,10 @@ def denial_doubts(claim: Alignment) -> Iterator[Doubt]:
             features["other_words"] = features["restricted"] = 0
         marked = [token for token in tokens if token.denies] or tokens
         marks = (Span(marked[0].start, marked[-1].end),)
-        yield Doubt("negation", features, "negation", marks, clause.place)
+        # The same words with one "not" more or less, and nothing to qualify either.
+        certain = bool(features["mirrored"]) and features["spliced"] == 1
+        certain = certain and not any(map(features.get, _QUALIFIED))
+        yield Doubt("negation", features, "negation", marks, clause.place, certain)
 
 
 def _is_spliced(denying: Sequence[Token], plain: Sequence[Token]) -> float:

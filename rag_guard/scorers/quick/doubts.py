@@ -13,7 +13,7 @@ from typing import NamedTuple
 from rag_guard.assessment import Span, Thresholds
 from rag_guard.text.passages import Source, Unit
 
-CERTAIN = 0.97
+CERTAIN = 0.99
 UNSURE = 0.85
 """A risk that is flagged and not blocked."""
 _POWER = 3
