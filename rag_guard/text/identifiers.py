@@ -8,7 +8,7 @@ from collections.abc import Container, Iterator
 from rag_guard.text.lexicon import common
 from rag_guard.text.values import Value
 
-_HINT = re.compile(r"[\d@_`/]|--|\.[A-Za-z]|[a-z][A-Z]")
+_HINT = re.compile(r"[\d@_`/.A-Z-](?:(?<=[\d@_`/])|(?<=--)|(?<=\.)[A-Za-z]|(?<=[a-z][A-Z]))")
 _PATH = r"[\w\-./?#=&%~+:@]{0,500}"
 _IDENTIFIER = re.compile(
     r"`(?P<quoted>[^`\n]{1,200})`"

@@ -33,6 +33,7 @@ _SAME_WORDS = 0.5
 _ENGLISH_KEYS = 0.6
 _TWINS = {"da", "no"}
 """Too alike for a few sentences to tell apart."""
+_ONLY_ENGLISH = (" the ", " and ", " with ", " that ", " you")
 _KEY = re.compile(r"""([^"'\n]{1,60})["'] ?:""")
 _KEY_WORD = re.compile(r"[^\W\d_][^\W\d_A-Z]{2,}")
 _LOWER_CASE_WORD = re.compile(r"(?<!\w)[^\W\d_A-Z]{4,}")
@@ -54,6 +55,8 @@ def detect_language(text: str, expected: str | None = None) -> str | None:
     if not sample.isascii() and (language := _by_script(sample)):
         # Japanese may be written in Chinese characters alone for a few words.
         return "ja" if (language, expected) == ("zh", "ja") and len(sample) < 20 else language
+    if sample.isascii() and sum(map(sample.count, _ONLY_ENGLISH)) > 3:
+        return "en"
     words = _WHOLE_WORD.findall(sample)
     index = _function_words()
     found = {word: index[word] for word in words if word in index}

@@ -27,6 +27,8 @@ _PIECE = (
     rf"{_LETTER}+(?:{_MARK}+{_LETTER}*|'{_LETTER}+)*|\d+|[\u30a1-\u30fa\u30fc]+|[{UNSPACED}]"
     rf"|[{''.join(sorted(PAUSES))}{_CURRENCIES}]"
 )
+_PLAIN_WORD = r"[a-z]++(?![^\x00-&(-\x7f])"
+"""A faster way to what `_PIECE` finds in most words."""
 _ROLES = (
     *("negation", "breaks", "contrast", "conditions", "pronouns", "chat", "yes", "no"),
     *("about", "above", "below", "vague", "daily", "courtesy", "parts", "within", "polar"),
@@ -153,7 +155,7 @@ class Lexicon:
         self._numeral = re.compile(rf"{numeral}(?:{link}?{numeral}){{0,5}}")
 
         phrases = [word for word in known if len(re.findall(_PIECE, word)) > 1]
-        self.pieces = re.compile(f"{any_of(phrases)}{WORD_END}|{_PIECE}")
+        self.pieces = re.compile(f"(?! )(?:{any_of(phrases)}{WORD_END}|{_PLAIN_WORD}|{_PIECE})")
         """Finds the words, known phrases, digits and pauses of a text in lower case."""
         self.remembered: dict[str, Word] = {}
         """The words that were looked up lately."""

@@ -72,6 +72,13 @@ class QuantityReader:
         self._ordinal = re.compile(listed("ordinal_endings") + WORD_END)
         self._unit = re.compile(rf"\+?[ -]{{0,3}}(?:{listed('unit_links')} ?)?({unit}){ends}(?!')")
         self._later_unit = re.compile(rf"[ -]{listed('unit_adjectives')}[ -]({unit}){ends}")
+        seconds = [phrase.split()[1] for phrase in self._amounts if " " in phrase]
+        for name in ("unit_adjectives", "unit_links", "range", "and_a_half", "ordinal_endings"):
+            seconds += lexicon.listed(name)
+        self.mere_article = re.compile(
+            rf"{listed('articles')} (?![\W\d]|{numeral}|(?:{unit}|{any_of(seconds)}){ends})"
+        )
+        """Matches where `read` would find nothing in an article, which is its commonest task."""
         self._plus = re.compile(rf" ?(?:{listed('number_links')} )?(?=\w)")
         self._share = re.compile(listed("percent_before") + " ?")
         self._range = re.compile(rf" ?(?:[-–—~〜～]|{listed('range')}) ?(?=\S)")

@@ -99,8 +99,10 @@ def asserted(
     whole = sentence.whole
     is_question = bool(_QUESTION.search(whole.text))
     cued = any(not _CUES.isdisjoint(token.roles) for token in tokens)
+    # Most sentences end here or just below, spared the patterns of talk.
+    if whole.below(_CERTAIN_STATEMENT) and not (is_question or cued or _denies(whole)):
+        return Said([Part(tokens, whole.talk)])
     matches = _matches_refusal(whole, phrases)
-    # Most sentences end here, spared the patterns of talk.
     suspect = is_question or cued or matches or after_refusal or phrases.aside.match(whole.text)
     if whole.below(_PLAIN) and not suspect:
         return Said([Part(tokens, whole.talk)])

@@ -66,7 +66,7 @@ def tokenize(text: str, lexicon: Lexicon, offset: int = 0) -> list[Token]:
             if "pause" in roles:
                 clause += 1
                 continue
-            if "value" in roles:
+            if "value" in roles and (weight or not quantities.mere_article.match(low, start)):
                 found = dates.read(low, start) or quantities.read(low, start)
             if not roles.isdisjoint(_STARTS_CLAUSE):
                 clause += 1

@@ -79,6 +79,8 @@ def same(said: Value, given: Value, hedge: str = "") -> bool:
             return same(said, Value("number", (given.dates[0][0] or 0,)), hedge)
         return _same_across_kinds(said, given) or _same_across_kinds(given, said)
     if said.kind == "number":
+        if len(said.amounts) == len(given.amounts) == 1:
+            return _same_amount(said.amounts[0], said, given.amounts[0], given, hedge)
         return any(
             _same_amount(amount, said, other, given, hedge)
             for amount in said.amounts

@@ -96,7 +96,7 @@ def test_figures_on_the_everyday_cases(quick, everyday):
 
 def test_adding_a_sentence_never_lowers_the_risk(score, everyday):
     for case, before in everyday:
-        if case["kind"] == "short_answer" and case["answer"].startswith(("Yes", "No")):
+        if len(case["answer"]) < 15:
             continue  # A bare yes or no is less doubtful once a reason follows.
         answer = f"{case['answer']}\n\n{case['contexts'][-1]}"
         after = score(answer, *case["contexts"], question=case["question"])

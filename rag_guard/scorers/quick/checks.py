@@ -128,7 +128,8 @@ class Examination:
             if self.setting.asked and self.setting.lexicon.ordinary:
                 self.unseen += wording.novelty
             shared = _features(claim, wording) if complete else {"talk": statement.talk}
-            doubts = [doubt._replace(features=shared | doubt.features) for doubt in doubts]
+            for doubt in doubts:
+                doubt.features.update(shared | doubt.features)
             if claim.coverage * claim.weight > _RESTS_ON and claim.coverage > _ON_TOPIC:
                 self.setting.on_topic.add(claim.candidates[0].passage)
             self._said.update(claim.terms, statement.understood)

@@ -10,19 +10,22 @@ from functools import cache
 from importlib.resources import files
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from rag_guard.assessment import Span, Thresholds
 from rag_guard.text.passages import Source, Unit
 
 CERTAIN = 0.99
 UNSURE = 0.85
 """A risk that is flagged and not blocked."""
+_SIBLINGS = 12
 _POWER = 3
 """How far the worst claim alone sets an answer's risk: at 1 all claims add up."""
 _MOST_FROM_UNSEEN = 0.6
 _MUCH_UNSEEN = 1.5
 
 
-class Place(NamedTuple):
+class Place(Struct, frozen=True, gc=False):
     """Some tokens of a passage: `unit.tokens[first : last + 1]`."""
 
     passage: int
@@ -30,6 +33,14 @@ class Place(NamedTuple):
     unit: Unit
     first: int = 0
     last: int = -1
+
+    def at(self, first: int, last: int) -> Place:
+        """Other tokens of the same unit."""
+        return Place(self.passage, self.source, self.unit, first, last)
+
+    def siblings(self) -> list[Place]:
+        """The first cells of its row, or fields of its record."""
+        return [Place(self.passage, self.source, unit) for unit in self.unit.siblings[:_SIBLINGS]]
 
     @property
     def text(self) -> str:

@@ -17,7 +17,6 @@ from rag_guard.text.values import Value, comparable, same
 _MOST_MATCHES = 12
 _MOST_PARTS = 15
 _MOST_VALUES = 40
-_SIBLINGS = 12
 _GLUED = re.compile(r"([\d.]+)([a-z]{1,4})")
 
 
@@ -77,14 +76,12 @@ def _bears_out(said: Value, place: Place, leeway: str) -> bool:
 
 
 def values_in(places: Sequence[Place]) -> Iterator[Place]:
-    for passage, source, unit, _, _ in places:
-        for index in unit.values:
-            yield Place(passage, source, unit, index, index)
+    return (place.at(index, index) for place in places for index in place.unit.values)
 
 
 def with_rows(places: Sequence[Place]) -> list[Place]:
     """With the rest of the first ones' rows: a claim may call a column by another name."""
-    row = [p._replace(unit=unit) for p in places[:3] for unit in p.unit.siblings[:_SIBLINGS]]
+    row = [cell for place in places[:3] for cell in place.siblings()]
     return list(dict.fromkeys([*places, *row]))
 
 

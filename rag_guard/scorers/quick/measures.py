@@ -56,7 +56,7 @@ def measure_doubts(claim: Alignment, index: int, matches: Sequence[Place]) -> It
         "in_best_unit": place.unit is likeliest,
         "field": bool(place.unit.key),
     }
-    rival = place._replace(last=theirs.at if theirs else place.last)
+    rival = place.at(place.first, theirs.at if theirs else place.last)
     yield Doubt("measure", features, "number", claim.span(index, ours.at if ours else index), rival)
 
 

@@ -13,7 +13,6 @@ from rag_guard.scorers.quick.wording import Wording
 from rag_guard.text.tokens import Token, names
 
 _PART = 5
-_SIBLINGS = 12
 _LONGEST_ACRONYM = 4
 _COMMON_WORD = 0.92
 """The rarity under which a capital at the start of a sentence marks no name."""
@@ -135,7 +134,7 @@ class _Name:
         )
 
     def _is_abbreviated(self) -> bool:
-        """Whether the passages have its initials, its postal code, or the words that it stands for."""
+        """Whether the passages have its initials, its postal code, or it spelled out."""
         word = self._terms[0].upper()
         if len(word) < 2 or not all(term.isalpha() for term in self._terms):
             return False
@@ -170,7 +169,7 @@ class _Name:
                     first -= 1
                 while last + 1 < len(own) and own[last + 1] in terms:
                     last += 1
-                yield place._replace(first=first, last=last)
+                yield place.at(first, last)
 
     def _others(self) -> Iterator[Place]:
         """The names of the likeliest units that the claim does not use."""
@@ -180,7 +179,7 @@ class _Name:
             # What the question names is not what it asks for.
             known |= claim.setting.asked.keys() - own
         places = claim.candidates[:3]
-        places += [p._replace(unit=unit) for p in places for unit in p.unit.siblings[:_SIBLINGS]]
+        places += [cell for place in places for cell in place.siblings()]
         for place in dict.fromkeys(places):
             tokens = place.unit.tokens
             for first, last in names(tokens):
@@ -188,4 +187,4 @@ class _Name:
                 plain = last == 0 and ordinary.get(tokens[0].term, 1) < _COMMON_WORD
                 # "Lantern Lite" and "Lantern Plus" are two names; "Lantern" is part of either.
                 if not (plain or terms <= own or own <= terms or terms & known):
-                    yield place._replace(first=first, last=last)
+                    yield place.at(first, last)

@@ -19,14 +19,12 @@ def opposite_doubts(claim: Alignment) -> Iterator[Doubt]:
     scales = {scale for _, token in sided for scale, _ in token.sides}
     given: dict[str, list[tuple[int, Place]]] = {}
     places = claim.candidates[:4]
-    places += [p._replace(unit=unit) for p in places[:1] for unit in p.unit.siblings[:12]]
-    for passage, source, unit, _, _ in dict.fromkeys(places) if sided else ():
-        for index in unit.sided:
-            for scale, side in unit.tokens[index].sides:
+    places += [cell for place in places[:1] for cell in place.siblings()]
+    for place in dict.fromkeys(places) if sided else ():
+        for index in place.unit.sided:
+            for scale, side in place.unit.tokens[index].sides:
                 if scale in scales:
-                    given.setdefault(scale, []).append(
-                        (side, Place(passage, source, unit, index, index))
-                    )
+                    given.setdefault(scale, []).append((side, place.at(index, index)))
     for index, token in sided:
         for scale, side in token.sides:
             rivals = [place for other, place in given.get(scale, ()) if other != side]
@@ -96,7 +94,7 @@ def prefix_doubts(claim: Alignment) -> Iterator[Doubt]:
         if at and any(_negates(term, other, p) or _negates(other, term, p) for p in prefixes):
             index = next(i for i, token in enumerate(claim.tokens) if token.term == term)
             if is_denied_at(claim.tokens, index) == is_denied_at(place.unit.tokens, at[0]):
-                rival = place._replace(first=at[0], last=at[0])
+                rival = place.at(at[0], at[0])
                 features = {"rival_fit": Slot(claim, index, index).fit(rival)}
                 yield Doubt("prefix", features, "negation", claim.span(index, index), rival)
 
@@ -133,7 +131,7 @@ def _elsewhere(claim: Alignment, token: Token) -> Iterator[Place]:
     for place in claim.candidates[4:]:
         for index in place.unit.sided:
             if place.unit.tokens[index].term == token.term:
-                yield place._replace(first=index, last=index)
+                yield place.at(index, index)
 
 
 def _limited(tokens: Sequence[Token], index: int) -> str | None:

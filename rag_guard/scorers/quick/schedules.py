@@ -16,8 +16,9 @@ _MOST_UNITS = 40
 
 
 def schedule_doubts(claim: Alignment) -> Iterator[Doubt]:
-    ours = list(_entries(claim.tokens))
-    counts = [at for at in range(len(claim.tokens)) if _days_a_week(claim.tokens, at)]
+    values = [at for at, token in enumerate(claim.tokens) if token.value]
+    ours = list(_entries(claim.tokens)) if values else []
+    counts = [at for at in values if _days_a_week(claim.tokens, at)]
     given = _timetable(claim) if ours or counts else {}
     claim.confirmed.update(at for at in counts if _days_a_week(claim.tokens, at) == len(given))
     # A single mention of a day and a time is an event, and no timetable.

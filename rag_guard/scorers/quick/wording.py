@@ -232,7 +232,7 @@ class Wording:
             if any(token.value or token.sides for token in said):
                 continue
             rarity = max(map(self.rarity, said))
-            rival = place._replace(first=theirs[c][0], last=theirs[d - 1][0])
+            rival = place.at(theirs[c][0], theirs[d - 1][0])
             first, last = ours[a][0], ours[b - 1][0]
             left, right = Slot(claim, first, last).anchors(rival)
             features: dict[str, float] = {
