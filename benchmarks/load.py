@@ -163,10 +163,10 @@ def _resident(url: str, exchanges: Sequence[Exchange], checks: int) -> list[floa
 def memory(folder: str, cases: Sequence[Case], checks: int) -> str:
     # Short ones only to save time. In one language, since each has a cache of its own to fill.
     usual = [c for n, c in enumerate(cases) if c.language == "en" and (not c.faulty or n % 20 == 0)]
-    exchanges = sorted((case.exchange for case in usual), key=lambda each: len(each.answer))
+    exchanges = sorted((case.exchange for case in usual), key=lambda each: len(repr(each)))
     url = f"sqlite:///{folder}/long.db"
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        sizes = process.submit(_resident, url, exchanges[: len(exchanges) // 2], checks).result()
+        sizes = process.submit(_resident, url, exchanges[: len(exchanges) // 4], checks).result()
     header = [f"{checks // 5 * fifth:,} checks" for fifth in range(1, 6)]
     growth = max(sizes) / sizes[0] - 1
     row = [*(f"{size:.1f} MB" for size in sizes), f"{growth:.1%}", _FLAT.judge(growth, ".0%")]

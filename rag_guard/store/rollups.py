@@ -51,12 +51,14 @@ def count_batch(store: Store) -> bool:
         if connection.scalar(new.limit(1)) is None:
             return False
     began = time.monotonic()
+    # Not by a list of keys: each length would be another statement for the driver to remember.
+    batch = records.c.pk.in_(new.limit(_BATCH).with_for_update(key_share=True).correlate(None))
+    mark = sa.update(records).where(batch).values(counted=True)
+    read = [*(records.c[name] for name in _READ), records.c.pipeline["total_ms"].as_float()]
     with store.write() as connection:
-        pks = connection.scalars(new.limit(_BATCH).with_for_update(key_share=True)).all()
-        mark = sa.update(records).where(records.c.pk.in_(pks)).values(counted=True)
-        read = [*(records.c[name] for name in _READ), records.c.pipeline["total_ms"].as_float()]
-        _add(connection, store.guard, connection.execute(mark.returning(*read)).all())
-    if more := len(pks) == _BATCH:
+        rows = connection.execute(mark.returning(*read)).all()
+        _add(connection, store.guard, rows)
+    if more := len(rows) >= _BATCH:
         make_room(store, began)
     return more
 

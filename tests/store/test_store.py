@@ -10,7 +10,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 from rag_guard import Guard, Hop, Passage, Pipeline, Retrieved, StoreError, Turn
-from rag_guard.store import Store, records, tables
+from rag_guard.store import Store, records, rollups, tables
 from tests.core.doubles import ASKED, PASSAGE, RIGHT, WRONG, ByWord, Collect, eventually
 
 
@@ -109,6 +109,19 @@ def test_zero_days_keeps_only_what_a_job_or_a_review_needs(database, make_guard)
     assert eventually(lambda: guard.get(sound.id).answer is None)
     assert guard.get(sound.id).background.grounding == "supported"
     assert guard.get(doubted.id).answer == "It is DOUBTFUL."
+
+
+def test_counting_uses_the_same_statements_however_many_records_are_new(database, guard):
+    """The driver keeps each one that it has seen, which made memory creep."""
+    guard._worker.abandon()
+    store, seen, sizes = Store(database), set(), []
+    sa.event.listen(store.backend.engine, "before_cursor_execute", lambda *a: seen.add(a[2]))
+    for new in (2, 3):
+        for _ in range(new):
+            guard.check(**ASKED, answer=RIGHT)
+        rollups.catch_up(store)
+        sizes.append(len(seen))
+    assert sizes[0] == sizes[1]
 
 
 def test_processes_that_start_at_once_migrate_safely_and_lose_nothing(database):
