@@ -12,11 +12,12 @@ from typing import NamedTuple
 from rag_guard.scorers.local.doubts import Second, in_doubt, second_opinions
 from rag_guard.scorers.local.model import Model, Opinion
 from rag_guard.scorers.quick import Analysis, QuickScorer
-from training.datasets import FIT_SETS, Case, load_fit, masked
-from training.local.examples import SERIES, held_out
+from training.datasets import Case, load_fit, masked
+from training.local.examples import held_out
 from training.written import load_reserve
 
-_MOST = {"quintd": 40, "d2teval": 40, "fm2": 60, "factcg": 60, "expertqa": 60, "wice": 0}
+_MOST = {"ragtruth": 400, "qafeedback": 400, "summedits": 200}
+"""Cases of each public set; the other sets set no weight or threshold."""
 
 
 class Read(NamedTuple):
@@ -53,10 +54,10 @@ class Notebook:
 def held_out_cases(data_dir: Path) -> list[Case]:
     """Cases that the adapter never saw."""
     found = load_reserve()
-    for name in FIT_SETS:
+    for name, most in _MOST.items():
         cases = load_fit(data_dir, name)
-        kept = [c for c in cases if held_out(c) and not any(s in c.group for s in SERIES)]
-        found += map(masked, Random(0).sample(kept, min(len(kept), _MOST.get(name, len(kept)))))
+        kept = [c for c in cases if held_out(c)]
+        found += map(masked, Random(0).sample(kept, min(len(kept), most)))
     return found
 
 

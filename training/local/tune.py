@@ -1,4 +1,4 @@
-"""Train the low-rank adapter: 375 steps of 16 examples, about 21 minutes on one core.
+"""Train the low-rank adapter: one pass over the examples, about 75 minutes on one core.
 
     python -m training.local.tune DATA_DIR
 
@@ -23,10 +23,9 @@ from training.local.network import Network
 from training.local.pair import Pair
 
 SEED = 0
-_RATE = 9e-4
-_STEPS = 375
+_RATE = 8e-4
 _WARM_UP = 25
-_COOL_DOWN = 125
+_COOL_DOWN = 250
 _PART = 4
 _PARTS_A_STEP = 4
 _LONGEST = 256
@@ -67,7 +66,7 @@ def save(network: Network, sample: Sequence[Part], target: Path) -> None:
 
 def train(network: Network, batches: Sequence[Part], state_file: Path) -> None:
     """Learn from `batches`, from where `state_file` says that an earlier run stopped."""
-    steps = min(_STEPS, len(batches) // _PARTS_A_STEP)
+    steps = len(batches) // _PARTS_A_STEP
     optimiser = torch.optim.AdamW(network.adapter.values(), _RATE, betas=(0.9, 0.98), fused=True)
     done, total = 0, 0.0
     if state_file.exists():

@@ -46,7 +46,7 @@ def examine(cases: Sequence[Case]) -> list[Example]:
                 Span(claim.statement.start, claim.statement.end),
                 [d._replace(rival=None) for d in doubts],
             )
-            for claim, doubts, *_ in examination.claims()
+            for claim, doubts, _ in examination.claims()
         ]
         examples.append(
             Example(case, claims, examination.abstains and not claims, examination.unseen)

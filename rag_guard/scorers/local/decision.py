@@ -8,7 +8,7 @@ from rag_guard.assessment import Assessment, Claim, ClaimStatus, Thresholds
 from rag_guard.exchange import Exchange
 from rag_guard.scorers.local.doubts import Second, readable
 from rag_guard.scorers.local.risk import Fitted, features, rescaled
-from rag_guard.scorers.quick import Analysis, Reading
+from rag_guard.scorers.quick import Analysis, Reading, combined
 
 _NOT_ENGLISH = "the model reads only English, so other text was compared by words and values alone"
 _QUOTE = 160
@@ -44,7 +44,7 @@ def decide(
         total = quick.risk and rescaled(quick.risk, quick_thresholds, fitted.thresholds)
     else:
         risks = [claim.risk for claim in claims if claim.risk is not None]
-        total, least = fitted.answer_risk(risks), fitted.thresholds.flag_at
+        total, least = max(combined(risks, analysis.unseen), *risks), fitted.thresholds.flag_at
         if total >= least:  # Where doubts add up to a flag, the riskiest claim is named for it.
             least = min(least, max(risks))
         for index, claim in enumerate(claims):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 
@@ -21,18 +21,11 @@ class Fitted(Model):
     doubt_from: float
     """The model reads claims to which `quick` gives at least this risk, and all short ones."""
     weights: dict[str, float]
-    others: float
-    """How much the claims other than the riskiest add to the answer's risk, from 0 to 1."""
     thresholds: Thresholds
 
     def claim_risk(self, features: Mapping[str, float]) -> float:
         odds = sum(self.weights[name] * value for name, value in features.items())
         return 1 / (1 + math.exp(-odds))
-
-    def answer_risk(self, risks: Sequence[float]) -> float:
-        """Never below the riskiest claim's. Mild doubts add up, but slowly."""
-        worst, *others = sorted(risks, reverse=True)
-        return max(worst, 1 - (1 - worst) * math.prod((1 - r) ** self.others for r in others))
 
 
 @cache
@@ -45,7 +38,13 @@ def features(reading: Reading, second: Second | None) -> dict[str, float]:
     quick = _log_odds(reading.claim.risk or 0)
     if second is None:
         return {"unread": 1, "unread_quick": quick}
-    return {"read": 1, "quick": quick, "model": max(-8, min(second.opinion.unsupported, 8))}
+    return {
+        "read": 1,
+        "quick": quick,
+        # The model is worse than `quick` at telling whether a value is there at all.
+        "lacking": max(_log_odds(reading.lacking) + 2, 0),
+        "model": max(-8, min(second.opinion.unsupported, 8)),
+    }
 
 
 def rescaled(risk: float, source: Thresholds, target: Thresholds) -> float:

@@ -46,7 +46,6 @@ class Checked(NamedTuple):
     doubts: list[Doubt]
     complete: bool
     """False if only its values could be compared, because of the passages' language."""
-    novelty: float
 
 
 class Examination:
@@ -135,7 +134,7 @@ class Examination:
             self._said.update(claim.terms, statement.understood)
             for place in _rests_on(claim):
                 self._rested_on.update(place.unit.holds(self.setting.asked.keys()))
-            yield Checked(claim, doubts, complete, wording.novelty)
+            yield Checked(claim, doubts, complete)
             values = (statement.tokens[index].value for index in sorted(claim.confirmed))
             earlier.extendleft(value for value in values if value and not value.loose)
 

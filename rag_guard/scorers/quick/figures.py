@@ -107,7 +107,6 @@ class _Figure:
         is_plain = said.kind == "number" and not said.unit.dimension
         features: dict[str, float] = {
             "anchors": sum(self._slot.anchors(rival)) / 6 if rival and self._unused else 0,
-            "derived": bool(level),
             "derived_from_stated": level == 1,
             "derived_from_both": level == 2,
             "derived_from_nearby": level == 3,

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
 from typing import NamedTuple
 
 from rag_guard.assessment import (
@@ -26,6 +25,7 @@ OTHER_LANGUAGE = "the answer and its passages are in different languages"
 _NO_PASSAGES = 0.99
 _LONGEST_QUOTE = 120
 _MOST_WORDS = 5
+_LOOK_UPS = ("missing_value", "missing_name", "measure", "premise", "schedule", "field")
 _passages = Sources()
 
 
@@ -35,8 +35,8 @@ class Reading(NamedTuple):
     claim: Claim
     text: str
     """The claim without markup, after the lead-in or question that it needs."""
-    features: Mapping[str, float]
-    """The risk from each check, and what else is known of the claim."""
+    lacking: float
+    """The part of its risk that comes from looking up values, fields and names."""
     certain: bool
     """Whether its fault is beyond doubt."""
 
@@ -73,7 +73,7 @@ class QuickScorer:
         """The assessment, and each claim in a form that another scorer can check."""
         assessment, examination, graded = self._grade(exchange)
         readings = tuple(
-            Reading(claim, _standalone(item, examination, exchange), item.features, item.certain)
+            Reading(claim, _standalone(item, examination, exchange), item.lacking, item.certain)
             for claim, item in zip(assessment.claims, graded, strict=True)
         )
         return Analysis(assessment, readings, *examination.languages, examination.unseen)
@@ -118,7 +118,7 @@ class _Graded:
     """A claim with the risk of each doubt about it."""
 
     def __init__(self, checked: Checked, weights: Weights) -> None:
-        self.checked, self._weights = checked, weights
+        self.checked = checked
         setting = checked.alignment.setting
         self.sourceless = not (setting.sources or setting.foreign)
         rated = [(weights.risk(doubt), doubt) for doubt in checked.doubts]
@@ -138,19 +138,8 @@ class _Graded:
         return self.certain or (contradicted and self.risk >= block_at)
 
     @property
-    def features(self) -> dict[str, float]:
-        claim = self.checked.alignment
-        features = dict.fromkeys(self._weights.checks, 0.0)
-        features |= {doubt.check: risk for risk, doubt in reversed(self.doubts)}
-        features["invention"] += features.pop("invention_at_length")
-        worked_out = any(d.features.get("derived") for _, d in self.doubts)
-        return features | {
-            "novelty": self.checked.novelty,
-            "worked_out": worked_out,
-            "has_values": bool(claim.confirmed),
-            "talk": claim.statement.talk,
-            "short": claim.statement.short,
-        }
+    def lacking(self) -> float:
+        return 1 - math.prod(1 - risk for risk, doubt in self.doubts if doubt.check in _LOOK_UPS)
 
 
 def _claim(item: _Graded, faulty: bool, examination: Examination, exchange: Exchange) -> Claim:
