@@ -130,6 +130,7 @@ from rag_guard import Guard
 with Guard() as guard:
     for n in range(25):
         guard.check(**{ASKED!r}, answer={WRONG!r})
+    assert guard.flush(90)
 """
     running = [subprocess.Popen([sys.executable, "-c", program]) for _ in range(4)]
     assert [process.wait(120) for process in running] == [0] * 4
