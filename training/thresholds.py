@@ -14,7 +14,6 @@ from rag_guard.assessment import Thresholds
 from training.datasets import FIT_SETS, Case
 
 _CONFIDENCE = 0.8
-_ANSWERS = ("conversations", "ragtruth qa", "qafeedback")
 # Groups of sets, with the share of their good answers that may be flagged, and blocked.
 _FLAGGED = {
     ("everyday",): 0.05,
@@ -22,7 +21,10 @@ _FLAGGED = {
     ("conversations",): 0.1,
     ("ragtruth qa", "qafeedback"): 0.1,
 }
-_BLOCKED = {("everyday", "everyday, not English"): 0.01, _ANSWERS: 0.01}
+# QA-Feedback is left out here: its riskiest good answers do hold wrong dates and names.
+_BLOCKED = {("everyday", "everyday, not English"): 0.01, ("conversations", "ragtruth qa"): 0.01}
+LEAST = Thresholds(flag_at=0.5, block_at=0.95)
+"""Real long answers are few here, too few to show that a lower `block_at` is safe for them."""
 
 
 class Scored(NamedTuple):
@@ -42,7 +44,7 @@ def set_of(case: Case) -> str:
     return case.task if case.language == "en" else f"{case.task}, not English"
 
 
-def choose(scored: Sequence[Scored], least: Thresholds) -> Thresholds:
+def choose(scored: Sequence[Scored]) -> Thresholds:
     """The lowest thresholds at which an upper bound on each share of false alarms is met."""
 
     def lowest(start: float, bounds: dict[tuple[str, ...], float]) -> float:
@@ -53,10 +55,12 @@ def choose(scored: Sequence[Scored], least: Thresholds) -> Thresholds:
             risks = np.array([risk for name, risk in good if name in names])
             alarms = (risks >= cuts[:, None]).sum(1)
             holds &= beta.ppf(_CONFIDENCE, alarms + 1, len(risks) - alarms) <= share
-        return float(cuts[holds.argmax() if holds.any() else -1])
+        if not holds.any():
+            raise ValueError(f"no threshold keeps the false alarms within {bounds}")
+        return float(cuts[holds.argmax()])
 
-    flag_at = lowest(least.flag_at, _FLAGGED)
-    return Thresholds(flag_at, lowest(max(least.block_at, flag_at), _BLOCKED))
+    flag_at = lowest(LEAST.flag_at, _FLAGGED)
+    return Thresholds(flag_at, lowest(max(LEAST.block_at, flag_at), _BLOCKED))
 
 
 def report(scored: Sequence[Scored], cuts: Thresholds) -> None:

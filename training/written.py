@@ -41,7 +41,7 @@ def _read_folder(folder: Path) -> list[Case]:
 
 def _read(path: Path) -> Iterator[Case]:
     scenario, family = _Scenario("", ""), path.stem.partition("-")[0]
-    for number, line in enumerate(path.read_text("utf-8").split("\n")[:-1], 1):
+    for number, line in enumerate(path.read_text("utf-8").rstrip("\n").split("\n"), 1):
         mark, _, written = line.partition(" ")
         text = written.replace("\\n", "\n")
         if mark == "#":

@@ -9,7 +9,7 @@ from typing import Literal
 
 from rag_guard import deadline
 from rag_guard.text import markup
-from rag_guard.text.lexicon import Lexicon
+from rag_guard.text.lexicon import Lexicon, lower
 from rag_guard.text.records import Field, is_blank, records, truth
 from rag_guard.text.segmentation import BULLET, Block, blocks, pieces, sentences, split_block
 from rag_guard.text.talk import asserted, is_closing, is_signature
@@ -28,6 +28,7 @@ _SOURCE_LIST = re.compile(
     r"\W*(?:sources?|references?|citations?|quellen?|fuentes?)(?:\W*:| \d\d?\W*$)", re.I
 )
 _LONGEST_LEAD = 200
+_POLITE = 60
 
 
 @dataclass(slots=True)
@@ -74,6 +75,20 @@ class Answer:
                 self._read_field(item)
             position = record.end
         self._read_prose(position, len(text))
+
+    def polite_verdict(self) -> Statement | None:
+        """The yes or no of an answer that is otherwise all talk, such as "I'm afraid not."."""
+        tokens = tokenize(self._text[:_POLITE], self._lexicon)
+        if not tokens or len(self._text) > _POLITE or self.abstains:
+            return None
+        words = " ".join(re.findall(r"[\w']+", lower(self._text)))
+        verdict = _verdict(tokens)
+        for side, name in ((True, "polite_yes"), (False, "polite_no")):
+            verdict = side if words in self._lexicon.listed(name) else verdict
+        if verdict is None:
+            return None
+        start, end = tokens[0].start, tokens[-1].end
+        return Statement(start, end, [], "sentence", short=True, verdict=verdict, verdict_end=end)
 
     def _read_prose(self, offset: int, stop: int) -> None:
         text = self._text[offset:stop]

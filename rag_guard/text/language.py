@@ -111,6 +111,8 @@ def languages_of(answer: str, question: str, passages: Sequence[str]) -> Languag
         # Close languages share function words, and a terse text has too few to go by.
         near = own not in found and language and _could_be(answer, language, own)
         near = near or {own, language} == _TWINS
+        if not language and asked == own and _LOWER_CASE_WORD.search(question):
+            near = near or _shares_words(question, texts)
         if near or _shares_words(answer, texts) or (not language and all(map(_is_terse, texts))):
             alike.add(language)
     if own not in found and usual and usual in alike:

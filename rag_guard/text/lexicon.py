@@ -32,7 +32,7 @@ _PLAIN_WORD = r"[a-z]++(?![^\x00-&(-\x7f])"
 _ROLES = (
     *("negation", "breaks", "contrast", "conditions", "pronouns", "chat", "yes", "no"),
     *("about", "above", "below", "vague", "daily", "courtesy", "parts", "within", "polar"),
-    *("concludes", "finite", "speaker", "conversation", "per", "recorded"),
+    *("concludes", "finite", "speaker", "conversation", "per", "recorded", "having"),
 )
 _STEMMED_ROLES = ("negative", "total", "light")
 _WEIGHTLESS = {"negation", "breaks", "contrast", "conditions", "about"}

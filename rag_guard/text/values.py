@@ -14,7 +14,7 @@ _CONVERSION_ERROR = 0.025
 _ABOUT = 0.1
 _ABOUT_MINUTES = 10
 _BOUND = 0.25
-_SCALES = (1e3, 1e6, 1e9)
+_THOUSANDTH = 10.0**-3
 _WITH_CENTS = {"dollars", "euros", "pounds", "francs", "zlotys", "roubles", "kronor", "lira"}
 
 
@@ -83,8 +83,8 @@ def same(said: Value, given: Value, hedge: str = "") -> bool:
             return _same_amount(said.amounts[0], said, given.amounts[0], given, hedge)
         return any(
             _same_amount(amount, said, other, given, hedge)
-            for amount in said.amounts
-            for other in given.amounts
+            for amount in _readings(said, given)
+            for other in _readings(given, said)
         )
     if said.kind == "date" and said.step > 1:
         first, year = said.dates[0][0] or 0, given.dates[0][0] or 0
@@ -101,6 +101,12 @@ def same(said: Value, given: Value, hedge: str = "") -> bool:
         short, long = sorted((said.key.lstrip("0"), given.key.lstrip("0")), key=len)
         return long.endswith(short)
     return said.key == given.key or (said.kind == "url" and given.key.startswith(said.key + "/"))
+
+
+def _readings(value: Value, other: Value) -> tuple[float, ...]:
+    """In English "1,500" is not 1.5, unless the other may have carried that spelling over."""
+    has_three_decimals = value.step == _THOUSANDTH
+    return value.amounts[:1] if has_three_decimals and other.step != value.step else value.amounts
 
 
 def close(amount: float, said: Value, exact: float, hedge: str = "") -> bool:
@@ -136,10 +142,8 @@ def _same_amount(amount: float, said: Value, other: float, given: Value, hedge: 
             return amount < 1 and close(amount * 100, said._replace(step=said.step * 100), other)
         if theirs.name:
             return False
-        # Records give shares and cents as fractions, and millions in the name of the field.
-        if ours.name in ("percent", "cent"):
-            return close(amount, said, other * 100)
-        return given.step < 1 < said.step and any(math.isclose(amount, other * n) for n in _SCALES)
+        # Records give shares and cents as fractions.
+        return ours.name in ("percent", "cent") and close(amount, said, other * 100)
     if ours.dimension != theirs.dimension:
         names = {ours.name, theirs.name}
         # A table may lack the word for "square".

@@ -39,6 +39,7 @@ ELSEWHERE = "The Danube flows through ten countries. Barges carry grain to the B
         (RECORD, "Who held the record for the oldest Super Bowl quarterback?", "John Elway"),
         (RETURNS, "Do you ship to Canada?", "Yes."),
         ("The camera has a 5 MP sensor.", "", "The camera has a 5MP sensor."),
+        ('{"towage_revenue_musd": 198.7}', "", "Towage revenue was $198.7M."),
         ("The camera has a 5MP sensor.", "", "The camera has a 5 MP sensor."),
     ],
 )
@@ -88,3 +89,39 @@ def test_a_yes_that_nothing_contradicts_is_never_blocked(quick, score):
     passage = "All injuries must be reported to a supervisor."
     risk = score("Yes.", passage, question="I cut my finger. Should anyone be informed?").risk
     assert risk < quick.thresholds.block_at
+
+
+@pytest.mark.parametrize(
+    ("passage", "question", "right", "wrong"),
+    [
+        ("The laptop costs $1,500.", "", "The laptop costs $1500.", "The laptop costs $1.50."),
+        ("We have 3,500 users.", "", "We have 3.5k users.", "We have 3.5 million users."),
+        ("Breakfast is included.", "Is breakfast included?", "Yes.", "No."),
+        ("Pets are not allowed.", "Are pets allowed?", "I'm afraid not.", "Yes, of course!"),
+        ("Pets are allowed.", "Are pets allowed?", "Absolutely!", "Unfortunately not."),
+        ("Pets are prohibited.", "", "Pets are not allowed.", "Pets are allowed."),
+        ("Pets are allowed.", "", "Pets are permitted.", "Pets are prohibited."),
+        ("Take it with food.", "", "Take it with some food.", "Take it without food."),
+        ("Canberra is the capital.", "", "The capital is Canberra.", "Sydney is the capital."),
+        (
+            "Call `client.set_timeout(seconds)` first.",
+            "How do I wait for 60 seconds?",
+            "Call `client.set_timeout(60)` first.",
+            "Call `client.set_wait(60)` first.",
+        ),
+        (
+            "The return window is 30 days. The warranty lasts 2 years.",
+            "How long is the return window?",
+            "It is 30 days.",
+            "The warranty lasts 30 days.",
+        ),
+        ('{"status": "pending"}', "", "The status is pending.", "The status is cancelled."),
+    ],
+)
+def test_plain_answers(score, passage, question, right, wrong):
+    assert score(right, passage, question=question).grounding == "supported"
+    assert score(wrong, passage, question=question).grounding == "unsupported"
+
+
+def test_a_polite_yes_to_small_talk_claims_nothing(score):
+    assert score("Of course!", RETURNS, question="Can you help me?").grounding == "no_claims"

@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 from sklearn.linear_model import LogisticRegression
 
-from rag_guard.assessment import Assessment, Grounding, Thresholds
+from rag_guard.assessment import Assessment, Grounding
 from rag_guard.scorers.local import hub, risk
 from rag_guard.scorers.local.decision import decide
 from rag_guard.scorers.local.doubts import in_doubt
@@ -38,7 +38,6 @@ _SET_WEIGHTS = {
 }
 _SKIPPED = 0.25
 """The share of claims, those that `quick` trusts most, that the model reads only if short."""
-_LEAST = Thresholds(flag_at=0.5, block_at=0.9)
 
 
 def fit_weights(reads: Sequence[Read], doubt_from: float) -> dict[str, float]:
@@ -83,9 +82,7 @@ def fit(reads: Sequence[Read]) -> Fitted:
         # Under these, what stays as `quick` left it keeps its risk.
         thresholds=QuickScorer().thresholds,
     )
-    return fitted.model_copy(
-        update={"thresholds": thresholds.choose(scored(reads, fitted), _LEAST)}
-    )
+    return fitted.model_copy(update={"thresholds": thresholds.choose(scored(reads, fitted))})
 
 
 def main() -> None:

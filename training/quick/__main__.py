@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 
-from rag_guard.assessment import Thresholds
 from rag_guard.scorers.quick.doubts import Weights
 from training import thresholds
 from training.datasets import FIT_SETS, fold, load_fit, masked
@@ -22,7 +21,6 @@ _PACKAGE = Path(__file__).parents[2] / "rag_guard"
 _FOLDS = 4
 # Sets that count for little and are slow to read are thinned to every nth case.
 _EVERY = {"quintd": 8, "d2teval": 8, "wice": 6, "fm2": 3, "factcg": 3, "expertqa": 3}
-_LEAST = Thresholds(flag_at=0.5, block_at=0.9)
 
 
 def main() -> None:
@@ -39,7 +37,9 @@ def main() -> None:
     examples = examine(written + public)
     table = Table(examples)
     folds = np.array([fold(example.case.group, _FOLDS) for example in examples])
-    *without, weights = (Weights(table.fit(folds != n), _LEAST) for n in range(_FOLDS + 1))
+    *without, weights = (
+        Weights(table.fit(folds != n), thresholds.LEAST) for n in range(_FOLDS + 1)
+    )
 
     # Public cases are scored without their fold; the reserve stands for the written ones.
     scored = [
@@ -51,7 +51,7 @@ def main() -> None:
         for example, own in zip(examples, folds, strict=True)
         if example.case.dataset in FIT_SETS
     ]
-    cuts = thresholds.choose(scored, _LEAST)
+    cuts = thresholds.choose(scored)
     fitted = {"thresholds": cuts, "checks": weights.checks}
     (_PACKAGE / "scorers/quick/weights.json").write_text(json.dumps(fitted, indent=1) + "\n")
     thresholds.report(scored, cuts)

@@ -32,7 +32,7 @@ _OWN_LEVEL = {
     "d2teval": 0.02,
 }
 _MOST = {"long_passage": 1, "concludes": 1, "denies": 0.7, "chatty": 1.2, "after_refusal": 2}
-_MOST |= {"continued": 2, "explained": 2.5}
+_MOST |= {"continued": 2, "explained": 2.5, "talk": 3}
 """Bounds on the size of weights that say more of where the cases' writers put their faults."""
 _PULL = 2.0
 """How strongly a weight is drawn to its prior."""

@@ -17,6 +17,8 @@ _RARE = 0.002
 _KNOWN = 0.95
 """The weight of a rare word that is written in lower case, and so is no name."""
 _LEAST_KNOWN = 2
+_NAME = 0.1
+"""A word that a smaller share of its sources write in lower case is a name."""
 _LINE = 40
 
 
@@ -51,7 +53,8 @@ def ordinary_words(cases: Iterable[Case]) -> str:
             weight = round((0.4 + 0.6 * rarity) * min(1 - 0.9 * (newness - usual), 1), 1)
         if in_lower_case[term] >= _LEAST_KNOWN:
             weight = min(weight, _KNOWN)
-        if weight < 1 and term.replace(" ", "").isalpha():
+        is_name = in_lower_case[term] < _NAME * in_sources[term]
+        if weight < 1 and not is_name and term.replace(" ", "").isalpha():
             lines[weight].append(term.replace(" ", "_"))
     return "".join(
         f"{weight} {' '.join(terms[start : start + _LINE])}\n"

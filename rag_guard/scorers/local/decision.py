@@ -45,6 +45,10 @@ def decide(
     else:
         risks = [claim.risk for claim in claims if claim.risk is not None]
         total, least = max(combined(risks, analysis.unseen), *risks), fitted.thresholds.flag_at
+        has_foreign = not set(analysis.passage_languages) <= {analysis.language, None}
+        if has_foreign and (quick.risk or 0) < quick_thresholds.block_at:
+            # A passage that the model did not read may hold what seems to be missing.
+            total = min(total, sum(fitted.thresholds) / 2)
         if total >= least:  # Where doubts add up to a flag, the riskiest claim is named for it.
             least = min(least, max(risks))
         for index, claim in enumerate(claims):

@@ -47,7 +47,8 @@ class Alignment:
         self.statement, self.setting, self.tokens = statement, setting, statement.tokens
         self.terms = weighted(self.tokens)
         self.weight = sum(self.terms.values())
-        closeness = 0.9 if statement.short else 0.3
+        # The question supplies the subject of a short answer, unless that brings its own.
+        closeness = 0.9 if statement.short and not self._has_subject() else 0.3
         self.understood = {term: closeness * weight for term, weight in setting.asked.items()}
         for term, weight in statement.understood.items():
             self.understood[term] = max(weight, self.understood.get(term, 0))
@@ -67,6 +68,12 @@ class Alignment:
         """Above zero for a long claim, in which a likeness is more often chance."""
         self.confirmed: set[int] = set()
         """The tokens that are values which the passages give, in whatever spelling."""
+
+    def _has_subject(self) -> bool:
+        """Whether a value follows a word of the passages that is not the question's."""
+        first = next((at for at, token in enumerate(self.tokens) if token.value), 0)
+        own = {t.term for t in self.tokens[:first] if t.weight == 1} - self.setting.asked.keys()
+        return any(not own.isdisjoint(source.holding) for source in self.setting.sources.values())
 
     def share(self, place: Place) -> float:
         """How much of the claim the unit holds."""

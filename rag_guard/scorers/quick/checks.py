@@ -60,7 +60,8 @@ class Examination:
         asking = tokenize(question, words)
         asked = weighted(asking)
         read = Answer(self.answer.text, asked, words)
-        self.statements, self.abstains = read.statements, read.abstains
+        polite = None if read.statements or not asked else read.polite_verdict()
+        self.statements, self.abstains = [polite] if polite else read.statements, read.abstains
 
         sources: dict[int, Source] = {}
         foreign: dict[int, Source] = {}
@@ -92,6 +93,9 @@ class Examination:
         self.setting = Setting(
             sources, foreign, asking, asked, said_before, mentioned, on_topic, words
         )
+        # "Of course!" answers a question about the passages, and not "Can you help me?"
+        if polite and not (on_topic and any("polar" in token.roles for token in asking[:1])):
+            self.statements = []
         if self.statements and not foreign and all(map(self._declines, self.statements)):
             self.statements, self.abstains = [], True
 

@@ -43,7 +43,8 @@ def _parts(tokens: Sequence[Token]) -> Iterator[list[Token]]:
         for index, token in enumerate(clause):
             if token.term == "link0/0" and index > start + 1:
                 before, after = clause[start:index], clause[index + 1 :]
-                if len(after) > 2 and (any(t.denies for t in after[:5]) or _is_denied(before)):
+                turns = any(t.denies for t in after[:5]) or _is_denied(before)
+                if turns and (len(after) > 2 or (len(after) == 2 and after[0].denies)):
                     yield before
                     start = index + 1
         yield clause[start:]
@@ -99,7 +100,9 @@ def denial_doubts(claim: Alignment) -> Iterator[Doubt]:
             continue
         denied_terms = content(denying)
         shared_terms = terms.keys() & clause.terms.keys()
-        if denied and len(terms) == 1 < len(claim.terms) and clause.place.unit.truth is None:
+        turned = _is_with_for_without(denying, plain, target)
+        bare = len(terms) == 1 < len(claim.terms) and not turned
+        if denied and bare and clause.place.unit.truth is None:
             continue  # "But not with Starter" denies what came before.
         flatly = denied and denied_terms.keys() <= other.keys()
         features: dict[str, float] = {
@@ -117,6 +120,7 @@ def denial_doubts(claim: Alignment) -> Iterator[Doubt]:
             "plain_covered": sum(w for t, w in content(plain).items() if t in denied_terms)
             / (sum(content(plain).values()) or 1),
             "without": any(t.denies and "breaks" in t.roles for t in denying),
+            "with_for_without": turned,
             "spliced": _is_spliced(denying, plain),
             "subject_shared": _subject(denying) in other,
             "short": claim.statement.short and bool(claim.setting.asked),
@@ -159,6 +163,15 @@ def _is_spliced(denying: Sequence[Token], plain: Sequence[Token]) -> float:
     if (before, after) in pairwise(terms):
         return 1
     return 0.5 * (before in terms and after in terms[terms.index(before) :])
+
+
+def _is_with_for_without(
+    denying: Sequence[Token], plain: Sequence[Token], target: Sequence[str]
+) -> bool:
+    if not (target and denying[0].denies and "breaks" in denying[0].roles):
+        return False
+    words = [token for token in plain if token.weight >= 0.5 or "having" in token.roles]
+    return any("having" in a.roles and b.term == target[0] for a, b in pairwise(words))
 
 
 def _subject(denying: Sequence[Token]) -> str:

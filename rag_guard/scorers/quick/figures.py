@@ -47,6 +47,9 @@ def value_doubts(claim: Alignment, earlier: Sequence[Value]) -> Iterator[Doubt]:
             claim.confirmed.add(index)
             continue
         matches = matching.matches_of(claim, said, leeway)
+        if index and "negation" in tokens[index - 1].roles and _instead_of(claim, index):
+            yield from _denied_in_vain(claim, index, matches)
+            continue
         if matches or matching.is_spelled_out(claim, token):
             claim.confirmed.add(index)
         elif matching.is_spaced_otherwise(claim, index):
@@ -60,6 +63,20 @@ def value_doubts(claim: Alignment, earlier: Sequence[Value]) -> Iterator[Doubt]:
         ):
             continue
         yield from _Figure(claim, index, said, leeway, matches).doubts(earlier)
+
+
+def _instead_of(claim: Alignment, index: int) -> list[Value]:
+    said = claim.tokens[index].value
+    before = (token.value for token in claim.tokens[max(0, index - 4) : index])
+    return [value for value in before if value and said and value.kind == said.kind]
+
+
+def _denied_in_vain(claim: Alignment, index: int, matches: list[Place]) -> Iterator[Doubt]:
+    """In "$25, not $20" the second value need be in no passage, and must not be the only one."""
+    claim.confirmed.add(index)
+    if matches and not any(matching.matches_of(claim, v, "") for v in _instead_of(claim, index)):
+        marks = claim.span(index - 1, index)
+        yield Doubt("premise", {"rival_fit": 0.7}, "negation", marks, matches[0])
 
 
 class _Figure:
@@ -94,6 +111,9 @@ class _Figure:
         if worked.level and rival and self._unused and _only_replaces(claim, index, rival):
             worked = Steps()
         features = self._features(worked)
+        others = [token.value for at, token in enumerate(claim.tokens) if at != index]
+        features["echoed_alone"] = features["echoed"] and claim.statement.short
+        features["repeated"] = bool(self._unused) and said in (*others, *earlier)
         if worked.level or features["echoed"]:
             claim.confirmed.add(index)
         accounted_for = worked.level in (1, 2) or bool(features["derived_total"])

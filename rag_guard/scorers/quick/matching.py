@@ -17,6 +17,8 @@ from rag_guard.text.values import Value, comparable, same
 _MOST_MATCHES = 12
 _MOST_PARTS = 15
 _MOST_VALUES = 40
+_PLACEHOLDER = re.compile(r"<[^<>]+>|\{\w+\}|(?<=\()[a-z_, ]*(?=\))")
+_MOST_PLACEHOLDERS = 3
 _GLUED = re.compile(r"([\d.]+)([a-z]{1,4})")
 
 
@@ -55,6 +57,8 @@ def is_scaled(said: Value, place: Place) -> bool:
     """Whether a bare field may give `said` in thousands or millions, as reports do."""
     given = value_at(place)
     if not place.unit.key or not said.kind == given.kind == "number" or said.step == 1:
+        return False
+    if given.step == 10.0**-3:  # "3,500" is no number of millions.
         return False
     return any(math.isclose(said.amounts[0], given.amounts[0] * 1000**n) for n in (1, 2, 3))
 
@@ -117,10 +121,20 @@ def is_spelled_out(claim: Alignment, token: Token) -> bool:
         denied = (value_at(p) for p in values_in(claim.candidates[:2]) if p.unit.denies)
         closed = {day for value in denied if value.kind == "weekday" for day in value.amounts}
         return bool(closed) and closed == set(range(7)) - set(token.value.amounts)
+    if any(_fills_in(token.value.key, value) for source in sources for value in source.values):
+        return True
     parts = token.value.parts
     return any(source.spells(token.value.key) for source in sources) or (
         len(parts) > 1 and all(any(s.spells(part) for s in sources) for part in parts)
     )
+
+
+def _fills_in(code: str, given: Value) -> bool:
+    """Whether `code` is `given` with values in the places that it leaves for them."""
+    fixed = _PLACEHOLDER.split(given.key) if given.kind == "code" else []
+    if not 1 < len(fixed) <= _MOST_PLACEHOLDERS or len(fixed[0]) < 3:
+        return False
+    return re.fullmatch(r"[^ /]*(?:, [^ /]+)*".join(map(re.escape, fixed)), code) is not None
 
 
 def is_spaced_otherwise(claim: Alignment, index: int) -> bool:

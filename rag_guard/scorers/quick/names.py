@@ -76,6 +76,9 @@ class _Name:
             and len(absent) == len(self._run)
             and not (self._opens or features["rival_opens"])
             and (len(absent) > 1 or not features["capital_nouns"]),
+            "only_change": rival_fit > 0.3
+            and features["anchors"] > 0.3
+            and claim.uncovered.keys() <= set(self._terms),
             "wholly_unseen": len(absent) == len(self._run),
             "absent_words": min(len(absent), 3) / 3,
             "abbreviation": all(t.end - t.start <= 3 for t in absent),

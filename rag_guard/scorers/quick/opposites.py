@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+from msgspec.structs import replace
+
 from rag_guard.scorers.quick.alignment import Alignment
 from rag_guard.scorers.quick.denials import is_denied_at
 from rag_guard.scorers.quick.doubts import Doubt, Place
@@ -46,10 +48,10 @@ def opposite_doubts(claim: Alignment) -> Iterator[Doubt]:
             elif rival_fit <= max(fit, 0.2):
                 continue
             assert rival is not None
-            turned = is_denied_at(claim.tokens, index) != is_denied_at(
-                rival.unit.tokens, rival.first
-            )
-            if kind == "bound" and turned and _follows_denial(claim.tokens, index):
+            turned = _is_negated(claim.tokens, index) != _is_negated(rival.unit.tokens, rival.first)
+            denied = _follows_denial(claim.tokens, index)
+            denied = denied or _follows_denial(rival.unit.tokens, rival.first)
+            if kind == "bound" and turned and denied:
                 continue  # "Not more than" is "up to".
             if kind == "period" and _is_other_amount(claim, index, rival):
                 continue
@@ -66,6 +68,7 @@ def opposite_doubts(claim: Alignment) -> Iterator[Doubt]:
                 "in_best_unit": rival.unit is claim.candidates[0].unit,
                 "also_given": any(place.unit is rival.unit for place in alike),
                 "sides_swapped": kind == "order" and _are_swapped(claim.tokens, index, rival),
+                "only_change": claim.uncovered.keys() == {token.term} and not turned,
                 "never_given": not alike,
                 "asked": token.term in claim.setting.asked,
                 "same_value": rival in on_value,
@@ -103,6 +106,13 @@ def _negates(term: str, plain: str, prefix: str) -> bool:
     # "In" also starts many short words that deny nothing. A stem may have lost an "e".
     least = 5 if prefix[0] == "i" else 3
     return len(plain) >= least and term in (prefix + plain, prefix + plain.removesuffix("e"))
+
+
+def _is_negated(tokens: list[Token], index: int) -> bool:
+    """Whether another word denies it: "prohibited" is not negated, and "not allowed" is."""
+    if tokens[index].denies:
+        tokens = [*tokens[:index], replace(tokens[index], denies=False), *tokens[index + 1 :]]
+    return is_denied_at(tokens, index)
 
 
 def _are_swapped(tokens: Sequence[Token], index: int, rival: Place) -> bool:

@@ -15,17 +15,19 @@ def verdict_doubt(question: Alignment, verdict: bool, marks: tuple[Span], alone:
     fits = {False: 0.0, True: 0.0}
     found: dict[bool, Place] = {}
     on_target = False
+    denied = any(token.denies and token.weight for token in question.tokens)
     for clause in clauses_of(question.candidates[:4]):
         unit = clause.place.unit
         fit = sum(
             weight * (1 if term in clause.terms else 0.6 if term in unit.terms else 0)
-            or 0.4 * weight * unit.understood(term)
+            or weight * _supplied(unit.understood(term))
             for term, weight in asked.items()
         )
-        affirms = not clause.denied
+        # "Are fires prohibited?" is affirmed by a denial. "Isn't it free?" asks for the fact.
+        affirms = clause.denied == denied
         if fit / total > fits[affirms]:
             fits[affirms], found[affirms] = fit / total, clause.place
-            if clause.denied:
+            if clause.denied and not denied:
                 last = question.setting.lexicon.table.get("denies_last", False)
                 on_target = any(term in asked for term in target_of(clause.tokens, last))
     sources, words = question.setting.sources.values(), question.setting.lexicon
@@ -46,6 +48,7 @@ def verdict_doubt(question: Alignment, verdict: bool, marks: tuple[Span], alone:
         f"{side}_to_a_denial": on_target,
         f"{side}_to_unknown": _unknown_share(question),
         "explained": not alone,
+        "mirrored": alone and fits[not verdict] > 0.75 and margin > 0.3 and total > 1,
         "yes_to_a_stranger": verdict and alone and bool(strangers),
         "yes_to_a_strange_name": verdict and alone and any(t.capital for t in strangers),
         "negative_question": any(token.denies for token in question.tokens),
@@ -54,6 +57,11 @@ def verdict_doubt(question: Alignment, verdict: bool, marks: tuple[Span], alone:
     rival = found.get(not verdict) if margin > 0 else None
     # The passages may answer the question in other words.
     return Doubt("verdict", features, "negation", marks, rival, ceiling=1 if rival else UNSURE)
+
+
+def _supplied(closeness: float) -> float:
+    """The name of a row or record is part of its fields; the sentence before only may be."""
+    return 1 if closeness > 0.65 else 0.4 * closeness
 
 
 def _unknown_share(question: Alignment) -> float:

@@ -14,6 +14,7 @@ from rag_guard.text.tokens import Token
 
 _PART = 5
 _BARE = 2.5
+_BRIEF = 3.5
 _LONG = 6.5
 _ECHOED = 0.25
 _LONGEST_SWAP = 5
@@ -88,6 +89,7 @@ class Wording:
         echoed = sum(self.rarity(t) for t in self._words if self.unseen.get(t.term) == _ECHOED)
         # A sentence that shares one word with the claim is about something else.
         groundless = claim.coverage * claim.weight < 1.6 and claim.coverage < 0.45
+        denies, is_brief = any(token.denies for token in claim.tokens), total < _BRIEF
         english = lexicon.language == "en"
         features: dict[str, float] = {
             "unseen": math.log1p(unseen),
@@ -131,7 +133,9 @@ class Wording:
             "unknown_words": min(
                 sum(self.unseen.get(t.term) == 1 and self.rarity(t) == 1 for t in self._words), 3
             ),
-            "denies": any(token.denies for token in claim.tokens),
+            "denies": denies,
+            "denies_the_unknown": denies and is_brief and bool(marks) and not claim.confirmed,
+            "brief_on_records": is_brief and bool(marks) and self._rests_on_records(),
             "explains_verdict": statement.verdict is not None,
             "has_unseen_value": any(t.value and self.unseen.get(t.term) == 1 for t in self._words),
             "left_over": min(len(claim.candidates[0].unit.terms - claim.terms.keys()), 10) / 10
@@ -145,6 +149,11 @@ class Wording:
         # Without a list of its ordinary words, a language's paraphrases look like inventions.
         shown = tuple(sorted(marks)) * (share < 0.6)
         return Doubt(check, features, "invented", shown, ceiling=1 if english else UNSURE)
+
+    def _rests_on_records(self) -> bool:
+        """Fields say a thing in one word, which leaves little to paraphrase."""
+        sources = self._sources or self._claim.setting.sources.values()
+        return all(source.units and source.units[0].key for source in sources)
 
     def _has_known_words(self) -> bool:
         """Whether it has several words, and each occurs somewhere in the passages."""
@@ -254,7 +263,10 @@ class Wording:
                 "new_ending": b == len(ours)
                 and sum(self.unseen.get(t.term, 0) * self.rarity(t) for t in said) > 1.3,
             }
-            yield Doubt("swap", features, "wording", claim.span(first, last), rival)
+            # "The status is cancelled" names a field, and gives it another text.
+            is_field = 0 < place.unit.key == rival.first and claim.weight < _BRIEF
+            check = "field_text" if is_field and not features["replaces_value"] else "swap"
+            yield Doubt(check, features, "wording", claim.span(first, last), rival)
 
     def _is_given(self, said: list[Token]) -> bool:
         terms = {token.term for token in said}
