@@ -53,6 +53,13 @@ def test_irrelevant_passages_do_not_change_the_verdict(scorer, answer):
 
 
 @pytest.mark.model
+def test_a_false_premise_of_the_question_is_no_evidence(scorer):
+    asked = exchange("Gift wrapping is free.", POLICY)
+    question = "Since gift wrapping is free, how do I get it?"
+    assert action(scorer, scorer.score(asked.model_copy(update={"question": question})))
+
+
+@pytest.mark.model
 def test_everyday_cases_are_caught_and_explained(scorer):
     lines = (Path(__file__).parents[1] / "data/everyday.jsonl").read_text("utf-8").splitlines()
     actions = {"supported": [], "unsupported": [], "abstained": []}

@@ -131,11 +131,10 @@ def test_a_list_item_keeps_the_subject_of_its_lead_in(quick, score, exchange):
     assert score(answer.replace("$10", "$25"), plans).claims[0].faulty
 
 
-def test_readings_say_what_is_lacking_and_what_is_certain(quick, exchange):
+def test_readings_say_what_is_certain(quick, exchange):
     answer = "The window is 60 days. Refunds are paid by Ledgerly."
     wrong, right = quick.analyse(exchange(answer, POLICY)).readings
     assert (wrong.certain, right.certain) == (True, False)
-    assert wrong.lacking > right.lacking
 
 
 def test_json_answers_are_checked(score):

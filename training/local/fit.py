@@ -2,7 +2,7 @@
 
     python -m training.local.fit DATA_DIR
 
-It uses only cases that the adapter never saw. Its six weights are too few to flatter the figures
+It uses only cases that the adapter never saw. Its five weights are too few to flatter the figures
 that it prints, but the thresholds are chosen on those very cases, and `quick` has seen the public
 ones.
 """

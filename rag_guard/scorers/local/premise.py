@@ -69,7 +69,7 @@ class Passages:
         text = " ".join(self._text(index) for index in read)
         # An answer leans on what the user said: "So you are within the limit."
         asked = " ".join(question[-_QUESTION:].split())
-        if asked and asked not in claim:
+        if asked and asked not in claim and not _repeats(claim, asked):
             text = f"Question: {asked} Sources: {text}"
         return Premise(text, evidence)
 
@@ -116,6 +116,14 @@ class Passages:
                 read.add(index)
                 size -= length
         return read
+
+
+def _repeats(claim: str, question: str) -> bool:
+    """Whether the claim mostly says what the question took for granted, which is no evidence."""
+    if claim.lower().startswith(("you ", "you'")):  # Users are the source for what they did.
+        return False
+    said, asked = lexicon("en").terms(claim), lexicon("en").terms(question)
+    return sum(weight for term, weight in said.items() if term in asked) > 0.7 * sum(said.values())
 
 
 def _terms(text: str) -> dict[str, float]:

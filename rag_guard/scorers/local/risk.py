@@ -38,13 +38,7 @@ def features(reading: Reading, second: Second | None) -> dict[str, float]:
     quick = _log_odds(reading.claim.risk or 0)
     if second is None:
         return {"unread": 1, "unread_quick": quick}
-    return {
-        "read": 1,
-        "quick": quick,
-        # The model is worse than `quick` at telling whether a value is there at all.
-        "lacking": max(_log_odds(reading.lacking) + 2, 0),
-        "model": max(-8, min(second.opinion.unsupported, 8)),
-    }
+    return {"read": 1, "quick": quick, "model": max(-8, min(second.opinion.unsupported, 8))}
 
 
 def rescaled(risk: float, source: Thresholds, target: Thresholds) -> float:

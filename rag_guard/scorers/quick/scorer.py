@@ -25,7 +25,6 @@ OTHER_LANGUAGE = "the answer and its passages are in different languages"
 _NO_PASSAGES = 0.99
 _LONGEST_QUOTE = 120
 _MOST_WORDS = 5
-_LOOK_UPS = ("missing_value", "missing_name", "measure", "premise", "schedule", "field")
 _passages = Sources()
 
 
@@ -35,8 +34,6 @@ class Reading(NamedTuple):
     claim: Claim
     text: str
     """The claim without markup, after the lead-in or question that it needs."""
-    lacking: float
-    """The part of its risk that comes from looking up values, fields and names."""
     certain: bool
     """Whether its fault is beyond doubt."""
 
@@ -73,7 +70,7 @@ class QuickScorer:
         """The assessment, and each claim in a form that another scorer can check."""
         assessment, examination, graded = self._grade(exchange)
         readings = tuple(
-            Reading(claim, _standalone(item, examination, exchange), item.lacking, item.certain)
+            Reading(claim, _standalone(item, examination, exchange), item.certain)
             for claim, item in zip(assessment.claims, graded, strict=True)
         )
         return Analysis(assessment, readings, *examination.languages, examination.unseen)
@@ -136,10 +133,6 @@ class _Graded:
             for risk, doubt in self.doubts
         )
         return self.certain or (contradicted and self.risk >= block_at)
-
-    @property
-    def lacking(self) -> float:
-        return 1 - math.prod(1 - risk for risk, doubt in self.doubts if doubt.check in _LOOK_UPS)
 
 
 def _claim(item: _Graded, faulty: bool, examination: Examination, exchange: Exchange) -> Claim:
