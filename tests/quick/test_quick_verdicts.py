@@ -55,6 +55,7 @@ def test_a_good_answer_passes(score, passage, question, answer):
         (GYM, "Does the gym offer childcare?", "Yes."),
         (GYM, "Does the gym offer childcare?", "Yes, the gym offers childcare."),
         (RETURNS, "Do you ship to Australia?", "Yes."),
+        (RETURNS, "Is gift wrapping free?", "Gift wrapping is free."),
         (DOSE, "", "Take one tablet three times a day."),
         (GRADES, "What does a senior earn?", "$48,000"),
         (PLANS, "", "Starter includes backups."),

@@ -104,6 +104,14 @@ class Alignment:
             return []
         return next(reversed(clauses(tokenize(self.statement.lead, self.setting.lexicon))), [])
 
+    @cached_property
+    def restates(self) -> bool:
+        """Whether it only asserts what was asked or taken for granted, and not of the user."""
+        if self.statement.form != "sentence" or self.statement.verdict is not None:
+            return False
+        of_user = any(token.term == "you" for token in self.tokens[:1])
+        return self.weight > 1.5 and not of_user and self.terms.keys() <= self.setting.asked.keys()
+
     def holding(self, term: str) -> Iterator[Place]:
         """The units that hold `term`, among the first of each passage if there are many."""
         for number, source in self.setting.sources.items():

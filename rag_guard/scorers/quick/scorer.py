@@ -203,4 +203,5 @@ def _standalone(item: _Graded, examination: Examination, exchange: Exchange) -> 
     text = markup.plain(examination.answer.text[statement.start : statement.end])
     if statement.form in ("item", "cell", "field") and statement.lead:
         text = f"{markup.plain(statement.lead).rstrip(':：. ')}: {text}"
-    return f"{exchange.question.strip()} {text}".strip() if statement.short else text
+    needs_question = statement.short and not item.checked.alignment.restates
+    return f"{exchange.question.strip()} {text}".strip() if needs_question else text

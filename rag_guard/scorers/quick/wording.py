@@ -55,7 +55,7 @@ class Wording:
         """1 if the passages lack the term, less if they have a word like it, else 0."""
         if any(term in source.holding for source in self._sources):
             return 0
-        if term in self._echoed:
+        if term in self._echoed and not self._claim.restates:
             return _ECHOED
         if len(term) >= _PART and term[0] != "#":
             parts = (f" {term[:_PART]}", term, f"{term[-_PART - 1 :]} ")
