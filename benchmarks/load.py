@@ -162,17 +162,18 @@ def _resident(url: str, exchanges: Sequence[Exchange], checks: int) -> list[floa
 
 def memory(folder: str, cases: Sequence[Case], checks: int) -> str:
     # Short ones only to save time. In one language, since each has a cache of its own to fill.
-    usual = [c for n, c in enumerate(cases) if c.language == "en" and (not c.faulty or n % 20 == 0)]
-    exchanges = sorted((case.exchange for case in usual), key=lambda each: len(repr(each)))
+    short = sorted((c for c in cases if c.language == "en"), key=lambda c: len(repr(c.exchange)))
+    good, faulty = ([c.exchange for c in short if c.faulty == kind] for kind in (False, True))
+    exchanges = good[:19] + faulty[:1]
     url = f"sqlite:///{folder}/long.db"
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        sizes = process.submit(_resident, url, exchanges[: len(exchanges) // 4], checks).result()
+        sizes = process.submit(_resident, url, exchanges, checks).result()
     header = [f"{checks // 5 * fifth:,} checks" for fifth in range(1, 6)]
     growth = max(sizes) / sizes[0] - 1
     row = [*(f"{size:.1f} MB" for size in sizes), f"{growth:.1%}", _FLAT.judge(growth, ".0%")]
     on_disk = Path(folder, "long.db").stat().st_size / checks / 1000
     note = (
-        "The private memory of one process that checks short, mostly good English answers on"
+        "The private memory of one process that checks short English answers, 5% faulty, on"
         " SQLite, with `quick` also scoring the doubtful ones in the background. New passages and"
         " words keep coming, so every cache fills during the first fifth and must then let go."
         f" The store took {on_disk:.1f} kB per answer."
