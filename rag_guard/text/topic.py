@@ -14,6 +14,7 @@ RELEVANT = 0.27
 """The `relevance` from which a passage counts as relevant; see `training/quick/relevance.py`."""
 
 _UNSPACED_RUN = re.compile(f"[{UNSPACED}]{{2,}}")
+_LONG_WORD = re.compile(r"[^\W\d_]{4,}")
 _PART = 5
 _LEAST_ASKED = 1.4
 _LEAST_SAID = 2.5
@@ -37,6 +38,8 @@ def off_topic(
 ) -> bool:
     """Whether neither the answer nor the passage behind it has a word of what was asked."""
     question, answer = question[-_LONGEST:], answer[:_LONGEST]
+    if _repeats_a_word(question, answer):  # As nearly every answer does.
+        return False
     words = lexicon(detect_language(answer) or detect_language(question, "en"))
     asked, said = _topic(question, words), _topic(answer, words)
     if sum(asked.values()) < _LEAST_ASKED or sum(said.values()) < _LEAST_SAID:
@@ -57,6 +60,12 @@ def off_topic(
     held = [_share(said, passage) for passage in given]
     behind = (passage for passage, share in zip(given, held, strict=True) if share > max(held) / 2)
     return not any(_share(asked, passage) for passage in behind)
+
+
+def _repeats_a_word(question: str, answer: str) -> bool:
+    words, said = lexicon(detect_language(question, "en")), lower(answer)
+    asked = (word for word in _LONG_WORD.findall(lower(question)) if f" {word}" in said)
+    return any(words.word(word).weight == 1 for word in asked)
 
 
 class _Words:

@@ -72,6 +72,7 @@ def test_a_fault_does_not_pass(score, passage, question, answer):
         (LEAVE, "Full-time employees get 30 days of paid leave a year."),
         (RETURNS, "Items cannot be returned."),
         ("Support is open from 9:00 to 17:00.", "Support is open from 9:00 to 21:00."),
+        ("Open Monday to Friday, 9:00 to 17:00.", "Open Monday to Friday, 9:00 to 21:00."),
         ("The branch is managed by Owen Tarrant.", "The branch is run by Gareth Poole."),
         ("借期为30天。逾期每天罚款0.5元。", "借期为60天。"),
     ],

@@ -24,7 +24,7 @@ _GLUED = re.compile(r"([\d.]+)([a-z]{1,4})")
 
 def matches_of(claim: Alignment, said: Value, leeway: str) -> list[Place]:
     """Where the passages give `said`: among the likeliest units, and elsewhere."""
-    found = [place for place in values_in(claim.candidates) if _bears_out(said, place, leeway)]
+    found = [place for place in values_in(claim.candidates) if bears_out(said, place, leeway)]
     if said.loose:
         return found
     units = {place.unit for place in claim.candidates}
@@ -67,7 +67,7 @@ def _may_match(said: Value, given: Value) -> bool:
     return said.kind == given.kind or "number" in (said.kind, given.kind)
 
 
-def _bears_out(said: Value, place: Place, leeway: str) -> bool:
+def bears_out(said: Value, place: Place, leeway: str) -> bool:
     given = value_at(place)
     if given.kind == "time" and len(given.amounts) > 1:
         # In "9:00 to 17:00" the first time is not nine in the evening.

@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 from rag_guard.scorers.quick.alignment import Alignment
 from rag_guard.scorers.quick.arithmetic import period_of
 from rag_guard.scorers.quick.doubts import Doubt, Place
+from rag_guard.scorers.quick.matching import bears_out
 from rag_guard.text.lexicon import PERIODS
 from rag_guard.text.tokens import Token
-from rag_guard.text.values import same
 
 _WEEK = range(7)
 _MOST_UNITS = 40
@@ -27,13 +27,16 @@ def schedule_doubts(claim: Alignment) -> Iterator[Doubt]:
     for days, times in ours:
         for day in sorted(days):
             known = given.get(day, [])
-            wrong = [i for i in times if not any(_same(claim.tokens[i], t) for _, t in known)]
+            wrong = [i for i in times if not _is_among(claim.tokens[i], known)]
             if wrong:
                 features = {"day_listed": float(bool(known))}
                 marks = claim.span(wrong[0], wrong[-1])
-                yield Doubt("schedule", features, "date", marks, known[0][0] if known else None)
+                rival = known[0].at(0, -1) if known else None
+                yield Doubt("schedule", features, "date", marks, rival)
                 return
-    claim.confirmed.update(i for i, t in enumerate(claim.tokens) if _kind(t) in ("day", "time"))
+    # Prose may give the hours of several places, so its values are still checked one by one.
+    if all(place.unit.key for places in given.values() for place in places):
+        claim.confirmed.update(i for i, token in enumerate(claim.tokens) if _kind(token))
 
 
 def _days_a_week(tokens: Sequence[Token], index: int) -> float | None:
@@ -43,16 +46,17 @@ def _days_a_week(tokens: Sequence[Token], index: int) -> float | None:
     return None
 
 
-def _timetable(claim: Alignment) -> dict[int, list[tuple[Place, Token]]]:
-    table: dict[int, list[tuple[Place, Token]]] = {}
+def _timetable(claim: Alignment) -> dict[int, list[Place]]:
+    table: dict[int, list[Place]] = {}
     for number, source in claim.setting.sources.items():
         holding = (places for value, places in source.values.items() if value.kind == "weekday")
         units = sorted({unit for places in holding for unit, _ in places[:_MOST_UNITS]})
         for unit in (source.units[index] for index in units[:_MOST_UNITS]):
             for days, times in _entries(unit.tokens):
                 for day in days:
-                    place = Place(number, source, unit)
-                    table.setdefault(day, []).extend((place, unit.tokens[i]) for i in times)
+                    table.setdefault(day, []).extend(
+                        Place(number, source, unit, i, i) for i in times
+                    )
     return table
 
 
@@ -79,5 +83,5 @@ def _kind(token: Token) -> str:
     return "day" if "daily" in token.roles else ""
 
 
-def _same(said: Token, given: Token) -> bool:
-    return bool(said.value and given.value and same(said.value, given.value))
+def _is_among(said: Token, places: Sequence[Place]) -> bool:
+    return any(said.value and bears_out(said.value, place, "") for place in places)
