@@ -83,13 +83,14 @@ def _guarded(scorer: str) -> Callable[[Exchange], bool]:
 
 @cache
 def _plain_way(model: str) -> Callable[[Exchange], bool]:
-    from sentencex import segment
-
     try:
         import torch
+        from sentencex import segment
         from transformers import pipeline
     except ImportError:
-        raise BenchmarkError("the plain way needs: pip install torch transformers") from None
+        raise BenchmarkError(
+            "the plain way needs: pip install sentencex torch transformers"
+        ) from None
     classify = pipeline("text-classification", model=model, dtype=torch.float32, device="cpu")
 
     def detect(exchange: Exchange) -> bool:

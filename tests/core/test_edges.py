@@ -148,7 +148,7 @@ def test_serving_imports_no_heavy_library():
     program = """
 import sys, rag_guard
 rag_guard.Guard().check(answer="It takes 60 days.", contexts="It takes 30 days.")
-heavy = {"scipy", "openai", "typer", "rag_guard.review.statistics"}
+heavy = {"scipy", "openai", "typer", "numpy"}
 sys.exit(", ".join(heavy & sys.modules.keys()) or 0)
 """
     subprocess.run([sys.executable, "-c", program], check=True, timeout=90)

@@ -8,11 +8,12 @@ from pathlib import Path
 
 import numpy as np
 
+from rag_guard.assessment import Thresholds
 from rag_guard.scorers.quick.doubts import Weights
 from training import thresholds
 from training.datasets import FIT_SETS, fold, load_fit, masked
 from training.quick.examples import examine
-from training.quick.fitting import Table
+from training.quick.fitting import Checks, Table
 from training.quick.ordinary import ordinary_words
 from training.thresholds import Scored
 from training.written import load_reserve, load_written
@@ -21,6 +22,12 @@ _PACKAGE = Path(__file__).parents[2] / "rag_guard"
 _FOLDS = 4
 # Sets that count for little and are slow to read are thinned to every nth case.
 _EVERY = {"quintd": 8, "d2teval": 8, "wice": 6, "fm2": 3, "factcg": 3, "expertqa": 3}
+
+
+def _as_json(cuts: Thresholds, checks: Checks) -> str:
+    """A line for each check."""
+    lines = ",\n".join(f' "{name}": {json.dumps(weights)}' for name, weights in checks.items())
+    return f'{{"thresholds": {json.dumps(cuts)}, "checks": {{\n{lines}\n}}}}\n'
 
 
 def main() -> None:
@@ -52,8 +59,7 @@ def main() -> None:
         if example.case.dataset in FIT_SETS
     ]
     cuts = thresholds.choose(scored)
-    fitted = {"thresholds": cuts, "checks": weights.checks}
-    (_PACKAGE / "scorers/quick/weights.json").write_text(json.dumps(fitted, indent=1) + "\n")
+    (_PACKAGE / "scorers/quick/weights.json").write_text(_as_json(cuts, weights.checks))
     thresholds.report(scored, cuts)
 
 

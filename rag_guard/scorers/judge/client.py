@@ -13,8 +13,6 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-import numpy as np
-from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from rag_guard import deadline
@@ -30,6 +28,8 @@ from rag_guard.scorers.judge.ledger import Ledger, NoLedger, Usage
 from rag_guard.threads import ForkSafe
 
 if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
     from openai import OpenAI
 
 T = TypeVar("T", bound=BaseModel)
@@ -111,6 +111,8 @@ class JudgeClient:
 
     def embed(self, texts: Sequence[str]) -> NDArray[np.float32]:
         """One row of length 1 per text, so that the product of two rows is their cosine."""
+        import numpy as np  # Slow to import, and only evaluations come here.
+
         if not self.embedding_model:
             raise ConfigError("embedding_model is not set")
         starts = range(0, len(texts), _EMBEDDED_AT_ONCE)
@@ -121,6 +123,8 @@ class JudgeClient:
         return f"JudgeClient({self.model!r})"
 
     def _embed(self, texts: Sequence[str]) -> NDArray[np.float32]:
+        import numpy as np
+
         # OpenAI rejects an empty text, and with it the whole batch.
         body = {"model": self.embedding_model, "input": [clean(text) or " " for text in texts]}
         key, ends_at = self._key(body), _ends_at()

@@ -164,10 +164,8 @@ class Examination:
         added = sum(weight for term, weight in claim.terms.items() if term not in setting.asked)
         repeats = added < 1 and not any(token.denies for token in claim.tokens)
         doubt = verdict_doubt(question, statement.verdict, marks, alone or repeats)
-        # An explanation that denies fits a "no", and one that affirms a "yes".
         denies = any(token.denies for token in claim.tokens)
         doubt.features["continued"] = alone and len(self.statements) > 1
-        doubt.features["at_odds"] = not alone and denies == statement.verdict
         doubt.features["drops_denial"] = not denies and any(
             place.unit.denies for place in claim.evidence[:1]
         )

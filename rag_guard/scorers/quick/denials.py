@@ -114,7 +114,6 @@ def denial_doubts(claim: Alignment) -> Iterator[Doubt]:
             and 1 < len(terms) == len(content(claim.tokens))
             and claim.terms.keys() - {t.term for t in tokens if t.denies} <= clause.terms.keys(),
             "one_word": len(shared_terms) == 1 and len(terms) > 2,
-            "unopposed": not agreeing,
             "in_best_unit": clause.place.unit is claim.candidates[0].unit,
             "shared": min(sum(terms[term] for term in shared_terms), 5) / 5,
             "plain_covered": sum(w for t, w in content(plain).items() if t in denied_terms)
@@ -139,7 +138,6 @@ def denial_doubts(claim: Alignment) -> Iterator[Doubt]:
                 sum(w for t, w in content(plain).items() if t not in denied_terms), 4
             )
             / 4,
-            "field": clause.place.unit.truth is not None,
         }
         if flatly:
             # What else the passage says is no excuse for denying all of it.

@@ -144,7 +144,6 @@ class _Figure:
             "short": claim.statement.short,
             "loose": said.loose,
             "hedged": bool(self._leeway),
-            "unused_rivals": min(len(self._unused), 4) / 4,
             "best_rival_fit": self._rival_fit * bool(self._unused),
         }
         return features | (self._slot.contrast(rival, self._matches) if rival else {})
@@ -162,10 +161,8 @@ class _Figure:
             "adrift": rival is not None and slot.is_adrift(rival),
             "margin" if self._unused else "margin_of_used": min(max(lead, 0), 0.5),
             "behind": max(-lead, 0),
-            "fit": fit,
             "same_unit": rival is not None and rival.unit is match.unit,
             "in_best_unit": bool(claim.candidates) and match.unit is claim.candidates[0].unit,
-            "in_evidence": any(m.unit is p.unit for m in self._matches for p in claim.evidence),
             "other_spelling": all(value_at(m) != self._said for m in self._matches),
             "matches": min(len(self._matches), 4) / 4,
         }
@@ -176,7 +173,6 @@ class _Figure:
                 "rival_in_best_unit": rival.unit is claim.candidates[0].unit,
                 "taken": taken,
                 "taken_by_name": taken and slot.names_other(rival, match),
-                "preferred": slot.preference(rival, match),
                 "held_margin": slot.held(rival) - slot.held(match),
                 "other_record": lead > 0 and _same_key(rival, match),
             }
@@ -205,7 +201,6 @@ class _Figure:
             "rounds_a_rival": rounds,
             "rival_fit": min(rival_fit, 0.7),
             "false_premise": affirmed and rival_fit > 0.3,
-            "other_unit": any(matching.differs_in_unit(said, value_at(p)) for p in self._rivals),
             "scaled_field": scaled,
             "bad_sum": level != 1 and _has_operands(claim, index),
             "weekday": said.kind == "weekday",

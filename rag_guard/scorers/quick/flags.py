@@ -39,21 +39,17 @@ def flag_doubts(claim: Alignment) -> Iterator[Doubt]:
             elif term not in found:
                 others = len(source.holding[term]) - len(units)
                 features: dict[str, float] = {
-                    "blank": unit.blank,
                     "denied": denied,
                     "said_elsewhere": bool(others) and not denied,
-                    "key_shared": len(unit.terms & claim.terms.keys()) / len(unit.terms),
                     "other_key": any(
                         t.weight == 1 and t.term not in claim.terms for t in unit.tokens
                     ),
                     "says_true": unit.truth is True,
                     "denied_from_afar": denied
                     and not any(t.denies for t in claim.tokens[max(0, index - 4) : index + 4]),
-                    "any_denial": any(token.denies for token in claim.tokens),
                     "in_evidence": any(place.unit is unit for place in claim.evidence),
                     "rests_on_prose": bool(claim.candidates)
                     and not claim.candidates[0].unit.siblings,
-                    "rarity": claim.setting.lexicon.rarity(term),
                     "one_of_many": len({u.truth for u in units}) > 1,
                 }
                 place = Place(number, source, unit)

@@ -45,7 +45,6 @@ def measure_doubts(claim: Alignment, index: int, matches: Sequence[Place]) -> It
     features: dict[str, float] = {
         "both_rates": alike and bool(ours and ours.is_rate),
         "added_rate": not (alike or one_sided),
-        "unit_for_word": one_sided and bool(unit),
         "word_for_unit": one_sided and not unit,
         "our_period": _is_period(ours),
         "their_period": _is_period(theirs),
@@ -54,7 +53,6 @@ def measure_doubts(claim: Alignment, index: int, matches: Sequence[Place]) -> It
         "from_elsewhere": any(term in source.holding for source in sources),
         "rarity": claim.setting.lexicon.rarity(term or ""),
         "in_best_unit": place.unit is likeliest,
-        "field": bool(place.unit.key),
     }
     rival = place.at(place.first, theirs.at if theirs else place.last)
     yield Doubt("measure", features, "number", claim.span(index, ours.at if ours else index), rival)

@@ -103,7 +103,6 @@ class _Name:
             "margin": min(rival_fit - fit, 0.5),
             "fit": fit,
             "held_margin": slot.held(rival) - max(map(slot.held, own), default=0),
-            "preferred": slot.preference(rival, match) if match else 0,
             "frequent": len(own) > 2,
             "belongs": not (self._opens or echoed) and slot.belongs(rival, own),
             "adrift": slot.is_adrift(rival),
@@ -112,7 +111,6 @@ class _Name:
             and claim.weight < len(terms) + 1
             and rival.last == rival.first
             and len(terms) > 1,
-            "outside_best_unit": outside,
             "named_in_best_unit": not claim.candidates[0].unit.terms.isdisjoint(
                 set(terms) - {t.term for t in rival.unit.tokens[rival.first : rival.last + 1]}
             ),

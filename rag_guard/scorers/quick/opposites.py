@@ -70,7 +70,6 @@ def opposite_doubts(claim: Alignment) -> Iterator[Doubt]:
                 "sides_swapped": kind == "order" and _are_swapped(claim.tokens, index, rival),
                 "only_change": claim.uncovered.keys() == {token.term} and not turned,
                 "never_given": not alike,
-                "asked": token.term in claim.setting.asked,
                 "same_value": rival in on_value,
                 "timing": kind == "bound"
                 and any(t.term.startswith("order") for t in claim.tokens[index : index + 5]),
@@ -78,7 +77,6 @@ def opposite_doubts(claim: Alignment) -> Iterator[Doubt]:
                 "advice": kind == "duty" and 2 in (side, dict(other.sides)[scale]),
                 "weakened": kind == "duty" and side > 0,
                 "choices": kind == "link" and any(("duty0", 1) in t.sides for t in claim.tokens),
-                "either_made_both": kind == "link" and side == 0,
             }
             features |= slot.contrast(rival, alike)
             yield Doubt("opposite", features, "condition", claim.span(index, index), rival)

@@ -51,16 +51,16 @@ class Slot:
         """What tells the rival from the matches: words common to both say nothing."""
         theirs = self._around(rival)
         ours = [self._around(match) for match in matches[:_MOST_MATCHES]]
-        found = dict.fromkeys(("for_rival", "for_match", "asked_of_rival", "asked_of_match"), 0.0)
-        clearest = 0.0
+        found = dict.fromkeys(
+            ("for_match", "clearest_word", "asked_of_rival", "asked_of_match"), 0.0
+        )
         for term, weight in self._near.items():
             lead = theirs.get(term, 0) - max([near.get(term, 0) for near in ours], default=0)
-            side = "rival" if lead > 0 else "match"
-            found[f"for_{side}"] += abs(lead) * weight
-            found[f"asked_of_{side}"] += abs(lead) * self._asked.get(term, 0)
-            clearest = max(clearest, lead * weight)
+            found["for_match"] += max(-lead, 0) * weight
+            found["clearest_word"] = max(found["clearest_word"], lead * weight)
+            side = "asked_of_rival" if lead > 0 else "asked_of_match"
+            found[side] += abs(lead) * self._asked.get(term, 0)
         return found | {
-            "clearest_word": clearest,
             "rival_unclaimed": self._unclaimed(theirs),
             "match_unclaimed": min(map(self._unclaimed, ours), default=0),
         }
@@ -74,12 +74,6 @@ class Slot:
         """How much of the surroundings the unit holds, wherever in it."""
         held = place.unit.holds(self._near.keys())
         return math.fsum(map(self._near.__getitem__, held)) / (sum(self._near.values()) + 0.5)
-
-    def preference(self, rival: Place, match: Place) -> float:
-        """Above zero if words that tell the two places apart side with the rival; up to 1."""
-        theirs, ours = _phrase(rival), _phrase(match)
-        lead = sum(w * ((term in theirs) - (term in ours)) for term, w in self._near.items())
-        return max(min(lead, 1), -1)
 
     def is_taken(self, rival: Place, match: Place) -> bool:
         """Whether the claim's subject is the rival's, while the match has one of its own."""

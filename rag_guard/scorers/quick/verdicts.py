@@ -52,7 +52,6 @@ def verdict_doubt(question: Alignment, verdict: bool, marks: tuple[Span], alone:
         "yes_to_a_stranger": verdict and alone and bool(strangers),
         "yes_to_a_strange_name": verdict and alone and any(t.capital for t in strangers),
         "negative_question": any(token.denies for token in question.tokens),
-        "no_evidence": max(fits.values()) < 0.15,
     }
     rival = found.get(not verdict) if margin > 0 else None
     # The passages may answer the question in other words.

@@ -92,10 +92,8 @@ class Wording:
         denies, is_brief = any(token.denies for token in claim.tokens), total < _BRIEF
         english = lexicon.language == "en"
         features: dict[str, float] = {
-            "unseen": math.log1p(unseen),
             "unseen_share": share,
             "mostly_unseen": max(share - 0.4, 0),
-            "wholly_unseen": max(share - 0.65, 0) * 3,
             "unseen_run": math.log1p(longest),
             "unseen_in_clause": math.log1p(max(by_clause.values())),
             "scattered": math.log1p(scattered),
@@ -108,7 +106,6 @@ class Wording:
             "groundless_and_unseen": groundless * min(unseen + echoed, 3) / 3,
             "only_echoed": echoed / total,
             "many_new_pairs": math.log1p(strangers * total) - 1,
-            "much_unseen": min(unseen, 8) / 4,
             "stitched": (1 - claim.coverage) * min(scattered, 3) / (total + 1) * 3,
             "length": math.log1p(total),
             "vague": any("vague" in token.roles for token in claim.tokens),
@@ -121,8 +118,6 @@ class Wording:
             "not_english": not english,
             "terse_and_unseen": share * (2 < total < 6),
             "concludes": any("concludes" in token.roles for token in claim.tokens[:3]),
-            "asked": sum(w for t, w in claim.terms.items() if t in claim.setting.asked)
-            / claim.weight,
             "item": statement.form == "item",
             "rare_words": min(
                 sum(self.unseen.get(t.term, 0) == 1 and self.rarity(t) > 0.8 for t in self._words),
@@ -190,7 +185,6 @@ class Wording:
             "chatty": claim.statement.chatty,
             "rare_word": max(self.rarity(t) * self.unseen.get(t.term, 0) for t in claim.tokens),
             "no_sentence": len(claim.tokens) <= len(new) + 1,
-            "nothing_else": len(new) == len(claim.terms),
             "no_passage_on_topic": sum(setting.asked.values()) > 1.5
             and not any(len(s.holding.keys() & setting.asked.keys()) > 1 for s in sources)
             and not setting.on_topic,
@@ -254,7 +248,6 @@ class Wording:
                 "names": said[0].capital and given[0].capital and first > 0,
                 "unspaced": unspaced,
                 "echoed": all(token.term in self._echoed for token in said),
-                "one_for_one": len(said) == len(given) == 1,
                 "unseen": max(self.unseen.get(token.term, 0) for token in said),
                 "weight": min(sum(t.weight for t in said), sum(t.weight for t in given), 3) / 3,
                 "replaces_name": given[0].capital and theirs[c][0] > 0,
