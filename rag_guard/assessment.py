@@ -87,7 +87,7 @@ class Assessment(Model):
     relevancy: Share | None = None
     relevancy_method: str | None = None
     """Part of the score's name in the store and in sinks, so that methods are never mixed."""
-    cause: str | None = None
+    cause: Text | None = None
     """Why the answer, or part of it, was not checked. A fixed phrase, free of users' text."""
     retryable: bool = False
     """Whether checking again later could remove `cause`."""

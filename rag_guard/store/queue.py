@@ -31,6 +31,7 @@ _URGENT = 2.0
 _BY_CAUSE = "unchecked: "
 # PostgreSQL refuses an index entry of more than about 2,700 bytes.
 _TAG_BYTES = 2_000
+_FOLD_CHARACTERS = 400
 
 Row = sa.Row[Any]
 
@@ -57,7 +58,7 @@ def add_inline(
     reason, fold = Reason.BLOCKED if blocked else Reason.FLAGGED, fingerprint
     if decision.grounding == Grounding.UNCHECKED and not decision.findings:
         reason = Reason.UNCHECKED
-        fold = fingerprint if alone else f"{_BY_CAUSE}{decision.cause}"
+        fold = fingerprint if alone else f"{_BY_CAUSE}{decision.cause}"[:_FOLD_CHARACTERS]
     item = _item(guard, fold, reason, record.tags, record.created_at.timestamp())
     _add(connection, pk, item | _order(_priority(decision), urgent=blocked))
 

@@ -1,5 +1,6 @@
 """The store fails; answers are still checked and served, and the counts reconcile."""
 
+import secrets
 import shutil
 import sqlite3
 import threading
@@ -166,3 +167,11 @@ def test_a_sink_that_hangs_gives_up_its_batch(make_guard, monkeypatch):
     assert make_guard(sinks=[working]).flush()
     release.set()
     assert "risk" in {score.name for score in working.scores}
+
+
+@pytest.mark.parametrize("cause", [secrets.token_hex(5_000), "a \0 and a \ud800"], ids=len)
+def test_an_odd_cause_is_stored_and_holds_up_no_other_record(database, guard, cause):
+    odd = guard.check(**ASKED, answer=RIGHT, unchecked=cause)
+    later = guard.check(**ASKED, answer=RIGHT)
+    assert guard.flush(5)
+    assert (guard.get(odd.id).action, guard.get(later.id).action) == ("flag", "pass")
