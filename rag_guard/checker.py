@@ -97,7 +97,7 @@ class Checker:
         except Exception as error:
             return self._failure(self.scorer, error), time.monotonic() + seconds
         ends_at = time.monotonic() + seconds
-        reserve = 0 if self.scorer is self._quick else seconds * _RESERVE
+        reserve = 0 if self.scorer is self._quick else self._settings.deadline * _RESERVE
         return self._run(self.scorer, request.exchange, ends_at - reserve), ends_at
 
     def _run(self, scorer: Scorer, exchange: Exchange, ends_at: float) -> Assessment:

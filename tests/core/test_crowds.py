@@ -3,9 +3,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from rag_guard import deadline
+from rag_guard.request import Request
 from rag_guard.scorers.quick import QuickScorer
 from rag_guard.threads import Turnstile
-from tests.core.doubles import ASKED, RIGHT
+from tests.core.doubles import ASKED, RIGHT, WRONG, Calls, fail
 
 
 class Counting(QuickScorer):
@@ -61,3 +63,12 @@ async def test_the_wait_for_a_thread_counts_against_the_deadline(make_guard):
     for _ in range(32):
         guard._server.threads.submit(time.sleep, 0.5)
     assert (await guard.acheck(**ASKED, answer=RIGHT)).cause == "the check missed its deadline"
+
+
+def test_quick_keeps_its_part_of_the_deadline_after_a_long_wait(make_guard):
+    left = []
+    slow = Calls(lambda _: fail(left.append(deadline.time_left())))
+    checker = make_guard(inline=slow, deadline=1000)._server.checker
+    request = Request.parse(ASKED["question"], WRONG, ASKED["contexts"], {})
+    assert checker.decide(request, waited=900).action == "block"
+    assert 0 < left[0] <= 50
