@@ -8,6 +8,7 @@ import pytest
 
 from examples.compare_retrievers import retrieve
 from rag_guard import InputError, evaluate
+from rag_guard.evaluation.metrics.code import _code_of
 from tests.evaluation.support import BAD, DECLINED, GOOD, OTHER, PASSAGE, QUESTION
 
 IDS = ["precision", "recall", "mrr", "hit_rate", "ndcg"]
@@ -205,6 +206,11 @@ def test_faulty_code():
         assert result({"answer": answer}, "code").unscored == {
             "code": "the answer has no Python code"
         }
+
+
+def test_a_fence_on_one_huge_line_is_no_code():
+    for filler in "a` ":
+        assert _code_of("```" + filler * 1_000_000) == ("", "")
 
 
 def test_only_the_users_runner_runs_code():

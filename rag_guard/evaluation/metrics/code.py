@@ -18,7 +18,8 @@ from rag_guard.evaluation.metrics.case import Case, Scores, TestRunner, Unscored
 from rag_guard.files.cells import plain
 
 _FENCE = re.compile(
-    r"^[ \t]*(`{3,}|~{3,})[ \t]*([\w+#-]*)[^\n]*\n(.*?)(?:^[ \t]*\1|\Z)", re.DOTALL | re.MULTILINE
+    r"^[ \t]*(`{3,}+|~{3,}+)[ \t]*+([\w+#-]*+)[^\n]*\n(.*?)(?:^[ \t]*\1|\Z)",
+    re.DOTALL | re.MULTILINE,
 )
 _PYTHON = ("python", "python3", "py", "pycon")
 _LOOKS_LIKE_PYTHON = re.compile(
