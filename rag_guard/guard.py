@@ -158,6 +158,7 @@ class Guard:
         comment: str | None = None,
     ) -> Feedback:
         """Record what an end user thought. `helpful=False` puts the answer up for review."""
+        self._saver.drain(WAIT_SECONDS)
         self._writer.drain(WAIT_SECONDS)
         feedback = self.queue.add_feedback(str(id), helpful=helpful, rating=rating, comment=comment)
         self._worker.start()

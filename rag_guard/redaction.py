@@ -29,6 +29,7 @@ _TEXT_FIELDS = frozenset(
         "content",
         "query",
         "reason",
+        "cause",
         "message",
         "correction",
         "note",

@@ -50,9 +50,13 @@ def purge(
         rows = runs.apply()
         found = bulk.purge(store, which, guard=name, own_tags=bool(user))
     if as_json:
-        return print_json({"matched": found, "deleted": 0 if dry_run else found, "run_rows": rows})
-    also = f", and the texts of {counted(rows, 'row')} in saved runs" * bool(rows)
-    return say(f"{'Would delete' if dry_run else 'Deleted'} {counted(found, 'answer')}{also}.")
+        print_json({"matched": found, "deleted": 0 if dry_run else found, "run_rows": rows})
+    else:
+        also = f", and the texts of {counted(rows, 'row')} in saved runs" * bool(rows)
+        say(f"{'Would delete' if dry_run else 'Deleted'} {counted(found, 'answer')}{also}.")
+    if runs.faults:
+        left = "; ".join(runs.faults)
+        raise InputError(f"some saved runs may still hold their texts, so delete them: {left}")
 
 
 def export(

@@ -10,6 +10,7 @@ from pathlib import Path
 import sqlalchemy as sa
 from pydantic import ValidationError
 
+from rag_guard.errors import GuardError
 from rag_guard.evaluation import journal
 from rag_guard.evaluation.results import Result
 from rag_guard.evaluation.run import groups_of
@@ -43,22 +44,34 @@ class Erasure:
         self._store, self._guard, self._before = store, guard, before
         self._which = bulk.selection(guard, user, before)
         self._user = None if user is None else {user, pseudonym(user), (redact or str)(user)}
+        self.faults: list[str] = []
+        """Why some runs were left as they are."""
 
     @cached_property
     def _guards(self) -> Sequence[str]:
         with self._store.read() as connection:
             return connection.scalars(sa.select(records.c.guard).distinct()).all()
 
+    @cached_property
+    def _matching(self) -> dict[Path, int]:
+        """One run that cannot be read must not keep everything else from being purged."""
+        rows = {}
+        for path in _runs():
+            try:
+                rows[path] = self._count(path)
+            except GuardError as error:
+                self.faults.append(str(error))
+        return {path: count for path, count in rows.items() if count}
+
     def count(self) -> int:
-        return sum(map(self._count, _runs()))
+        return sum(self._matching.values())
 
     def apply(self) -> int:
         """Returns how many rows lost their texts."""
         erased = 0
-        for path in _runs():
-            if self._count(path):
-                with reporting(path, "written"):
-                    erased += self._rewrite(path)
+        for path in self._matching:
+            with reporting(path, "written"):
+                erased += self._rewrite(path)
         return erased
 
     def _count(self, path: Path) -> int:

@@ -81,6 +81,14 @@ def test_an_interrupted_run_is_erased_and_one_under_way_stops_the_purge(cli, gua
     assert list(journal.RUNS.iterdir()) == [partial]
 
 
+def test_a_damaged_run_is_named_and_does_not_stop_the_purge(cli, guard):
+    id = guard.check(**BAD, user_id="leaves").id
+    journal.RUNS.mkdir(parents=True)
+    (journal.RUNS / "old.jsonl").write_text('{"format":"rag-guard run","ver')
+    result = cli("purge", "--user", "leaves")
+    assert (result.code, "old.jsonl" in result.err, guard.get(id)) == (2, True, None)
+
+
 def test_what_a_judge_said_of_a_file_is_purged_too(cli, guard, server):
     rows = saved("a.jsonl", [about("Zebrawood") | {"answer": about("Zebrawood")["contexts"][0]}])
     cli("eval", rows, "--scorer", "openai:judge", "--metrics", "faithfulness", "--save", "own.run")

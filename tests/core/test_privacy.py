@@ -111,3 +111,9 @@ def test_a_database_password_appears_nowhere(postgres, make_guard, caplog):
         guard.queue.pending()
     shown = (caplog.text, guard, guard.settings, verdict, caught.value, caught.value.__cause__)
     assert "hunter2" not in repr(shown)
+
+
+def test_a_callers_cause_is_masked(make_guard):
+    guard = make_guard(redact_key="k" * 16)
+    verdict = guard.check(answer="It is.", contexts=[], unchecked="no index for bob@example.com")
+    assert "bob@example.com" not in guard.get(verdict.id).model_dump_json()
