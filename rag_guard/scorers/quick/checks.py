@@ -162,9 +162,9 @@ class Examination:
         alone = claim.weight < 1
         # To repeat the question explains nothing.
         added = sum(weight for term, weight in claim.terms.items() if term not in setting.asked)
-        repeats = added < 1 and not any(token.denies for token in claim.tokens)
-        doubt = verdict_doubt(question, statement.verdict, marks, alone or repeats)
         denies = any(token.denies for token in claim.tokens)
+        repeats = added < 1 and not denies
+        doubt = verdict_doubt(question, statement.verdict, marks, alone or repeats)
         doubt.features["continued"] = alone and len(self.statements) > 1
         doubt.features["drops_denial"] = not denies and any(
             place.unit.denies for place in claim.evidence[:1]

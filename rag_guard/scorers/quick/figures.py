@@ -110,10 +110,7 @@ class _Figure:
             worked = derivation(claim, index, earlier, self._leeway)
         if worked.level and rival and self._unused and _only_replaces(claim, index, rival):
             worked = Steps()
-        features = self._features(worked)
-        others = [token.value for at, token in enumerate(claim.tokens) if at != index]
-        features["echoed_alone"] = features["echoed"] and claim.statement.short
-        features["repeated"] = bool(self._unused) and said in (*others, *earlier)
+        features = self._features(worked, earlier)
         if worked.level or features["echoed"]:
             claim.confirmed.add(index)
         accounted_for = worked.level in (1, 2) or bool(features["derived_total"])
@@ -122,9 +119,11 @@ class _Figure:
         else:
             yield self._missing(features, worked.level, accounted_for)
 
-    def _features(self, worked: Steps) -> dict[str, float]:
+    def _features(self, worked: Steps, earlier: Sequence[Value]) -> dict[str, float]:
         claim, said, rival, level = self._claim, self._said, self._rival, worked.level
         is_plain = said.kind == "number" and not said.unit.dimension
+        sums, echoed = calls_for_sums(claim), mentions(claim.setting.said_before, said)
+        others = [token.value for at, token in enumerate(claim.tokens) if at != self._index]
         features: dict[str, float] = {
             "anchors": sum(self._slot.anchors(rival)) / 6 if rival and self._unused else 0,
             "derived_from_stated": level == 1,
@@ -133,9 +132,11 @@ class _Figure:
             "derived_total": level in (2, 3) and speaks_of_total(claim),
             "derived_in_two_steps": level == 4,
             "derived_by_luck": worked.luck,
-            "derived_unasked": bool(level) and not calls_for_sums(claim),
-            "calls_for_sums": calls_for_sums(claim),
-            "echoed": mentions(claim.setting.said_before, said),
+            "derived_unasked": bool(level) and not sums,
+            "calls_for_sums": sums,
+            "echoed": echoed,
+            "echoed_alone": echoed and claim.statement.short,
+            "repeated": bool(self._unused) and said in (*others, *earlier),
             "plain": is_plain,
             "small": is_plain and said.amounts[0] <= 10,
             "spelled": is_plain and said.spelled,

@@ -94,12 +94,12 @@ def _is_rival(said: Value, place: Place, leeway: str) -> bool:
     is_slight = given.loose and not given.unit.dimension and max(given.amounts, default=0) <= 2
     if is_slight and period_of(place.unit.tokens, place.first) is None:
         return False
-    alike = comparable(said, given) or differs_in_unit(said, given)
+    alike = comparable(said, given) or _differs_in_unit(said, given)
     is_bare_field = place.unit.key and given.kind == said.kind and not given.unit.name
     return bool(alike or is_bare_field) and not same(said, given, leeway)
 
 
-def differs_in_unit(said: Value, given: Value) -> bool:
+def _differs_in_unit(said: Value, given: Value) -> bool:
     both = said.unit.name and given.unit.name
     return bool(both) and said.amounts[0] == given.amounts[0] and said.unit != given.unit
 
