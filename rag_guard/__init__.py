@@ -20,7 +20,7 @@ from rag_guard.errors import (
     StoreError,
     needs_extra,
 )
-from rag_guard.exchange import Exchange, Passage, Turn
+from rag_guard.exchange import Exchange, Passage, ToolCall, Turn
 from rag_guard.guard import Guard
 from rag_guard.masking import Masker
 from rag_guard.monitoring.rules import Alert
@@ -76,6 +76,7 @@ __all__ = [
     "Sink",
     "StoreError",
     "Thresholds",
+    "ToolCall",
     "Turn",
     "Verdict",
     "assign_variant",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from enum import StrEnum
 from typing import Annotated, Any, Literal, NamedTuple, Protocol, Self, runtime_checkable
@@ -17,12 +18,15 @@ class ClaimStatus(StrEnum):
     SUPPORTED = "supported"
     CONTRADICTED = "contradicted"
     UNSUPPORTED = "unsupported"
+    UNDECIDED = "undecided"
+    """The scorer read it and cannot tell: it is calculated, reworded, translated or an example."""
     UNCHECKED = "unchecked"
 
 
 class Grounding(StrEnum):
     SUPPORTED = "supported"
     UNSUPPORTED = "unsupported"
+    UNDECIDED = "undecided"
     ABSTAINED = "abstained"
     NO_CLAIMS = "no_claims"
     UNCHECKED = "unchecked"
@@ -84,6 +88,9 @@ class Assessment(Model):
     risk: Share | None = None
     """Chance of at least one unsupported claim. Without it, the claims drive the action."""
     faithfulness: Share | None = None
+    """Supported claims / decided claims."""
+    coverage: Share | None = None
+    """Decided claims / all claims."""
     relevancy: Share | None = None
     relevancy_method: str | None = None
     """Part of the score's name in the store and in sinks, so that methods are never mixed."""
@@ -96,17 +103,25 @@ class Assessment(Model):
 
     @classmethod
     def of(cls, claims: Sequence[Claim], **fields: Any) -> Self:
-        """Derive `grounding` and `faithfulness` from `claims`. A fault outranks a gap."""
-        faults = sum(claim.faulty for claim in claims)
-        complete = all(claim.status != ClaimStatus.UNCHECKED for claim in claims)
+        """Derive the grounding and the shares from `claims`. A fault outranks a gap."""
+        statuses = Counter(claim.status for claim in claims)
+        faults, supported = sum(claim.faulty for claim in claims), statuses[ClaimStatus.SUPPORTED]
+        decided, complete = faults + supported, not statuses[ClaimStatus.UNCHECKED]
         if faults:
             grounding = Grounding.UNSUPPORTED
         elif not complete:
             grounding = Grounding.UNCHECKED
+        elif statuses[ClaimStatus.UNDECIDED]:
+            grounding = Grounding.UNDECIDED
         else:
             grounding = Grounding.SUPPORTED if claims else Grounding.NO_CLAIMS
-        faithfulness = (len(claims) - faults) / len(claims) if claims and complete else None
-        return cls(grounding=grounding, claims=tuple(claims), faithfulness=faithfulness, **fields)
+        return cls(
+            grounding=grounding,
+            claims=tuple(claims),
+            faithfulness=supported / decided if decided and complete else None,
+            coverage=decided / len(claims) if claims else None,
+            **fields,
+        )
 
     @classmethod
     def unchecked(cls, cause: str, *, retryable: bool = False) -> Self:

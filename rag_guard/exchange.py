@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict
 
@@ -38,13 +38,35 @@ class Model(BaseModel):
     )
 
 
+class ToolCall(Model):
+    """The call that a tool's result answers."""
+
+    name: Text = ""
+    arguments: Text = ""
+    """As JSON. The model wrote them, so they say what the result is about, and prove nothing."""
+    failed: bool = False
+    replaced: bool = False
+    """Whether a later call of the same tool, with the same arguments, gave another result."""
+
+
 class Passage(Model):
-    """One retrieved text, as the model saw it."""
+    """One source, as the model saw it."""
 
     text: Text
     id: Text | None = None
     score: float | None = None
     """The retriever's own score."""
+    origin: Literal["document", "system", "tool", "user"] = "document"
+    call: ToolCall | None = None
+    readable: bool = True
+    """False for what the model saw and we cannot, such as an image. `text` is then empty."""
+
+    @property
+    def evidence(self) -> str:
+        """The part of `text` that can support any claim, at the same offsets."""
+        if self.origin == "user" or (self.call and (self.call.failed or self.call.replaced)):
+            return ""
+        return self.text
 
 
 class Turn(Model):
@@ -64,5 +86,5 @@ class Exchange(Model):
 
     @property
     def passages(self) -> tuple[str, ...]:
-        """The texts of `contexts`."""
-        return tuple(passage.text for passage in self.contexts)
+        """The `evidence` of each of `contexts`."""
+        return tuple(passage.evidence for passage in self.contexts)

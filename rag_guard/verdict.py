@@ -40,7 +40,9 @@ class Outcome(Model):
     risk: float | None = None
     """Estimated chance that the answer holds at least one unsupported claim."""
     faithfulness: float | None = None
-    """Supported claims / all claims."""
+    """Supported claims / decided claims."""
+    coverage: float | None = None
+    """Decided claims / all claims."""
     relevancy: float | None = None
     claims: tuple[Claim, ...] = ()
     findings: tuple[Finding, ...] = ()
