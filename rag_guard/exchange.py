@@ -8,23 +8,11 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, BeforeValidator, ConfigDict
 
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
-_REASONING = re.compile(r"\s*<think>.*?(?:</think>|\Z)", re.DOTALL)
 
 
 def clean(text: str) -> str:
     """Replace NULs and lone surrogates, which databases and JSON reject. Offsets hold."""
     return _UNSTORABLE.sub("\ufffd", text)
-
-
-def reasoning_length(answer: str) -> int:
-    """The length of the `<think>` block with which some models start their reply."""
-    return match.end() if (match := _REASONING.match(answer)) else 0
-
-
-def without_reasoning(answer: str) -> str:
-    """`answer` with its reasoning blanked, since drafts and doubts are no claims. Offsets hold."""
-    length = reasoning_length(answer)
-    return "\n" * length + answer[length:]
 
 
 Text = Annotated[str, BeforeValidator(lambda v: clean(v) if isinstance(v, str) else v)]

@@ -9,7 +9,8 @@ from typing import Any
 from pydantic import Field
 
 from rag_guard.assessment import Assessment
-from rag_guard.exchange import Exchange, Model, Passage, Text, Turn, without_reasoning
+from rag_guard.exchange import Exchange, Model, Passage, Text, Turn
+from rag_guard.reasoning import without_reasoning
 from rag_guard.verdict import Action, Outcome
 
 

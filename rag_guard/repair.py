@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from rag_guard.assessment import Claim, Span
+from rag_guard.reasoning import reasoning_length, without_reasoning
 from rag_guard.record import Decision
 from rag_guard.text import sentences
 from rag_guard.text.outline import LINE_PREFIX, TABLE_RULE, depth, opens_section
@@ -24,11 +25,13 @@ _ITALICS = [
 def trim(answer: str, claims: Sequence[Claim], keep: int = 0) -> str:
     """`answer` without the sentences of its faulty claims, and without what they leave hollow.
 
-    The first `keep` characters have been streamed already, and stay as they are.
+    The first `keep` characters have been streamed already, and stay as they are. So does
+    reasoning.
     """
+    keep = max(keep, reasoning_length(answer))
     faults = [claim for claim in claims if claim.faulty]
     marked = list(answer)
-    for start, end in sentences(answer):
+    for start, end in sentences(without_reasoning(answer)):
         if start >= keep and any(c.start < end and start < c.end for c in faults):
             start, end = _with_spaces(answer, Span(start, end))
             marked[start:end] = (c if c == "\n" else _CUT for c in answer[start:end])

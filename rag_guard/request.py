@@ -16,7 +16,8 @@ from pydantic import ValidationError
 from pydantic_core import from_json, to_json
 
 from rag_guard.errors import InputError
-from rag_guard.exchange import Exchange, Passage, Turn, clean, without_reasoning
+from rag_guard.exchange import Exchange, Passage, Turn, clean
+from rag_guard.reasoning import without_reasoning
 from rag_guard.record import Pipeline
 from rag_guard.verdict import Verdict
 
@@ -102,9 +103,10 @@ class Request:
         refusal = options.get("unchecked") or too_much
         return cls(answer, exchange, passages is not None, refusal, options, _details(options))
 
-    def about(self, answer: str) -> Request:
-        """The same request with another answer."""
-        read = without_reasoning(clean(answer[:MAX_ANSWER]))
+    def about(self, answer: str, *, plain: bool = False) -> Request:
+        """The same request with another answer. `plain` says that none of it is reasoning."""
+        read = clean(answer[:MAX_ANSWER])
+        read = read if plain else without_reasoning(read)
         exchange = self.exchange.model_copy(update={"answer": read})
         return replace(self, answer=answer, exchange=exchange)
 

@@ -9,7 +9,8 @@ from pydantic import BaseModel, ValidationError
 
 from rag_guard import deadline
 from rag_guard.assessment import Finding, Grounding
-from rag_guard.exchange import Exchange, reasoning_length
+from rag_guard.exchange import Exchange
+from rag_guard.reasoning import reasoning_length
 from rag_guard.request import Request
 from rag_guard.settings import Settings
 from rag_guard.text import off_topic

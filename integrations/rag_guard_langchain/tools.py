@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -11,6 +10,7 @@ from typing import Any, TypeGuard
 from langchain_core.messages import AIMessage, ToolMessage
 
 from rag_guard import AnswerBlocked, Exchange, Grounding, QuickScorer, Served, Verdict
+from rag_guard.reasoning import without_reasoning
 from rag_guard_langchain.curtain import Curtain
 from rag_guard_langchain.faults import contained
 from rag_guard_langchain.origin import handlers_of
@@ -21,7 +21,6 @@ from rag_guard_langchain.shapes import Answer
 from rag_guard_langchain.trail import RequestWatcher
 
 ASIDE_TAG = "beside-tool-calls"
-_REASONING = re.compile(r"\A\s*<think>.*?</think>", re.DOTALL)
 _quick = cache(QuickScorer)
 
 
@@ -34,7 +33,7 @@ def has_aside(message: Any) -> TypeGuard[AIMessage]:
 
 def aside_passes(message: AIMessage, reading: Reading, source: Any, *, enforce: bool) -> bool:
     """Whether the text beside a message's tool calls may go out. This blocks."""
-    text = _REASONING.sub("", message.text)
+    text = without_reasoning(message.text).strip()
     if _claims_nothing(text):
         return True
     arguments, guard = reading.arguments(source), reading.setup.guard

@@ -8,7 +8,7 @@ from typing import Any
 
 from rag_guard.assessment import Grounding
 from rag_guard.errors import InputError
-from rag_guard.exchange import reasoning_length
+from rag_guard.reasoning import TAG, reasoning_length
 from rag_guard.record import Decision, Stage
 from rag_guard.request import MAX_ANSWER, Request
 from rag_guard.serving import Case, Server
@@ -70,13 +70,17 @@ class Gate:
         released: list[str] = []
         text, count = self._waiting.text, 0
         for sentence in sentences:
+            reply = sentence if self._sent or released else sentence[reasoning_length(sentence) :]
+            if TAG.search(reply):
+                self._holding = True  # Only the whole answer tells what a later tag means.
+                break
             if not self._passes(
                 sentence, released, settled=_SETTLED.match(text, count + len(sentence))
             ):
                 break
             released.append(sentence)
             count += len(sentence)
-            self._surroundings.add(sentence[reasoning_length(sentence) :])
+            self._surroundings.add(reply)
         self._waiting.take(count)
         return released
 
@@ -90,7 +94,9 @@ class Gate:
         case.sent = "".join(self._sent)
         answer = case.request.answer if self.stopped else case.sent + self._waiting.text
         self._update()
-        case.request = case.request.about(answer)
+        # The user has read the start as the answer, and no closing tag makes reasoning of it now.
+        plain = bool(case.sent and not self.open and not reasoning_length(case.sent))
+        case.request = case.request.about(answer, plain=plain)
         if self.stopped:
             return None
         case.decisions.append(server.decide(case, case.request, Stage.INLINE))
@@ -161,7 +167,7 @@ class Gate:
         rest = self._waiting.text
         if not rest.strip():
             return True
-        if self._holding or self._length > MAX_ANSWER:
+        if self._holding or self._length > MAX_ANSWER or TAG.search(rest):
             return False
         blamed = any(
             c.faulty and c.end > len(self.case.sent) for c in self.case.decisions[0].claims

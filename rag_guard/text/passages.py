@@ -11,9 +11,10 @@ from msgspec.structs import replace
 
 from rag_guard import deadline
 from rag_guard.text import markup
+from rag_guard.text.decoding import Decoded
 from rag_guard.text.lexicon import Lexicon
 from rag_guard.text.quantities import quantity_reader
-from rag_guard.text.records import Field, Record, Unescaped, is_blank, records, truth
+from rag_guard.text.records import Field, Record, is_blank, records, truth
 from rag_guard.text.segmentation import BULLET, blocks, pieces, rows, sentences, split_block
 from rag_guard.text.tokens import Token, denial, tokenize, weighted
 from rag_guard.text.values import Value
@@ -78,8 +79,8 @@ class Source:
     """One passage, read in one language. Nothing changes it once it is built."""
 
     def __init__(self, passage: str, lexicon: Lexicon) -> None:
-        unescaped = Unescaped(passage)
-        self.text, self.original = unescaped.text, unescaped.original
+        decoded = Decoded(passage)
+        self.text, self.original = decoded.text, decoded.original
         self.units: list[Unit] = []
         self.holding: dict[str, list[int]] = {}
         """The units that hold each term."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -14,7 +13,6 @@ _PART = re.compile(
     r"""|'(?P<single>(?:[^'\\]|\\.)*+)'?|(?P<bare>[^\s,:{}\[\]"'`]+))(?P<key>\s{0,4}:)?"""
 )
 _KEY_BREAK = re.compile(r"_|(?<=[a-z])(?=[A-Z])")
-_ESCAPE = re.compile(r"\\u(?![dD][89a-fA-F])([0-9a-fA-F]{4})")
 _TRUTH = {"true": True, "yes": True, "false": False, "no": False}
 _NOTHING = frozenset({"null", "none", "nan", "unknown", ""})
 _DEEPEST_KEYS = 3
@@ -92,16 +90,3 @@ def _record(text: str, start: int) -> Record:
                 key_start = level.key_start if level.key else part.start()
                 fields.append(Field(level.path, *part.span(group), level.records, key_start))
     return Record(start, len(text), fields)
-
-
-class Unescaped:
-    """A text with the `\\u00e9` of JSON written as `é`, and the way back to its offsets."""
-
-    def __init__(self, original: str) -> None:
-        self._places = [m.start() - 5 * n for n, m in enumerate(_ESCAPE.finditer(original))]
-        self.text = _ESCAPE.sub(lambda match: chr(int(match[1], 16)), original)
-
-    def original(self, start: int, end: int) -> tuple[int, int]:
-        """The offsets in the original of `text[start:end]`."""
-        places = self._places
-        return start + 5 * bisect_left(places, start), end + 5 * bisect_left(places, end)

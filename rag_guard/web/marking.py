@@ -9,7 +9,8 @@ from itertools import groupby, pairwise
 from typing import NamedTuple
 
 from rag_guard.assessment import Claim, ClaimStatus
-from rag_guard.exchange import Passage, reasoning_length
+from rag_guard.exchange import Passage
+from rag_guard.reasoning import reasoning_spans
 from rag_guard.record import Decision, Record
 from rag_guard.verdict import Action
 
@@ -105,7 +106,7 @@ def pieces(text: str, marks: Iterable[Mark]) -> list[Piece]:
 
 
 def _marked(answer: str, contexts: Sequence[Passage], decisions: Sequence[Decision]) -> Marked:
-    in_answer = [Mark(0, reasoning_length(answer), "reasoning")]
+    in_answer = [Mark(*span, "reasoning") for span in reasoning_spans(answer)]
     in_passages: dict[int, list[Mark]] = defaultdict(list)
     doubts: dict[tuple[int, int], Doubt] = {}
     doubted = [(decision, claim) for decision in decisions for claim in _doubted(decision)]

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from pydantic import BaseModel, FiniteFloat, NonNegativeInt, ValidationError
 
-from rag_guard.exchange import reasoning_length
+from rag_guard.reasoning import reasoning_length
 from rag_guard.scorers.judge.failure import FILTERED, GARBLED, JudgeError
 
 T = TypeVar("T", bound=BaseModel)

@@ -22,10 +22,10 @@ from rag_guard.scorers.quick.schedules import schedule_doubts
 from rag_guard.scorers.quick.verdicts import verdict_doubt
 from rag_guard.scorers.quick.wording import Wording
 from rag_guard.text.claims import Answer, Statement
+from rag_guard.text.decoding import Decoded
 from rag_guard.text.language import languages_of
 from rag_guard.text.lexicon import lexicon
 from rag_guard.text.passages import Source, Sources
-from rag_guard.text.records import Unescaped
 from rag_guard.text.tokens import Token, tokenize, weighted
 from rag_guard.text.values import Value
 
@@ -52,9 +52,9 @@ class Examination:
     """One exchange, read."""
 
     def __init__(self, exchange: Exchange, passages: Sources) -> None:
-        self.answer = Unescaped(exchange.answer)
+        self.answer = Decoded(exchange.answer)
         # Instructions come first, and the question proper last.
-        question = exchange.question[-_LONGEST_QUESTION:]
+        question = Decoded(exchange.question[-_LONGEST_QUESTION:]).text
         self.languages = languages_of(self.answer.text, question, exchange.passages)
         words = lexicon(self.languages.answer)
         asking = tokenize(question, words)
@@ -75,7 +75,7 @@ class Examination:
         links = [p.id for p in exchange.contexts if p.id and p.id.startswith("http")]
         mentioned = set(asked)
         for text in (*turns, *links):
-            tokens = tokenize(text[:_LONGEST_TURN], words)
+            tokens = tokenize(Decoded(text[:_LONGEST_TURN]).text, words)
             said_before += [token for token in tokens if token.value or token.capital]
             mentioned.update(token.term for token in tokens)
         mentioned.update(token.term for token in said_before)
