@@ -70,6 +70,11 @@ class Claim(Model):
         """Whether the claim was checked and the passages do not bear it out."""
         return self.status in (ClaimStatus.CONTRADICTED, ClaimStatus.UNSUPPORTED)
 
+    @property
+    def undecided(self) -> bool:
+        """Whether the scorer read the claim and cannot tell."""
+        return self.status == ClaimStatus.UNDECIDED
+
 
 class Finding(Model):
     """Something wrong with an answer other than a claim, with advice."""
@@ -77,6 +82,10 @@ class Finding(Model):
     rule: str
     message: Text
     advice: str
+
+
+UNDECIDED_RULE = "undecided"
+"""Names the finding that says when `on_undecided` acted on an answer."""
 
 
 class Assessment(Model):

@@ -6,7 +6,7 @@ import asyncio
 import math
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 
 from rag_guard import deadline, rules
@@ -20,11 +20,15 @@ from rag_guard.request import MAX_ANSWER, Request
 from rag_guard.scorers.quick import QuickScorer
 from rag_guard.settings import Settings
 from rag_guard.threads import Pool, Turnstile
+from rag_guard.verdict import Action
 
 # The part of the deadline kept for `quick`, should a slower scorer use up the rest.
 _RESERVE = 0.05
 # The part that a check needs to start with. Or in a long line, each would begin only to run out.
 _WORTH_STARTING = 0.1
+
+_Merged = tuple[Assessment, Action | None]
+"""With the action, where `quick` had a part in it: its risks are on another scale."""
 
 
 class Checker:
@@ -34,15 +38,20 @@ class Checker:
         self.scorer = inline
         self.remote: bool = getattr(inline, "remote", False)
         self._settings = settings
-        self._quick = inline if isinstance(inline, QuickScorer) else QuickScorer()
+        # Not a subclass, which may neither watch the deadline nor keep the texts here.
+        self._quick = inline if type(inline) is QuickScorer else QuickScorer()
+        self.waits = inline is not self._quick
+        """Whether the scorer runs on a thread of its own, while the check only waits."""
         self.policy = Policy(settings, [s for s in (inline, self._quick, background) if s])
         self._threads = Pool("scorer", 256)
         # `quick` needs the interpreter all the time. Dozens of threads that share it gain nothing,
         # but all miss the deadline together, and starve the thread that commits their records.
-        self.turnstile = Turnstile(4 if inline is self._quick else math.inf, settings.deadline / 2)
+        self.turnstile = Turnstile(math.inf if self.waits else 4, settings.deadline / 2)
         self._warn = Warnings()
         self._load = loader(inline)
         self._load()
+        if self.waits:
+            self._quick.load()  # Cold, it would miss its part of the deadline.
 
     def close(self) -> None:
         self._threads.close()
@@ -53,7 +62,7 @@ class Checker:
         whole = not request.options.get("unchecked") and len(request.answer) <= MAX_ANSWER
         if whole and rules.is_empty(request.exchange.answer):
             empty = Assessment(grounding=Grounding.NO_CLAIMS, findings=(rules.EMPTY,))
-            return self.policy.decide(empty, self.scorer.name, stage)
+            return self.policy.decide(empty, self.scorer, stage)
         assessment, ends_at = self._assess(request, self._settings.deadline - waited)
         decision = self._decision(request, stage, assessment, ends_at)
         with deadline.until(ends_at or math.inf):
@@ -71,14 +80,14 @@ class Checker:
     def _decision(
         self, request: Request, stage: Stage, assessment: Assessment, ends_at: float | None
     ) -> Decision:
-        tags = request.details["tags"]
-        decision = self.policy.decide(assessment, self.scorer.name, stage, tags)
         failed = assessment.grounding == Grounding.UNCHECKED and assessment.risk is None
-        if failed and ends_at and self.scorer is not self._quick:
-            return self._with_quick_faults(decision, request, ends_at)
-        if ends_at and self.remote and self._settings.redact:
-            return self._with_hidden_faults(decision, request, ends_at)
-        return decision
+        action = None
+        if failed and ends_at and self.waits:
+            assessment, action = self._with_quick_faults(assessment, request, ends_at)
+        elif ends_at and self.remote and self._settings.redact:
+            assessment, action = self._with_hidden_faults(assessment, request, ends_at)
+        decision = self.policy.decide(assessment, self.scorer, stage, request.details["tags"])
+        return decision if action is None else decision.model_copy(update={"action": action})
 
     def _assess(self, request: Request, seconds: float) -> tuple[Assessment, float | None]:
         """The assessment and, if the inline scorer was tried, when its deadline falls."""
@@ -97,7 +106,7 @@ class Checker:
         except Exception as error:
             return self._failure(self.scorer, error), time.monotonic() + seconds
         ends_at = time.monotonic() + seconds
-        reserve = 0 if self.scorer is self._quick else self._settings.deadline * _RESERVE
+        reserve = self._settings.deadline * _RESERVE if self.waits else 0
         return self._run(self.scorer, request.exchange, ends_at - reserve), ends_at
 
     def _run(self, scorer: Scorer, exchange: Exchange, ends_at: float) -> Assessment:
@@ -124,37 +133,35 @@ class Checker:
         self._warn(f"Scorer {scorer.name} failed ({describe(error)}); answers are unchecked.")
         return Assessment.unchecked(f"the scorer raised {type(error).__name__}", retryable=True)
 
-    def _with_quick_faults(self, failed: Decision, request: Request, ends_at: float) -> Decision:
+    def _with_quick_faults(self, failed: Assessment, request: Request, ends_at: float) -> _Merged:
         """A deeper scorer that fails must not let through what `quick` would have stopped."""
         quick = self._run(self._quick, request.exchange, ends_at)
         if quick.grounding != Grounding.UNSUPPORTED:
-            return failed
+            return failed, None
         unchecked = {"status": ClaimStatus.UNCHECKED, "risk": None, "reason": ""}
         claims = tuple(c if c.faulty else c.model_copy(update=unchecked) for c in quick.claims)
-        action = strictest(
-            [failed.action, self.policy.action(quick, self._quick.name, request.details["tags"])]
+        faults, tags = quick.model_copy(update={"claims": claims}), request.details["tags"]
+        actions = (
+            self.policy.action(failed, self.scorer, tags),
+            self.policy.action(faults, self._quick, tags),
         )
-        return failed.model_copy(
-            update={"grounding": quick.grounding, "claims": claims, "action": action}
-        )
+        return _with_claims(failed, claims), strictest(actions)
 
-    def _with_hidden_faults(self, judged: Decision, request: Request, ends_at: float) -> Decision:
+    def _with_hidden_faults(self, judged: Assessment, request: Request, ends_at: float) -> _Merged:
         """A mask can make a wrong address equal the right one, so `quick` reads the original."""
         quick = self._run(self._quick, request.exchange, ends_at)
         # Of the other claims, the remote scorer saw all that `quick` sees.
         hidden = {c.start: c for c in self._masked([c for c in quick.claims if c.faulty], ends_at)}
         if not hidden:
-            return judged
-        risk = max(claim.risk or 0 for claim in hidden.values())
+            return judged, None
+        risk, tags = max(claim.risk or 0 for claim in hidden.values()), request.details["tags"]
         doubt = Assessment(grounding=Grounding.UNSUPPORTED, risk=risk)
-        action = self.policy.action(doubt, self._quick.name, request.details["tags"])
-        if strictest([judged.action, action]) == judged.action:
-            return judged
+        own = self.policy.action(judged, self.scorer, tags)
+        action = strictest([own, self.policy.action(doubt, self._quick, tags)])
+        if action == own and not any(c.undecided and c.start in hidden for c in judged.claims):
+            return judged, None
         claims = sorted(({c.start: c for c in judged.claims} | hidden).items())
-        merged = Assessment.of([claim for _, claim in claims])
-        change = {"claims": merged.claims, "grounding": merged.grounding, "action": action}
-        faithfulness = merged.faithfulness if judged.claims else None
-        return judged.model_copy(update={**change, "faithfulness": faithfulness})
+        return _with_claims(judged, [claim for _, claim in claims]), action
 
     def _masked(self, claims: list[Claim], ends_at: float) -> list[Claim]:
         """Those that the mask changes; all of them if it fails or is late."""
@@ -175,6 +182,15 @@ class Checker:
         except Exception as error:
             self._warn(f"A rule failed and was skipped ({describe(error)}).")
         return tuple(found)
+
+
+def _with_claims(assessment: Assessment, claims: Sequence[Claim]) -> Assessment:
+    """With the faults that `quick` added. Shares need all claims, and so the scorer's own."""
+    merged = Assessment.of(claims)
+    shares = ("faithfulness", "coverage") if assessment.claims else ()
+    change = dict.fromkeys(("faithfulness", "coverage"))
+    change |= {name: getattr(merged, name) for name in ("claims", "grounding", *shares)}
+    return assessment.model_copy(update=change)
 
 
 def loader(scorer: Scorer) -> Callable[[], object]:

@@ -21,7 +21,6 @@ from rag_guard.registry import find_scorer, find_sinks
 from rag_guard.request import CheckOptions, Contexts, Request
 from rag_guard.review.queue import ReviewQueue
 from rag_guard.saver import Saver
-from rag_guard.scorers.quick import QuickScorer
 from rag_guard.serving import Case, Server
 from rag_guard.settings import Settings
 from rag_guard.store import Store, records
@@ -61,7 +60,7 @@ class Guard:
         self._worker = worker = Worker(self._store, self.settings, tasks, self._sinks)
         self._writer = Writer(self._store, checker.turnstile, lambda entry: worker.wake(entry.jobs))
         self._saver = Saver(self.settings, Recorder(self.settings, self._sinks), self._writer)
-        threads = Pool("check", 32 if isinstance(inline, QuickScorer) else 256, _CLOSE_SECONDS)
+        threads = Pool("check", 256 if checker.waits else 32, _CLOSE_SECONDS)
         self._server = Server(self.settings, checker, self._save, threads)
         self.queue = ReviewQueue(
             self._store, self.settings, partial(self._writer.drain, WAIT_SECONDS)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from importlib.metadata import entry_points
 from typing import TypeGuard
 
@@ -30,6 +31,7 @@ def find_scorer(setting: str, settings: Settings, store: Store) -> Scorer:
         except ConfigError as error:
             raise ConfigError(f"{setting}: {error}") from None
     if not isinstance(choice, str):
+        _refuse_async(setting, choice, "score", "load")
         return choice
     if choice == "quick":
         return QuickScorer()
@@ -69,10 +71,18 @@ def find_sinks(settings: Settings) -> dict[str, Sink]:
         sink = _installed_sink(choice) if isinstance(choice, str) else choice
         if isinstance(sink, type):
             raise ConfigError(f"sinks: give an instance of {sink.__name__}, not the class")
+        _refuse_async("sinks", sink, "send")
         if sink.name in sinks:
             raise ConfigError(f"sinks: two are named {sink.name!r}; each needs its own name")
         sinks[sink.name] = sink
     return sinks
+
+
+def _refuse_async(setting: str, given: object, *methods: str) -> None:
+    """Threads call them, and would never await the result."""
+    for name in methods:
+        if inspect.iscoroutinefunction(getattr(given, name, None)):
+            raise ConfigError(f"{setting}: {name} must be a plain method, not an async one")
 
 
 def _installed_sink(name: str) -> Sink:

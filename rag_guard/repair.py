@@ -7,9 +7,8 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from rag_guard.assessment import Claim, Span
+from rag_guard.assessment import UNDECIDED_RULE, Claim, Finding, Span
 from rag_guard.reasoning import reasoning_length, without_reasoning
-from rag_guard.record import Decision
 from rag_guard.text import sentences
 from rag_guard.text.outline import LINE_PREFIX, TABLE_RULE, depth, opens_section
 
@@ -22,14 +21,13 @@ _ITALICS = [
 ]
 
 
-def trim(answer: str, claims: Sequence[Claim], keep: int = 0) -> str:
-    """`answer` without the sentences of its faulty claims, and without what they leave hollow.
+def trim(answer: str, faults: Sequence[Claim], keep: int = 0) -> str:
+    """`answer` without the sentences of `faults`, and without what they leave hollow.
 
     The first `keep` characters have been streamed already, and stay as they are. So does
     reasoning.
     """
     keep = max(keep, reasoning_length(answer))
-    faults = [claim for claim in claims if claim.faulty]
     marked = list(answer)
     for start, end in sentences(without_reasoning(answer)):
         if start >= keep and any(c.start < end and start < c.end for c in faults):
@@ -141,20 +139,30 @@ def _has_content(line: str | None) -> bool:
     return bool(line and line.strip() and not TABLE_RULE.match(line))
 
 
-def call_regenerate(regenerate: Callable[..., Any], blocked: Decision) -> Any:
+def call_regenerate(
+    regenerate: Callable[..., Any], claims: Sequence[Claim], findings: Sequence[Finding]
+) -> Any:
     """Call the user's function, with a note that names the faults if it takes one."""
     try:
         inspect.signature(regenerate).bind("")
     except TypeError:
         return regenerate()
-    faults = [f"- {_quoted(c.text)} ({c.reason})" for c in blocked.claims if c.faulty]
-    faults += [f"- {finding.message}" for finding in blocked.findings]
+    faults = [f"- {_quoted(claim.text)} ({_why(claim)})" for claim in claims]
+    # That finding speaks of a setting, which means nothing to a model.
+    faults += [f"- {finding.message}" for finding in findings if finding.rule != UNDECIDED_RULE]
     return regenerate(
         "Your previous answer was withheld for these reasons:\n"
         + "\n".join(faults or ["- it could not be verified"])
         + "\nAnswer again, stating only what the sources support. "
         "If they do not hold the answer, say so. Do not mention this note."
     )
+
+
+def _why(claim: Claim) -> str:
+    if not claim.undecided:
+        return claim.reason
+    lack = ": ".join(filter(None, ["could not be verified", claim.reason]))
+    return f"{lack}; keep to the sources' own words and values"
 
 
 def _quoted(text: str) -> str:

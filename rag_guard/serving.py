@@ -154,7 +154,9 @@ class Server:
 
     def _regenerate(self, case: Case) -> Any:
         regenerate = case.request.options.get("regenerate")
-        return regenerate and repair.call_regenerate(regenerate, case.decisions[0])
+        blocked = case.decisions[0]
+        blamed = self.checker.policy.blamed(blocked.claims)
+        return regenerate and repair.call_regenerate(regenerate, blamed, blocked.findings)
 
     def _second_attempt(self, case: Case, again: Any) -> Verdict:
         try:
@@ -171,16 +173,16 @@ class Server:
 
     def _trimmed(self, case: Case) -> str | None:
         """The answer without its faults, if something useful remains and checks out."""
-        claims, kept = case.decisions[0].claims, len(case.sent)
-        if not any(claim.faulty for claim in claims):
+        blamed, kept = self.checker.policy.blamed(case.decisions[0].claims), len(case.sent)
+        if not blamed:
             return None
-        rest = repair.trim(case.request.exchange.answer, claims, kept)[kept:]
+        rest = repair.trim(case.request.exchange.answer, blamed, kept)[kept:]
         text = case.sent + (rest if kept else rest.lstrip())
         if not text.strip():
             return None
         decision = self._decide_repair(case, case.request.about(text))
-        sound = decision.grounding == Grounding.SUPPORTED and decision.action != Action.BLOCK
-        return text if sound else None
+        sound = decision.grounding in (Grounding.SUPPORTED, Grounding.UNDECIDED)
+        return text if sound and decision.action != Action.BLOCK else None
 
     def _decide_repair(self, case: Case, repaired: Request) -> Decision:
         decision = self.decide(case, repaired, Stage.REPAIR)

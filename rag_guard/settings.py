@@ -111,6 +111,7 @@ class Settings(BaseSettings):
     tag_thresholds: dict[str, TagThresholds] = Field(default_factory=dict)
     min_faithfulness: Share | None = None
     min_relevancy: Share | None = None
+    on_undecided: Literal["pass", "flag", "block"] = "pass"
     on_unchecked: Literal["flag", "block"] = "flag"
     on_block: OnBlock = "fallback"
     fallback_text: str = "I'm sorry, I can't give a reliable answer to that from my sources."

@@ -5,7 +5,7 @@ from __future__ import annotations
 from enum import StrEnum
 from typing import Any
 
-from rag_guard.assessment import Claim, Finding, Grounding
+from rag_guard.assessment import UNDECIDED_RULE, Claim, Finding, Grounding
 from rag_guard.errors import GuardError
 from rag_guard.exchange import Model
 
@@ -50,11 +50,17 @@ class Outcome(Model):
     @property
     def reasons(self) -> list[str]:
         """What is wrong, for a person to read. It may quote a blocked answer."""
-        return [
+        reasons = [
             *(claim.reason for claim in self.claims if claim.faulty),
             *(finding.message for finding in self.findings),
             *([f"not checked: {self.cause}"] if self.cause else []),
         ]
+        # Undecided claims are no fault, unless `on_undecided` or their risk made them one.
+        by_risk = self.action != Action.PASS and not reasons
+        if by_risk or any(finding.rule == UNDECIDED_RULE for finding in self.findings):
+            undecided = (claim.reason for claim in self.claims if claim.undecided and claim.reason)
+            reasons += [f"undecided: {reason}" for reason in dict.fromkeys(undecided)]
+        return reasons
 
 
 class Verdict(Outcome):

@@ -137,7 +137,7 @@ def _recorded(settings: Settings, tools: Tools) -> dict[str, object]:
     return {
         "rag_guard": version("rag-guard"),
         "scorer": scorer,
-        "thresholds": tools.checker.policy.thresholds[scorer]._asdict(),
+        "thresholds": tools.checker.policy.thresholds(tools.checker.scorer)._asdict(),
         "local_model": settings.local_model and str(settings.local_model),
         "judge": tools.judge and tools.judge.name,
         "judge_repeats": tools.judge and settings.judge_repeats,

@@ -106,7 +106,7 @@ class Tasks:
             assessment = Assessment.unchecked("the texts had expired")
         else:
             assessment = self._in_time(job, assess, scorer, exchange)
-        save = partial(self._save, task, record, assessment, scorer.name)
+        save = partial(self._save, task, record, assessment, scorer)
         if assessment.retryable and assessment.grounding == Grounding.UNCHECKED:
             return _Retry(assessment.cause or "the scorer asked for another attempt", save)
         return save
@@ -116,7 +116,7 @@ class Tasks:
         task: leases.Task,
         record: Record,
         assessment: Assessment,
-        scorer: str,
+        scorer: Scorer,
         connection: sa.Connection,
     ) -> None:
         guard, pk = self._store.guard, task.record

@@ -10,7 +10,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from rag_guard.assessment import Grounding
+from rag_guard.assessment import UNDECIDED_RULE, Grounding
 from rag_guard.record import Decision, Record
 from rag_guard.store import counters
 from rag_guard.store.counters import DAY, today
@@ -41,6 +41,8 @@ class Reason(StrEnum):
 
     BLOCKED = "blocked"
     FLAGGED = "flagged"
+    UNDECIDED = "undecided"
+    """No claim is faulty, and `on_undecided` asks for a review."""
     UNCHECKED = "unchecked"
     BACKGROUND = "background"
     """A later check doubts an answer that was served."""
@@ -56,7 +58,10 @@ def add_inline(
     decision = record.assessments[0]
     blocked = decision.action == Action.BLOCK
     reason, fold = Reason.BLOCKED if blocked else Reason.FLAGGED, fingerprint
-    if decision.grounding == Grounding.UNCHECKED and not decision.findings:
+    rules = {finding.rule for finding in decision.findings}
+    if decision.grounding == Grounding.UNDECIDED and rules == {UNDECIDED_RULE}:
+        reason = Reason.UNDECIDED
+    elif decision.grounding == Grounding.UNCHECKED and rules <= {UNDECIDED_RULE}:
         reason = Reason.UNCHECKED
         fold = fingerprint if alone else f"{_BY_CAUSE}{decision.cause}"[:_FOLD_CHARACTERS]
     item = _item(guard, fold, reason, record.tags, record.created_at.timestamp())

@@ -34,6 +34,7 @@ class Gate:
         self._sent: list[str] = []
         self._length = 0
         self._suspect: str | None = None
+        self._blamed = server.checker.policy.blamed
 
         settings, on_block = server.settings, server.on_block(request)
         self._trimming = on_block == "trim"
@@ -159,7 +160,7 @@ class Gate:
         failed = decision.retryable or (
             decision.grounding == Grounding.UNCHECKED and decision.claims
         )
-        self._holding = bool(failed or (self._trimming and any(c.faulty for c in decision.claims)))
+        self._holding = bool(failed or (self._trimming and self._blamed(decision.claims)))
         return self._holding
 
     def _rest_is_sound(self) -> bool:
@@ -169,9 +170,8 @@ class Gate:
             return True
         if self._holding or self._length > MAX_ANSWER or TAG.search(rest):
             return False
-        blamed = any(
-            c.faulty and c.end > len(self.case.sent) for c in self.case.decisions[0].claims
-        )
+        claims = self._blamed(self.case.decisions[0].claims)
+        blamed = any(claim.end > len(self.case.sent) for claim in claims)
         return (
             not blamed and self._decide(self._surroundings.before() + rest).action != Action.BLOCK
         )

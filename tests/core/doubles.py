@@ -13,7 +13,7 @@ WRONG = "The return window is 60 days."
 
 
 class ByWord:
-    """Blocks a sentence that says "FALSE", and flags one that says "DOUBTFUL"."""
+    """Blocks a sentence with "FALSE", flags one with "DOUBTFUL", and cannot decide "PERHAPS"."""
 
     name = "by_word"
 
@@ -27,8 +27,11 @@ class ByWord:
             text = exchange.answer[start:end]
             risk = 0.99 if "FALSE" in text else 0.6 if "DOUBTFUL" in text else 0.01
             status = "supported" if risk < 0.5 else "unsupported"
+            reason = "so marked"
+            if "PERHAPS" in text:
+                status, risk, reason = "undecided", 0.2, "it is reworded"
             claims.append(
-                Claim(text=text, start=start, end=end, status=status, risk=risk, reason="so marked")
+                Claim(text=text, start=start, end=end, status=status, risk=risk, reason=reason)
             )
         return Assessment.of(claims, risk=max((claim.risk for claim in claims), default=None))
 

@@ -10,31 +10,27 @@ from rag_guard.threads import Turnstile
 from tests.core.doubles import ASKED, RIGHT, WRONG, Calls, fail
 
 
-class Counting(QuickScorer):
-    def __init__(self):
-        super().__init__()
-        self.inside, self.most = [], 0
-
-    def score(self, exchange):
-        self.inside.append(exchange)
-        self.most = max(self.most, len(self.inside))
-        time.sleep(0.002)
-        self.inside.pop()
-        return super().score(exchange)
-
-
 def enter(turnstile, timeout):
     with turnstile.turn(timeout):
         return True
 
 
-def test_a_crowd_of_threads_takes_turns_and_is_all_checked_and_stored(make_guard):
-    scorer = Counting()
-    guard = make_guard(inline=scorer, deadline=30)
+def test_a_crowd_of_threads_takes_turns_and_is_all_checked_and_stored(make_guard, monkeypatch):
+    inside, crowds, score = [], [], QuickScorer.score
+
+    def counting(scorer, exchange):
+        inside.append(exchange)
+        crowds.append(len(inside))
+        time.sleep(0.002)
+        inside.pop()
+        return score(scorer, exchange)
+
+    monkeypatch.setattr(QuickScorer, "score", counting)
+    guard = make_guard(deadline=30)
     with ThreadPoolExecutor(200) as threads:
         verdicts = list(threads.map(lambda _: guard.check(**ASKED, answer=RIGHT), range(200)))
     assert {(verdict.action, verdict.stored) for verdict in verdicts} == {("pass", True)}
-    assert scorer.most <= 4
+    assert max(crowds) <= 4
 
 
 def test_a_thread_that_hangs_inside_does_not_keep_the_others_out():
