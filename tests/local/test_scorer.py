@@ -86,7 +86,7 @@ def test_a_certain_fault_stands_whatever_the_model_says(own_folder):
     assert found.claims[0].reason == quick.claims[0].reason
     assert found.claims[0].status == "contradicted"
     assert action(scorer, found) == action(QuickScorer(), quick) == 2
-    assert found.model == "my-model"
+    assert found.model.startswith("my-model+")
 
 
 def test_without_passages_a_claim_is_unsupported(own_folder):
@@ -136,7 +136,7 @@ def test_a_guard_uses_the_folder_of_its_settings(make_guard, own_folder):
     guard = make_guard(inline="local", local_model=own_folder)
     verdict = guard.check(question="Who pays?", answer="A zebra pays for it.", contexts=[POLICY])
     assert verdict.action != "pass"
-    assert guard.get(verdict.id).assessments[0].model == "my-model"
+    assert guard.get(verdict.id).assessments[0].model.startswith("my-model+")
 
 
 @given(st.floats(0, 1) | st.sampled_from([0.3, 0.9]))

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 import shutil
 from functools import cache
 from pathlib import Path
 
 from rag_guard.errors import GuardError, needs_extra
+from rag_guard.scorers import versions
 
 REPOSITORY = "cross-encoder/nli-deberta-v3-xsmall"
 REVISION = "a150876415327c80daeff35ca6f68f5ed8cf5c24"
@@ -17,6 +17,7 @@ WEIGHTS = "weights.bin"
 GRAPH = Path(__file__).with_name("graph.onnx")
 ADAPTER = Path(__file__).with_name("adapter.safetensors")
 _BINDER = Path(__file__).with_name("weights.py")
+_FITTED = Path(__file__).with_name("fitted.json")
 _COPIED = ("config.json", "tokenizer.json")
 
 
@@ -27,15 +28,20 @@ class ModelError(GuardError):
 @cache
 def version() -> str:
     """Changes with anything that changes the built model."""
-    digest = hashlib.sha256(REVISION.encode())
-    for path in (GRAPH, ADAPTER, _BINDER):
-        digest.update(path.read_bytes())
-    return digest.hexdigest()[:12]
+    return versions.digest(REVISION, GRAPH, ADAPTER, _BINDER)
 
 
-def name() -> str:
-    """The default model, as assessments name it."""
-    return f"{REPOSITORY}+{version()}"
+def name(folder: Path | None = None) -> str:
+    """The model as assessments name it. That changes with the fit, and with `quick`, too."""
+    model: list[Path | str] = [version()] if folder is None else _files_of(folder)
+    fit = versions.digest(*model, _FITTED, versions.of_quick())
+    return f"{folder.name if folder else REPOSITORY}+{fit}"
+
+
+def _files_of(folder: Path) -> list[Path | str]:
+    """A model's files by their bytes, since they may be anything."""
+    files = {*folder.glob("model.onnx*"), *(folder / name for name in (WEIGHTS, *_COPIED))}
+    return [versions.of_bytes(path) for path in sorted(files) if path.is_file()]
 
 
 def cache_folder() -> Path:

@@ -41,7 +41,7 @@ class LocalScorer(ForkSafe):
         self._threads = threads or max(1, min(_cores() // 2, _MOST_THREADS))
         self._fitted = risk.fitted()
         self.thresholds = self._fitted.thresholds
-        self._model_name = self._folder.name if self._folder else hub.name()
+        self._model_name = hub.name(self._folder)
         self._quick = QuickScorer()
         self._model: Model | None = None
         super().__init__()

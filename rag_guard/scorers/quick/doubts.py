@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import math
-import zlib
 from collections.abc import Iterable
 from functools import cache
 from importlib.resources import files
@@ -13,6 +12,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from rag_guard.assessment import Span, Thresholds
+from rag_guard.scorers import versions
 from rag_guard.text.passages import Source, Unit
 
 CERTAIN = 0.99
@@ -100,5 +100,4 @@ def combined(risks: Iterable[float], unseen: float) -> float:
 def fitted() -> Weights:
     """The shipped weights, read on first use."""
     data = json.loads((files(__package__) / "weights.json").read_text("utf-8"))
-    version = f"{zlib.crc32(json.dumps(data).encode()):08x}"
-    return Weights(data["checks"], Thresholds(*data["thresholds"]), version)
+    return Weights(data["checks"], Thresholds(*data["thresholds"]), versions.of_quick())
