@@ -25,7 +25,7 @@ from rag_guard.guard import Guard
 from rag_guard.masking import Masker
 from rag_guard.monitoring.rules import Alert
 from rag_guard.record import Hop, Label, Pipeline, Record, Retrieved
-from rag_guard.request import CheckOptions, current_trace, to_passages
+from rag_guard.request import CheckOptions, current_trace, read_messages, to_passages
 from rag_guard.review.queue import ReviewItem
 from rag_guard.scorers.judge import Judge
 from rag_guard.scorers.quick import QuickScorer
@@ -83,6 +83,7 @@ __all__ = [
     "current_trace",
     "evaluate",
     "needs_extra",
+    "read_messages",
     "relevance",
     "to_passages",
 ]

@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import re
-from typing import Annotated, Literal
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict
+
+from rag_guard.echoes import Echo, find_echoes, is_free_text
 
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 
@@ -50,11 +54,35 @@ class Passage(Model):
     """False for what the model saw and we cannot, such as an image. `text` is then empty."""
 
     @property
+    def echoes(self) -> tuple[Echo, ...]:
+        """The start and end of each part of `text` that only repeats an argument of `call`."""
+        return self._echoed[0] if self.call else ()
+
+    @property
     def evidence(self) -> str:
-        """The part of `text` that can support any claim, at the same offsets."""
+        """The part of `text` that can support any claim, at the same offsets.
+
+        Echoes of free text are blank. Ids, numbers and names stay, since they name the record.
+        """
         if self.origin == "user" or (self.call and (self.call.failed or self.call.replaced)):
             return ""
-        return self.text
+        return self._echoed[1] if self.call else self.text
+
+    @cached_property
+    def _echoed(self) -> tuple[tuple[Echo, ...], str]:
+        call, text = self.call or ToolCall(), self.text
+        echoes = find_echoes(text, call.name, call.arguments)
+        pieces, at = [], 0
+        for start, end in echoes:
+            if is_free_text(text[start:end]):
+                pieces += [text[at:start], " " * (end - start)]
+                at = end
+        return echoes, "".join([*pieces, text[at:]])
+
+    def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
+        copy = super().model_copy(update=update, deep=deep)
+        vars(copy).pop("_echoed", None)  # Its text or its call may differ.
+        return copy
 
 
 class Turn(Model):

@@ -18,7 +18,7 @@ from rag_guard.logs import describe, log
 from rag_guard.record import Decision, Feedback, Record
 from rag_guard.recorder import Recorder
 from rag_guard.registry import find_scorer, find_sinks
-from rag_guard.request import CheckOptions, Contexts, Request
+from rag_guard.request import CheckOptions, Contexts, Messages, Request
 from rag_guard.review.queue import ReviewQueue
 from rag_guard.saver import Saver
 from rag_guard.serving import Case, Server
@@ -73,27 +73,30 @@ class Guard:
         *,
         question: str | None = None,
         answer: str | None,
-        contexts: Contexts,
+        contexts: Contexts = None,
+        messages: Messages = None,
         **options: Unpack[CheckOptions],
     ) -> Verdict:
         """Check an answer, record it, and say what to serve.
 
-        `contexts=[]` means that nothing was retrieved, and `None` that it is not known what was.
+        `messages` is what the model was sent; `question`, `contexts` and `history` add to it.
+        `contexts=[]` means that nothing was retrieved. With neither, the answer is unchecked.
         A failure of a scorer, the store or a hook never raises here. A wrong argument does, and
         so does a block under `on_block="raise"`.
         """
-        return self._check(Request.parse(question, answer, contexts, options))
+        return self._check(Request.parse(question, answer, contexts, options, messages))
 
     async def acheck(
         self,
         *,
         question: str | None = None,
         answer: str | None,
-        contexts: Contexts,
+        contexts: Contexts = None,
+        messages: Messages = None,
         **options: Unpack[CheckOptions],
     ) -> Verdict:
         """`check`, off the event loop."""
-        request = Request.parse(question, answer, contexts, options)
+        request = Request.parse(question, answer, contexts, options, messages)
         verdict = await self._server.aserve(Case(request))
         await self._server.atell(request, verdict)
         self._server.raise_if_asked(request, verdict)
@@ -104,11 +107,12 @@ class Guard:
         *,
         question: str | None = None,
         answer: str | None,
-        contexts: Contexts,
+        contexts: Contexts = None,
+        messages: Messages = None,
         **options: Unpack[CheckOptions],
     ) -> Future[Verdict]:
         """Start a `check` and return at once, for a plain callback that runs on an event loop."""
-        request = Request.parse(question, answer, contexts, options)
+        request = Request.parse(question, answer, contexts, options, messages)
         return self._server.threads.submit(self._check, request)
 
     def stream(
@@ -116,7 +120,8 @@ class Guard:
         tokens: Tokens,
         *,
         question: str | None = None,
-        contexts: Contexts,
+        contexts: Contexts = None,
+        messages: Messages = None,
         refresh: Refresh | None = None,
         **options: Unpack[CheckOptions],
     ) -> GuardedStream:
@@ -125,7 +130,7 @@ class Guard:
         `refresh` is for arguments that become known while the stream runs, such as the passages
         of a chain. It is called before each check, on any thread, and returns them by name.
         """
-        request = Request.parse(question, "", contexts, options)
+        request = Request.parse(question, "", contexts, options, messages)
         return GuardedStream(self._server, request, tokens, refresh)
 
     def astream(
@@ -133,12 +138,13 @@ class Guard:
         tokens: AsyncIterable[str | None] | Tokens,
         *,
         question: str | None = None,
-        contexts: Contexts,
+        contexts: Contexts = None,
+        messages: Messages = None,
         refresh: Refresh | None = None,
         **options: Unpack[CheckOptions],
     ) -> AsyncGuardedStream:
         """`stream`, for `async for`."""
-        request = Request.parse(question, "", contexts, options)
+        request = Request.parse(question, "", contexts, options, messages)
         return AsyncGuardedStream(self._server, request, tokens, refresh)
 
     def get(self, id: str) -> Record | None:

@@ -27,6 +27,7 @@ _TEXT_FIELDS = frozenset(
         "answer",
         "text",
         "content",
+        "arguments",
         "query",
         "reason",
         "cause",

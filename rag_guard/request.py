@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import json
-import math
 import secrets
 import sys
 import time
@@ -15,6 +13,8 @@ from typing import Any, Literal, TypedDict, get_args
 from pydantic import ValidationError
 from pydantic_core import from_json, to_json
 
+from rag_guard import conversation
+from rag_guard.documents import to_passage
 from rag_guard.errors import InputError
 from rag_guard.exchange import Exchange, Passage, Turn, clean
 from rag_guard.reasoning import without_reasoning
@@ -30,6 +30,7 @@ MAX_TAG = 200
 
 OnBlock = Literal["fallback", "trim", "retry", "raise"]
 Contexts = str | Iterable[Any] | None
+Messages = Iterable[Any] | None
 
 
 class CheckOptions(TypedDict, total=False):
@@ -74,22 +75,41 @@ class Request:
     options: CheckOptions
     details: dict[str, Any]
     """The fields of the record that come from the caller."""
+    given: Mapping[str, Any]
+    """The arguments that `exchange` was read from, to read again when one of them changes."""
 
     @classmethod
     def parse(
-        cls, question: str | None, answer: str | None, contexts: Contexts, options: CheckOptions
+        cls,
+        question: str | None,
+        answer: str | None,
+        contexts: Contexts,
+        options: CheckOptions,
+        messages: Messages = None,
     ) -> Request:
         if unknown := options.keys() - CheckOptions.__optional_keys__:
             raise TypeError(f"unexpected argument: {', '.join(sorted(unknown))}")
         if options.get("on_block") not in (None, *get_args(OnBlock)):
             raise InputError(f"on_block must be one of {', '.join(get_args(OnBlock))}")
         question, answer = _text("question", question), _text("answer", answer)
+        history, passages = _turns(options.get("history")), None
+        messages = None if messages is None else conversation.listed(messages)
+        given = {"question": question, "history": history, "messages": messages}
         try:
             found = islice(_passages(contexts), MAX_PASSAGES + 1)
             passages = None if contexts is None else tuple(found)
-            too_much = _context_over_limit(passages or ())
+            too_much = _context_over_limit(_within_limits(passages or ()))
         except RecursionError:
             too_much = "a passage is nested too deeply"
+        given["contexts"] = None if too_much else passages
+        if messages is not None and not too_much:
+            read = conversation.read(messages, clean(question), passages or ())
+            question = question or read.question[:MAX_ANSWER]
+            told = set(read.history)
+            history = _turns([*(turn for turn in history if turn not in told), *read.history])
+            passages = passages if read.passages is None else read.passages
+        passages = passages and _within_limits(passages)
+        too_much = too_much or _context_over_limit(passages or ())
         if too_much:
             passages = None
         elif len(question) > MAX_ANSWER:
@@ -98,10 +118,11 @@ class Request:
             question=question[:MAX_ANSWER],
             answer=without_reasoning(answer[:MAX_ANSWER]),
             contexts=passages or (),
-            history=_turns(options.get("history")),
+            history=history,
         )
         refusal = options.get("unchecked") or too_much
-        return cls(answer, exchange, passages is not None, refusal, options, _details(options))
+        captured = passages is not None
+        return cls(answer, exchange, captured, refusal, options, _details(options), given)
 
     def about(self, answer: str, *, plain: bool = False) -> Request:
         """The same request with another answer. `plain` says that none of it is reasoning."""
@@ -115,17 +136,17 @@ class Request:
         arguments: Any = {
             **self.options,
             **self.details,
-            "question": self.exchange.question,
+            **self.given,
             "answer": self.answer,
-            "contexts": self.exchange.contexts if self.captured else None,
-            "history": self.exchange.history,
             **changes,
             "id": self.details["id"],
         }
-        texts = (arguments.pop(name) for name in ("question", "answer", "contexts"))
-        question, answer, contexts = texts
-        request = Request.parse(question, answer, contexts, arguments)
-        # Passages past the limits were dropped; without new ones, they are still the cause.
+        texts = (arguments.pop(name) for name in ("question", "answer", "contexts", "messages"))
+        question, answer, contexts, messages = texts
+        request = Request.parse(question, answer, contexts, arguments, messages)
+        if request.exchange == self.exchange:
+            request = replace(request, exchange=self.exchange)  # Its echoes are known already.
+        # Contexts past the limits were dropped; without new ones, they are still the cause.
         if "contexts" in changes or "unchecked" in changes:
             return request
         return replace(request, refusal=request.refusal or self.refusal)
@@ -148,53 +169,19 @@ def to_passages(contexts: Contexts) -> tuple[Passage, ...] | None:
     return None if contexts is None else tuple(_passages(contexts))
 
 
+def read_messages(
+    messages: Iterable[Any], question: str | None = None, contexts: Contexts = None
+) -> conversation.Conversation:
+    """The `question`, `history` and `passages` that a check would find in `messages`."""
+    asked = clean(_text("question", question))
+    return conversation.read(conversation.listed(messages), asked, to_passages(contexts) or ())
+
+
 def _passages(contexts: Contexts) -> Iterator[Passage]:
     # Documents and nodes are pydantic models, which iterate over their fields.
     single = isinstance(contexts, str | bytes | Mapping) or hasattr(contexts, "model_dump")
     items = [contexts] if single or not isinstance(contexts, Iterable) else contexts
-    return map(_passage, items)
-
-
-def _passage(item: Any) -> Passage:
-    if isinstance(item, Passage):
-        return item
-    if isinstance(item, str):
-        return Passage(text=item)
-    if isinstance(item, tuple) and len(item) == 2 and hasattr(item[0], "page_content"):
-        return _passage(item[0]).model_copy(update={"score": _score(item[1])})
-    if hasattr(item, "page_content"):
-        about = item.metadata
-        text, score = item.page_content, about.get("relevance_score", about.get("score"))
-        name = item.id or about.get("id", about.get("source"))
-    elif hasattr(item, "node_id"):
-        # The model saw the node's metadata too, so a claim may rest on it.
-        text = item.get_content(sys.modules["llama_index.core.schema"].MetadataMode.LLM)
-        name, score = item.node_id, getattr(item, "score", None)
-    elif isinstance(item, Mapping):
-        # Any key of a search hit or a database row may have reached the prompt.
-        plain = item.keys() <= Passage.model_fields.keys() and isinstance(item.get("text"), str)
-        text = item["text"] if plain else json.dumps(_keyed(item), ensure_ascii=False, default=str)
-        name, score = item.get("id"), item.get("score")
-    else:
-        raise InputError(
-            f"contexts holds a {type(item).__name__}; give strings, Passage objects, "
-            "mappings, LangChain documents or LlamaIndex nodes"
-        )
-    return Passage(text=text, id=_name(name), score=_score(score))
-
-
-def _keyed(value: Any) -> Any:
-    """`value` with strings for keys, since JSON refuses dates, UUIDs and the like."""
-    if isinstance(value, Mapping):
-        return {str(key): _keyed(each) for key, each in value.items()}
-    return [_keyed(each) for each in value] if isinstance(value, list | tuple) else value
-
-
-def _score(value: Any) -> float | None:
-    try:
-        return float(value) if math.isfinite(value) else None
-    except TypeError:
-        return None
+    return map(to_passage, items)
 
 
 def _name(value: object) -> str | None:
@@ -218,27 +205,35 @@ def _context_over_limit(passages: tuple[Passage, ...]) -> str | None:
     return None
 
 
+def _within_limits(passages: tuple[Passage, ...]) -> tuple[Passage, ...]:
+    """Without the oldest of the user's messages, if that is what it takes to be checked."""
+    count, size = len(passages), sum(len(passage.text) for passage in passages)
+    kept = []
+    for passage in passages:
+        if passage.origin == "user" and (count > MAX_PASSAGES or size > MAX_CONTEXT):
+            count, size = count - 1, size - len(passage.text)
+        else:
+            kept.append(passage)
+    return tuple(kept)
+
+
 def _turns(history: Iterable[Any] | None) -> tuple[Turn, ...]:
     messages = [history] if isinstance(history, str) else list(history or ())
-    return tuple(_turn(message) for message in messages[-MAX_TURNS:])
+    return tuple(filter(None, map(_turn, messages[-MAX_TURNS:])))
 
 
-def _turn(message: Any) -> Turn:
-    content: Any
+def _turn(message: Any) -> Turn | None:
+    """`None` for an item that nobody said, such as a call of a tool."""
     if isinstance(message, str):
-        role, content = "user", message
-    elif isinstance(message, Mapping) and "role" in message:
-        role, content = message["role"], message.get("content")
-    elif isinstance(message, tuple | list) and len(message) == 2:
-        role, content = message
-    elif hasattr(message, "content"):
-        role = getattr(message, "role", None) or message.type
-        content = getattr(message, "text", message.content)
-    else:
+        message = ("user", message)
+    if isinstance(message, tuple | list) and len(message) == 2:
+        message = {"role": message[0], "content": message[1]}
+    if not (role := conversation.role_of(message)):
         raise InputError("history must hold messages with a role and content")
-    role = str(getattr(role, "value", role))
-    role = {"human": "user", "ai": "assistant"}.get(role, role)
-    return Turn(role=role, content=str(content or "")[:MAX_ANSWER])
+    content = conversation.get(message, "blocks", "content")
+    if content is None and conversation.get(message, "role") is None:
+        return None
+    return Turn(role=role, content=conversation.text_of(content)[:MAX_ANSWER])
 
 
 def _details(options: CheckOptions) -> dict[str, Any]:

@@ -45,7 +45,8 @@ def findings(request: Request, grounding: Grounding, settings: Settings) -> Iter
         yield Finding(rule="length", message=message, advice="Ask for a fuller answer.")
     if not request.checkable:
         return
-    if not any(passage.strip() for passage in exchange.passages):
+    sources = (passage for passage in exchange.contexts if passage.origin != "user")
+    if not any(source.text.strip() or not source.readable for source in sources):
         advice = "Check the retriever, and tell the model to decline when it has no sources."
         yield Finding(rule="no_passages", message="no passages were retrieved", advice=advice)
     elif settings.off_topic and _is_off_topic(exchange):

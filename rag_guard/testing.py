@@ -10,7 +10,7 @@ from rag_guard.assessment import Grounding, Scorer
 from rag_guard.evaluation.offline import Offline, offline_settings
 from rag_guard.exchange import Exchange
 from rag_guard.guard import Guard
-from rag_guard.request import Contexts, Request
+from rag_guard.request import Contexts, Messages, Request
 from rag_guard.settings import Settings
 from rag_guard.verdict import Action, Verdict
 
@@ -22,8 +22,9 @@ _EXCERPT = 300
 
 def assert_grounded(
     answer: str | None,
-    contexts: Contexts,
+    contexts: Contexts = None,
     *,
+    messages: Messages = None,
     question: str | None = None,
     history: Iterable[Any] | None = None,
     scorer: str | Scorer | None = None,
@@ -35,7 +36,7 @@ def assert_grounded(
     It uses the settings of `guard`, or else the application's. It stores nothing.
     """
     __tracebackhide__ = True  # pytest then shows the caller's line.
-    request = Request.parse(question, answer, contexts, {"history": history})
+    request = Request.parse(question, answer, contexts, {"history": history}, messages)
     settings = offline_settings(guard.settings if guard else Settings.load(), scorer, store=False)
     with closing(Offline(settings)) as offline:
         verdict = offline.check(request)
@@ -54,7 +55,7 @@ def _explained(verdict: Verdict, exchange: Exchange) -> Iterator[str]:
         yield f"  claim: {claim.text}"
         yield f"    {claim.status}: {claim.reason}"
         for place in claim.evidence[:1]:
-            text = exchange.passages[place.passage][place.start : place.end]
+            text = exchange.contexts[place.passage].text[place.start : place.end]
             yield f"    passage {place.passage + 1}: {text[:_EXCERPT]}"
     for finding in verdict.findings:
         yield f"  {finding.message}. {finding.advice}"
