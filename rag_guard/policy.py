@@ -26,6 +26,7 @@ _ASSESSED = list(Assessment.model_fields)
 _BY_RULE = {
     "empty": Action.BLOCK,
     "format": Action.BLOCK,
+    "citation": Action.FLAG,
     "length": Action.FLAG,
     "off_topic": Action.FLAG,
 }

@@ -8,7 +8,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from rag_guard.assessment import UNDECIDED_RULE, Claim, Finding, Span
-from rag_guard.reasoning import reasoning_length, without_reasoning
 from rag_guard.text import sentences
 from rag_guard.text.outline import LINE_PREFIX, TABLE_RULE, depth, opens_section
 
@@ -24,12 +23,10 @@ _ITALICS = [
 def trim(answer: str, faults: Sequence[Claim], keep: int = 0) -> str:
     """`answer` without the sentences of `faults`, and without what they leave hollow.
 
-    The first `keep` characters have been streamed already, and stay as they are. So does
-    reasoning.
+    The first `keep` characters have been streamed already, and stay as they are.
     """
-    keep = max(keep, reasoning_length(answer))
     marked = list(answer)
-    for start, end in sentences(without_reasoning(answer)):
+    for start, end in sentences(answer):
         if start >= keep and any(c.start < end and start < c.end for c in faults):
             start, end = _with_spaces(answer, Span(start, end))
             marked[start:end] = (c if c == "\n" else _CUT for c in answer[start:end])
@@ -42,6 +39,7 @@ def trim(answer: str, faults: Sequence[Claim], keep: int = 0) -> str:
     if not trimmed.startswith(answer[:keep].rstrip()):
         return answer[:keep]
     rest = trimmed[len(answer[:keep].rstrip()) :]
+    rest = re.sub(r"\n{4,}", "\n\n", rest)  # Where reasoning was blanked.
     return answer[:keep] + _after(answer[:keep], rest).rstrip()
 
 

@@ -10,6 +10,11 @@ from rag_guard.text.values import Value
 _NOON = 720
 _DAY = 1440
 _RANGE_MARKS = ("-", "–", "~", "〜", "～", "至", "到")
+_ISO = re.compile(
+    r"(?:(?<=\d\dt)|(?<=-\d\d )(?=\d\d:\d\d(?::|z))|(?=[\d:.]{5,18}z\b))([01]\d|2[0-3]):([0-5]\d)"
+    r"(?::\d\d(?:\.\d{1,9})?)?(?:z\b|[+-][01]\d(?::?(?:00|30|45))?(?![\d:]))?"
+    r"(?! ?[ap]\.?m\b)(?![\d:])"
+)
 _DAWN = 4 * 60
 
 
@@ -64,6 +69,8 @@ class ClockReader:
 
     def read(self, text: str, start: int) -> tuple[Value, int] | None:
         """The time at `start` of a text in lower case, and where it ends."""
+        if match := _ISO.match(text, start):
+            return Value("time", (int(match[1]) * 60 + int(match[2]),)), match.end()
         if match := self._named_time.match(text, start):
             return Value("time", (self._times[match[1]],), loose=True), match.end()
         if match := self._time.match(text, start):

@@ -6,13 +6,14 @@ import re
 from functools import cache
 
 from rag_guard.text.clock import ClockReader
-from rag_guard.text.lexicon import WORD_END, Lexicon, any_of
+from rag_guard.text.lexicon import WORD_END, Lexicon, any_of, common
 from rag_guard.text.quantities import quantity_reader
 from rag_guard.text.values import Date, Value
 
 _YEAR_FIRST = re.compile(r"(\d{4})([-/]|\. ?)(\d\d?)\2(\d\d?)(?!\d)(?:t(?=\d))?")
 _YEAR_LAST = re.compile(r"(\d\d?)([-/]|\. ?)(\d\d?)\2(\d{4}|(?<! )\d\d)(?![.,/-]?\d)")
 _MONTH_AND_YEAR = re.compile(r"(0?[1-9]|1[012])/((?:19|20)\d\d)(?![\d/])")
+_YEAR_AND_MONTH = re.compile(r"(19\d\d|20\d\d)-(0[1-9]|1[012])(?![\w%]|[-.,/:]\d)")
 _NO_YEAR = re.compile(r"(\d\d?)([/.])(\d\d?)(?![.,/:]?\d)")
 _COUNTED = re.compile(
     r"(?:(?P<year>\d{1,4}) ?[年년] ?)?(?P<month>\d\d?) ?[月월](?: ?(?P<day>\d\d?) ?[日号號일])?"
@@ -23,6 +24,8 @@ _TIME_NEXT = re.compile(r"[.:]? \d\d?[:.–-]")
 _DAY_GROUPS = {7: (0, 1, 2, 3, 4), 8: (5, 6)}
 """A table may list the words for working days and for the weekend after the seven days."""
 _LOOK_BACK = 40
+_QUARTERS = 32
+"""ISO 8601-2 numbers the quarters as the months 33 to 36."""
 
 
 class DateReader:
@@ -74,6 +77,16 @@ class DateReader:
         cues = [*self._months, *words, *lexicon.listed("date_links"), *lexicon.listed("century")]
         cue, numeral = any_of([*cues, *self._clock.cues]), any_of(lexicon.numerals)
         self._counts = re.compile(rf"(?:\d\d?|{numeral}) (?=[a-z])(?!{cue}{ends})")
+        self._counted = {**self._ordinals, **{n: i for i, n in enumerate("一二三四", 1)}}
+        first_four = any_of(word for word, number in self._counted.items() if number <= 4)
+        self._quarter = re.compile(
+            r"(?:(?P<before>(?:19|20)\d\d)[ /-]?(?=q\d(?! \d{4})))?"
+            r"(?:q(?P<digit>[1-4])(?![^\W_]|[.,]\d)|(?P<first>[1-4])q(?![a-z])(?P<short>\d\d\b)?"
+            rf"|(?P<word>{first_four}|[1-4](?:{ending}|[.º°]|(?! )))[ -]?"
+            rf"{any_of(common('quarter'))}{ends})"
+            rf"(?(before)|(?:[ /-]?{link}(?:fy ?)?(?P<year>(?:19|20)\d\d)(?![\d%]|[.,]\d)"
+            r"|(?: ?'| fy)(?P<cut>\d\d)\b)?)"
+        )
         weekday = any_of(self._weekdays)
         self._weekday = re.compile(
             rf"({weekday}){ends}(?:\.? ?(?:[-–~〜～]|{listed('through')}) ?({weekday}){ends})?"
@@ -83,6 +96,8 @@ class DateReader:
         """The date or time at `start` of a text in lower case, and where it ends."""
         if self._no_date.match(text, start):
             return None
+        if match := self._quarter.match(text, start):
+            return self._of_quarter(match), match.end()
         if self._counts.match(text, start):
             return self._end_of_range(text, start) if text[start].isdecimal() else None
         if match := self._century.match(text, start):
@@ -111,6 +126,17 @@ class DateReader:
             return self._named(match)
         return self._clock.read(text, start)
 
+    def _of_quarter(self, match: re.Match[str]) -> Value:
+        """A quarter, with its months as further readings."""
+        written = match["digit"] or match["first"] or match["word"]
+        number, short = (
+            self._counted.get(written) or int(written[0]),
+            match["short"] or match["cut"],
+        )
+        year = 2000 + int(short) if short else _int(match["before"] or match["year"])
+        months = (_QUARTERS + number, *range(3 * number - 2, 3 * number + 1))
+        return Value("date", dates=tuple((year, month, None) for month in months))
+
     def _days(self, match: re.Match[str]) -> tuple[Value, int] | None:
         first = self._weekdays[match[1]]
         if first in _DAY_GROUPS:
@@ -131,6 +157,9 @@ class DateReader:
             return self._dated(self._orders(year, int(match[1]), int(match[3])), match.end())
         if match := _MONTH_AND_YEAR.match(text, start):
             return self._dated([(int(match[2]), int(match[1]), None)], match.end())
+        # "2011-12" and "2008-10" are more often spans of years.
+        if (match := _YEAR_AND_MONTH.match(text, start)) and int(match[2]) <= int(match[1]) - 2000:
+            return self._dated([(int(match[1]), int(match[2]), None)], match.end())
         if match := _COUNTED.match(text, start):
             counted = _int(match["year"] or match["alone"])
             if counted and counted < 1000:

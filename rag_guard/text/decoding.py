@@ -14,6 +14,16 @@ _ESCAPE = r"\\u(?:[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|(?![dD][89a-fA-F])\w{4})".
 _ENCODED = re.compile(rf"{_ESCAPE}|&(?:[A-Za-z]{{2,8}}\d?\d?|#\d{{2,6}}|#[xX][0-9a-fA-F]{{2,5}});")
 # Ligatures, and what is written only to steer line breaks.
 _TYPESET = re.compile("[\ufb00-\ufb06\u00ad\u2060\ufeff]")
+# How Python prints the values of a row or a dictionary.
+_PRINTED = re.compile(
+    r"(?:^|(?<=[(\[])|(?<=[,:] ))(?:(?:Decimal|Timestamp|UUID|np\.[a-z]+\d\d)"
+    r"\((?P<plain>'?[\w.: +-]{1,40}'?)\)"
+    r"|datetime\.(?P<type>date|datetime|time)\((?P<parts>\d{1,4}(?:, \d{1,6}){1,6})"
+    r"(?:, tzinfo=(?:[^()]|\((?:[^()]|\([^()]{0,60}\)){0,60}\)){1,80})?\))"
+)
+_MAY_BE_PRINTED = ("Decimal(", "datetime.", "Timestamp(", "UUID(", "np.")
+# A plain quotation mark would end the string of JSON that holds it.
+_INSIDE_STRINGS = str.maketrans({'"': "”", "'": "’"})
 _CLUSTER = re.compile("[\x00-\x7f]?[^\x00-\x7f]+")
 _MOST_MARKS = 8
 
@@ -22,7 +32,7 @@ class Decoded:
     """A text as it reads, and the way back to the offsets of the original.
 
     JSON's `\\u00e9`, HTML's `&eacute;` and an `e` with a combining accent are all `é`, and the
-    ligature `ﬁ` is two letters.
+    ligature `ﬁ` is two letters. Python's `datetime.date(2025, 1, 31)` is `2025-01-31`.
     """
 
     def __init__(self, original: str) -> None:
@@ -30,6 +40,8 @@ class Decoded:
         self._steps: list[tuple[list[int], list[int], list[tuple[int, int]]]] = []
         if "\\u" in original or "&" in original:
             self._replace([(*m.span(), _unescaped(m[0])) for m in _ENCODED.finditer(original)])
+        if any(mark in original for mark in _MAY_BE_PRINTED):
+            self._replace([(*m.span(), _value(m)) for m in _PRINTED.finditer(self.text)])
         if not self.text.isascii():
             self._replace([(*m.span(), _letters(m[0])) for m in _TYPESET.finditer(self.text)])
             self._replace(_compositions(self.text))
@@ -57,8 +69,20 @@ class Decoded:
 
 def _unescaped(written: str) -> str:
     if written[0] == "\\":
-        return bytes.fromhex(written.replace("\\u", "")).decode("utf-16-be")
-    return html.unescape(written) if written[1] == "#" else html5.get(written[1:], written)
+        read = bytes.fromhex(written.replace("\\u", "")).decode("utf-16-be")
+    else:
+        read = html.unescape(written) if written[1] == "#" else html5.get(written[1:], written)
+    return read.translate(_INSIDE_STRINGS)
+
+
+def _value(printed: re.Match[str]) -> str:
+    if printed["plain"]:
+        return printed["plain"]
+    parts = [part.zfill(2) for part in printed["parts"].split(", ")]
+    if printed["type"] == "time":
+        return f"'{':'.join([*parts, '00'][:3])}'"
+    date, time = "-".join(parts[:3]), ":".join(parts[3:6])
+    return f"'{date}T{time}'" if time else date
 
 
 def _letters(typeset: str) -> str:

@@ -4,18 +4,37 @@ from __future__ import annotations
 
 import re
 from collections.abc import Container, Iterator
+from itertools import pairwise
 
-from rag_guard.text.lexicon import common
+from rag_guard.text.lexicon import any_of, common
 from rag_guard.text.values import Value
 
 _HINT = re.compile(r"[\d@_`/.A-Z-](?:(?<=[\d@_`/])|(?<=--)|(?<=\.)[A-Za-z]|(?<=[a-z][A-Z]))")
 _PATH = r"[\w\-./?#=&%~+:@]{0,500}"
+_LABEL = r"[A-Za-z\d-]{1,63}\."
+_WORDLIKE = any_of(common("wordlike_domains"))
+_DOMAIN = (
+    rf"(?=[A-Za-z\d-]{{1,63}}+\.[A-Za-z\d])(?:(?:{_LABEL}){{1,5}}"
+    rf"(?:(?:com?|org|gov|ac|net|edu)\.[a-z]{{2}}|{any_of(common('domains'))}|{_WORDLIKE}(?=/))"
+    rf"|[a-z\d]{{1,30}}-(?:{_LABEL}){{1,4}}{_WORDLIKE})(?![\w(\[=]|\.[a-z])"
+)
+_BRAND = re.compile(r"[A-Z]\w*\.(?:com|net|io|ai|co|dev|app|tv|fm)|[A-Za-z]\.\w+|[\d.]+\.\w\w")
+"""Such as "Socket.io", and a column of a table that goes by one letter."""
+# Scraped pages lose the space beside a contact. Each match ends at such a place.
+_GLUED = re.compile(
+    r"[a-z\d](?:(?=https?://)|(?<!w)(?=www\.\w)|(?<=\d{3}[-. ]\d{4})(?=[A-Za-z][a-z]{2})"
+    r"|(?<=[a-z]{3})(?=\(\d{3}\) ?\d|\+\d\d? ?[\d(]|\d{3}[-.]\d{3}[-.]\d{4}))"
+    r"|\.(?:com|org|net|gov|edu|example)(?=[A-Z][a-z]|\(?\d{3}\b)"
+)
+_MAY_BE_GLUED = re.compile(r"[@:.\d](?:(?<=@)|//|(?<=www\.)|(?<=\d)\d\d\)?[-. ]\d{3})")
+_TIMESTAMP = r"\d{4}-\d\d-\d\dT[\d:.]{5,18}(?:Z|[+-][\d:]{2,5})?|\d\d:\d\d[\d:.]{0,13}Z"
 _IDENTIFIER = re.compile(
     r"`(?P<quoted>[^`\n]{1,200})`"
     r"|(?<![\w@./°-])(?=[a-z]{0,40}+[\d@_/.A-Z(+:-])(?:"
-    r"(?P<email>[\w.+-]{1,64}@[\w-]{1,63}(?:\.[\w-]{1,63}){1,5})"
+    rf"(?P<time>{_TIMESTAMP}|\d{{4}}Q[1-4]\b|[1-4]Q(?:\d\d){{0,2}}\b)"
+    r"|(?P<email>[\w.+-]{1,64}@[\w-]{1,63}(?:\.[\w-]{1,63}){1,5})"
     rf"|(?P<url>(?:https?://|www\.){_PATH}"
-    rf"|(?:[a-z\d-]{{1,63}}\.){{1,5}}(?:com|org|net|io|gov|edu|dev|app|eu|de|fr|uk|nl|ch|pl|ru|jp|cn|kr|br)\b(?:/{_PATH})?)"
+    rf"|{_DOMAIN}(?:/{_PATH})?)"
     r"|(?P<phone>(?:\+\d{1,3}[ .-]?(?:\(\d{1,4}\)[ .-]?)?|\(\d{2,5}\)[ .-]?|(?=0\d))"
     r"\d{1,10}(?:[ ./-]\d{2,10}){0,5}|(?:1[-.])?\d{3,4}[-. ]\d{3,4}[-. ]\d{4}|\d{3}-\d{4})(?![\w:])"
     r"|(?P<code>--[a-z][\w-]{1,60}|\d{1,4}(?:\.\d{1,4}){2,3}(?!\d)"
@@ -43,6 +62,14 @@ def identifiers(text: str, units: Container[str]) -> Iterator[tuple[int, int, Va
         return
     if not text.isascii():
         text = text.translate(_PLAIN_GAPS)
+    cuts = [m.end() for m in _GLUED.finditer(text)] if _MAY_BE_GLUED.search(text) else []
+    # What is quoted as code stays whole.
+    for first, last in pairwise([0, *([] if "`" in text else cuts), len(text)]):
+        for start, end, value in _identifiers(text[first:last], units):
+            yield first + start, first + end, value
+
+
+def _identifiers(text: str, units: Container[str]) -> Iterator[tuple[int, int, Value]]:
     for match in _IDENTIFIER.finditer(text):
         kind = match.lastgroup or ""
         start, written = match.start(kind), match[kind].rstrip(".,:?")
@@ -50,7 +77,7 @@ def identifiers(text: str, units: Container[str]) -> Iterator[tuple[int, int, Va
             inner = _IDENTIFIER.fullmatch(written)
             if not written.strip() or _PLAIN_NUMBER.fullmatch(written):
                 continue
-            kind = inner.lastgroup or "" if inner else "code"
+            kind = inner.lastgroup or "" if inner and not _BRAND.fullmatch(written) else "code"
         if kind == "code" and _VERSION.fullmatch(written):
             start, written = start + 1, written[1:]
             if written.count(".") == 1:
@@ -60,6 +87,8 @@ def identifiers(text: str, units: Container[str]) -> Iterator[tuple[int, int, Va
 
 
 def _value(kind: str, written: str, units: Container[str]) -> Value | None:
+    if kind == "time" or (kind == "url" and _BRAND.fullmatch(written)):
+        return None
     if kind == "email":
         return Value("email", key=written.lower())
     if kind == "url":

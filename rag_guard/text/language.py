@@ -9,6 +9,7 @@ from functools import cache
 from itertools import chain
 from typing import NamedTuple
 
+from rag_guard.text.decoding import Decoded
 from rag_guard.text.lexicon import entries, languages, lexicon, lower, table
 from rag_guard.text.talk import has_set_phrase
 
@@ -36,6 +37,13 @@ _TWINS = {"da", "no"}
 _ONLY_ENGLISH = (" the ", " and ", " with ", " that ", " you")
 _KEY = re.compile(r"""([^"'\n]{1,60})["'] ?:""")
 _KEY_WORD = re.compile(r"[^\W\d_][^\W\d_A-Z]{2,}")
+# Code, links, keys, abbreviations and quoted names are alike in every language.
+_NO_PROSE = re.compile(
+    r"""(?s:```(?!markdown|md|te?xt|\n).*?(?:```|\Z))|`[^`\n]{1,200}`|(?<=\w)\([^()\n]{0,80}\)"""
+    r"""|["'](?:[\w -]{1,60}["'] ?:|(?:[A-ZÀ-Þ][a-zß-ž]+ ?){1,4}["'])"""
+    r"|(?<![\w/.-])(?:https?://[!#-~]+|[A-Za-z\d]+(?:[_./][A-Za-z\d]+)+|[A-Z]{2}\b(?! [A-Z]{3}))"
+)
+_STRUCTURED = re.compile(r"""[`{]|\(['"]|[a-z]\(|[,|] ?[A-Z]{2}\b""")
 _LOWER_CASE_WORD = re.compile(r"(?<!\w)[^\W\d_A-Z]{4,}")
 
 
@@ -79,6 +87,8 @@ def detect_language(text: str, expected: str | None = None) -> str | None:
 
 def languages_of(answer: str, question: str, passages: Sequence[str]) -> Languages:
     """Passages get another language than the answer only where both clearly differ."""
+    passages = [Decoded(passage).text for passage in passages]
+    answer = _prose(answer)
     found = [_of_passage(passage) for passage in passages]
     if "zh" in found and _SCRIPTS["ja"].search(answer + question):
         # A Japanese table may hold no kana.
@@ -103,6 +113,8 @@ def languages_of(answer: str, question: str, passages: Sequence[str]) -> Languag
         own = detect_language(answer) or ("en" if _looks_english(answer) else None)
         if own is None and asked in found and _is_terse(answer) and _fits(answer, asked):
             own = asked
+        if own is None and answer.isascii() and _is_terse(answer) and asked in (None, "en"):
+            own = "en" if "en" in found else None
     if own is None and answer.isascii() and _is_slight(answer) and all(map(_is_slight, passages)):
         own = "en"
     alike = {own}
@@ -115,7 +127,7 @@ def languages_of(answer: str, question: str, passages: Sequence[str]) -> Languag
             near = near or _shares_words(question, texts)
         if near or _shares_words(answer, texts) or (not language and all(map(_is_terse, texts))):
             alike.add(language)
-    if own not in found and usual and usual in alike:
+    if own not in found and usual and usual in alike and (own not in _SCRIPTS or usual in _SCRIPTS):
         own = usual
     return Languages(own, tuple(own if theirs in alike else theirs for theirs in found))
 
@@ -135,7 +147,9 @@ def _is_talk(text: str, language: str) -> bool:
 
 def _is_terse(text: str) -> bool:
     sample = text[:_SAMPLE]
-    return _is_slight(text) or len(re.findall(r"[:|=\n]|\d+", sample)) > len(sample) / 25
+    if _is_slight(text) or 3 * sample.count(",") > len(sample.split()):
+        return True
+    return len(re.findall(r"[:|=\n]|\d+", sample)) > len(sample) / 25
 
 
 def _of_set_phrase(text: str, expected: str | None) -> str | None:
@@ -166,7 +180,14 @@ def _set_phrases() -> dict[str, list[str]]:
 
 
 def _of_passage(text: str) -> str | None:
-    return detect_language(text) or ("en" if _looks_english(text) else None)
+    return detect_language(_prose(text)) or ("en" if _looks_english(text) else None)
+
+
+def _prose(text: str) -> str:
+    """What shows the language of a text, which in a record or in code is a small part."""
+    if not _STRUCTURED.search(text, 0, _SAMPLE):
+        return text
+    return re.sub(r"[ {}\[\]]{2,}", " ", _NO_PROSE.sub(" ", text[: 3 * _SAMPLE]))
 
 
 def _fits(text: str, language: str | None) -> bool:

@@ -44,7 +44,7 @@ _ACCENTS = re.compile("[\u0300-\u036f\u064b-\u065f]")
 _IS_UNSPACED = re.compile(f"[{UNSPACED}]")
 _PLAIN = str.maketrans(
     {"İ": "i", "’": "'", "\u00a0": " ", "\u202f": " ", "\u2009": " ", "\u2011": "-", "ё": "е"}
-    | {"٫": ".", "٬": ",", "\n": " "}
+    | {"٫": ".", "٬": ",", "\n": " ", "\u2212": "-", "\u2010": "-"}
     | {chr(zero + n): str(n) for zero in (0x660, 0x6F0, 0x966, 0xE50, 0xFF10) for n in range(10)}
 )
 
@@ -139,7 +139,7 @@ class Lexicon:
         }
         starters = [*self.months, *self.weekdays, *self.table.get("times", {})]
         starters += [*self.table.get("amounts", {}), *self.listed("leading"), *common("leading")]
-        starters += [*self.listed("percent_before"), *self.ordinals]
+        starters += [*self.listed("percent_before"), *self.ordinals, "q"]
         starters += self.table.get("before_hour", {})
         if self.table.get("unspaced"):
             starters += self.listed("morning") + self.listed("evening") + self.listed("night")

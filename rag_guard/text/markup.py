@@ -12,17 +12,42 @@ _SOURCE = (
     r"|文档|来源|资料|資料|出典|文書|문서|출처)"
 )
 _NUMBERS = r"\d{1,3}(?: ?(?:[,&–-]|,? and|to|und|et|y) ?(?:" + _SOURCE + r" ?)?\d{1,3}){0,12}"
-CITATION = (
+_BY_NUMBER = (
     rf"\[\^?(?:{_SOURCE}[ :_#]{{0,2}})?{_NUMBERS}\](?:\([^\s)]{{1,300}}\))?"
     rf"|【(?:{_SOURCE} ?)?{_NUMBERS}(?:[:†][^】]{{0,60}})?】"
     rf"|[(（](?i:see |from |in |per |source: )?{_SOURCE}[ :#]{{0,2}}{_NUMBERS}[)）]"
 )
+_ID = r"[A-Za-z_#-]{0,20}\d[\w.#:/-]{0,60}"
+_IDS = rf"{_ID}(?:[,;] ?(?:(?:{_SOURCE}|(?i:id))[ :]{{1,2}})?{_ID}){{0,12}}"
+_BY_ID = (
+    rf"[\[【]\^?(?:{_SOURCE}(?:[ _-]?(?i:ids?))?|(?i:ids?|cite|kb|results?))"
+    rf"[ :=_#-]{{0,3}}{_IDS}[\]】]"
+    rf"|\({_SOURCE}[ _-]?(?i:ids?)[ :=#]{{0,3}}{_IDS}\)|\((?i:doc|chunk|source)[_-]\d{{1,9}}\)"
+    r"|\[\[\d{1,3}\]\](?:\([^\s)]{1,300}\))?|\[(?:\^[\w-]{1,40}|[#SDC]\d{1,3})\]"
+    r"|\[\d{1,3}(?:[,:] ?(?:pp?\.|page|§) ?[\d.–-]{1,9}|[a-z])\]|【[^】\n]{1,40}†[^】\n]{0,80}】"
+    r"|\ue200[^\ue201]{1,200}\ue201"
+)
+CITATION = f"{_BY_NUMBER}|{_BY_ID}"
 _CITATIONS = re.compile(rf"`[^`\n]{{1,200}}`|({CITATION}|\b(?i:passages?) {_NUMBERS}\b)")
+_NUMBERED = re.compile(
+    rf"(?s:```.*?(?:```|\Z))|`[^`\n]{{1,200}}`|({_BY_NUMBER}|\b(?i:passages?) {_NUMBERS}\b)"
+)
+# What a list, an index or an order's number never looks like.
+_NAMES_SOURCE = re.compile(r"\W*(?i:passage|source|doc|chunk|context|excerpt)|【")
+_ENDS_CLAUSE = re.compile(r"(?: ?\[\d{1,3}\])*[ *_]*(?:[.,;:!。，\n]|$)")
+_BEFORE_VALUE = re.compile(
+    r"(?:\w(?:\[\w{1,9}\])*|[)=:] ?|\b(?:is|are|was|be|to|of|as|get|(?:return|give|print|yield)s?"
+    r"|press|dial|select|choose|option|key|index) )$",
+    re.I | re.A,
+)
 _NAMED_SOURCE = re.compile(
     rf"(?i:according to|per|in|from|see|laut|selon|según|based on|согласно|根据) ?{_SOURCE} ?#?"
     rf"{_NUMBERS}(?![\d%])(?![.,]\d)"
     rf"|\b(?=[A-Z]){_SOURCE} #?{_NUMBERS}(?= (?:also )?(?:state|say|mention|note|explain|show))"
-    rf"|[(\[]{_SOURCE}: [^)\]\n]{{1,120}}[)\]]"
+    # Not with an amount or a verb in it, and not the reference of a booking.
+    rf"|[(\[](?!(?i:ref\w*): [A-Z\d-]+\)){_SOURCE}: "
+    r"(?:(?! (?:is|are|will|can|costs?|takes?) |\d (?:hour|day|week|month|year))[^)\]\n$€£%])"
+    r"{1,120}[)\]]"
     r"|[(\[](?:[\w -]{1,60}\.(?:pdf|docx?|md|txt|html?),? ?)?(?:pp?\.|[Pp]ages?) ?[\d–-]{1,9}[)\]]"
     r"|\[[\w -]{1,60}\.(?:pdf|docx?|md|txt|html?)\](?!\()"
     r"|<sup>[\d, \[\]]{1,20}</sup>|(?<=[a-z] )\([1-9]\)(?=\.?$)|\d\ufe0f?\u20e3"
@@ -33,7 +58,9 @@ _DECORATION = re.compile(
     r"|^#{1,6} |^> |</?(?:b|i|u|p|br|em|strong|li|ul|ol|sup|div|span|code) ?/?>"
     r"|!?\[(?=[^\]\n]{1,200}\]\()|\](?=\())"
 )
-_MAY_CITE = re.compile(rf"[\[【]|[(（]{_SOURCE}|[A-Za-zа-я]:? #?\d|根据|<sup|\u20e3|\(\d|\(p")
+_MAY_CITE = re.compile(
+    rf"[\[【]|[(（]{_SOURCE}|[A-Za-zа-я]:? #?\d|根据|<sup|\u20e3|\(\d|\(p|\ue200"
+)
 _MAY_DECORATE = re.compile(r"[*_~#<>\]]")
 _FOOTNOTE = re.compile(r"\[\d{1,3}\]")
 _NO_UNIT = re.compile(r"^min\b|(?: per |/)\w+")
@@ -62,14 +89,27 @@ def plain(text: str) -> str:
     return _LOOSE_SPACE.sub("", " ".join(words))
 
 
-def cited(text: str) -> list[int]:
-    """The passage numbers that `text` cites, as written."""
+def cited(text: str, *, certain: bool = False) -> list[int]:
+    """The passage numbers that `text` cites. `certain` leaves out the likes of `array[7]`."""
     numbers: list[int] = []
-    for match in _CITATIONS.finditer(text):
+    for match in _NUMBERED.finditer(text):
+        if certain and not _is_surely_citation(match):
+            continue
         mark = re.split(r"\]\(|†|(?<=\d):", match[1] or "")[0]
         for first, last in re.findall(r"(\d+)(?: ?[–-] ?(\d+))?", mark):
             numbers += range(int(first), int(last or first) + 1)[:20]
     return list(dict.fromkeys(numbers))
+
+
+def _is_surely_citation(mark: re.Match[str]) -> bool:
+    text, start = mark.string, mark.start()
+    if _NAMES_SOURCE.match(mark[0]):
+        return True
+    if not re.match(r"\[\^?\d+\]", mark[0]) or _BEFORE_VALUE.search(
+        text, max(0, start - 30), start
+    ):
+        return False
+    return text.endswith((".", ". ", "。"), 0, start) or bool(_ENDS_CLAUSE.match(text, mark.end()))
 
 
 def cells(row: str, separator: str = "|") -> list[tuple[int, int]]:

@@ -19,6 +19,7 @@ _NO_CENTS = re.compile(r"[.,][-–](?!\d)")
 _HUNDREDS = re.compile(r" \d{3}(?![.,]?\d)")
 _PENCE = re.compile(r"p\b(?!\.m)")
 _SHORT_MINUTES = re.compile(r" ?([0-5]?\d)m\b")
+_INDIAN_SCALE = re.compile(r" ?(?:(crs?)|lacs?|l)\b")
 _YEARS = range(1500, 2101)
 
 
@@ -93,16 +94,23 @@ class QuantityReader:
             return whole[0]._replace(amounts=amounts, step=step, loose=False), whole[1]
         if known := self._amount.match(text, start):
             return self._amounts[known[0]], known.end()
-        unit = NO_UNIT
+        unit, first = NO_UNIT, start
         if share := self._share.match(text, start):
             number = self._number(text, share.end(), has_unit=True)
             return number and (number[0]._replace(unit=self.units["%"], loose=False), number[1])
         if leading := self._leading.match(text, start):
             unit, start = self.units[leading[1]], leading.end()
+            start += text.startswith("-", start)
         number = self._number(text, start, has_unit=bool(leading))
         if number is None:
             return None
         value, end = number
+        if unit.name == "rupee" and (scale := _INDIAN_SCALE.match(text, end)):
+            size, end = 1e7 if scale[1] else 1e5, scale.end()
+            value = value._replace(amounts=(value.amounts[0] * size,), step=value.step * size)
+        elif not leading and (scale := _INDIAN_SCALE.match(text, end)) and scale[1]:
+            # Crores, or a credit.
+            value = value._replace(amounts=(*value.amounts, value.amounts[0] * 1e7))
         if no_cents := _NO_CENTS.match(text, end):
             end = no_cents.end()
         value, end = self._with_half(value, text, end)
@@ -136,7 +144,7 @@ class QuantityReader:
         elif unit.name == "count":
             return value._replace(loose=value.spelled and value.amounts == (1,)), end
         below = self._below_zero.match(text, end)
-        if below or self._minus.search(text, max(0, start - 12), start):
+        if below or any(self._minus.search(text, max(0, at - 12), at) for at in {first, start}):
             value, end = value._replace(negative=True), below.end() if below else end
         return value._replace(unit=unit), end
 

@@ -60,7 +60,7 @@ def blocks(text: str) -> list[Block]:
         start, end = match.start(), match.start() + len(line)
         if fence or (found and _continues(text, found[-1], line, start)):
             found[-1] = found[-1]._replace(end=end)
-            if line.startswith(fence):
+            if line.startswith(fence) and not line.strip(fence[:1]):
                 fence = ""
             continue
         lead = text[max(0, start - 16) : start]

@@ -12,7 +12,7 @@ from functools import cache
 from itertools import pairwise
 from typing import NamedTuple
 
-from rag_guard.text.lexicon import WORD_END, Lexicon, any_of, lower, table
+from rag_guard.text.lexicon import WORD_END, Lexicon, any_of, common, lower, table
 from rag_guard.text.thoughts import Segment, Sentence, as_thoughts
 from rag_guard.text.tokens import Token
 
@@ -26,7 +26,22 @@ _UNLIKELY = 0.15
 _PLAIN = 0.1
 _CERTAIN_STATEMENT = 0.01
 
-_QUESTION = re.compile(r"[?？؟][\W_]{0,6}$")
+QUESTION = re.compile(r"[?？؟][\W_]{0,6}(?:\([^()]{1,120}\)\W{0,3})?$")
+_EXAMPLE = re.compile(r"\W*(?:e\.g\.|for (?:example|instance)|such as|like |z\. ?b\.|or )")
+# Such as "NOT_FOUND" or "[NO ANSWER]", which prompts prescribe in any language.
+_KNOWLEDGE = (
+    "found|answer|context|info|information|data|results?|match|scope|know|evidence|sources?"
+)
+_REFUSAL_TOKEN = re.compile(
+    r"(?:(?:final )?answer )?(?:idk|unanswerable|noanswer|notfound"
+    r"|(?=.*\b(?:no|not|cannot|cant|dont|unable|insufficient|out)\b)"
+    rf"(?=.*\b(?:{_KNOWLEDGE})\b)(?:(?:{_KNOWLEDGE}|no|not|cannot|cant|dont|unable|insufficient|out"
+    r"|i|do|in|of|to|the|enough|relevant|available|docs|documents|kb)\b ?)+)"
+)
+_DONE = re.compile(
+    rf"\W*(?:(?:ok|okay|sure|great|perfect|alright|and)\W{{1,5}})?(?P<done>{any_of(common('done'))})"
+    r"(?=[ *_]*(?:[.!,:;—–。！，：]|- |[^\w?？]*$))"
+)
 _TALK = frozenset({"chat", "courtesy", "conversation"})
 _CUES = frozenset({"courtesy", "speaker"})
 _SHORT_ITEM = 5
@@ -56,6 +71,7 @@ class _Phrases:
         )
         self.dependent = re.compile(any_of(lexicon.listed("dependent")) + WORD_END)
         self.embedded = re.compile(table("common")["embedded"].get(lexicon.language, "(?!)"))
+        self.asks = re.compile(table("common")["asks"].get(lexicon.language, "(?!)"))
         self.interrogative = re.compile(rf"\W*{any_of(lexicon.listed('interrogatives'))}\b")
         self.honorifics = tuple(lexicon.listed("honorifics"))
         self.closings = frozenset(lexicon.listed("closings"))
@@ -95,9 +111,11 @@ def asserted(
     """
     if not tokens:
         return Said([])
+    if is_refusal_token(text):
+        return Said([], abstains=True)
     sentence, phrases = Sentence(text, tokens, offset, lexicon), _phrases(lexicon)
     whole = sentence.whole
-    is_question = bool(_QUESTION.search(whole.text))
+    is_question = bool(QUESTION.search(whole.text))
     cued = any(not _CUES.isdisjoint(token.roles) for token in tokens)
     # Most sentences end here or just below, spared the patterns of talk.
     if whole.below(_CERTAIN_STATEMENT) and not (is_question or cued or _denies(whole)):
@@ -136,7 +154,12 @@ def asserted(
         if refusing[index]:
             idle = _refusal(thought, valued, phrases)
         elif only_asks or (is_question and thought[-1] is segments[-1]):
-            idle = [not v or s is segments[-1] for s, v in zip(thought, valued, strict=True)]
+            # Values are choices or examples, unless a clause asserts them on the way.
+            choices = only_asks or listed or _EXAMPLE.match(segments[-1].text)
+            idle = [
+                not v or s is segments[-1] or bool(choices and not _asserts(s, phrases))
+                for s, v in zip(thought, valued, strict=True)
+            ]
         else:
             sure = [sounds_idle(segment) for segment in thought]
             # What leads up to a refusal mostly says what the sources do cover.
@@ -158,6 +181,25 @@ def asserted(
     if abstains or polite:
         parts = [part for part in parts if any(map(_says_something, part.tokens))]
     return Said(parts, abstains)
+
+
+def is_refusal_token(text: str) -> bool:
+    """Whether `text` is a bare marker for "no answer"."""
+    if len(text) > _LONGEST_SIGNATURE or not text.isascii():
+        return False
+    words = re.findall(r"[a-z\d]+", text.lower().replace("'", ""))
+    return _REFUSAL_TOKEN.fullmatch(" ".join(words)) is not None
+
+
+def completion(text: str) -> tuple[int, int] | None:
+    """Where a sentence opens with a bare "Done" or "All set"."""
+    match = _DONE.match(lower(text[: _LONGEST_SIGNATURE * 2]))
+    return match.span("done") if match and not QUESTION.match(text, match.end()) else None
+
+
+def asks(lead: str, lexicon: Lexicon) -> bool:
+    """Whether a lead-in asks the user for details, or offers choices."""
+    return _phrases(lexicon).asks.search(lower(lead)) is not None
 
 
 def has_set_phrase(text: str, lexicon: Lexicon) -> bool:
@@ -238,6 +280,12 @@ def _stands_alone(segment: Segment, phrases: _Phrases) -> bool:
     """Whether it may be a statement by itself, and is no topic or condition."""
     says = _has_verb(segment) or sum(token.weight for token in segment.tokens) >= _CLAUSE
     return says and segment.below(_ALONE) and not _is_dependent(segment, phrases)
+
+
+def _asserts(segment: Segment, phrases: _Phrases) -> bool:
+    """Whether a part of a question is a statement, as in "Shall I book it, as it costs $5?"."""
+    is_relative = segment.tokens[0].clause and "breaks" in segment.tokens[0].roles
+    return _has_verb(segment) and bool(is_relative or not phrases.interrogative.match(segment.text))
 
 
 def _has_verb(segment: Segment) -> bool:

@@ -12,6 +12,7 @@ from rag_guard.text.dates import date_reader
 from rag_guard.text.identifiers import identifiers
 from rag_guard.text.lexicon import Lexicon, lower
 from rag_guard.text.quantities import quantity_reader
+from rag_guard.text.states import states
 from rag_guard.text.values import Value
 
 _NONE: frozenset[str] = frozenset()
@@ -86,7 +87,25 @@ def tokenize(text: str, lexicon: Lexicon, offset: int = 0) -> list[Token]:
             if not found[0].loose or found[1] > end:
                 done, token.end = found[1], offset + found[1]
         tokens.append(token)
+    for start, end, is_on in states(low):
+        _mark_state(tokens, offset + start, offset + end, is_on)
     return tokens
+
+
+def _mark_state(tokens: list[Token], start: int, end: int, is_on: bool) -> None:
+    """Makes a denial of "Off" or "✗", and gives "On" or "✓" the role "affirms"."""
+    own = [token for token in tokens if start <= token.start < end]
+    if not own:
+        at = sum(token.start < start for token in tokens)
+        if tokens and not at and any(t.denies or "finite" in t.roles for t in tokens):
+            return
+        own = [Token("", 0, _NONE, (), False, start, end, tokens[at - 1].clause if at else 0)]
+        tokens.insert(at, own[0])
+    if is_on:
+        own[0].roles |= {"affirms"}
+    elif not any(token.denies for token in own):
+        own[0].term, own[0].weight, own[0].sides, own[0].denies = "not", 0, (), True
+        own[0].roles, own[0].capital = frozenset({"negation"}), False
 
 
 def _is_in_name(piece: str, start: int, before: list[Token]) -> bool:

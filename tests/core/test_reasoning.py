@@ -40,9 +40,9 @@ def test_a_quoted_tag_hides_nothing(answer):
 
 
 @pytest.mark.parametrize("reasoning", REASONING)
-def test_trimming_leaves_the_reasoning_whole(make_guard, reasoning):
+def test_trimming_drops_the_reasoning(make_guard, reasoning):
     verdict = make_guard(on_block="trim").check(**ASKED, answer=f"{reasoning}{WRONG} {RIGHT}")
-    assert verdict.text == reasoning + RIGHT
+    assert verdict.text == RIGHT
 
 
 @pytest.mark.parametrize("reasoning", REASONING[:3])

@@ -12,6 +12,7 @@ from rag_guard import deadline
 from rag_guard.assessment import Span
 from rag_guard.exchange import Exchange
 from rag_guard.scorers.quick.alignment import Alignment, Setting
+from rag_guard.scorers.quick.citations import SourceNames
 from rag_guard.scorers.quick.denials import denial_doubts
 from rag_guard.scorers.quick.doubts import Doubt, Place
 from rag_guard.scorers.quick.figures import value_doubts
@@ -59,7 +60,7 @@ class Examination:
         words = lexicon(self.languages.answer)
         asking = tokenize(question, words)
         asked = weighted(asking)
-        read = Answer(self.answer.text, asked, words)
+        read = Answer(self.answer.text, asked, words, SourceNames(exchange.contexts))
         polite = None if read.statements or not asked else read.polite_verdict()
         self.statements, self.abstains = [polite] if polite else read.statements, read.abstains
 

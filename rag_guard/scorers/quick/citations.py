@@ -2,40 +2,88 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 
 from rag_guard.assessment import Finding
-from rag_guard.exchange import Exchange
+from rag_guard.exchange import Exchange, Passage
 from rag_guard.scorers.quick.alignment import Alignment
 from rag_guard.text import markup
+from rag_guard.text.decoding import Decoded
 
 _ADVICE = "Number the passages in the prompt, and tell the model to cite only those numbers."
 _MOST = 5
 _HELD = 0.6
 _NOT_HELD = 0.3
+_LONGEST_TITLE = 200
+_TITLE = re.compile(
+    r"""(?:title|source|file_?name)(?:["']: ?|=)["']([^"\n]{1,200}?)["'][,}> ]"""
+    r"|^(?:#{1,6}|[Tt]itle:|[Ss]ource:) (.{1,200})|^\[([^\]\n]{1,200})\]",
+    re.M,
+)
+_OWN_NUMBER = re.compile(
+    r"[\[【]\^?(\d{1,3})[\]】]|(?:^|\\n)\W{0,4}(\d{1,3})[.):] "
+    r"|(?:id|index|rank|number|source|doc|document|passage|result|chunk|ref|reference|\bn)"
+    r"""[\\"':=#_ -]{1,6}(\d{1,3})\b""",
+    re.I | re.M,
+)
+
+
+class SourceNames:
+    """The ids and titles by which an answer may cite its passages, in lower case."""
+
+    def __init__(self, passages: Sequence[Passage]) -> None:
+        self._passages = passages
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._names
+
+    @cached_property
+    def _names(self) -> set[str]:
+        names = []
+        for passage in self._passages:
+            file = (passage.id or "").rpartition("/")[2]
+            names += passage.id or "", file, file.rpartition(".")[0]
+            names += map("".join, _TITLE.findall(passage.text))
+            names += passage.text[:_LONGEST_TITLE].split("\n")[:-1][:1]
+            names += [passage.call.name] if passage.call else []
+        return {Decoded(name).text.strip("*# ").lower() for name in names}
 
 
 def citation_findings(exchange: Exchange, supported: Sequence[Alignment]) -> list[Finding]:
     """The faults in the answer's citations. `supported` are its claims without a fault."""
-    cited = markup.cited(exchange.answer)[:100]
-    # Citations may go by the passages' own labels, or count from zero.
-    own = {passage.id for passage in exchange.contexts}
-    count = len(exchange.contexts)
-    beyond = [number for number in cited if number > count]
-    labelled = [
-        n for n in beyond if str(n) in own or any(f"[{n}]" in text for text in exchange.passages)
+    cited, passages = markup.cited(exchange.answer)[:100], exchange.contexts
+    if not cited or not all(passage.readable for passage in passages):
+        return []
+    # Citations may go by the sources' own numbers, or by those of an earlier turn.
+    own = {int(n) for p in passages for n in re.findall(r"(?<!\d)\d{1,3}(?!\d)", p.id or "")}
+    for text in (exchange.question, *(passage.text for passage in passages)):
+        own.update(int("".join(found)) for found in _OWN_NUMBER.findall(text))
+    earlier = {n for turn in exchange.history for n in markup.cited(turn.content)}
+    count, most = len(passages), sum(_most_sources(p, len(passages)) for p in passages)
+    retrieved = f"{count} {'was' if count == 1 else 'were'} retrieved"
+    findings = [
+        ("citation", f"cites passage {n}, but {retrieved if most == count else 'there is none'}")
+        for n in markup.cited(exchange.answer, certain=True)[:100]
+        if n > most and n not in own and n not in earlier
     ]
-    messages = [
-        f"cites passage {number}, but {count} {'was' if count == 1 else 'were'} retrieved"
-        for number in beyond
-        if number not in labelled
-    ]
-    if 0 not in cited and not labelled and not any(str(number) in own for number in cited):
-        messages += [message for claim in supported for message in _miscited(claim)]
+    by_place = most == count and all(passage.origin == "document" for passage in passages)
+    if by_place and 0 not in cited and own.isdisjoint(cited):
+        findings += [("miscitation", text) for claim in supported for text in _miscited(claim)]
     return [
-        Finding(rule="citation", message=message, advice=_ADVICE)
-        for message in list(dict.fromkeys(messages))[:_MOST]
+        Finding(rule=rule, message=message, advice=_ADVICE)
+        for rule, message in list(dict.fromkeys(findings))[:_MOST]
     ]
+
+
+def _most_sources(passage: Passage, among: int) -> int:
+    """How many sources the model may have counted in a passage, such as a tool's list of hits."""
+    text = passage.text.strip()
+    if passage.origin == "document" and among > 1 and not text.startswith(("[", "{")):
+        return 1
+    lines = sum(bool(line.strip()) for line in text.split("\n"))
+    return max(1, lines, text.count("{"), len(re.findall(r"""["')], ["'(]""", text)) + 1)
 
 
 def _miscited(claim: Alignment) -> Iterator[str]:
