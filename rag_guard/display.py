@@ -6,7 +6,11 @@ from collections.abc import Callable
 from datetime import datetime
 from typing import Any
 
+from rag_guard.exchange import Passage
+
 DASH = "–"
+_ORIGINS = {"system": "system prompt", "user": "typed by the user", "tool": "tool result"}
+_CALL_CHARS = 200
 
 
 def percent(share: float | None) -> str:
@@ -59,9 +63,29 @@ def words(name: str) -> str:
     return name.replace("_", " ").capitalize()
 
 
+def origin(passage: Passage) -> str:
+    """Where a passage came from, in fixed words. None for a plain document."""
+    parts = [_ORIGINS.get(passage.origin)]
+    if passage.call:
+        parts += ["failed" * passage.call.failed, "replaced" * passage.call.replaced]
+    return ", ".join(filter(None, [*parts, "unreadable" * (not passage.readable)]))
+
+
+def call(passage: Passage) -> str:
+    """The tool that returned a passage, and the start of its arguments."""
+    if not passage.call:
+        return ""
+    text = f"{passage.call.name} {passage.call.arguments}".strip()
+    return text if len(text) <= _CALL_CHARS else text[:_CALL_CHARS] + "…"
+
+
+def source(passage: Passage) -> str:
+    return ": ".join(filter(None, (origin(passage), call(passage))))
+
+
 def _short(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{round(value, 1 if value >= 1 else 2):g}"
 
 
-_ALL = (percent, score, number, dollars, duration, milliseconds, counted, moment, words)
+_ALL = (source, percent, score, number, dollars, duration, milliseconds, counted, moment, words)
 FILTERS: dict[str, Callable[..., Any]] = {each.__name__: each for each in _ALL}

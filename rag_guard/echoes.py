@@ -72,7 +72,7 @@ def is_free_text(echo: str) -> bool:
     words = plain.split()
     if len(re.findall(f"[{_UNSPACED}]", plain)) > 4:
         return True
-    lower = any(word[0].isalpha() and not word[0].isupper() for word in words)
+    lower = any(word[0].isalpha() and word == word.lower() for word in words)
     return len(words) > 4 or (len(words) > 1 and lower)
 
 
@@ -167,7 +167,8 @@ def _repeats_query(text: str, start: int, end: int, words: int, key: str) -> boo
     closed = _CLOSES.search(right)
     if closed and (named := _FIELD.search(before)) and re.search("[\"']", right):
         return named[1] == key or not _CONTENT_KEY.search(named[1])
-    opened = _OPENS.search(left) or _INTRODUCES.search(before)
-    if opened and (closed or re.match(r"[.?!:]\s", right)):
+    if not (closed or re.match(r"[.?!:]\s", right)):
+        return False
+    if _OPENS.search(left):
         return bool(_ABOUT_A_SEARCH.search(before) or _ABOUT_A_SEARCH.search(after))
-    return False
+    return bool(_INTRODUCES.search(before) and _ABOUT_A_SEARCH.search(re.split("[:.]", before)[-1]))

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 
 from rag_guard import hooks
+from rag_guard.display import source
 from rag_guard.logs import Warnings, describe
 from rag_guard.record import Decision, Pipeline, Record
 from rag_guard.redaction import pseudonym, redacted_record
@@ -120,6 +121,8 @@ def _fingerprint(record: Record) -> str:
         parts = [record.id]
     else:
         parts = [record.question or "", record.answer, *(p.text for p in record.contexts or ())]
+        # The same words from a failed call, or from the user, are other evidence.
+        parts += filter(None, map(source, record.contexts or ()))
     return hashlib.sha256("\0".join(parts).encode()).hexdigest()[:32]
 
 

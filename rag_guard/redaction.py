@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import json
 import re
 from collections.abc import Callable
 from difflib import SequenceMatcher
@@ -27,7 +28,6 @@ _TEXT_FIELDS = frozenset(
         "answer",
         "text",
         "content",
-        "arguments",
         "query",
         "reason",
         "cause",
@@ -49,6 +49,8 @@ def redacted(model: M, redact: Redact | None) -> M:
     for name, value in model:
         if name in _TEXT_FIELDS or (name == "id" and isinstance(model, Passage | Retrieved)):
             changes[name] = _masked(value, redact)
+        elif name == "arguments":
+            changes[name] = _masked_json(value, redact)
         elif name in ("user_id", "session_id") and value and redact(value) != value:
             changes[name] = pseudonym(value)
         elif isinstance(value, Model):
@@ -79,17 +81,19 @@ def _texts_of(decision: Decision, record: Record) -> Exchange:
 
 def _without_words(decision: Decision, read: Exchange, shown: Exchange) -> Decision:
     """A reason may quote a piece of a private value, which the hook does not know on its own."""
-    before, after = (
-        {word.lower() for text in (each.answer, *each.passages) for word in _WORD.findall(text)}
-        for each in (read, shown)
-    )
-    hidden = before - after
+    hidden = _words(read) - _words(shown)
 
     def hide(word: re.Match[str]) -> str:
         return "*" * len(word[0]) if word[0].lower() in hidden else word[0]
 
     claims = (c.model_copy(update={"reason": _WORD.sub(hide, c.reason)}) for c in decision.claims)
     return decision.model_copy(update={"claims": tuple(claims)})
+
+
+def _words(exchange: Exchange) -> set[str]:
+    texts = [exchange.answer, *(passage.text for passage in exchange.contexts)]
+    texts += [passage.call.arguments for passage in exchange.contexts if passage.call]
+    return {word.lower() for text in texts for word in _WORD.findall(text)}
 
 
 def pseudonym(id: str) -> str:
@@ -108,6 +112,16 @@ def _masked(value: Any, redact: Redact) -> Any:
     if isinstance(value, int) and (masked := redact(str(value))) != str(value):
         return masked
     return value
+
+
+def _masked_json(text: str, redact: Redact) -> str:
+    """Value by value, so that no escape hides one from the hook, and the result is still JSON."""
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError):
+        return clean(redact(text))
+    masked = _masked(value, redact)
+    return text if masked == value else json.dumps(masked, ensure_ascii=False)
 
 
 def realigned(assessment: A, read: Exchange, shown: Exchange) -> A:

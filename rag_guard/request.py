@@ -94,11 +94,11 @@ class Request:
         question, answer = _text("question", question), _text("answer", answer)
         history, passages = _turns(options.get("history")), None
         messages = None if messages is None else conversation.listed(messages)
-        given = {"question": question, "history": history, "messages": messages}
+        given: dict[str, Any] = {"question": question, "history": history, "messages": messages}
         try:
             found = islice(_passages(contexts), MAX_PASSAGES + 1)
             passages = None if contexts is None else tuple(found)
-            too_much = _context_over_limit(_within_limits(passages or ()))
+            too_much = _context_over_limit(passages or ())
         except RecursionError:
             too_much = "a passage is nested too deeply"
         given["contexts"] = None if too_much else passages
@@ -107,9 +107,8 @@ class Request:
             question = question or read.question[:MAX_ANSWER]
             told = set(read.history)
             history = _turns([*(turn for turn in history if turn not in told), *read.history])
-            passages = passages if read.passages is None else read.passages
-        passages = passages and _within_limits(passages)
-        too_much = too_much or _context_over_limit(passages or ())
+            passages = passages if read.passages is None else _within_limits(read.passages)
+            too_much = _context_over_limit(passages or ())
         if too_much:
             passages = None
         elif len(question) > MAX_ANSWER:

@@ -89,11 +89,12 @@ def _span(score: Score, environment: str | None) -> dict[str, Any]:
 
 
 def _texts(exchange: Exchange) -> dict[str, str]:
-    share = 2 * _TEXT_LENGTH // max(len(exchange.passages), 1)
-    fits = sum(map(len, exchange.passages)) <= 2 * _TEXT_LENGTH
+    texts = [passage.text for passage in exchange.contexts]
+    share = 2 * _TEXT_LENGTH // max(len(texts), 1)
+    fits = sum(map(len, texts)) <= 2 * _TEXT_LENGTH
     given = {
         "question": shortened(exchange.question),
-        "passages": [text if fits else shortened(text, share) for text in exchange.passages],
+        "passages": [text if fits else shortened(text, share) for text in texts],
     }
     return {
         "langfuse.observation.input": json.dumps(given, ensure_ascii=False),

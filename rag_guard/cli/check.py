@@ -117,7 +117,7 @@ def _sum_up(seen: Counter[str], as_json: bool) -> None:
     if seen["uncaptured"]:
         warn(
             f"no contexts in {counted(seen['uncaptured'], 'row')}, so nothing there is supported. "
-            "If the column has another name, give --column contexts=NAME."
+            "If the column has another name, give --column contexts=NAME or messages=NAME."
         )
     if seen["unstored"]:
         warn(f"{counted(seen['unstored'], 'answer')} could not be stored.")

@@ -20,7 +20,7 @@ from rag_guard.cli.common import (
     shown,
     stdout,
 )
-from rag_guard.display import counted, score
+from rag_guard.display import counted, score, source
 from rag_guard.errors import InputError
 from rag_guard.record import Issue, Record
 from rag_guard.review.queue import ReviewItem, ReviewQueue
@@ -202,7 +202,10 @@ def _details(record: Record) -> Table:
         if record.text != record.answer:
             table.add_row("served", shown(record.text or ""))
     for number, passage in enumerate(record.contexts or (), 1):
-        table.add_row(f"passage {number}", shown(passage.text))
+        about = source(passage)
+        table.add_row(
+            f"passage {number}", shown(f"{about}\n" if about else "", "dim") + shown(passage.text)
+        )
     for each in record.assessments:
         lines = [
             f"{each.scorer}: {each.action}, {each.grounding}, risk {score(each.risk)}",

@@ -11,11 +11,11 @@ from rag_guard.exchange import Passage
 
 _CUT = "\n\ufffc\n"  # Stands where a known passage was, until the message has been split.
 _SOURCES = (
-    r"context|sources?|documents?|docs|passages?|excerpts?|snippets?|references?|search.results?"
+    r"context|sources?|documents?|docs|passages?|excerpts?|snippets?|references|search.results?"
     r"|knowledge(?:.base)?|kontext|quellen|contexte|contexto|contesto|контекст|上下文|参考资料|資料"
 )
 _ASKS = r"question|query|frage|pregunta|pergunta|domanda|vraag|вопрос|问题|質問|질문"
-_COLON = r"\**(?: ?[:：]\**|[ \t]*$)"
+_COLON = r"\**(?: ?[:：]\**|[ \t\r]*$)"
 _FLAGS = re.IGNORECASE | re.MULTILINE
 _QUESTION = re.compile(
     rf"^[#* \t]{{0,8}}(?:(?:user'?s?|customer|original|the) )?(?:{_ASKS}){_COLON}"
@@ -24,8 +24,9 @@ _QUESTION = re.compile(
 )
 _ANSWER = re.compile(rf"^[#* \t]{{0,8}}(?:\w+ )?(?:answer|antwort|réponse|回答){_COLON}", _FLAGS)
 _LABEL = re.compile(
-    rf"^[#* \t]{{0,8}}(?:\w+ ){{0,6}}?(?:{_SOURCES})(?: \w+){{0,4}}?{_COLON}(?<!\w)"
-    rf"|^#+ (?:\w+ )?(?:{_SOURCES})$|^\[(?:\w+ )?\d+\]",
+    rf"^[#* \t]{{0,8}}(?:(?:\w+ ){{0,6}}?(?:{_SOURCES})(?: \w+){{0,4}}?\**[:：]\**[ \t\r]*$"
+    rf"|(?:retrieved |relevant )?(?:{_SOURCES})(?: \d+)?\** ?[:：]\**)"
+    rf"|^#+ (?:\w+ )?(?:{_SOURCES})\r?$|^\[(?:\w+ )?\d+\]",
     _FLAGS,
 )
 _DELIMITER = re.compile(
@@ -35,7 +36,7 @@ _DELIMITER = re.compile(
 )
 _END_TAG = re.compile(rf"</(?:user_)?(?:{_ASKS})>", _FLAGS)
 _ASKING = re.compile(r"[?？؟](?!\w+=)")
-_OWN_CASE = re.compile(r"\b(?:I|[Mm]y|[Ii]ch|[Mm]eine?|[Jj]e|[Mm]on)\b")
+_OWN_CASE = re.compile(r"\b(?:I|[Mm][ey]|[Ii]ch|[Mm]eine?|[Jj]e|[Mm]on)\b")
 _PARAGRAPH_BREAK = re.compile(r"\n[ \t\r]*\n")
 _LONG = 400
 _SHORTEST_INLINE = 20
@@ -47,16 +48,17 @@ def cut(text: str, known: Sequence[Passage]) -> tuple[str, list[Passage]]:
     for body in sorted({passage.text.strip() for passage in known}, key=len, reverse=True):
         for form in _forms(body) if 0 < len(body) <= len(text) else ():
             pieces = text.split(form)
-            # "30 days" must not be cut out of a sentence, nor "costs $10" out of "costs $105".
-            edge = r"[^\n\"'>]" if len(form) < _SHORTEST_INLINE else r"\w"
-            sides = pairwise(pieces)
-            inside = (
-                re.search(edge, a.rstrip(" :]")[-1:] * (edge != r"\w") + b[:1]) for a, b in sides
-            )
-            if len(pieces) > 1 and not any(inside):
+            if len(pieces) > 1 and all(_stands_alone(a, form, b) for a, b in pairwise(pieces)):
                 text = _CUT.join(pieces)
                 held.add(body)
     return text, [passage for passage in known if passage.text.strip() in held]
+
+
+def _stands_alone(before: str, passage: str, after: str) -> bool:
+    """Neither is "30 days" cut out of a sentence, nor "Pro costs $10" out of "Pro costs $105"."""
+    if len(passage) >= _SHORTEST_INLINE:
+        return not (passage[-1].isalnum() and after[:1].isalnum())
+    return not re.search(r"\w", before[-3:].rstrip(" ")[-1:] + after[:3].lstrip(" ")[:1])
 
 
 def _forms(text: str) -> Iterator[str]:
@@ -139,7 +141,7 @@ def _beside_documents(text: str) -> tuple[int, int] | None:
         return None
     ends = (gaps[-1].end(), len(text)), (0, gaps[0].start())
     usable = [
-        (a, b) for a, b in ends if text[a:b].strip() and (closed or not _LABEL.search(text[a:b]))
+        (a, b) for a, b in ends if text[a:b].strip() and (closed or not _is_marked(text[a:b]))
     ]
     asking = [(a, b) for a, b in usable if _ASKING.search(text, a, b) and b - a <= 2 * _LONG]
     if asking:
@@ -148,7 +150,7 @@ def _beside_documents(text: str) -> tuple[int, int] | None:
 
 
 def _is_marked(text: str) -> bool:
-    return bool(_LABEL.search(text) or _DELIMITER.search(text))
+    return any(mark.search(text) for mark in (_LABEL, _DELIMITER, _ANSWER))
 
 
 def _has_documents(text: str) -> bool:

@@ -245,7 +245,9 @@ def _unwrapped(message: Any) -> Any:
     if isinstance(message, tuple | list) and len(message) == 2:
         return {"role": message[0], "content": message[1]}
     saved = get(message, "kwargs", "data") if isinstance(message, Mapping) else None
-    return {"type": message.get("type"), **saved} if get(saved, "content") is not None else message
+    if isinstance(saved, Mapping) and saved.get("content") is not None:
+        return {"type": message.get("type"), **saved}
+    return message
 
 
 def _cited(block: Any) -> Iterator[Passage]:

@@ -17,7 +17,9 @@ _REPORT = re.compile(
     r"|encountered (?:an )?error\b|<tool_use_error>)|\([\w.]+(?:Error|errors\.\w+)\) "
 )
 _SHORT_REPORT = re.compile(
-    r"(?i:(?:\w+ ){0,2}?(?:error|exception|fehler|erreur|erro|errore|ошибка)(?: code)?:"
+    r"(?i:(?:(?:tool|api|mcp|http|server|client|database|sql|network|connection|validation"
+    r"|internal|unexpected|fatal) ){0,2}"
+    r"(?:error|exception|fehler|erreur|erro|errore|ошибка)(?: code)?:"
     r"|\W{0,3}error(?:\W*\Z|\]| -| [45]\d\d\b| (?!handling|reporting|logging)\w+ing\b| occurred)"
     r"|an? (?:\w+ )?error (?:has )?occurred|(?:failed|unable) to \w|(?:\w+ )?failed(?::|\W*\Z)"
     r"|http(?:/[\d.]+| error| status)?:? [45]\d\d\b)|错误|エラー[:：]"
@@ -27,7 +29,7 @@ _SHORT_REPORT = re.compile(
 _EXPLAINS = re.compile(
     r"(?i)\b(?:means|indicates|(?:occurs|happens|appears|raised|thrown|shown|returned) (?:when|if)"
     r"|to (?:fix|resolve) (?:it|this))\b|^\W*(?:cause|solution|resolution|fix)\b"
-    r"|\A(?:no|0|common) ",
+    r"|\A(?:no|0) ",
     re.MULTILINE,
 )
 _LOG_LINE = re.compile(r"^\W?(?:ERROR|WARN|INFO|DEBUG)|\d\d:\d\d:\d\d", re.MULTILINE)

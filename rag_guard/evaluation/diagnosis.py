@@ -78,11 +78,11 @@ def _retrieval_fault(case: Case, scores: Mapping[str, float], *, guess: bool) ->
         relevant = [id in row.relevant_ids for id in ids]
     elif scores.get("context_recall", 1) < 1 or row.contexts == ():
         return "retrieval_missed"
-    elif not guess or row.contexts is None or not row.question:
+    elif not guess or row.retrieved is None or not row.question:
         return None
     else:
         relevant = case.relevant or [
-            relevance(row.question, passage.text) >= RELEVANT for passage in row.contexts
+            relevance(row.question, passage.text) >= RELEVANT for passage in row.retrieved
         ]
         claims = case.assessment.claims if case.assessment else ()
         # A passage that contradicts the answer is about the same thing.

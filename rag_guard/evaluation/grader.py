@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from rag_guard.exchange import Exchange, Passage, Turn
 from rag_guard.redaction import Redact
 from rag_guard.scorers.judge import Judge, JudgeError
+from rag_guard.scorers.judge.prompt import labelled
 
 T = TypeVar("T", bound=BaseModel)
 
@@ -162,7 +163,9 @@ def _listed(criteria: Mapping[str, str]) -> str:
 
 
 def _numbered(passages: Sequence[Passage], label: str = "passage") -> dict[str, str]:
-    return {f"{label} {number}": passage.text for number, passage in enumerate(passages, 1)}
+    return {
+        labelled(f"{label} {n}", passage): passage.text for n, passage in enumerate(passages, 1)
+    }
 
 
 def _conversation(history: Sequence[Turn]) -> dict[str, str]:

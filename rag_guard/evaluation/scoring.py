@@ -7,15 +7,16 @@ from collections.abc import Mapping
 from dataclasses import fields
 from typing import Any
 
+from rag_guard import display
 from rag_guard.assessment import Span
 from rag_guard.evaluation.diagnosis import diagnose
 from rag_guard.evaluation.metrics import Metric
 from rag_guard.evaluation.metrics.case import Case, Tools, Unscored
 from rag_guard.evaluation.results import UNREADABLE, Result
-from rag_guard.exchange import clean
+from rag_guard.exchange import Passage, clean
 from rag_guard.files import Row, RowError
 from rag_guard.logs import Warnings, describe
-from rag_guard.redaction import Redact
+from rag_guard.redaction import Redact, redacted
 from rag_guard.request import MAX_ANSWER
 from rag_guard.scorers.judge import BUDGET_SPENT, JudgeError
 
@@ -95,12 +96,17 @@ class Scoring:
                 "answer": answer and answer[:MAX_ANSWER],
                 "marks": marks if answer == row.answer else (),
                 "reasons": [mask(reason) for reason in reasons if reason],
-                "passages": [_excerpt(mask(passage.text)) for passage in passages],
+                "passages": [_excerpt(_shown(redacted(p, self._redact))) for p in passages],
                 "columns": {clean(mask(name)): _cell(v, mask) for name, v in row.columns.items()},
             }
         except Exception as error:
             self._warn(f"redact failed ({describe(error)}); results are saved without texts.")
             return {}
+
+
+def _shown(passage: Passage) -> str:
+    about = display.source(passage)
+    return f"[{about}] {passage.text}" if about else passage.text
 
 
 def _excerpt(text: str, length: int = _EXCERPT) -> str:

@@ -15,6 +15,7 @@ NAMES = {
     "question": ("question", "user_input", "input", "query"),
     "answer": ("answer", "response", "actual_output"),
     "contexts": ("contexts", "retrieved_contexts", "retrieval_context", "context"),
+    "messages": ("messages",),
     "history": ("history",),
     "ground_truth": ("ground_truth", "ground_truths", "reference", "expected_output"),
     "retrieved_ids": ("retrieved_ids", "retrieved_context_ids"),
@@ -65,6 +66,11 @@ class Columns:
             for field, spellings in self._names.items()
             if (column := next((found[key(s)] for s in spellings if key(s) in found), None))
         }
+
+    def missing(self, fields: Iterable[str], matched: Collection[str]) -> str | None:
+        """The first of `fields` that no column gives. Messages give a question and contexts."""
+        read = {"question", "contexts"} - self.chosen.keys() if "messages" in matched else ()
+        return next((field for field in fields if field not in matched and field not in read), None)
 
     def advice(self, field: str) -> str:
         """What to do about a field that has no column."""

@@ -219,7 +219,6 @@ def check_header(names: list[str], columns: Columns, require: Collection[str]) -
         matched = columns.match(names)
     except ValueError as error:
         raise InputError(str(error)) from None
-    for field in (*require, *columns.chosen):
-        if field not in matched:
-            found = ", ".join(name[:40] for name in names[:30] if name)
-            raise InputError(f"has no {field}: {columns.advice(field)}. Its columns: {found}")
+    if field := columns.missing((*require, *columns.chosen), matched):
+        found = ", ".join(name[:40] for name in names[:30] if name)
+        raise InputError(f"has no {field}: {columns.advice(field)}. Its columns: {found}")

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import pairwise
 from typing import Any, NamedTuple, TypeVar
 
@@ -15,7 +15,7 @@ from rag_guard.errors import InputError
 from rag_guard.exchange import Passage, Turn, clean
 from rag_guard.files import cells
 from rag_guard.files.columns import NAMES, Columns, key
-from rag_guard.request import MAX_ID, Request, to_passages
+from rag_guard.request import MAX_ID, Request, read_messages, to_passages
 
 T = TypeVar("T")
 
@@ -23,7 +23,8 @@ T = TypeVar("T")
 _JOINED = ("retrievalcontext", "context")
 _BAR = re.compile(r"(^ *\|(?: .* |.*(?=\|\s*$))\|| \| |[:-]\|(?=:?--))|\|", re.MULTILINE)
 _SOURCED = re.compile(r"deepeval_source=(?P<id>.*?),deepeval_context=(?P<text>.*)", re.DOTALL)
-_FIELDS = {key(name) for names in NAMES.values() for name in names} - {"hops"}
+_COUNTS, _COUNT = ("hops", "messages"), re.compile(r"[\d.]+")
+_FIELDS = {key(name) for names in NAMES.values() for name in names}.difference(_COUNTS)
 _ROLES = {"agent": "assistant"}
 
 
@@ -77,6 +78,14 @@ class Row:
                 options[name] = cells.name(value)
         return Request.parse(self.question, self.answer, self.contexts, options)
 
+    @property
+    def retrieved(self) -> tuple[Passage, ...] | None:
+        """The contexts that a retriever answers for. `None` if the row has only other sources."""
+        if not self.contexts:
+            return self.contexts
+        found = (p for p in self.contexts if p.origin in ("document", "tool"))
+        return tuple(p for p in found if p.readable and not (p.call and p.call.failed)) or None
+
     @cached_property
     def columns(self) -> dict[str, Any]:
         """The extra columns, with an object's members as columns too: "metadata.category"."""
@@ -119,7 +128,7 @@ class Row:
     def data(self) -> dict[str, Any]:
         """The row under our names, which the reader reads back to the same row."""
         grades = self.relevant_ids
-        fields = {name: getattr(self, name) for name in NAMES} | {
+        fields = {name: getattr(self, name) for name in NAMES if name != "messages"} | {
             "contexts": self.contexts and _written(self.contexts),
             "history": [dict(turn) for turn in self.history] or None,
             "relevant_ids": list(grades) if grades and set(grades.values()) == {1} else grades,
@@ -138,9 +147,8 @@ def to_row(
         raise RowError(place, None, f"must be an object with named fields, not {cells.kind(given)}")
     values = {str(name): _read(place, str(name), cells.plain, v) for name, v in given.items()}
     matched = _read(place, None, columns.match, values)
-    for name in require:
-        if name not in matched:
-            raise RowError(place, name, f"missing ({columns.advice(name)})")
+    if missing := columns.missing(require, matched):
+        raise RowError(place, missing, f"missing ({columns.advice(missing)})")
     fields: dict[str, Any] = {}
     for name, column in matched.items():
         value = values.pop(column)
@@ -150,11 +158,13 @@ def to_row(
             fields[name] = _read(place, column, _ground_truth, value)
         elif name == "relevant_ids" and value in (fields.get("retrieved_ids") or ()):
             fields[name] = {value: 1.0}  # One id, even if it holds a comma.
-        elif name == "hops" and str(value).replace(".", "").isdigit():
-            values[column] = value  # Question sets give the number of hops under this name.
+        elif name in _COUNTS and not isinstance(value, list) and _COUNT.fullmatch(str(value)):
+            values[column] = value  # Some sets give the number of these under their name.
         elif not cells.is_nothing(value):
             joined = name == "contexts" and key(column) in _JOINED
             fields[name] = _read(place, column, _joined if joined else _READERS[name], value)
+    if (messages := fields.pop("messages", None)) is not None:
+        fields |= _read(place, matched["messages"], partial(_conversation, fields), messages)
     return Row(position, place, **fields, extra=values)
 
 
@@ -208,6 +218,21 @@ def _history(value: Any) -> tuple[Turn, ...]:
     return Request.parse("", "", None, {"history": turns}).exchange.history
 
 
+def _conversation(fields: Mapping[str, Any], messages: list[Any]) -> dict[str, Any]:
+    """The fields that messages add to, as a check would read them."""
+    question, contexts = fields.get("question"), fields.get("contexts")
+    # Text alone is more likely a transcript than the messages of a user.
+    transcript = messages and all(isinstance(message, str) for message in messages)
+    if transcript or (passages := read_messages(messages, question, contexts).passages) is None:
+        raise ValueError('must be a list of messages, such as objects with "role" and "content"')
+    request = Request.parse(question, "", contexts, {"history": fields.get("history")}, messages)
+    return {
+        "question": question or request.exchange.question or None,
+        "history": request.exchange.history,
+        "contexts": request.exchange.contexts if request.captured else passages,
+    }
+
+
 def _ground_truth(value: Any) -> str | None:
     parts = [part for part in cells.items(value) if part is not None]
     if any(isinstance(part, list | dict) for part in parts):
@@ -227,13 +252,14 @@ def _hops(value: Any) -> tuple[Step, ...]:
 
 
 def _written(passages: tuple[Passage, ...]) -> list[Any]:
-    bare = all(passage.id is None and passage.score is None for passage in passages)
-    return [p.text if bare else p.model_dump(exclude_none=True) for p in passages]
+    written = [passage.model_dump(exclude_defaults=True) for passage in passages]
+    return [p.text for p in passages] if all(len(each) == 1 for each in written) else written
 
 
 _READERS: dict[str, Callable[[Any], Any]] = {
     "id": _id,
     "contexts": _contexts,
+    "messages": cells.items,
     "history": _history,
     "retrieved_ids": cells.ranking,
     "relevant_ids": cells.ids,

@@ -109,10 +109,12 @@ class Courier:
             found = records.load(connection, [task.record for task in untraced])
         for task in untraced:
             if (record := found.get(task.record)) and record.answer is not None:
+                # A system prompt is often a secret, and the user's earlier turns are not asked for.
+                sources = (p for p in record.contexts or () if p.origin in ("document", "tool"))
                 texts = Exchange(
                     question=record.question or "",
                     answer=record.answer,
-                    contexts=record.contexts or (),
+                    contexts=tuple(sources),
                 )
                 scores[task.pk] = scores[task.pk].model_copy(update={"exchange": texts})
         return scores

@@ -36,6 +36,7 @@ class Entry:
         """Roughly, the bytes that it holds while it waits."""
         record = self.whole or self.record
         texts = [record.question, record.answer, *(p.text for p in record.contexts or ())]
+        texts += [p.call.arguments for p in record.contexts or () if p.call]
         texts += [turn.content for turn in record.history]
         texts += [decision.answer for decision in record.assessments]
         extras = len(to_json(record.metadata)) + 600 * len(record.claims)

@@ -4,35 +4,10 @@ import asyncio
 
 import pytest
 
-from rag_guard import Guard, InputError, Passage, ToolCall, Turn, read_messages
+from rag_guard import InputError, Passage, ToolCall, Turn, read_messages
 from rag_guard.request import MAX_CONTEXT, MAX_PASSAGES, Request
 from rag_guard.testing import assert_grounded
-
-RIGHT, WRONG = "Items can be returned within 21 days.", "Items can be returned within 60 days."
-QUESTION = "Within how many days can items be returned?"
-
-
-def called(name, arguments, result, id="c1", **more):
-    call = {"id": id, "type": "function", "function": {"name": name, "arguments": arguments}}
-    return [
-        {"role": "assistant", "content": None, "tool_calls": [call]},
-        {"role": "tool", "tool_call_id": id, "content": result, **more},
-    ]
-
-
-CHAT = [
-    {"role": "system", "content": "Write to help@library.example for anything else."},
-    {"role": "user", "content": "Hello"},
-    {"role": "assistant", "content": WRONG},
-    {"role": "user", "content": QUESTION},
-    *called("search", '{"query": "returns"}', RIGHT),
-]
-
-
-@pytest.fixture
-def guard():
-    with Guard() as guard:
-        yield guard
+from tests.conversation.chat import CHAT, QUESTION, RIGHT, WRONG, called
 
 
 def test_a_chat_gives_the_question_the_history_and_the_passages_in_order():

@@ -104,10 +104,10 @@ class Case:
     def ranking(self) -> tuple[str, ...] | None:
         """The retrieved ids: their column, or else those of the passages."""
         row = self.row
-        if row.retrieved_ids is not None or row.contexts is None:
+        if row.retrieved_ids is not None or row.retrieved is None:
             return row.retrieved_ids
-        ids = tuple(passage.id for passage in row.contexts if passage.id is not None)
-        return ids if len(ids) == len(row.contexts) else None
+        ids = tuple(passage.id for passage in row.retrieved if passage.id is not None)
+        return ids if len(ids) == len(row.retrieved) else None
 
 
 def _refuse_claimless(grounding: Grounding) -> None:

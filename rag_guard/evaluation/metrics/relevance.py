@@ -51,7 +51,10 @@ def context_precision(case: Case) -> Scores:
     case.need("contexts")
     if not case.tools.judge:
         _need_words(question)
-    case.relevant = case.which_relevant(question, case.exchange().contexts)
+    case.exchange()  # Refuses a row past the limits.
+    if case.row.retrieved is None:
+        raise Unscored("the row has no retrieved passages")
+    case.relevant = case.which_relevant(question, case.row.retrieved)
     top = case.relevant[: case.tools.k]
     at_each_hit = [share(top[:rank]) for rank, hit in enumerate(top, 1) if hit]
     return {"": share(top), "weighted": share(at_each_hit)}

@@ -7,8 +7,10 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import chain, zip_longest
 
-from rag_guard import deadline
+from rag_guard import deadline, display
 from rag_guard.assessment import Evidence
+from rag_guard.exchange import Exchange
+from rag_guard.scorers.judge import prompt
 from rag_guard.scorers.quick import Reading
 from rag_guard.text import sentences
 from rag_guard.text.lexicon import lexicon
@@ -22,14 +24,15 @@ _OVERLAP_CHARS = 150
 class Excerpts:
     """The passages of one exchange, for calls that have `room` characters for them."""
 
-    def __init__(self, passages: Sequence[str], language: str | None, room: int) -> None:
-        self._room = room
+    def __init__(self, exchange: Exchange, language: str | None, room: int) -> None:
+        self._room, self._contexts = room, exchange.contexts
+        passages = prompt.sources(exchange)
         # Retrievers often return a text twice. The first stands for both.
         first = {text: n for n, text in reversed(list(enumerate(passages))) if text.strip()}
         self.pieces = [
             Evidence(passage=n, start=0, end=len(passages[n])) for n in sorted(first.values())
         ]
-        self._fits = sum(map(_size, self.pieces)) <= room
+        self._fits = sum(map(self._size, self.pieces)) <= room
         if self._fits:
             return
         self.pieces = [
@@ -54,7 +57,7 @@ class Excerpts:
         taken: list[int] = []
         room = self._room
         for n in dict.fromkeys([*in_turn, *sorted(unread)]):
-            room -= _size(self.pieces[n])
+            room -= self._size(self.pieces[n])
             if room < 0 and taken:
                 break
             taken.append(n)
@@ -77,9 +80,10 @@ class Excerpts:
         ]
         return [*aligned, *sorted(scores, key=lambda n: (-scores[n], n))]
 
-
-def _size(piece: Evidence) -> int:
-    return piece.end - piece.start + _LABEL_CHARS
+    def _size(self, piece: Evidence) -> int:
+        passage = self._contexts[piece.passage]
+        labels = _LABEL_CHARS * (2 if passage.call else 1) + len(display.source(passage))
+        return piece.end - piece.start + labels
 
 
 def _pieces(text: str) -> Iterator[tuple[int, int]]:

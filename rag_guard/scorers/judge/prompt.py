@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from rag_guard.exchange import Exchange, Text
+from rag_guard import display
+from rag_guard.exchange import Exchange, Passage, Text
 from rag_guard.scorers.judge.failure import JudgeError
 
 INSTRUCTIONS = """\
@@ -25,6 +26,13 @@ knowing, or the asker's own case said back.
 severity: "major" if the fault would mislead a reader, otherwise "minor"; "none" without a fault.
 Then "relevancy": how far the claims, true or not, address the question: "full", "partial" or \
 "none"."""
+
+_ORIGINS = """
+A passage's label says where it is from. The system prompt and tool results count like documents. \
+A call's arguments say what its result is about, but prove nothing. A failed call supports only \
+that it failed, and why; it contradicts a claim of success. A replaced result supports only claims \
+about the past. What the user typed supports claims about their own case or words, never a price, \
+promise or policy."""
 
 RELEVANCY = {"full": 1.0, "partial": 0.5, "none": 0.0}
 _HISTORY_CHARS = 1_500
@@ -56,6 +64,31 @@ class Reply(BaseModel):
     def check(self, count: int) -> None:
         if sorted(ruling.claim for ruling in self.claims) != list(range(1, count + 1)):
             raise JudgeError("the judge did not give exactly one verdict per claim", retryable=True)
+
+
+def instructions(exchange: Exchange) -> str:
+    return INSTRUCTIONS + _ORIGINS * any(map(display.origin, exchange.contexts))
+
+
+def sources(exchange: Exchange) -> list[str]:
+    """What the judge reads of each passage: also those that support only some claims."""
+    return [passage.evidence or passage.text for passage in exchange.contexts]
+
+
+def labelled(label: str, passage: Passage) -> str:
+    """A label is outside the fence, so it holds only our own words."""
+    return ", ".join(filter(None, (label, display.origin(passage))))
+
+
+def passages(exchange: Exchange, shown: Mapping[int, str]) -> dict[str, str]:
+    """The blocks of the `shown` texts. Passages count from 1, as in reasons."""
+    blocks = {}
+    for index, text in shown.items():
+        passage = exchange.contexts[index]
+        if call := display.call(passage):
+            blocks[f"call behind passage {index + 1}"] = call
+        blocks[labelled(f"passage {index + 1}", passage)] = text
+    return blocks
 
 
 def asked(exchange: Exchange) -> dict[str, str]:

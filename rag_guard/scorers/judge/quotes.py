@@ -36,12 +36,12 @@ class Shown:
         ]
         self._question = _Part(question, 0, 0)
 
-    def blocks(self) -> dict[str, str]:
-        """The texts by label. Passages count from 1, as in reasons."""
-        texts: dict[str, list[str]] = {}
+    def texts(self) -> dict[int, str]:
+        """By the index of their passage."""
+        texts: dict[int, list[str]] = {}
         for part in self._parts:
-            texts.setdefault(f"passage {part.passage + 1}", []).append(part.text)
-        return {label: "\n[...]\n".join(pieces) for label, pieces in texts.items()}
+            texts.setdefault(part.passage, []).append(part.text)
+        return {index: "\n[...]\n".join(pieces) for index, pieces in texts.items()}
 
     def evidence(self, quotes: Sequence[str], claim: str) -> tuple[Evidence, ...]:
         """Where the quotes stand. Empty unless all are there, and one of them says something.

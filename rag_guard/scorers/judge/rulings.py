@@ -55,6 +55,10 @@ def unchecked(claim: Claim, cause: str) -> Claim:
     return _as(claim, ClaimStatus.UNCHECKED, cause)
 
 
+def unseen(claim: Claim) -> Claim:
+    return _as(claim, ClaimStatus.UNDECIDED, "it may rest on a source that the judge cannot read")
+
+
 def agreed(opinions: Sequence[Claim]) -> Claim:
     """One claim from the repeats of the judge. Where they differ, it is flagged for a person."""
     faults = [claim for claim in opinions if claim.faulty]

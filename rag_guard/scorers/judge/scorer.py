@@ -102,6 +102,8 @@ class Judge:
             for opinions in by_batch
             for views in zip(*(opinion.claims for opinion in opinions), strict=True)
         ]
+        if not all(passage.readable for passage in exchange.contexts):
+            judged = [rulings.unseen(c) if c.kind in _ABSENT else c for c in judged]
         claims = _with_quick_faults(judged, analysis.readings)
         claims = [claim for claim in claims if claim.kind != rulings.NO_CLAIM]
         fields: dict[str, Any] = {"model": self.client.model}
@@ -121,7 +123,7 @@ class Judge:
         return assessment
 
     def _needs_no_judge(self, exchange: Exchange, analysis: Analysis) -> bool:
-        if not analysis.readings or not any(text.strip() for text in exchange.passages):
+        if not analysis.readings or not any(text.strip() for text in prompt.sources(exchange)):
             return True
         quick = analysis.assessment
         if self._min_risk is None or quick.risk is None:
@@ -135,12 +137,12 @@ class Judge:
 
     def _opinions(self, exchange: Exchange, analysis: Analysis) -> list[list[_Opinion]]:
         """For each batch of claims, the opinion of each repeat. They are asked side by side."""
-        room = self._max_chars - len(prompt.INSTRUCTIONS)
+        room = self._max_chars - len(prompt.instructions(exchange))
         batches = list(_batches(analysis.readings, room // 3))
         room -= max(len(prompt.numbered([each.text for each in batch])) for batch in batches)
         room -= sum(map(len, prompt.asked(exchange).values()))
         # Nothing is cut, so an outsize question or claim makes the call larger.
-        excerpts = Excerpts(exchange.passages, analysis.language, max(room, self._max_chars // 4))
+        excerpts = Excerpts(exchange, analysis.language, max(room, self._max_chars // 4))
         if len(batches) == self._repeats == 1:
             return [[self._opinion(exchange, batches[0], excerpts, 0)]]
         futures = [
@@ -180,15 +182,19 @@ class Judge:
     def _ask(
         self, exchange: Exchange, batch: Sequence[Reading], parts: Sequence[Evidence], repeat: int
     ) -> tuple[list[Claim], float]:
-        shown = Shown(exchange.passages, parts, exchange.question)
+        shown = Shown(prompt.sources(exchange), parts, exchange.question)
 
         def located(ruling: prompt.Ruling) -> tuple[Evidence, ...]:
             return shown.evidence(ruling.quotes, batch[ruling.claim - 1].text)
 
         claims = prompt.numbered([reading.text for reading in batch])
         reply = self.client.ask(
-            prompt.INSTRUCTIONS,
-            {**shown.blocks(), **prompt.asked(exchange), "claims": claims},
+            prompt.instructions(exchange),
+            {
+                **prompt.passages(exchange, shown.texts()),
+                **prompt.asked(exchange),
+                "claims": claims,
+            },
             prompt.Reply,
             check=lambda reply: reply.check(len(batch)),
             keep=lambda reply: all(map(located, filter(rulings.needs_quote, reply.claims))),
