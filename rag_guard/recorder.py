@@ -7,13 +7,14 @@ from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 
 from rag_guard import hooks
+from rag_guard.assessment import Grounding
 from rag_guard.display import source
 from rag_guard.logs import Warnings, describe
 from rag_guard.record import Decision, Pipeline, Record
 from rag_guard.redaction import pseudonym, redacted_record
 from rag_guard.registry import is_judge
 from rag_guard.request import MAX_ANSWER, Request
-from rag_guard.review.sampling import candidate, ticket
+from rag_guard.review.sampling import BackgroundSample, candidate, ticket
 from rag_guard.rules import is_empty
 from rag_guard.settings import Settings
 from rag_guard.sinks import Score, Sink, addressed, scores_of
@@ -29,6 +30,7 @@ _DECIDED = list(Outcome.model_fields)
 class Recorder:
     def __init__(self, settings: Settings, sinks: Mapping[str, Sink]) -> None:
         self._settings, self._sinks = settings, sinks
+        self._sample = BackgroundSample()
         self._warn = Warnings()
 
     def entry(
@@ -87,11 +89,13 @@ class Recorder:
     def _chance(self, record: Record) -> float:
         """That of an answer which passed, of being scored in the background."""
         settings = self._settings
-        if settings.judge_min_risk is None or not is_judge(settings.background):
-            return settings.sample_rate
-        if record.risk is not None and record.risk >= settings.judge_min_risk:
-            return 1
-        return settings.sample_rate if "sample_rate" in settings.model_fields_set else 0
+        if settings.judge_min_risk is not None and is_judge(settings.background):
+            if record.risk is not None and record.risk >= settings.judge_min_risk:
+                return 1
+            if "sample_rate" not in settings.model_fields_set:
+                return 0
+        undecided = record.grounding == Grounding.UNDECIDED
+        return self._sample.chance(settings.sample_rate, undecided=undecided)
 
     def _masked(self, record: Record, hooks_hang: bool) -> Record:
         if self._settings.redact is None:

@@ -10,6 +10,7 @@ from datetime import datetime
 from email.utils import mktime_tz, parsedate_tz
 from typing import Literal, Protocol, Self, runtime_checkable
 
+from rag_guard.assessment import UNDECIDED_RULE
 from rag_guard.exchange import Exchange, Model
 from rag_guard.record import Decision, Label, Record, Stage
 
@@ -162,6 +163,7 @@ def scores_of(record: Record, decision: Decision) -> list[Score]:
         metadata["model"] = decision.model
     measured = {
         "faithfulness": decision.faithfulness,
+        "coverage": decision.coverage,
         "risk": decision.risk,
         f"relevancy_{decision.relevancy_method or decision.scorer}": decision.relevancy,
     }
@@ -171,6 +173,8 @@ def scores_of(record: Record, decision: Decision) -> list[Score]:
         if value is not None
     ]
     about = {**metadata, "grounding": decision.grounding, "served": record.served}
-    reasons = "\n".join(claim.reason for claim in decision.claims if claim.faulty)
-    action = score_of(record, f"{prefix}action", decision.action.value, about, reasons or None)
+    reasons = [claim.reason for claim in decision.claims if claim.faulty]
+    reasons += [finding.message for finding in decision.findings if finding.rule == UNDECIDED_RULE]
+    comment = "\n".join(reasons) or None
+    action = score_of(record, f"{prefix}action", decision.action.value, about, comment)
     return [*scores, action]

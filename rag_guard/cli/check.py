@@ -11,6 +11,7 @@ import typer
 from rich.text import Text
 
 from rag_guard import files
+from rag_guard.assessment import Grounding
 from rag_guard.cli.common import (
     BAD_INPUT,
     GATE_FAILED,
@@ -30,7 +31,7 @@ from rag_guard.files import Row, RowError
 from rag_guard.verdict import Action, Verdict
 
 _STYLES = {Action.PASS: "green", Action.FLAG: "yellow", Action.BLOCK: "bold red"}
-_HEADER = f"{'row':>5}  {'action':<6}  {'grounding':<11}  risk  "
+_HEADER = f"{'row':>5}  {'action':<6}  {'grounding':<11}  risk  coverage  "
 
 
 class Level(StrEnum):
@@ -74,6 +75,7 @@ def check(
             else:
                 _show(row, verdict, first=not seen["checked"])
             seen.update(["checked", verdict.action])
+            seen["undecided"] += verdict.grounding == Grounding.UNDECIDED
             seen["uncaptured"] += row.contexts is None
             seen["unstored"] += store and not verdict.stored
             if as_json or not stdout.is_terminal:
@@ -104,7 +106,7 @@ def _show(row: Row, verdict: Verdict, *, first: bool) -> None:
     start = Text.assemble(
         f"{row.position:>5}  ",
         (f"{verdict.action:<6}", _STYLES[verdict.action]),
-        f"  {verdict.grounding:<11}  {score(verdict.risk):>4}  ",
+        f"  {verdict.grounding:<11}  {score(verdict.risk):>4}  {score(verdict.coverage):>8}  ",
     )
     stdout.print(start + Text("\n" + " " * len(_HEADER)).join(lines), soft_wrap=True)
 
@@ -112,7 +114,8 @@ def _show(row: Row, verdict: Verdict, *, first: bool) -> None:
 def _sum_up(seen: Counter[str], as_json: bool) -> None:
     actions = ", ".join(f"{seen[action]:,} {action}" for action in Action)
     unread = f"; {counted(seen['bad'], 'row')} could not be read" if seen["bad"] else ""
-    summary = f"{counted(seen['checked'], 'answer')}: {actions}{unread}."
+    undecided = f"; {seen['undecided']:,} undecided" if seen["undecided"] else ""
+    summary = f"{counted(seen['checked'], 'answer')}: {actions}{undecided}{unread}."
     (stderr if as_json else stdout).print(summary, soft_wrap=True)
     if seen["uncaptured"]:
         warn(

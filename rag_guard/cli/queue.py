@@ -208,8 +208,14 @@ def _details(record: Record) -> Table:
         )
     for each in record.assessments:
         lines = [
-            f"{each.scorer}: {each.action}, {each.grounding}, risk {score(each.risk)}",
+            f"{each.scorer}: {each.action}, {each.grounding}, risk {score(each.risk)}, "
+            f"coverage {score(each.coverage)}",
             *(claim.reason for claim in each.claims if claim.faulty),
+            *(
+                f"undecided: {claim.text} ({claim.reason})"
+                for claim in each.claims
+                if claim.undecided
+            ),
             *(f"{finding.message}. {finding.advice}" for finding in each.findings),
             *([f"not checked: {each.cause}"] if each.cause else []),
         ]

@@ -88,11 +88,12 @@ def _show(status: Status) -> None:
 
 def _rates(rates: Rates) -> Iterator[tuple[str, str]]:
     yield "answers", f"{rates.answers:,}"
-    shares = {"passed": "pass", "flagged": "flag", "blocked": "block", "unchecked": "unchecked"}
-    shares["withheld or cut"] = "withheld"
+    shares = {"passed": "pass", "flagged": "flag", "blocked": "block"}
+    shares |= {"undecided": "undecided", "unchecked": "unchecked", "withheld or cut": "withheld"}
     for title, name in shares.items():
         yield title, percent(getattr(rates, f"{name}_rate"))
     yield "mean faithfulness", score(rates.faithfulness)
+    yield "mean coverage", score(rates.coverage)
     yield "mean check", milliseconds(rates.check_ms)
     yield "mean pipeline", milliseconds(rates.latency_ms)
 

@@ -8,6 +8,7 @@ import uuid
 from collections.abc import Collection, Mapping
 from datetime import UTC, datetime
 from functools import cache, partial
+from typing import NamedTuple
 
 import sqlalchemy as sa
 
@@ -23,17 +24,29 @@ _LOWEST_USUAL_BLOCK_RATE = 0.005
 _ORPHAN_SECONDS = 3_600
 _WORDS = {
     "faithfulness": ("mean faithfulness", "{:.2f}"),
+    "coverage": ("mean coverage", "{:.2f}"),
     "latency_seconds": ("mean latency", "{:.3g} s"),
     "flag_rate": ("the flag rate", "{:.1%}"),
     "block_rate": ("the block rate", "{:.1%}"),
     "block_rate_jump": ("the block rate", "{:.1f} times that of the day before"),
+    "undecided_rate": ("the share of undecided answers", "{:.1%}"),
     "unchecked_rate": ("the share of unchecked answers", "{:.1%}"),
     "queue_size": ("the review queue", "{:,.0f} items"),
     "queue_age_hours": ("the longest wait for review", "{:.1f} hours"),
 }
 
 
-def measure(store: Store, rules: Mapping[str, Rule]) -> dict[str, float]:
+class Figure(NamedTuple):
+    value: float
+    coverage: float | None = None
+    """Where the value is a faithfulness."""
+
+    @property
+    def remark(self) -> str:
+        return "" if self.coverage is None else f", at a coverage of {self.coverage:.2f}"
+
+
+def measure(store: Store, rules: Mapping[str, Rule]) -> dict[str, Figure]:
     """Each rule's figure, where there are enough answers. The rollups must be up to date."""
     now, values = time.time(), {}
     with store.read() as connection:
@@ -48,9 +61,11 @@ def measure(store: Store, rules: Mapping[str, Rule]) -> dict[str, float]:
             elif rule.metric == "block_rate_jump":
                 value = _jump(between(start, now), between(start - DAY, start), rule.min_answers)
             else:
-                value = _mean(between(start, now), rule)
+                value = _mean(between(start, now), rule.metric, rule.min_answers)
             if value is not None:
-                values[name] = value
+                beside = rule.metric == "faithfulness"
+                coverage = _mean(between(start, now), "coverage", 1) if beside else None
+                values[name] = Figure(value, coverage)
     return values
 
 
@@ -72,7 +87,7 @@ def evaluate(store: Store, rules: Mapping[str, Rule], channels: Collection[str])
     values, guard = measure(store, rules), store.guard
     with store.read() as connection:
         firing = _active(connection, guard)
-    broken = {n for n, value in values.items() if rules[n].broken_by(value, firing=n in firing)}
+    broken = {n for n, at in values.items() if rules[n].broken_by(at.value, firing=n in firing)}
     if not firing and not broken:
         return
 
@@ -99,12 +114,12 @@ def evaluate(store: Store, rules: Mapping[str, Rule], channels: Collection[str])
                     _notify(connection, _ended(firing[name], values.get(name)), told)
 
 
-def started(guard: str, name: str, rule: Rule, value: float) -> Alert:
+def started(guard: str, name: str, rule: Rule, figure: Figure) -> Alert:
     subject, form = _WORDS[rule.metric]
     side, limit = ("below", rule.below) if rule.above is None else ("above", rule.above)
     window = "" if rule.metric.startswith("queue") else f" over {rule.window_minutes} minutes"
     limit_text = f"{limit:g} times" if rule.metric == "block_rate_jump" else form.format(limit)
-    figure = f"{subject}{window} is {form.format(value)}, {side} {limit_text}"
+    said = f"{subject}{window} is {form.format(figure.value)}, {side} {limit_text}{figure.remark}"
     return Alert(
         id=uuid.uuid4().hex,
         state="started",
@@ -112,18 +127,22 @@ def started(guard: str, name: str, rule: Rule, value: float) -> Alert:
         rule=name,
         severity=rule.severity,
         metric=rule.metric,
-        value=value,
+        value=figure.value,
+        coverage=figure.coverage,
         started_at=datetime.now(UTC),
-        text=f"rag-guard {guard}, {rule.severity} {name}: {figure}.",
+        text=f"rag-guard {guard}, {rule.severity} {name}: {said}.",
     )
 
 
-def _ended(alert: Alert, value: float | None) -> Alert:
+def _ended(alert: Alert, figure: Figure | None) -> Alert:
     subject, form = _WORDS[alert.metric]
-    why = "its rule was removed" if value is None else f"{subject} is {form.format(value)}"
+    why = "its rule was removed"
+    if figure:
+        why = f"{subject} is {form.format(figure.value)}{figure.remark}"
     text = f"rag-guard {alert.guard}, {alert.rule} has ended: {why}."
+    now = figure._asdict() if figure else dict.fromkeys(Figure._fields)
     return alert.model_copy(
-        update={"state": "ended", "value": value, "ended_at": datetime.now(UTC), "text": text}
+        update={"state": "ended", **now, "ended_at": datetime.now(UTC), "text": text}
     )
 
 
@@ -134,14 +153,14 @@ def _notify(connection: sa.Connection, alert: Alert, channels: Collection[str]) 
     connection.execute(sa.insert(notices), rows)
 
 
-def _mean(sums: Sums, rule: Rule) -> float | None:
-    if rule.metric == "faithfulness":
-        total, count = float(sums["faithfulness"]), sums["faithfulness_n"]
-    elif rule.metric == "latency_seconds":
+def _mean(sums: Sums, metric: str, fewest: int) -> float | None:
+    if metric in ("faithfulness", "coverage"):
+        total, count = float(sums[metric]), sums[f"{metric}_n"]
+    elif metric == "latency_seconds":
         total, count = sums["latency_ms"] / 1_000, sums["latency_ms_n"]
     else:
-        total, count = sums[rule.metric.removesuffix("_rate")], sums["answers"]
-    return total / count if count >= rule.min_answers else None
+        total, count = sums[metric.removesuffix("_rate")], sums["answers"]
+    return total / count if count >= fewest else None
 
 
 def _jump(window: Sums, before: Sums, fewest: int) -> float | None:

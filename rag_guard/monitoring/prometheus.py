@@ -26,8 +26,10 @@ _HELP = {
     "up": "Whether the store could be read.",
     "answers_total": "Answers checked, by action.",
     "served_total": "Answers checked, by what the user got.",
+    "undecided_total": "Answers with no faulty claim, and some that the scorer could not decide.",
     "unchecked_total": "Answers that could not be checked.",
-    "faithfulness": "Faithfulness of the answers that have one.",
+    "faithfulness": "Supported claims / decided claims, of the answers that have any.",
+    "coverage": "Decided claims / all claims, of the answers that have any.",
     "check_seconds": "Time spent on inline checks.",
     "latency_seconds": "The pipeline's time where it is known, otherwise the check's.",
     "ungrounded_served_ratio": "Estimate from 30 days of audits, and its 95% interval.",
@@ -43,7 +45,7 @@ _HELP = {
     "alert_firing": "1 for each alert that has started and not ended.",
     "problems": "Problems that `rag-guard status` reports, by kind.",
 }
-_SUMMARIES = {"faithfulness": 1, "check_ms": 1_000, "latency_ms": 1_000}
+_SUMMARIES = {"faithfulness": 1, "coverage": 1, "check_ms": 1_000, "latency_ms": 1_000}
 
 Sample = tuple[str, dict[str, str], float]
 
@@ -88,6 +90,7 @@ def _samples(status: Status) -> Iterator[Sample]:
     totals = Counter(status.totals)
     yield from _by("answers_total", "action", {a: totals[a] for a in Action})
     yield from _by("served_total", "served", {s: totals[f"served_{s}"] for s in Served})
+    yield "undecided_total", {}, totals["undecided"]
     yield "unchecked_total", {}, totals["unchecked"]
     for column, divisor in _SUMMARIES.items():
         name = column.replace("_ms", "_seconds")

@@ -11,10 +11,12 @@ from rag_guard.exchange import Model
 
 Metric = Literal[
     "faithfulness",
+    "coverage",
     "latency_seconds",
     "flag_rate",
     "block_rate",
     "block_rate_jump",
+    "undecided_rate",
     "unchecked_rate",
     "queue_size",
     "queue_age_hours",
@@ -59,6 +61,8 @@ class Alert(Model):
     severity: Literal["warning", "critical"]
     metric: Metric
     value: float | None
+    coverage: float | None = None
+    """Beside a `value` that is a faithfulness: the mean coverage of the same window."""
     started_at: datetime
     ended_at: datetime | None = None
     text: str

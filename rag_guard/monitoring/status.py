@@ -9,6 +9,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from rag_guard.assessment import Grounding
 from rag_guard.errors import StoreError
 from rag_guard.exchange import Model
 from rag_guard.monitoring import alerts
@@ -126,9 +127,9 @@ def health(store: Store, settings: Settings) -> Health:
         problems += _traffic_problems(connection, settings, day, any_answers=bool(days))
 
     # Where nobody is told of alerts, none is stored. They are shown all the same.
-    for name, value in alerts.measure(store, settings.alerts).items():
-        if name not in firing and settings.alerts[name].broken_by(value, firing=False):
-            firing[name] = alerts.started(guard, name, settings.alerts[name], value)
+    for name, figure in alerts.measure(store, settings.alerts).items():
+        if name not in firing and settings.alerts[name].broken_by(figure.value, firing=False):
+            firing[name] = alerts.started(guard, name, settings.alerts[name], figure)
     problems += _work_problems(jobs, deliveries, notices)
     for name, message in _LOSSES.items():
         if lately.get(name):
@@ -217,9 +218,10 @@ def _traffic_problems(
             advice = f"but there are some under {other!r}. Give --name, or set name."
             yield "wrong_name", f"No answer is stored under {settings.name!r}, {advice}"
     if day["unchecked"]:
-        latest = sa.select(records.c.cause).where(records.c.guard == settings.name)
-        recent = latest.order_by(records.c.created_at.desc()).limit(_LATEST)
-        causes = Counter(filter(None, connection.scalars(recent))).most_common(1)
+        latest = sa.select(*records.c["grounding", "cause"]).where(records.c.guard == settings.name)
+        recent = connection.execute(latest.order_by(records.c.created_at.desc()).limit(_LATEST))
+        unchecked = (row.cause for row in recent if row.grounding == Grounding.UNCHECKED)
+        causes = Counter(filter(None, unchecked)).most_common(1)
         why = f", mostly because {causes[0][0]}" if causes else ""
         if day["unchecked"] > day["answers"] / 100:
             yield "unchecked", f"Answers not checked in the last day: {day['unchecked']:,.0f}{why}."

@@ -18,8 +18,8 @@ from rag_guard.verdict import Action, Served
 MOST_DAYS = 366
 MOST_TAGS = 50
 
-_SHARES = {f"{name}_rate": (str(name), "answers") for name in (*Action, "unchecked")}
-_MEANS = {name: (name, f"{name}_n") for name in ("faithfulness", "check_ms", "latency_ms")}
+_SHARES = {f"{name}_rate": (str(name), "answers") for name in (*Action, "undecided", "unchecked")}
+_MEANS = {n: (n, f"{n}_n") for n in ("faithfulness", "coverage", "check_ms", "latency_ms")}
 
 
 class Rates(Model):
@@ -28,14 +28,17 @@ class Rates(Model):
     answers: int
     actions: dict[Action, int]
     served: dict[Served, int]
+    undecided: int
     unchecked: int
     pass_rate: float | None
     flag_rate: float | None
     block_rate: float | None
+    undecided_rate: float | None
     unchecked_rate: float | None
     withheld_rate: float | None
     """Answers that users did not get whole and as generated, whatever their action."""
     faithfulness: float | None
+    coverage: float | None
     check_ms: float | None
     latency_ms: float | None
     """The pipeline's time before its last check, if an integration gave it, or else the check's."""
@@ -46,6 +49,7 @@ class Rates(Model):
         return {
             "answers": answers,
             "withheld_rate": 1 - whole / answers if answers else None,
+            "undecided": sums["undecided"],
             "unchecked": sums["unchecked"],
             "actions": {action: sums[action] for action in Action},
             "served": {served: sums[f"served_{served}"] for served in Served},

@@ -56,6 +56,7 @@ class Filter(Model):
     session_id: Text | None = None
     min_risk: Share | None = None
     max_risk: Share | None = None
+    max_coverage: Share | None = None
     since: AwareDatetime | None = None
     until: AwareDatetime | None = None
 
@@ -70,6 +71,7 @@ class Row(Model):
     grounding: Grounding
     risk: float | None
     faithfulness: float | None
+    coverage: float | None
     tags: tuple[str, ...]
     question: str | None
     answer: str | None
@@ -182,6 +184,8 @@ def _conditions(filter: Filter) -> Iterator[sa.ColumnElement[bool]]:
         yield records.c.risk >= filter.min_risk
     if filter.max_risk is not None:
         yield records.c.risk <= filter.max_risk
+    if filter.max_coverage is not None:
+        yield records.c.coverage <= filter.max_coverage
     if filter.complaint:
         yield sa.exists().where(feedback.c.record == records.c.pk, feedback.c.helpful.is_(False))
     queued = sa.exists().where(items.c.pk == records.c.item)

@@ -1,4 +1,4 @@
-"""Which answers are audited.
+"""Which answers are audited, and which are scored in the background.
 
 Each answer has a ticket, a random number fixed by its id. On each day, and for each action, the
 audits are the answers whose ticket is below one common chance. When they outnumber the cap, the
@@ -9,6 +9,7 @@ holds without a forecast of the traffic, and weighting by 1 / chance stays unbia
 from __future__ import annotations
 
 import hashlib
+from collections import deque
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -19,6 +20,8 @@ from rag_guard.verdict import Action
 _BOOST = {Action.PASS: 1, Action.FLAG: 10, Action.BLOCK: 10}
 PART_OF_CAP = {Action.PASS: 0.6, Action.FLAG: 0.2, Action.BLOCK: 0.2}
 _HEADROOM = 1.25
+_UNDECIDED_WEIGHT = 4
+_RECENT = 500
 
 
 class Candidate(NamedTuple):
@@ -40,6 +43,22 @@ def ticket(id: str, purpose: str) -> float:
     """A number in [0, 1): the same for an id in every process, independent between purposes."""
     digest = hashlib.sha256(f"{purpose}/{id}".encode()).digest()
     return int.from_bytes(digest[:6]) / 2**48
+
+
+class BackgroundSample:
+    """Shares a rate out between the passed answers, so that the undecided ones get more of it."""
+
+    def __init__(self) -> None:
+        self._recent: deque[bool] = deque(maxlen=_RECENT)
+
+    def chance(self, rate: float, *, undecided: bool) -> float:
+        """For the next answer. Over the recent answers, the chances average `rate`."""
+        self._recent.append(undecided)
+        share = self._recent.count(True) / len(self._recent)
+        preferred = min(rate * _UNDECIDED_WEIGHT / (1 + (_UNDECIDED_WEIGHT - 1) * share), 1)
+        # Where the undecided ones cannot use up their part, the others get the rest.
+        chance = preferred if undecided or share == 1 else (rate - share * preferred) / (1 - share)
+        return float(f"{chance:.12g}")
 
 
 def candidate(id: str, action: Action, settings: Settings) -> Candidate | None:

@@ -25,7 +25,8 @@ PATIENCE = 2.0
 
 # Small, since on SQLite a batch holds up the checks that want to write.
 _BATCH = 250
-_READ = ("created_at", "action", "served", "grounding", "faithfulness", "check_ms", "tags")
+_MEASURED = ("faithfulness", "coverage", "check_ms")
+_READ = ("created_at", "action", "served", "grounding", "tags", *_MEASURED)
 _SUMMED = tuple(sa.func.sum(rollups.c[name]) for name in SUMS)
 
 Sums = Counter[str]
@@ -54,7 +55,7 @@ def count_batch(store: Store) -> bool:
     # Not by a list of keys: each length would be another statement for the driver to remember.
     batch = records.c.pk.in_(new.limit(_BATCH).with_for_update(key_share=True).correlate(None))
     mark = sa.update(records).where(batch).values(counted=True)
-    read = [*(records.c[name] for name in _READ), records.c.pipeline["total_ms"].as_float()]
+    read = [*records.c[_READ], records.c.pipeline["total_ms"].as_float().label("total_ms")]
     with store.write() as connection:
         rows = connection.execute(mark.returning(*read)).all()
         _add(connection, store.guard, rows)
@@ -102,14 +103,14 @@ def _grouped(connection: sa.Connection, query: sa.Select[Any]) -> dict[Any, Sums
 
 def _add(connection: sa.Connection, guard: str, rows: Any) -> None:
     alike: dict[tuple[int, tuple[str, ...]], Sums] = defaultdict(Counter)
-    for created_at, action, served, grounding, faithfulness, check_ms, tags, total_ms in rows:
-        sums = alike[int(created_at // MINUTE), tuple(tags)]
-        sums.update(("answers", action, f"served_{served}"))
-        sums["unchecked"] += grounding == Grounding.UNCHECKED
+    for row in rows:
+        sums = alike[int(row.created_at // MINUTE), tuple(row.tags)]
+        sums.update(("answers", row.action, f"served_{row.served}"))
+        sums["undecided"] += row.grounding == Grounding.UNDECIDED
+        sums["unchecked"] += row.grounding == Grounding.UNCHECKED
         for name, value in (
-            ("faithfulness", faithfulness),
-            ("check_ms", check_ms),
-            ("latency_ms", check_ms if total_ms is None else total_ms),
+            *((name, getattr(row, name)) for name in _MEASURED),
+            ("latency_ms", row.check_ms if row.total_ms is None else row.total_ms),
         ):
             if value is not None:
                 sums[name] += value

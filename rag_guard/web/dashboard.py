@@ -49,7 +49,10 @@ def _charts(days: Sequence[Day]) -> list[Chart]:
     answers = [Series(display.words(a), a, [day.actions[a] for day in days]) for a in Action]
     passed = [series("Pass", "pass", "pass_rate")]
     stopped = [series(display.words(n), n, f"{n}_rate") for n in ("flag", "block", "unchecked")]
-    faithful = [series("Mean", "accent", "faithfulness")]
+    faithful = [
+        series("Faithfulness", "accent", "faithfulness"),
+        series("Coverage", "flag", "coverage"),
+    ]
     times = [series("Pipeline", "accent", "latency_ms"), series("Check", "pass", "check_ms")]
     size = [series("Items", "accent", "queue_size")]
     age = [series("Oldest item", "accent", "queue_age_seconds")]
@@ -59,7 +62,7 @@ def _charts(days: Sequence[Day]) -> list[Chart]:
         chart("Answers", dates, answers, display.number, bars=True, whole=True),
         chart("Pass rate", dates, passed, display.percent, top=1),
         chart("Flag and block rates", dates, stopped, display.percent),
-        chart("Faithfulness", dates, faithful, display.score, top=1),
+        chart("Faithfulness and coverage", dates, faithful, display.score, top=1),
         chart("Mean latency", dates, times, display.milliseconds),
         _spend(days),
         chart("Queue size", dates, size, display.number, bars=True, whole=True),

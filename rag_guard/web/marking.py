@@ -68,6 +68,8 @@ class Marked(NamedTuple):
     doubts: list[Doubt]
     sources: list[Source]
     """Those with evidence for a doubt come first."""
+    undecided: list[tuple[Claim, Quote | None]]
+    """The other claims that no check decided, each with the nearest evidence."""
 
 
 def marked(record: Record) -> Marked:
@@ -127,16 +129,25 @@ def _marked(answer: str, contexts: Sequence[Passage], decisions: Sequence[Decisi
 
     claims = [(decision, claim) for decision in decisions for claim in decision.claims]
     checked = {(c.start, c.end) for _, c in claims if c.status != ClaimStatus.UNCHECKED}
+    settled = {(c.start, c.end) for _, c in claims if c.status == ClaimStatus.SUPPORTED} | {*doubts}
+    undecided: dict[tuple[int, int], tuple[Claim, Quote | None]] = {}
     for decision, claim in claims:
-        if (claim.start, claim.end) not in checked:
-            in_answer.append(Mark(claim.start, claim.end, "unchecked"))
+        span = (claim.start, claim.end)
+        if span not in checked:
+            in_answer.append(Mark(*span, "unchecked"))
+        elif claim.undecided and span not in settled:
+            in_answer.append(Mark(*span, "undecided"))
+            read = contexts if decision.contexts is None else decision.contexts
+            quotes = (_quote(n, read[n].text, a, b) for n, a, b in _evidence(claim, read))
+            undecided[span] = claim, next(quotes, None)
         elif claim.status == ClaimStatus.SUPPORTED and decision.contexts in (None, contexts):
             for index, start, end in _evidence(claim, contexts):
                 in_passages[index].append(Mark(start, end, "support"))
 
     sources = [_source(n, passage, in_passages[n]) for n, passage in enumerate(contexts)]
     sources.sort(key=lambda each: (not each.doubts, not in_passages[each.number - 1]))
-    return Marked(pieces(answer, in_answer), list(doubts.values()), sources)
+    unsettled = [undecided[span] for span in sorted(undecided)]
+    return Marked(pieces(answer, in_answer), list(doubts.values()), sources, unsettled)
 
 
 def _doubted(decision: Decision) -> list[Claim]:

@@ -14,6 +14,7 @@ from rag_guard.web import console, marking
 from rag_guard.web.charts import Series, chart
 from rag_guard.web.traces import trace_link
 from rag_guard_langfuse.traces import target_of
+from tests.core.doubles import ASKED, ByWord, Calls
 from tests.review.traffic import DAY, store_at
 from tests.web.kit import HOME, PASSAGE, Days, ask, bearer, text_of
 
@@ -41,6 +42,34 @@ def test_the_review_page_marks_the_claim_and_its_evidence(database, guard, clien
     for part in ("I bought a coat.", "Is it 60 days?", "says 60 days", "given 2 times", "No use."):
         assert part in text_of(page)
     assert guard.settings.fallback_text in text_of(page)
+
+
+def test_undecided_claims_are_marked_explained_counted_and_found(make_guard):
+    guard = make_guard(inline=ByWord(), on_undecided="flag", off_topic=False)
+    client = client_of(guard)
+    guard.check(**ASKED, answer="One is so. Two is <b>PERHAPS so.")
+    guard.check(**ASKED, answer="Three is so.")
+    page = client.get("/")
+    assert page.text.count('<span class="undecided">Two is &lt;b&gt;PERHAPS so.</span>') == 2
+    for part in ("could not confirm", "1 undecided claim", "it is reworded", "on_undecided is"):
+        assert part in text_of(page)
+    assert re.search(r"faithfulness.1.00 · coverage.0.50", text_of(page))
+    for query in ("grounding=undecided", "max_coverage=0.5", "reason=undecided"):
+        listed = text_of(client.get(f"/answers?{query}"))
+        assert "PERHAPS" in listed and "Three" not in listed
+    dashboard = text_of(client.get("/dashboard"))
+    assert "1 undecided" in dashboard and "coverage 0.75" in dashboard
+
+
+def test_a_claim_that_a_later_check_decided_is_no_longer_marked_undecided(make_guard):
+    def sure(exchange):
+        claims = ByWord().score(exchange).claims
+        return Assessment.of([each.model_copy(update={"status": "supported"}) for each in claims])
+
+    guard = make_guard(inline=ByWord(), background=Calls(sure), sample_rate=1, off_topic=False)
+    id = guard.check(**ASKED, answer="Two is PERHAPS so.").id
+    assert guard.flush()
+    assert marking.marked(guard.get(id)).undecided == []
 
 
 def test_two_reviewers_get_different_items(guard, client):
@@ -188,7 +217,8 @@ def test_the_dashboard_shows_a_dash_for_what_was_not_measured(database, make_gua
     assert "Problem. Answers not checked" in text_of(page)
     assert "No judge was called" in text_of(page)
     faithfulness = re.search(r'aria-label="Faithfulness.*?</svg>', page.text, re.DOTALL)[0]
-    assert re.findall(r"Mean: ([^<]*)", faithfulness) == ["1.00", "–", "–"]
+    for name in ("Faithfulness", "Coverage"):
+        assert re.findall(rf"{name}: ([\d.–]+)", faithfulness) == ["1.00", "–", "–"]
 
     label(client, passed, grounded=True)
     with guard._store.write() as connection:

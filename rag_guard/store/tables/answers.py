@@ -21,6 +21,7 @@ records = table(
     sa.Column("cause", sa.Text),
     sa.Column("risk", sa.Double),
     sa.Column("faithfulness", sa.Double),
+    sa.Column("coverage", sa.Double),
     sa.Column("relevancy", sa.Double),
     sa.Column("check_ms", sa.Double),
     required("sample_chance", sa.Double),
@@ -68,6 +69,7 @@ assessments = table(
     required("retryable", sa.Boolean),
     sa.Column("risk", sa.Double),
     sa.Column("faithfulness", sa.Double),
+    sa.Column("coverage", sa.Double),
     sa.Column("relevancy", sa.Double),
     sa.Column("relevancy_method", sa.Text),
     sa.Column("detail", Json),  # The parts that quote texts, and expire with them.

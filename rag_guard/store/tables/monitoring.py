@@ -7,9 +7,10 @@ import sqlalchemy as sa
 from rag_guard.store.tables.base import Json, key, required, table
 
 SUMS = (
-    *("answers", "pass", "flag", "block", "unchecked"),
+    *("answers", "pass", "flag", "block", "undecided", "unchecked"),
     *("served_original", "served_partial", "served_repaired", "served_fallback", "served_nothing"),
-    *("faithfulness", "faithfulness_n", "check_ms", "check_ms_n", "latency_ms", "latency_ms_n"),
+    *("faithfulness", "faithfulness_n", "coverage", "coverage_n"),
+    *("check_ms", "check_ms_n", "latency_ms", "latency_ms_n"),
 )
 
 rollups = table(

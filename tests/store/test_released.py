@@ -1,0 +1,104 @@
+"""A store of format 0001, as the release of that format wrote it, opens whole."""
+
+import gzip
+import json
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+import sqlalchemy as sa
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+
+from rag_guard.review.browse import Filter, browse
+from rag_guard.store import Store, bulk, tables
+from tests.core.doubles import ASKED, ByWord, Collect
+
+FOLDER = Path(__file__).parent.parent / "data" / "format-1"
+
+
+def read(name):
+    return gzip.decompress((FOLDER / f"{name}.gz").read_bytes()).decode()
+
+
+def restore_sqlite(path):
+    with closing(sqlite3.connect(path)) as connection:
+        connection.executescript(read("sqlite.sql"))
+
+
+@pytest.fixture
+def released(database, request):
+    """Fills the database, and returns what the release exported from it."""
+    engine = database.partition(":")[0]
+    if engine == "sqlite":
+        restore_sqlite(database.removeprefix("sqlite:///"))
+    else:
+        request.getfixturevalue("postgres").sql(read("postgresql.sql"), database)
+    return [json.loads(line) for line in read(f"{engine}.jsonl").splitlines()]
+
+
+def as_before(now, before):
+    """`now` without the fields that have been added since."""
+    if isinstance(before, dict):
+        return {key: as_before(now[key], value) for key, value in before.items()}
+    if isinstance(before, list):
+        return [as_before(*pair) for pair in zip(now, before, strict=True)]
+    return now
+
+
+def test_every_record_is_as_it_was_and_has_no_coverage(database, released):
+    store = Store(database)
+    now = list(bulk.export(store, bulk.selection(None)))
+    assert as_before(now, released) == released
+    for part in ("labels", "undone_labels", "feedback", "audit_chance", "review"):
+        assert any(record[part] for record in now), part
+    assert {each["coverage"] for r in now for each in (r, *r["assessments"])} == {None}
+    with store.read() as connection:
+        context = MigrationContext.configure(connection, opts={"version_table": "rg_version"})
+        assert compare_metadata(context, tables.metadata) == []
+
+
+def test_old_answers_enter_no_mean_of_coverage_and_match_no_limit_on_it(
+    database, released, make_guard
+):
+    guard = make_guard(inline=ByWord(), off_topic=False, worker=False)
+    before = guard.status().totals
+    assert (before["answers"], before["faithfulness_n"], before.get("coverage_n", 0)) == (7, 5, 0)
+    new = guard.check(**ASKED, answer="One is so. Two is PERHAPS so.")
+    after = guard.status().totals
+    assert [after[name] for name in ("answers", "undecided", "coverage", "coverage_n")] == [
+        8,
+        1,
+        0.5,
+        1,
+    ]
+    assert [row.id for row in browse(Store(database), Filter(max_coverage=1)).rows] == [new.id]
+
+
+def test_waiting_work_and_reviews_go_on(released, make_guard):
+    sink = Collect()
+    guard = make_guard(background=ByWord(), sinks=[sink])
+    with guard._store.write() as connection:  # The clock here may be behind that of the files.
+        for table in (tables.jobs, tables.outbox):
+            connection.execute(sa.update(table).values(due_at=0))
+    assert guard.flush()
+    assert guard.get("waiting").background.coverage == 1
+    assert {"faithfulness", "background_coverage"} <= {score.name for score in sink.scores}
+    assert "coverage" not in {score.name for score in sink.scores}
+    waiting = {item.id: item.reason for item in guard.queue.pending()}
+    assert (waiting["trimmed"], waiting["abstained"]) == ("blocked", "complaint")
+    assert guard.queue.undo("second").id == "blocked"
+    assert guard.queue.get("blocked").count == 2
+
+
+@pytest.mark.postgres
+def test_it_moves_to_postgres_with_old_and_new_records(postgres, make_guard):
+    restore_sqlite("old.db")
+    with make_guard(database_url="sqlite:///old.db", inline=ByWord(), worker=False) as guard:
+        guard.check(**ASKED, answer="One is so. Two is PERHAPS so.")
+    source, target = Store("sqlite:///old.db"), Store(postgres.new_database())
+    bulk.move(source, target)
+    moved = list(bulk.export(target, bulk.selection(None)))
+    assert moved == list(bulk.export(source, bulk.selection(None)))
+    assert [record["coverage"] for record in moved] == [None] * 8 + [0.5]
