@@ -11,6 +11,7 @@ import sqlalchemy as sa
 from rag_guard import Score
 from rag_guard.store import Store, tables
 from rag_guard.store.database import DEFAULT_URL
+from tests.core.doubles import ByWord
 
 PASSAGE = "The return window is 30 days."
 TRACE, SPAN = "ab" * 16, "cd" * 8
@@ -72,3 +73,10 @@ def start(code, *arguments, **options):
     root = __file__.rpartition("tests")[0]
     command = [sys.executable, "-c", f"{preamble}\n{textwrap.dedent(code)}", *map(str, arguments)]
     return subprocess.Popen(command, env={**os.environ, "PYTHONPATH": root}, text=True, **options)
+
+
+def send_half_decided(make_guard, sink, **options):
+    """Faithfulness 1 at a coverage of 0.5."""
+    guard = make_guard(inline=ByWord(), off_topic=False, sinks=[sink])
+    guard.check(answer="One is so. Two is PERHAPS so.", contexts=[PASSAGE], **options)
+    assert guard.flush()

@@ -7,7 +7,17 @@ from langfuse import Langfuse
 
 from rag_guard import ConfigError, Delivery, Guard
 from rag_guard_langfuse import LangfuseSink
-from tests.sinks.helpers import PASSAGE, SPAN, TRACE, check, named, score, statuses, until
+from tests.sinks.helpers import (
+    PASSAGE,
+    SPAN,
+    TRACE,
+    check,
+    named,
+    score,
+    send_half_decided,
+    statuses,
+    until,
+)
 from tests.sinks.langfuse_server import SECRET_KEY
 
 every_version = pytest.mark.parametrize("server", [4.59, 4.16, 3], indirect=True)
@@ -247,3 +257,10 @@ def test_long_texts_do_not_cost_an_answer_its_trace(server, make_guard):
     guard.check(question="Q?", answer="I don't know.", contexts=["語" * 20_000] * 20)
     assert guard.flush()
     assert len(server.spans) == 1
+
+
+def test_coverage_arrives_beside_faithfulness(server, make_guard):
+    send_half_decided(make_guard, "langfuse", trace_id=TRACE)
+    sent = {each["name"]: each for each in server.scores}
+    assert (sent["faithfulness"]["value"], sent["coverage"]["value"]) == (1, 0.5)
+    assert sent["action"]["metadata"]["grounding"] == "undecided"

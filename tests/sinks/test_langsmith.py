@@ -6,7 +6,7 @@ from langsmith import Client, schemas
 
 from rag_guard import ConfigError, Guard, Pipeline
 from rag_guard_langsmith import LangSmithSink
-from tests.sinks.helpers import check, score, statuses
+from tests.sinks.helpers import check, score, send_half_decided, statuses
 from tests.sinks.loopback import Loopback, Refusal, require
 
 KEY = "lsv2_loopback"
@@ -138,3 +138,10 @@ def test_a_200_from_something_else_is_no_acknowledgement(server, path):
     server.fail(200, path=path, body=b"<html>Sign in</html>")
     (delivery,) = LangSmithSink().send([score(run_id=RUN)])
     assert (delivery.status, "check the URL" in delivery.detail) == ("retry", True)
+
+
+def test_coverage_arrives_beside_faithfulness(server, make_guard):
+    send_half_decided(make_guard, "langsmith", pipeline=Pipeline(run_id=RUN))
+    sent = {each["key"]: each for each in server.feedback.values()}
+    assert (sent["faithfulness"]["score"], sent["coverage"]["score"]) == (1, 0.5)
+    assert sent["action"]["feedback_source"]["metadata"]["grounding"] == "undecided"

@@ -10,7 +10,7 @@ from opentelemetry.sdk.trace import TracerProvider
 
 from rag_guard import ConfigError, Guard
 from rag_guard_otel import OtelSink
-from tests.sinks.helpers import SPAN, TRACE, check, score, statuses
+from tests.sinks.helpers import SPAN, TRACE, check, score, send_half_decided, statuses
 from tests.sinks.loopback import Loopback, require
 
 EVENT = "gen_ai.evaluation.result"
@@ -162,3 +162,10 @@ def test_a_receiver_that_answers_in_another_encoding_gets_no_endless_repeats(ser
 def test_a_bad_event_is_refused_alone(server):
     deliveries = OtelSink().send([score(), score("poison"), score()])
     assert (statuses(deliveries), len(server.logs)) == (["accepted", "refused", "accepted"], 2)
+
+
+def test_coverage_arrives_beside_faithfulness(server, make_guard):
+    send_half_decided(make_guard, "otel")
+    sent = {each["gen_ai.evaluation.name"]: each for each in map(attributes, server.logs)}
+    values = [sent[name]["gen_ai.evaluation.score.value"] for name in ("faithfulness", "coverage")]
+    assert (values, sent["action"]["rag_guard.grounding"]) == ([1, 0.5], "undecided")
