@@ -4,6 +4,9 @@
 #   eval/answer.py       your own script: it puts eval/questions.jsonl to your application, and
 #                        writes each row again with its answer and contexts
 #   eval/baseline.jsonl  from: rag-guard eval answers.jsonl --save eval/baseline.jsonl
+#
+# It also fails where the scorer leaves so many claims undecided that it cannot tell. The default
+# scorer often does on reworded answers: then add a deeper --scorer, here and for the baseline.
 name: evaluate
 
 on:
@@ -25,7 +28,7 @@ jobs:
       - run: >-
           rag-guard eval answers.jsonl
           --baseline eval/baseline.jsonl
-          --fail-under faithfulness=0.8
+          --fail-over hallucination_rate=0.1
           --junit reports/junit.xml
           --html reports/report.html
       - uses: actions/upload-artifact@v4

@@ -61,6 +61,9 @@ def evaluate_file(
     allow_abstentions: Annotated[
         bool, typer.Option("--allow-abstentions", help="Allow any number of abstentions.")
     ] = False,
+    allow_undecided: Annotated[
+        bool, typer.Option("--allow-undecided", help="Gate on the decided claims alone.")
+    ] = False,
     junit: Annotated[Path | None, _gate("Write the gates as JUnit XML.")] = None,
 ) -> None:
     """Score a file's answers and retrievals. Given a saved run, report on it again."""
@@ -121,6 +124,7 @@ def evaluate_file(
         max_drop=max_drop,
         allow_unscored=allow_unscored,
         allow_abstentions=allow_abstentions,
+        allow_undecided=allow_undecided,
     )
     if as_json:
         gated = {"gates": [gate._asdict() for gate in results], "run": str(run.path)}

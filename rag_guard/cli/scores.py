@@ -21,12 +21,14 @@ _GROUPS = 30
 
 def unscored(run: Run) -> list[str]:
     """Why rows have no score, said once for the metrics that share their causes."""
+    from rag_guard.evaluation.results import UNDECIDED
+
     metrics: dict[str, list[str]] = {}
     for name, causes in run.summary.causes.items():
         if causes:
             metrics.setdefault(_listed(causes.most_common()), []).append(name)
     lines = [f"Unscored on {', '.join(names)}: {causes}." for causes, names in metrics.items()]
-    if any(not estimate.scored for estimate in run.metrics.values()):
+    if any(not run[n].scored and UNDECIDED not in why for n, why in run.summary.causes.items()):
         lines.append("If a field is in a column of another name, give --column FIELD=NAME.")
     return lines
 
@@ -49,6 +51,12 @@ def show_run(run: Run, by: Sequence[str]) -> None:
             for name, e in summary.every.items()
         ),
     )
+    if summary.undecided:
+        say(
+            f"Answers with undecided claims: {summary.undecided:,}. faithfulness and "
+            "hallucination_rate count decided claims alone, and coverage is the share of those.",
+            "yellow",
+        )
     for line in unscored(run):
         say(line, "yellow")
     for column in by:

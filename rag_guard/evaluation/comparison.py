@@ -18,7 +18,7 @@ Outcome = Literal["better", "worse", "could be noise", "not measured"]
 
 _SAME = 1e-9
 # An answer with one of these scores has claimed something.
-_OF_CLAIMS = {"faithfulness", "hallucination_rate", "answer_relevancy", "code"}
+_OF_CLAIMS = {"faithfulness", "hallucination_rate", "coverage", "answer_relevancy", "code"}
 # Settings that can move a score while its method keeps its name.
 _MEASURING = ("rag_guard", "local_model", "judge_repeats", "test_runner", "redacted")
 
@@ -64,6 +64,8 @@ class Comparison:
     b: str
     differences: dict[str, Difference] = field(default_factory=dict)
     """Over the rows that both runs scored."""
+    at_worst: dict[str, Difference] = field(default_factory=dict)
+    """If, in each row that changed, every undecided claim of B were a fault, and none of A."""
     pairs: int = 0
     only_in_a: int = 0
     only_in_b: int = 0
@@ -86,8 +88,9 @@ class Comparison:
             for row in self.worse
         ]
         data: dict[str, Any] = vars(self) | {"worse": worse}
-        differences = data.pop("differences")
-        return {"metrics": {name: each._asdict() for name, each in differences.items()}, **data}
+        for key in ("differences", "at_worst"):
+            data[key] = {name: each._asdict() for name, each in data[key].items()}
+        return {"metrics": data.pop("differences"), **data}
 
 
 def compare(a: Run | Place, b: Run | Place, *, worst: int = 20) -> Comparison:
@@ -108,21 +111,25 @@ def compare(a: Run | Place, b: Run | Place, *, worst: int = 20) -> Comparison:
 
     ids = {result.id for result in a} - {None}
     by_id = any(result.id in ids for result in b)
-    earlier = {key: _scores(result) for key, result in _keyed(a, by_id)}
-    tallies: dict[str, list[stats.Tally]] = defaultdict(lambda: [stats.Tally() for _ in range(3)])
+    earlier = {key: (_scores(r), r.digest, r.extremes()) for key, r in _keyed(a, by_id)}
+    tallies: dict[str, _Pairs] = defaultdict(_Pairs)
+    at_worst: dict[str, _Pairs] = defaultdict(_Pairs)
 
     def worse() -> Iterator[Worse]:
         for key, result in _keyed(b, by_id):
-            if (old := earlier.pop(key, None)) is None:
+            if key not in earlier:
                 continue
+            old, digest, extremes = earlier.pop(key)
             comparison.pairs += 1
+            for name, (worst_now, best_now) in result.extremes().items():
+                if name in extremes:
+                    same = digest == result.digest  # Then so are its faults, known or not.
+                    at_worst[name].add(extremes[name].best, best_now if same else worst_now)
             changes: dict[str, tuple[float, float | None]] = {}
             new = _scores(result)
             for name, before in old.items():
                 if (after := new.get(name)) is not None:
-                    values = before, after, round(after - before, 12)
-                    for tally, value in zip(tallies[name], values, strict=True):
-                        tally.add(value)
+                    tallies[name].add(before, after)
                 if name in metrics and (after is None or _fell(name, before, after)):
                     changes[name] = before, after
                     if after is None:
@@ -137,16 +144,26 @@ def compare(a: Run | Place, b: Run | Place, *, worst: int = 20) -> Comparison:
     comparison.only_in_a, comparison.only_in_b = (len(r) - comparison.pairs for r in (a, b))
     names = [name for name in b.summary.every if name.partition(".")[0] in metrics]
     # A version can look faithful by declining more.
-    if any(tally.least == 0 for tally in tallies[ANSWERED][:2]):
+    if 0 in (tallies[ANSWERED].a.least, tallies[ANSWERED].b.least):
         names.append(ANSWERED)
-    for name in names:
-        in_a, in_b, change = tallies[name]
-        comparison.differences[name] = (
-            Difference.of(name, in_a.mean, in_b.mean, stats.paired(change), change.count)
-            if change.count
-            else NOT_MEASURED
-        )
+    comparison.differences = {name: tallies[name].difference(name) for name in names}
+    comparison.at_worst = {n: at_worst[n].difference(n) for n in names if n in at_worst}
     return comparison
+
+
+class _Pairs:
+    def __init__(self) -> None:
+        self.a, self.b, self._change = stats.Tally(), stats.Tally(), stats.Tally()
+
+    def add(self, a: float, b: float) -> None:
+        self.a.add(a)
+        self.b.add(b)
+        self._change.add(round(b - a, 12))
+
+    def difference(self, name: str) -> Difference:
+        if not (pairs := self._change.count):
+            return NOT_MEASURED
+        return Difference.of(name, self.a.mean, self.b.mean, stats.paired(self._change), pairs)
 
 
 def _scores(result: Result) -> dict[str, float]:
@@ -163,7 +180,7 @@ def _incomparable(a: dict[str, str], b: dict[str, str]) -> dict[str, str]:
         if name not in a or name not in b:
             causes[name] = f"is only in {'B' if name in b else 'A'}"
         elif a[name] != b[name]:
-            causes[name] = f"was measured in two ways ({a[name]} / {b[name]})"
+            causes[name] = f"was measured in two ways ({a[name]} / {b[name]}); score both alike"
     return causes
 
 

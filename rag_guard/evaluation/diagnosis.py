@@ -43,7 +43,8 @@ def diagnose(case: Case, scores: Mapping[str, float], unscored: Mapping[str, str
         if fault := _retrieval_fault(case, scores, guess=not answered):
             return fault
     # Declining is right unless the answer is known to have been there.
-    was_there = scores.get("context_recall") == 1 or scores.get("recall") == 1
+    recalled = scores.get("context_recall") == scores.get("context_recall.coverage") == 1
+    was_there = recalled or scores.get("recall") == 1
     if unsupported or (declined and was_there) or scores.get("code.apis", 1) < 1:
         return "generator_ignored"
     if _is_off_topic(case, scores.get("answer_relevancy", 1)):

@@ -12,11 +12,13 @@ from xml.etree import ElementTree
 from rag_guard.errors import InputError
 from rag_guard.evaluation.comparison import Comparison, Difference
 from rag_guard.evaluation.metrics import METRICS
-from rag_guard.evaluation.results import ANSWERED, DECLINED, lower_is_better
+from rag_guard.evaluation.results import ANSWERED, COVERAGE, DECLINED, UNDECIDED, lower_is_better
 from rag_guard.evaluation.run import Place, Run
 from rag_guard.files.writer import writing
 
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
+_TOO_LITTLE = "the scorer decided too little to tell"
+_DECIDE_MORE = "; use a deeper --scorer, or see --allow-undecided"
 
 
 class Gate(NamedTuple):
@@ -34,13 +36,14 @@ def check_gates(
     max_drop: float | None = None,
     allow_unscored: bool = False,
     allow_abstentions: bool = False,
+    allow_undecided: bool = False,
 ) -> list[Gate]:
     """One gate per limit, and one per metric of a comparison with a baseline.
 
     Unscored rows fail a gate. Abstentions do so only if they may hide something: if the limit would
     be missed had they all scored the worst, or if there are more of them than in the baseline.
     Against a baseline, a metric fails if it is worse beyond noise or, given `max_drop`, if it is
-    worse by more than that.
+    worse by more than that. A gate also fails if it would, were the undecided claims faults.
     """
     under, over = dict(fail_under or {}), dict(fail_over or {})
     check_limits(run.methods, under, over)
@@ -48,14 +51,15 @@ def check_gates(
 
     def gate(title: str, name: str, passed: bool, message: str) -> Gate:
         causes = [] if allow_unscored else _causes(run, name).most_common()
-        if listed := "; ".join(f"{n:,}: {cause}" for cause, n in causes if cause not in DECLINED):
+        failed = (f"{n:,}: {cause}" for cause, n in causes if cause not in (*DECLINED, UNDECIDED))
+        if listed := "; ".join(failed):
             message += f", and rows are unscored ({listed}); see --allow-unscored"
         return Gate(title, passed and not listed, message)
 
     def gates() -> Iterator[Gate]:
         for sign, limits in ((">=", under), ("<=", over)):
             for name, limit in limits.items():
-                found = _within(run, name, limit, allow_abstentions=allow_abstentions)
+                found = _within(run, name, limit, allow_abstentions, allow_undecided)
                 yield gate(f"{name} {sign} {limit:g}", name, *found)
         if comparison is None:
             return
@@ -64,7 +68,7 @@ def check_gates(
             if cause and not cause.startswith("is only"):
                 yield Gate(title, False, f"it {cause}")
             elif name in comparison.differences and not (name == ANSWERED and allow_abstentions):
-                yield gate(title, name, *_against(name, comparison.differences[name], max_drop))
+                yield gate(title, name, *_against(run, name, comparison, max_drop, allow_undecided))
         if comparison.only_in_a and not allow_unscored:
             # Rows that crashed the application, and so never reached the file, look like this.
             missing = f"{comparison.only_in_a:,} of its rows are missing from this run"
@@ -82,21 +86,48 @@ def _causes(run: Run, name: str) -> Counter[str]:
     return run.summary.causes[metric] + Counter({"the part was not measured": lacking})
 
 
-def _within(run: Run, name: str, limit: float, *, allow_abstentions: bool) -> tuple[bool, str]:
-    mean, _, _, scored, _ = run.summary.estimate(name)
+def _within(
+    run: Run, name: str, limit: float, allow_abstentions: bool, allow_undecided: bool
+) -> tuple[bool, str]:
+    mean, _, _, rows, _ = run.summary.estimate(name)
     if mean is None:
-        return False, "no row was scored"
+        return False, _none_scored(run, name, "no row was scored")
     worst = float(lower_is_better(name))
+
+    def holds(value: float) -> bool:
+        return value <= limit if worst else value >= limit
+
+    message = f"the mean is {mean:.4f}{_coverage(run, name)}"
+    if name == "faithfulness" and (faulty := run.summary.faulty):
+        # Among many claims, a fault in every answer hardly moves this mean.
+        message += f", with an unsupported claim in {faulty:,} of {len(run):,} answers"
+    if not holds(mean):
+        return False, message
+    if unsure := run.summary.at_worst.get(name):
+        if not holds(unsure.mean):
+            message += f", but {_TOO_LITTLE}: it could be {unsure.mean:.4f}"
+            if not allow_undecided:
+                return False, message + _DECIDE_MORE
+        elif not allow_undecided:
+            mean, rows = unsure.mean, int(unsure.count)
     declined = sum(_causes(run, name)[cause] for cause in DECLINED)
-    at_worst = round((mean * scored + worst * declined) / (scored + declined), 10)
-    holds, holds_at_worst = (m <= limit if worst else m >= limit for m in (mean, at_worst))
-    message = f"the mean is {mean:.4f}"
-    if holds and declined and not holds_at_worst and not allow_abstentions:
+    at_worst = round((mean * rows + worst * declined) / (rows + declined), 10)
+    if declined and not holds(at_worst) and not allow_abstentions:
         return False, (
             f"{message}, but {declined:,} of {len(run):,} rows abstain or claim nothing, so it "
             f"could be {at_worst:.4f}; see --allow-abstentions"
         )
-    return holds, message
+    return True, message
+
+
+def _coverage(run: Run, name: str) -> str:
+    mean = run.summary.estimate(COVERAGE[name]).mean if name in COVERAGE else None
+    return "" if mean is None else f" at a coverage of {mean:.2f}"
+
+
+def _none_scored(run: Run, name: str, message: str) -> str:
+    undecided = _causes(run, name)[UNDECIDED]
+    return f"{message}: {_TOO_LITTLE}; use a deeper --scorer" if undecided else message
 
 
 def check_limits(
@@ -116,13 +147,22 @@ def check_limits(
                 raise InputError(f"{better} is better for {name}: use --fail-{other}")
 
 
-def _against(name: str, change: Difference, max_drop: float | None) -> tuple[bool, str]:
+def _against(
+    run: Run, name: str, comparison: Comparison, max_drop: float | None, allow_undecided: bool
+) -> tuple[bool, str]:
+    def holds(change: Difference) -> bool:
+        drop = (change.difference or 0) * (1 if lower_is_better(name) else -1)
+        return change.outcome != "worse" if max_drop is None else drop <= max_drop
+
+    change, at_worst = comparison.differences[name], comparison.at_worst.get(name)
     if change.difference is None:
-        return False, "no row was scored in both runs"
-    drop = change.difference if lower_is_better(name) else -change.difference
-    passed = change.outcome != "worse" if max_drop is None else drop <= max_drop
+        return False, _none_scored(run, name, "no row was scored in both runs")
     interval = f"{change.low:+.3f} to {change.high:+.3f}"
-    return passed, f"it changed by {change.difference:+.3f} ({interval}): {change.outcome}"
+    message = f"it changed by {change.difference:+.3f} ({interval}){_coverage(run, name)}"
+    if holds(change) and at_worst and not holds(at_worst):
+        message += f", but {_TOO_LITTLE}: the change could be {at_worst.difference:+.3f}"
+        return allow_undecided, message + _DECIDE_MORE * (not allow_undecided)
+    return holds(change), f"{message}: {change.outcome}"
 
 
 def write_junit(path: Place, run: Run, gates: Sequence[Gate]) -> None:

@@ -101,15 +101,16 @@ def _measures() -> dict[str, Any]:
         return sa.select(*by, sa.func.avg(value)).select_from(source).group_by(*by)
 
     checked = r.grounding != Grounding.UNCHECKED
-    unsupported, supported = (
-        r.grounding == g for g in (Grounding.UNSUPPORTED, Grounding.SUPPORTED)
-    )
+    unsupported = r.grounding == Grounding.UNSUPPORTED
+    claiming = r.grounding.in_((Grounding.SUPPORTED, Grounding.UNSUPPORTED, Grounding.UNDECIDED))
+    decided = (r.grounding == Grounding.SUPPORTED) | (claiming & (r.coverage > 0))
     helpful = share(feedback.c.helpful.is_(True), feedback.c.helpful.is_(False))
     return {
         "faithfulness": per_user(r.faithfulness),
-        "hallucination_rate": per_user(share(unsupported, supported)),
+        "hallucination_rate": per_user(share(unsupported, decided)),
+        "coverage": per_user(r.coverage),
         "relevancy": per_user(r.relevancy, inline.relevancy_method),
-        "answered": per_user(share(unsupported | supported, r.grounding == Grounding.ABSTAINED)),
+        "answered": per_user(share(claiming, r.grounding == Grounding.ABSTAINED)),
         "blocked": per_user(share(r.action == Action.BLOCK, sa.true())),
         "checked": per_user(share(checked, sa.true())),
         "helpful": per_user(helpful, r.guard, records.join(feedback, feedback.c.record == r.pk)),

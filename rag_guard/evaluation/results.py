@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from datetime import datetime
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from pydantic import ConfigDict
 
@@ -16,17 +16,32 @@ VERSION = 1
 ABSTAINED = "the answer abstains"
 NO_CLAIMS = "the answer makes no claim"
 DECLINED = (ABSTAINED, NO_CLAIMS)
+UNDECIDED = "the scorer decided no claim"
 """Gates find these causes in saved runs, so their words are part of the format."""
 UNREADABLE = "the row could not be read"
 
 ANSWERED = "answered"
 """In a comparison: the share of answers that claim something."""
 
+COVERAGE = {
+    "faithfulness": "coverage",
+    "hallucination_rate": "coverage",
+    "context_recall": "context_recall.coverage",
+}
+"""The metrics that count decided claims alone, each with the score that says how many those are."""
+
 _LOWER_IS_BETTER = ("hallucination_rate", "multi_hop.wasted_hops", "blocked")
 
 
 def lower_is_better(name: str) -> bool:
     return name in _LOWER_IS_BETTER
+
+
+class Extremes(NamedTuple):
+    """A row's score if all its undecided claims were faults, and if none were."""
+
+    worst: float
+    best: float
 
 
 class _Stored(Model):
@@ -83,3 +98,15 @@ class Result(_Stored):
     def metrics(self) -> set[str]:
         """Those with a score, or a cause for having none."""
         return {name.partition(".")[0] for name in self.scores} | self.unscored.keys()
+
+    def extremes(self) -> dict[str, Extremes]:
+        """For each metric of `COVERAGE` for which the scorer read the row's claims."""
+        found = {}
+        for name, beside in COVERAGE.items():
+            if name in self.scores or self.unscored.get(name) == UNDECIDED:
+                score, decided = self.scores.get(name, 0), self.scores.get(beside, 1)
+                if lower_is_better(name):
+                    found[name] = Extremes(score if decided == 1 else 1, score)
+                else:
+                    found[name] = Extremes(score * decided, score * decided + (1 - decided))
+        return found

@@ -109,9 +109,10 @@ class Run:
 
     def worst(self, count: int = 10) -> list[Result]:
         """The rows with a diagnosis, worst first."""
+        merits = self.methods.keys() - {"coverage"}  # An undecided claim is no fault.
 
         def badness(result: Result) -> float:
-            scores = ((n, s) for n, s in result.scores.items() if n in self.methods)
+            scores = ((n, s) for n, s in result.scores.items() if n in merits)
             return sum(score if lower_is_better(name) else 1 - score for name, score in scores)
 
         return heapq.nlargest(count, (result for result in self if result.diagnosis), key=badness)

@@ -11,7 +11,7 @@ from rag_guard import display
 from rag_guard.assessment import Span
 from rag_guard.evaluation.diagnosis import diagnose
 from rag_guard.evaluation.metrics import Metric
-from rag_guard.evaluation.metrics.case import Case, Tools, Unscored
+from rag_guard.evaluation.metrics.case import Case, Scores, Tools, Unscored
 from rag_guard.evaluation.results import UNREADABLE, Result
 from rag_guard.exchange import Passage, clean
 from rag_guard.files import Row, RowError
@@ -58,15 +58,17 @@ class Scoring:
         scores: dict[str, float] = {}
         unscored: dict[str, str] = {}
         for name, metric in self._metrics.items():
+            measured: Scores = {}
             try:
-                for part, score in metric.measure(case).items():
-                    scores[f"{name}.{part}" if part else name] = score
+                measured = metric.measure(case)
             except (Unscored, JudgeError) as error:
+                measured = error.parts if isinstance(error, Unscored) else {}
                 unscored[name] = error.cause
                 retryable |= error.retryable or error.cause == BUDGET_SPENT
             except Exception as error:  # One odd row must not cost a long run.
                 self._warn(f"The metric {name} failed ({describe(error)}); rows are unscored.")
                 unscored[name], retryable = f"the metric raised {type(error).__name__}", True
+            scores |= {f"{name}.{part}" if part else name: s for part, s in measured.items()}
         diagnosis = diagnose(case, scores, unscored)
         faults = [c for c in case.assessment.claims if c.faulty] if case.assessment else []
         return Result(

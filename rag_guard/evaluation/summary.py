@@ -33,6 +33,12 @@ class Summary:
         self.faulty_answers: Counter[str] = Counter()
         """Answers with at least one claim of a kind."""
         self.histograms: dict[str, Counter[int]] = defaultdict(Counter)
+        self.faulty = 0
+        """Answers with at least one unsupported claim."""
+        self.undecided = 0
+        """Answers with at least one undecided claim."""
+        self.at_worst: dict[str, stats.Tally] = defaultdict(stats.Tally)
+        """By metric, the scores if every undecided claim were a fault."""
         self._tallies: dict[str, stats.Tally] = defaultdict(stats.Tally)
 
     def add(self, result: Result) -> None:
@@ -40,11 +46,15 @@ class Summary:
         for name, score in result.scores.items():
             self._tallies[name].add(score)
             self.histograms[name][min(int(score * BINS + 1e-9), BINS - 1)] += 1
+        self.undecided += result.scores.get("coverage", 1) < 1
+        for name, extremes in result.extremes().items():
+            self.at_worst[name].add(extremes.worst)
         for name, cause in result.unscored.items():
             self.causes[name][cause] += 1
         if result.diagnosis:
             self.diagnoses[result.diagnosis] += 1
         if result.faults:
+            self.faulty += 1
             self.faults.update(result.faults)
             self.faulty_answers.update(set(result.faults))
 
@@ -72,6 +82,7 @@ class Summary:
             "metrics": {name: each._asdict() for name, each in self.metrics.items()},
             "parts": {name: each._asdict() for name, each in self.parts.items()},
             "rows": self.rows,
+            "undecided": self.undecided,
             "unscored": {name: dict(causes) for name, causes in self.causes.items() if causes},
             "faults": {
                 kind: {"claims": claims, "answers": self.faulty_answers[kind]}

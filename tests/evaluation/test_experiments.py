@@ -54,10 +54,10 @@ def test_rows_pair_up_in_any_order(key):
     a, b = evaluate(rows({0}, key), metrics), evaluate(rows(range(11), key)[::-1], metrics)
     found = compare(a, b, worst=3)
     assert found.differences["faithfulness"].difference == pytest.approx(-1 / 3)
-    assert [each.outcome for each in found.differences.values()] == ["worse", "worse"]
+    assert [found.differences[name].outcome for name in metrics] == ["worse", "worse"]
     assert (found.worse_rows, len(found.worse)) == (10, 3)
     assert found.worse[0].changes == {"faithfulness": (1, 0), "hallucination_rate": (0, 1)}
-    assert [each.outcome for each in compare(b, a).differences.values()] == ["better", "better"]
+    assert [compare(b, a).differences[name].outcome for name in metrics] == ["better", "better"]
 
 
 def test_noise_is_called_noise(cli):
@@ -77,8 +77,8 @@ def test_a_lost_score_is_shown_and_not_averaged():
     found = compare(a, b)
     assert found.differences["faithfulness"][:3] == (1, 1, 0)
     assert (found.lost, found.worse[0].changes) == (
-        {"faithfulness": 1},
-        {"faithfulness": (0, None)},
+        {"faithfulness": 1, "coverage": 1},
+        {"faithfulness": (0, None), "coverage": (1, None)},
     )
 
 

@@ -52,7 +52,7 @@ def test_a_scorer_that_fails_scores_nothing():
             raise RuntimeError(exchange.answer)
 
     run = evaluate([GOOD, BAD], ["faithfulness", "hallucination_rate"], scorer=Broken())
-    assert [each.scored for each in run.metrics.values()] == [0, 0]
+    assert [each.scored for each in run.metrics.values()] == [0, 0, 0]
     assert dict(run.summary.causes["faithfulness"]) == {"the scorer raised RuntimeError": 2}
 
 
@@ -69,8 +69,8 @@ def test_context_precision(k, plain, weighted):
 
 def test_context_recall():
     row = GOOD | {"ground_truth": f"{PASSAGE} {OTHER}"}
-    assert result(row, "context_recall").scores == {"context_recall": 0.5}
-    assert result(row | {"contexts": []}, "context_recall").scores == {"context_recall": 0}
+    assert result(row, "context_recall").scores["context_recall"] == 0.5
+    assert result(row | {"contexts": []}, "context_recall").scores["context_recall"] == 0
 
 
 @pytest.mark.parametrize(
@@ -85,7 +85,7 @@ def test_context_recall():
 )
 def test_context_recall_of_a_bare_ground_truth(truth, passage, expected):
     row = {"question": "What leads the team?", "ground_truth": truth, "contexts": [passage]}
-    assert result(row, "context_recall").scores == {"context_recall": expected}
+    assert result(row, "context_recall").scores["context_recall"] == expected
 
 
 def test_an_answer_in_other_words_is_not_called_off_topic():

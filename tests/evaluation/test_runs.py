@@ -121,7 +121,8 @@ def test_the_shape_of_the_json(cli):
     done = cli("eval", saved("a.jsonl", [GOOD, BAD, DECLINED]), *ONE, "--json")
     low, high = pytest.approx(0.09, abs=0.01), pytest.approx(0.91, abs=0.01)
     expected = {"mean": 0.5, "low": low, "high": high, "scored": 2, "unscored": 1}
-    assert (done.code, done.json["metrics"]) == (0, {"faithfulness": expected})
+    assert (done.code, done.json["metrics"]["faithfulness"]) == (0, expected)
+    assert list(done.json["metrics"]) == ["faithfulness", "coverage"]
     assert cli("eval", done.json["run"], "--json").json["metrics"] == done.json["metrics"]
 
 
@@ -144,7 +145,8 @@ def test_frames_and_spreadsheets():
     run.to_csv("a.csv")
     first, second = csv.DictReader(Path("a.csv").read_text("utf-8-sig").splitlines())
     assert (first["question"], first["'+x"], first["n"]) == ("'=1+1", "' @y", "-1")
-    assert (second["faithfulness"], second["unscored"]) == ("", "faithfulness: the answer abstains")
+    assert (second["faithfulness"], second["coverage"]) == ("", "")
+    assert second["unscored"].startswith("faithfulness: the answer abstains")
 
 
 def test_the_report_keeps_text_as_text_and_loads_nothing(cli):

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from rag_guard.errors import InputError
 from rag_guard.evaluation.metrics import code, grounding, ranking, relevance, rubrics
 from rag_guard.evaluation.metrics.case import Case, Scores, Tools
-from rag_guard.evaluation.results import ANSWERED
+from rag_guard.evaluation.results import ANSWERED, COVERAGE
 from rag_guard.files import Row
 
 KEYLESS = "keyless estimate"
@@ -34,11 +34,14 @@ _IDS = ("relevant_ids",)
 METRICS = {
     "faithfulness": Metric(grounding.faithfulness, "scorer", ("answer", "contexts")),
     "hallucination_rate": Metric(grounding.hallucination_rate, "scorer", ("answer", "contexts")),
+    "coverage": Metric(grounding.coverage, "scorer", ("answer", "contexts")),
     "answer_relevancy": Metric(relevance.answer_relevancy, "either", ("question", "answer")),
     "context_precision": Metric(
         relevance.context_precision, "either", ("question", "contexts"), ("weighted",)
     ),
-    "context_recall": Metric(grounding.context_recall, "scorer", ("ground_truth", "contexts")),
+    "context_recall": Metric(
+        grounding.context_recall, "scorer", ("ground_truth", "contexts"), ("coverage",)
+    ),
     "precision": Metric(ranking.precision, "ids", _IDS),
     "recall": Metric(ranking.recall, "ids", _IDS),
     "mrr": Metric(ranking.mrr, "ids", _IDS),
@@ -85,6 +88,8 @@ def choose(names: Iterable[str], tools: Tools) -> dict[str, Metric]:
         chosen[name] = known[name]
         if known[name].by == "judge" and tools.judge is None:
             raise InputError(f"{name} needs a judge: give one, as in --judge openai:MODEL")
+    if any(COVERAGE.get(name) == "coverage" for name in chosen):
+        chosen.setdefault("coverage", known["coverage"])
     if "answer_relevancy" in chosen and tools.judge and not tools.judge.embedding_model:
         raise InputError(
             "answer_relevancy with a judge needs the setting embedding_model, as in "
@@ -101,7 +106,7 @@ def method(name: str, metric: Metric, tools: Tools) -> str:
     """How a metric is measured. A change of method makes two runs incomparable."""
     judge = tools.judge
     if metric.by == "scorer":
-        return f"claims, by {tools.checker.scorer.name}"
+        return f"decided claims, by {tools.checker.scorer.name}"
     if metric.by == "code":
         return "static checks" + " and tests" * (tools.test_runner is not None)
     said = "ids" if metric.by == "ids" else f"judged by {judge.name}" if judge else KEYLESS

@@ -26,9 +26,11 @@ Scores = dict[str, float]
 class Unscored(Exception):
     """A metric has no score for this row. `cause` is a fixed phrase, free of users' text."""
 
-    def __init__(self, cause: str, *, retryable: bool = False) -> None:
+    def __init__(self, cause: str, *, retryable: bool = False, parts: Scores | None = None) -> None:
         super().__init__(cause)
         self.cause, self.retryable = cause, retryable
+        self.parts = parts or {}
+        """Those that were measured all the same."""
 
 
 @dataclass(frozen=True)

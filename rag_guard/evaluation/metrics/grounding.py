@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from rag_guard.assessment import Assessment, Grounding
 from rag_guard.evaluation.metrics.case import Case, Scores, Unscored
+from rag_guard.evaluation.results import UNDECIDED
 from rag_guard.exchange import Exchange
 from rag_guard.scorers.quick import QuickScorer
 from rag_guard.text import RELEVANT, detect_language, relevance
@@ -17,13 +18,17 @@ _BARE = 4
 
 
 def faithfulness(case: Case) -> Scores:
-    return _supported_share(case.claims())
+    return {"": _supported_share(case.claims())}
+
+
+def coverage(case: Case) -> Scores:
+    return {"": _decided_share(case.claims())}
 
 
 def hallucination_rate(case: Case) -> Scores:
     assessment = case.claims()
-    if assessment.grounding == Grounding.UNCHECKED:
-        raise _unchecked(assessment)
+    if not _decided_share(assessment):
+        raise Unscored(UNDECIDED)
     return {"": float(assessment.grounding == Grounding.UNSUPPORTED)}
 
 
@@ -35,11 +40,14 @@ def context_recall(case: Case) -> Scores:
         found = _bare_truth_found(truth, case.exchange())
         if found is not None and assessment.grounding != Grounding.ABSTAINED:
             case.reasons += [] if found else [f"not in the passages: {truth}"]
-            return {"": float(found)}
+            return {"": float(found), "coverage": 1}
     if assessment.grounding in (Grounding.ABSTAINED, Grounding.NO_CLAIMS):
         raise Unscored("the ground truth makes no claim")
     case.reasons += [f"not in the passages: {c.text}" for c in assessment.claims if c.faulty]
-    return _supported_share(assessment)
+    parts = {"coverage": _decided_share(assessment)}
+    if not parts["coverage"]:
+        raise Unscored(UNDECIDED, parts=parts)
+    return {"": _supported_share(assessment), **parts}
 
 
 def _bare_truth_found(truth: str, exchange: Exchange) -> bool | None:
@@ -62,10 +70,22 @@ def _bare_truth_found(truth: str, exchange: Exchange) -> bool | None:
     return False
 
 
-def _supported_share(assessment: Assessment) -> Scores:
+def _supported_share(assessment: Assessment) -> float:
+    if not _decided_share(assessment):
+        raise Unscored(UNDECIDED)
     if assessment.faithfulness is None:
         raise _unchecked(assessment)
-    return {"": assessment.faithfulness}
+    return assessment.faithfulness
+
+
+def _decided_share(assessment: Assessment) -> float:
+    if assessment.grounding == Grounding.UNCHECKED:
+        raise _unchecked(assessment)
+    for share in (assessment.coverage, Assessment.of(assessment.claims).coverage):
+        if share is not None:
+            return share
+    # A user's scorer may name no claims, and decide on the answer as a whole.
+    return float(assessment.grounding != Grounding.UNDECIDED)
 
 
 def _unchecked(assessment: Assessment) -> Unscored:
