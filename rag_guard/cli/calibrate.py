@@ -13,6 +13,7 @@ from rich.text import Text
 
 from rag_guard import files
 from rag_guard.cli.common import (
+    GATE_FAILED,
     AsJson,
     GuardName,
     existing_store,
@@ -71,12 +72,17 @@ def calibrate(
         Path | None, typer.Option("--plot", help="Also draw the plot into a PNG, SVG or PDF.")
     ] = None,
     apply: Annotated[bool, typer.Option("--apply", help=f"Write the result to {FILE}.")] = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Apply it even if that switches blocking off.")
+    ] = False,
     name: GuardName = None,
     as_json: AsJson = False,
 ) -> None:
     """Propose flag_at and block_at from labels, and show what they would change."""
     if tag is not None and by_tag:
         raise InputError("give either --tag or --by-tag")
+    if force and not apply:
+        raise InputError("--force does nothing without --apply")
     if image:
         plot.check_path(image)
     settings = settings_of(name)
@@ -103,7 +109,13 @@ def calibrate(
         proposal = propose(evidence, goals, settings, tag)
     if image:
         plot.save(proposal, image)
-    applied = apply and saving.apply(proposal, settings)
+    losses = [
+        each.blocking_lost if each.tag is None else f"Tag {each.tag}: {each.blocking_lost}"
+        for each in (*proposal.tags, proposal)
+        if each.blocking_lost
+    ]
+    refused = apply and bool(losses) and not force
+    applied = apply and not refused and saving.apply(proposal, settings)
 
     if as_json:
         print_json({**dict(proposal), "goals": goals, "applied": applied})
@@ -111,8 +123,17 @@ def calibrate(
         _report(proposal, goals, evidence)
         if applied:
             stdout.print(f"Written to {FILE}. Restart the application to use it.")
-        elif any(each.block_at for each in (proposal, *proposal.tags)):
-            stdout.print(f"Nothing was changed. Add --apply to write this to {FILE}.")
+        elif not apply and any(each.block_at for each in (proposal, *proposal.tags)):
+            options = "--apply --force" if losses else "--apply"
+            stdout.print(f"Nothing was changed. Add {options} to write this to {FILE}.")
+    for loss in losses if apply else ():
+        warn(loss)
+    if refused:
+        warn(
+            f"{FILE} is unchanged. Check the labels of the blocked answers, raise "
+            "--max-false-block, or use another scorer. To write it all the same, add --force."
+        )
+        raise typer.Exit(GATE_FAILED)
     if apply and not applied:
         warn(f"{FILE} is unchanged, since there are no thresholds to write.")
     if applied and (variables := saving.overriding_variables()):
@@ -153,6 +174,8 @@ def _report(proposal: Proposal, goals: Goals, evidence: Evidence) -> None:
             )
         elif each.block_at is not None:
             stdout.print(f"flag_at = {each.flag_at}\nblock_at = {each.block_at}", style="green")
+        if each.blocking_lost:
+            say(each.blocking_lost, "bold red")
         _note(each.notes[len(evidence.notes) :])
         if each.labels:
             stdout.print("", _figures(each), sep="\n")

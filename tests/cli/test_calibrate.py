@@ -6,6 +6,7 @@ import pytest
 from rag_guard.settings import Settings
 from tests.core.doubles import ASKED, PASSAGE, RIGHT, WRONG
 from tests.evaluation.support import BAD, GOOD, saved
+from tests.review.traffic import Stated
 
 LENIENT = ("--max-false-block", "0.1")
 
@@ -32,6 +33,23 @@ def test_a_file_gives_thresholds_that_only_apply_writes(cli, make_guard):
     assert Settings.load().block_at == {"quick": found["block_at"]}
     guard = make_guard()
     assert [guard.check(answer=a, **ASKED).action for a in (RIGHT, WRONG)] == ["pass", "block"]
+
+
+@pytest.mark.parametrize("options", [(), ("--by-tag",), ("--json",)])
+def test_apply_switches_blocking_off_only_when_forced(cli, monkeypatch, options):
+    monkeypatch.setattr("rag_guard.QuickScorer.load", lambda _: None)
+    monkeypatch.setattr("rag_guard.QuickScorer.score", Stated().score)
+    labels = [(0.1, False)] * 60 + [(0.995, False)] * 10 + [(0.99, True)] * 5
+    rows = [GOOD | {"answer": str(risk), "hallucinated": bad, "tags": "a"} for risk, bad in labels]
+    command = ("calibrate", saved("a.jsonl", rows), *LENIENT, *options)
+    loss = "blocking off: of 5 ungrounded answers that the risk blocked so far, 5 would be served"
+    assert loss in cli(*command).out
+    refused = cli(*command, "--apply")
+    assert (refused.code, loss in refused.err, "--force" in refused.err) == (1, True, True)
+    assert not Path("rag_guard.toml").exists()
+    forced = cli(*command, "--apply", "--force")
+    assert (forced.code, loss in forced.err) == (0, True)
+    assert "block_at = {quick = 0.997" in Path("rag_guard.toml").read_text()
 
 
 def test_too_few_labels_change_nothing(cli):

@@ -5,11 +5,12 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from rag_guard import ConfigError, InputError
+from rag_guard import Assessment, Claim, ConfigError, InputError
 from rag_guard.review.calibration import plot, saving, sources
 from rag_guard.review.calibration.evidence import Answer, Answers, Evidence
 from rag_guard.review.calibration.proposal import Goals, propose, propose_by_tag
 from rag_guard.settings import Settings
+from tests.core.doubles import Calls
 from tests.review.traffic import Stated, ask
 
 DEFAULTS = Settings.model_construct()
@@ -128,6 +129,44 @@ def test_labels_outside_audits_and_risks_of_another_model_do_not_count(database,
     assert "scale: 6" in proposal.notes[0]
     with pytest.raises(InputError, match="no risk from an inline check by local"):
         sources.from_store(old._store, old.settings, 30, "local")
+
+
+@pytest.mark.parametrize(
+    ("statuses", "cause", "action"),
+    [
+        (["supported"], "a note", "pass"),
+        (["supported", "unsupported"], "a note", "pass"),
+        (["supported", "unchecked"], "it was late", "block"),
+        (["unsupported", "unchecked"], "it was late", "block"),
+        (["undecided"], "a note", "flag"),
+        (["unsupported", "undecided"], None, "flag"),
+    ],
+)
+def test_the_replay_acts_as_the_policy_did(make, statuses, cause, action):
+    claims = [Claim(text="", start=0, end=0, status=status) for status in statuses]
+    scorer = Calls(lambda _: Assessment.of(claims, risk=0.1, cause=cause))
+    guard = make(inline=scorer, on_unchecked="block", on_undecided="flag")
+    assert guard.get(ask(guard, 0.1)).action == action
+    (answer,) = sources.from_store(guard._store, guard.settings, 30).traffic.rows
+    assert answer.floor == answer.decided
+
+
+@pytest.mark.parametrize(
+    ("good", "bad", "lost"),
+    [
+        ([0.9999] * 20, [0.99] * 4, "1.0 switches blocking off: of 4 ungrounded answers"),
+        ([0.995] * 20, [0.99] * 4, "blocking off: of 4 ungrounded answers that the risk blocked"),
+        ([0.995] * 20, [0.99] * 3 + [0.999], "most blocking off: of 4"),
+        ([0.995] * 20, [0.6], "blocking off: of 20 labelled answers"),
+        ([0.92] * 20, [0.91] + [0.99] * 3, None),
+        ([], [0.99] * 4, None),
+        ([], [], None),
+    ],
+)
+def test_a_proposal_says_when_it_gives_up_blocking(good, bad, lost):
+    proposal = propose(evidence(answers([0.1] * 400 + good, bad)), Goals(), DEFAULTS)
+    assert proposal.block_at is not None
+    assert lost in proposal.blocking_lost if lost else proposal.blocking_lost is None
 
 
 def test_a_tag_has_its_own_thresholds_and_the_strictest_holds(make):

@@ -88,6 +88,8 @@ class Proposal(Model):
     ungrounded_labels: int
     labels_needed: int | None
     """About how many more, where there are too few."""
+    blocking_lost: str | None
+    """What is lost, if `block_at` would switch blocking off, or most of it."""
     current: Figures
     proposed: Figures | None
     replay: Replay | None
@@ -181,6 +183,7 @@ class _Search:
             labels=self._labels,
             ungrounded_labels=int(sample.bad.sum()),
             labels_needed=needed or None,
+            blocking_lost=None if block_at is None else self._blocking_lost(block_at),
             current=self._figures(lambda answers: answers.decided, None),
             proposed=proposed,
             replay=self._replay(chosen) if chosen and evidence.traffic else None,
@@ -234,6 +237,27 @@ class _Search:
                 break
             lowest, last = float(risk), state
         return self._without_loss(lowest)
+
+    def _blocking_lost(self, block_at: float) -> str | None:
+        """Judged by the first of these kinds of answer of which any was blocked for its risk."""
+        sample, traffic = self._sample, self._evidence.traffic
+        for kind, answers, among in (
+            ("ungrounded answer", sample, sample.bad),
+            ("stored answer", traffic, traffic.unknown),
+            ("labelled answer", sample, ~sample.unknown),
+        ):
+            blocked = among & (answers.decided == BLOCK) & (answers.floor != BLOCK)
+            if not blocked.any():
+                continue
+            served = blocked & (answers.risk < block_at)
+            if answers.weight[served].sum() <= answers.weight[blocked].sum() / 2:
+                return None
+            off = "most blocking" if served.sum() < blocked.sum() else "blocking"
+            return (
+                f"block_at = {block_at} switches {off} off: of {counted(int(blocked.sum()), kind)} "
+                f"that the risk blocked so far, {served.sum():,} would be served."
+            )
+        return "block_at = 1.0 switches blocking off." if block_at == 1 else None
 
     def _flag_at(self, block_at: float) -> float:
         sample, goals = self._sample, self._goals

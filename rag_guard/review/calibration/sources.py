@@ -149,7 +149,8 @@ def _answers(store: Store, first_day: int, scorer: str, model: str | None) -> sa
     doubted = assessments.c.action != Action.PASS
     columns = (
         *records.c["pk", "created_at", "fingerprint", "tags"],
-        *assessments.c["action", "grounding", "cause", "risk", "faithfulness", "relevancy"],
+        *assessments.c["action", "grounding", "cause", "risk"],
+        *assessments.c["faithfulness", "coverage", "relevancy"],
         sa.case((doubted, assessments.c.detail["findings"].as_string())).label("findings"),
     )
     # An abstention has no risk, and so perhaps no model, but is one of the good answers.
@@ -181,7 +182,7 @@ def _read(rows: Iterable[sa.Row[Any]], settings: Settings) -> Iterator[Answer]:
     seen = set()
     for row in rows:
         assessment = Assessment.model_construct(
-            grounding=Grounding.UNCHECKED if row.cause else row.grounding,
+            grounding=_beside_faults(row),
             findings=findings_of(row.findings or "[]"),
             risk=row.risk,
             faithfulness=row.faithfulness,
@@ -190,3 +191,16 @@ def _read(rows: Iterable[sa.Row[Any]], settings: Settings) -> Iterator[Answer]:
         repeat = (row.fingerprint, row.created_at // DAY)
         yield Answer.of(assessment, row.action, settings, tags=row.tags, first=repeat not in seen)
         seen.add(repeat)
+
+
+def _beside_faults(row: sa.Row[Any]) -> Grounding:
+    """The grounding, or the gap that a fault hides in it, on which the policy acts all the same.
+
+    The claims may have expired, so the shares tell. A cause alone may be only a scorer's note.
+    """
+    if row.grounding == Grounding.UNSUPPORTED:
+        if row.cause and row.faithfulness is None:
+            return Grounding.UNCHECKED
+        if row.coverage is not None and row.coverage < 1:
+            return Grounding.UNDECIDED
+    return Grounding(row.grounding)
