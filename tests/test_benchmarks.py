@@ -1,5 +1,6 @@
 import gzip
 import json
+import re
 from collections import Counter
 
 import numpy as np
@@ -220,12 +221,18 @@ def test_the_baseline_reaches_its_known_auc(data_dir, name, known):
 
 def test_held_out_cases_mirror_the_fitted_ones_and_share_no_scenario():
     held, everyday = (rows_of(SETS[name].path) for name in ("held-out", "everyday"))
-    fitted = everyday + [row for p in ROOT.glob("training/cases/*.jsonl") for row in rows_of(p)]
+    written = [path.read_text("utf-8") for path in ROOT.glob("training/cases/*.txt")]
+    names = {name for text in written for name in re.findall(r"(?m)^# (\S+)", text)}
+    lines = {line for text in written for line in re.findall(r"(?m)^[A-Z]\S* (.+)", text)}
+    assert min(len(names), len(lines)) > 100
     kinds = [Counter((row["kind"], row["expected"]) for row in rows) for rows in (held, everyday)]
     assert kinds[0] == kinds[1]
-    for parts in (lambda row: [row["id"].rpartition("-")[0]], lambda row: row["contexts"]):
-        ours, theirs = ({part for row in rows for part in parts(row)} for rows in (held, fitted))
-        assert not ours & theirs
+    for parts, also in (
+        (lambda row: [row["id"].rpartition("-")[0]], names),
+        (lambda row: row["contexts"], lines | {line.replace("\\n", "\n") for line in lines}),
+    ):
+        ours, theirs = ({part for row in rows for part in parts(row)} for rows in (held, everyday))
+        assert not ours & (theirs | also)
     marked = [row["answer"].count(row["wrong"]) if row["wrong"] else 0 for row in held]
     assert marked == [row["expected"] == "unsupported" for row in held]
 

@@ -5,6 +5,7 @@ import shutil
 import sqlite3
 import threading
 from contextlib import closing, contextmanager
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -14,7 +15,7 @@ from rag_guard import StoreError
 from rag_guard.jobs.backlog import SHED, Backlog
 from rag_guard.store import Store, bulk, counters, tables, writer
 from rag_guard.store.database import DEFAULT_PATH, DEFAULT_URL
-from tests.core.doubles import ASKED, RIGHT, WRONG, ByWord, Collect
+from tests.core.doubles import ASKED, RIGHT, WRONG, ByWord, Collect, eventually
 from tests.postgres import Server
 
 
@@ -67,6 +68,29 @@ def survives(guard, outage):
 def test_records_wait_out_a_fault_of_sqlite(guard, fault, caplog):
     survives(guard, fault(guard))
     assert "wait in memory" in caplog.text
+
+
+def test_a_hung_store_holds_one_check_for_a_quarter_second_and_then_none(make_guard, monkeypatch):
+    guard, release, waits = make_guard(worker=False), threading.Event(), []
+
+    class Watched(threading.Event):
+        def wait(self, timeout=None):
+            waits.append(timeout)
+            return super().wait(min(timeout, 1))
+
+    monkeypatch.setattr(writer, "_Waiting", partial(writer._Waiting, tried=Watched()))
+    sa.event.listen(guard._store.backend.engine, "checkout", lambda *_: release.wait(120))
+    try:
+        first = guard.check(**ASKED, answer=RIGHT)
+        assert 0 < max(waits) <= 0.25
+        eventually(lambda: not guard._writer.patience)
+        waits.clear()
+        second = guard.check(**ASKED, answer=WRONG)
+        assert max(waits) <= 0
+    finally:
+        release.set()
+    assert (first.stored, second.stored, guard.flush()) == (False, False, True)
+    assert [guard.get(each.id).answer for each in (first, second)] == [RIGHT, WRONG]
 
 
 @pytest.mark.postgres
