@@ -72,7 +72,7 @@ class Policy:
         self, assessment: Assessment, scorer: Scorer, stage: Stage, tags: Iterable[str] = ()
     ) -> Decision:
         fields = {name: getattr(assessment, name) for name in _ASSESSED}
-        if (choice := self._settings.on_undecided) != Action.PASS and _has_undecided(assessment):
+        if (choice := self._settings.on_undecided) != "pass" and _has_undecided(assessment):
             finding = Finding(
                 rule=UNDECIDED_RULE,
                 message=f'some claims are undecided, and on_undecided is "{choice}"',
@@ -93,7 +93,7 @@ class Policy:
 
     def blamed(self, claims: Iterable[Claim]) -> list[Claim]:
         """Those that a repair must get rid of."""
-        strict = self._settings.on_undecided == Action.BLOCK
+        strict = self._settings.on_undecided == "block"
         return [claim for claim in claims if claim.faulty or (strict and claim.undecided)]
 
     def _overridden(
