@@ -11,12 +11,21 @@ from rag_guard import deadline
 from rag_guard.assessment import Span
 from rag_guard.reasoning import TAG
 from rag_guard.text import markup
-from rag_guard.text.lexicon import Lexicon, lower
+from rag_guard.text.clock import ZONE
+from rag_guard.text.lexicon import Lexicon, common, lower
 from rag_guard.text.records import Field, is_blank, records, truth
 from rag_guard.text.references import SOURCE_LIST, is_about_answer, only_names, without_names
 from rag_guard.text.segmentation import BULLET, Block, blocks, pieces, sentences, split_block
 from rag_guard.text.states import state
-from rag_guard.text.talk import QUESTION, asks, asserted, completion, is_closing, is_signature
+from rag_guard.text.talk import (
+    QUESTION,
+    asks,
+    asserted,
+    completion,
+    is_closing,
+    is_signature,
+    reports_action,
+)
 from rag_guard.text.tokens import Token, denial, tokenize, weighted
 
 Form = Literal["sentence", "item", "lead-in", "cell", "field", "code"]
@@ -32,6 +41,7 @@ _SENTENCE_LINE = re.compile(
     r"(?:[-*•] |\d\d?\. )?\**(?![a-z])[^\W\d_](?=.*(?: .* |[^\x00-\u2fff]))[^={}<>\\_]*[.!。！]\**"
 )
 _STATE_COLUMN = re.compile(r"(?:status|state|value|setting|included|available|enabled|met|you)?\W*")
+_BOLD_TITLE = re.compile(r"(?:\*\*)?(?:[^\s:\d]+ ){0,2}[^\s:\d]+\.\*\*")
 _LONGEST_TITLE = 60
 _DEEPEST_FENCE = 2
 _LONGEST_LEAD = 200
@@ -160,13 +170,13 @@ class Answer:
                     bool(introduces or QUESTION.search(lead)) and asks(lead, self._lexicon)
                 )
             # A bold title may open a list item as a sentence of its own.
-            is_title = len(spans) > 1 and self._text.endswith(".**", start, span.end)
+            is_title = len(spans) > 1 and _BOLD_TITLE.fullmatch(self._text, start, span.end)
             if is_title or (introduces and span is spans[-1]):
                 form = "lead-in"
             for piece in pieces(self._text, start, span.end):
                 known = len(self.statements)
                 self._read_sentence(*piece, form)
-                if self._asking or (questions and not self._text.endswith(".", *piece)):
+                if self._asking or (questions and not self._text.endswith((".", ".**"), *piece)):
                     self.statements[known:] = filter(self._tells, self.statements[known:])
         if introduces or block.kind == "item":
             start = max(spans[-1].start, block.start + (bullet.end() if bullet else 0))
@@ -207,6 +217,9 @@ class Answer:
         if form == "lead-in" and _is_title(text):
             for token in tokens:
                 token.capital = False
+        for zone in ZONE.finditer(text) if any(token.capital for token in tokens) else ():
+            for token in tokens:
+                token.capital &= not zone.start() <= token.start - start < zone.end()
         said = asserted(
             text,
             tokens,
@@ -226,7 +239,8 @@ class Answer:
             return
         for part, talk in said.parts:
             verdict = None if self.statements else _verdict(part)
-            if verdict is None and not self._states_something(part, form):
+            words = text[part[0].start - start : part[-1].end - start]
+            if verdict is None and not self._states_something(part, form, words):
                 continue
             if said.abstains and text[part[-1].end - start :].lstrip()[:1] in (":", "："):
                 continue  # The label of a refusal.
@@ -243,14 +257,23 @@ class Answer:
                 statement.label = sum(t.end <= start + label.end() for t in statement.tokens)
         self._previous = weighted(tokens)
 
-    def _states_something(self, tokens: list[Token], form: Form) -> bool:
+    def _states_something(self, tokens: list[Token], form: Form, text: str) -> bool:
         new = [token for token in tokens if token.term not in self._asked]
         values = [token.value for token in new if token.value and not token.value.loose]
         if form == "lead-in":
             # "Follow these 3 steps" counts the answer's own parts.
             states = any(value.kind != "number" or value.unit.dimension for value in values)
-            return states or sum(token.weight for token in new if token.weight > 0.5) >= _LEAD_IN
+            weight = sum(token.weight for token in new if token.weight > 0.5)
+            denies = any(t.denies and "finite" in t.roles for t in tokens)
+            # "Roaming: not included".
+            states |= ":" in text and any(token.denies for token in tokens[1:])
+            words = lower(text).split()
+            # "Refund issued", unlike "What changed".
+            acted = len(words) > 1 and words[-1] in common("actions") and bool(tokens[0].weight)
+            return states or acted or weight >= (2 if denies else _LEAD_IN)
         if values or any(t.weight >= 0.5 and "chat" not in t.roles for t in tokens):
+            return True
+        if reports_action(text, self._lexicon):
             return True
         # A word as plain as "one" or "good" may still be the whole answer.
         return (

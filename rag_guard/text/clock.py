@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from rag_guard.text.lexicon import WORD_END, Lexicon, any_of, entries
+from rag_guard.text.lexicon import WORD_END, Lexicon, any_of, common, entries
 from rag_guard.text.values import Value
 
 _NOON = 720
@@ -16,6 +16,16 @@ _ISO = re.compile(
     r"(?! ?[ap]\.?m\b)(?![\d:])"
 )
 _DAWN = 4 * 60
+_REGIONS = "Africa|America|Asia|Atlantic|Australia|Etc|Europe|Pacific|US"
+_AFTER_TIME = r"(?:(?<=[\d ][AaPp][Mm] )|(?<=\.[Mm]\. )|(?<=:\d\d )|(?<=noon ))\(?"
+ZONE = re.compile(
+    rf"\b(?:{any_of(common('time_zones'))}|(?:{_REGIONS})/[A-Z][\w/]{{2,40}}"
+    r"|(?:Eastern|Pacific|Central|Mountain|Western|Atlantic|Greenwich|British|Universal)"
+    r"(?: (?:European|Standard|Daylight|Summer|Mean)){0,2} [Tt]ime)\b"
+    rf"|{_AFTER_TIME}(?:(?:[A-Z][A-Za-z]{{1,20}} ){{1,3}}[Tt]ime"
+    rf"|{any_of(common('zones_after_time'))}(?! [A-Z]))\b"
+)
+"""The name of a time zone, which has too many spellings to be looked for as a name."""
 
 
 class ClockReader:

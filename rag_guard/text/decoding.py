@@ -16,10 +16,13 @@ _ENCODED = re.compile(rf"{_ESCAPE}|&(?:[A-Za-z]{{2,8}}\d?\d?|#\d{{2,6}}|#[xX][0-
 _TYPESET = re.compile("[\ufb00-\ufb06\u00ad\u2060\ufeff]")
 # How Python prints the values of a row or a dictionary.
 _PRINTED = re.compile(
-    r"(?:^|(?<=[(\[])|(?<=[,:] ))(?:(?:Decimal|Timestamp|UUID|np\.[a-z]+\d\d)"
+    r"(?:^|(?<=[(\[=])|(?<=[,:] ))(?:(?:Decimal|Timestamp|UUID|np\.[a-z]+\d\d)"
     r"\((?P<plain>'?[\w.: +-]{1,40}'?)\)"
     r"|datetime\.(?P<type>date|datetime|time)\((?P<parts>\d{1,4}(?:, \d{1,6}){1,6})"
     r"(?:, tzinfo=(?:[^()]|\((?:[^()]|\([^()]{0,60}\)){0,60}\)){1,80})?\))"
+)
+_DURATION = re.compile(
+    r"""(?<=["'])PT(?=\d)(?:(\d{1,3})H)?(?:(\d{1,4})M)?(?:(\d{1,6})S)?(?=["'])"""
 )
 _MAY_BE_PRINTED = ("Decimal(", "datetime.", "Timestamp(", "UUID(", "np.")
 # A plain quotation mark would end the string of JSON that holds it.
@@ -32,7 +35,8 @@ class Decoded:
     """A text as it reads, and the way back to the offsets of the original.
 
     JSON's `\\u00e9`, HTML's `&eacute;` and an `e` with a combining accent are all `é`, and the
-    ligature `ﬁ` is two letters. Python's `datetime.date(2025, 1, 31)` is `2025-01-31`.
+    ligature `ﬁ` is two letters. Python's `datetime.date(2025, 1, 31)` is `2025-01-31`, and
+    the ISO duration `"PT1H12M"` is `"1 h 12 min"`.
     """
 
     def __init__(self, original: str) -> None:
@@ -42,6 +46,8 @@ class Decoded:
             self._replace([(*m.span(), _unescaped(m[0])) for m in _ENCODED.finditer(original)])
         if any(mark in original for mark in _MAY_BE_PRINTED):
             self._replace([(*m.span(), _value(m)) for m in _PRINTED.finditer(self.text)])
+        if "PT" in original:
+            self._replace([(*m.span(), _duration(m)) for m in _DURATION.finditer(self.text)])
         if not self.text.isascii():
             self._replace([(*m.span(), _letters(m[0])) for m in _TYPESET.finditer(self.text)])
             self._replace(_compositions(self.text))
@@ -83,6 +89,11 @@ def _value(printed: re.Match[str]) -> str:
         return f"'{':'.join([*parts, '00'][:3])}'"
     date, time = "-".join(parts[:3]), ":".join(parts[3:6])
     return f"'{date}T{time}'" if time else date
+
+
+def _duration(iso: re.Match[str]) -> str:
+    parts = zip(iso.groups(), ("h", "min", "sec"), strict=True)
+    return " ".join(f"{amount} {unit}" for amount, unit in parts if amount)
 
 
 def _letters(typeset: str) -> str:

@@ -52,7 +52,9 @@ _PLAIN_NUMBER = re.compile(r"[\d.,:%$ -]+")
 _NOT_A_PHONE = re.compile(r"\d\d?[./-]\d\d?[./-]\d{2,4}\b.*|\d{1,3}(?:\.\d{3})+|\d\d\.\d\d-[\d.]+")
 _LEAST_PHONE_DIGITS = 7
 _PLAIN_GAPS = str.maketrans("\u2010\u2011\u00a0\u202f", "--  ")
-_SEVERAL_MEASURES = re.compile(r"\d+h\d\d?m(?:in)?|\d+k?m[23]|\d+(?:x\d+){1,2}(?:[cm]?m|in|ft|px)?")
+_SEVERAL_MEASURES = re.compile(
+    r"\d+h\d\d?m(?:in)?|\d+m\d\d?s|\d+k?m[23]|\d+(?:x\d+){1,2}(?:[cm]?m|in|ft|px)?"
+)
 _VERSION = re.compile(r"[vV]\d+(?:\.\d+)+")
 
 

@@ -29,6 +29,8 @@ _PIECE = (
 )
 _PLAIN_WORD = r"[a-z]++(?![^\x00-&(-\x7f])"
 """A faster way to what `_PIECE` finds in most words."""
+_NUMBER_SIGNS = ("no.", " no")
+"""The pieces for "number". The stop or space that each takes in tells it from the denial."""
 _ROLES = (
     *("negation", "breaks", "contrast", "conditions", "pronouns", "chat", "yes", "no"),
     *("about", "above", "below", "vague", "daily", "courtesy", "parts", "within", "polar"),
@@ -155,7 +157,9 @@ class Lexicon:
         self._numeral = re.compile(rf"{numeral}(?:{link}?{numeral}){{0,5}}")
 
         phrases = [word for word in known if len(re.findall(_PIECE, word)) > 1]
-        self.pieces = re.compile(f"(?! )(?:{any_of(phrases)}{WORD_END}|{_PLAIN_WORD}|{_PIECE})")
+        self.pieces = re.compile(
+            f"{self._number_sign()}|(?! )(?:{any_of(phrases)}{WORD_END}|{_PLAIN_WORD}|{_PIECE})"
+        )
         """Finds the words, known phrases, digits and pauses of a text in lower case."""
         self.remembered: dict[str, Word] = {}
         """The words that were looked up lately."""
@@ -205,7 +209,21 @@ class Lexicon:
         text = text[: self.table.get("prefix", _LONGEST_WORD if self._stemmer else 5)]
         return text if text.isascii() else _ACCENTS.sub("", unicodedata.normalize("NFKD", text))
 
+    def _number_sign(self) -> str:
+        """A pattern for the "no" of "No. 12", "order no 12" and the key `claim_no`."""
+        if "no" not in self._roles["negation"]:
+            return "(?!)"
+        numbered = "|".join(f"(?<={noun} no)" for noun in sorted(common("numbered")))
+        # "No. 12 days is the limit" answers a question, unlike "No. 12 is free".
+        opening = r"(?= ?\d++(?! ?%|[.,]\d|[ -](?!(?:is|was|has)\b)[a-z]))"
+        return (
+            rf"no\.(?:(?<=\w no\.)(?<! is no\.)(?=:? ?#?[a-z-]{{0,6}}\d|\*{{0,2}}:)|{opening})"
+            rf"| no\b(?=[ *.]{{0,3}}(?:$|[:|#=]|is\b|[a-z-]{{0,6}}\d++(?!-[a-z])))(?:{numbered})"
+        )
+
     def _look_up(self, text: str) -> Word:
+        if text in _NUMBER_SIGNS:
+            return Word(self.word("number").term, LIGHT)
         if text in PAUSES:
             return Word(text, 0, frozenset({"pause"}))
         if text.isdecimal() or text in _CURRENCIES:

@@ -19,6 +19,7 @@ _NO_CENTS = re.compile(r"[.,][-–](?!\d)")
 _HUNDREDS = re.compile(r" \d{3}(?![.,]?\d)")
 _PENCE = re.compile(r"p\b(?!\.m)")
 _SHORT_MINUTES = re.compile(r" ?([0-5]?\d)m\b")
+_SHORT_SECONDS = re.compile(r"(\d{1,3}) ?m(?:in)? ?([0-5]?\d) ?s\b")
 _INDIAN_SCALE = re.compile(r" ?(?:(crs?)|lacs?|l)\b")
 _YEARS = range(1500, 2101)
 
@@ -80,7 +81,7 @@ class QuantityReader:
             rf"{listed('articles')} (?![\W\d]|{numeral}|(?:{unit}|{any_of(seconds)}){ends})"
         )
         """Matches where `read` would find nothing in an article, which is its commonest task."""
-        self._plus = re.compile(rf" ?(?:{listed('number_links')} )?(?=\w)")
+        self._plus = re.compile(rf",? ?(?:{listed('number_links')} )?(?=\w)")
         self._share = re.compile(listed("percent_before") + " ?")
         self._range = re.compile(rf" ?(?:[-–—~〜～]|{listed('range')}) ?(?=\S)")
 
@@ -94,6 +95,9 @@ class QuantityReader:
             return whole[0]._replace(amounts=amounts, step=step, loose=False), whole[1]
         if known := self._amount.match(text, start):
             return self._amounts[known[0]], known.end()
+        if short := _SHORT_SECONDS.match(text, start):
+            amounts = (int(short[1]) + int(short[2]) / 60,)
+            return Value("number", amounts, self.units["min"], step=1 / 60), short.end()
         unit, first = NO_UNIT, start
         if share := self._share.match(text, start):
             number = self._number(text, share.end(), has_unit=True)
@@ -179,6 +183,11 @@ class QuantityReader:
         second = self.read(text, link.end(), ranges=False) if link else None
         if second and not second[0].loose and (unit.name, second[0].unit.name) in _COMPOUNDS:
             size = second[0].unit.size / unit.size
+            # "1 hour, 90 minutes or 2 hours" is a list.
+            if text.startswith(",", end) and (
+                unit.dimension != "duration" or size * second[0].amounts[0] >= 1
+            ):
+                return value, end
             amounts = (value.amounts[0] + second[0].amounts[0] * size,)
             return value._replace(amounts=amounts, step=size, loose=False), second[1]
         return value, end

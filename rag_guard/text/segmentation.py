@@ -145,7 +145,9 @@ def _ends_sentence(text: str, start: int, match: re.Match[str]) -> bool:
     if word.lower() in common("abbreviations") or (word.lower() == "no" and following.isdigit()):
         return False
     if word.lower() in ("a.m", "p.m"):
-        return following.isupper()
+        after = _NEXT_WORD.match(text, match.end(), match.end() + 20)
+        zones = common("time_zones") | common("zones_after_time")
+        return following.isupper() and not (after and after[0] in zones)
     if word.isalpha() and len(word) == 1:
         return before[:1].isdigit() and following.isupper()
     if "." in word and all(len(part) == 1 and part.isalpha() for part in word.split(".")):

@@ -19,6 +19,7 @@ _LEADS = re.compile(
 _ENDING = re.compile(_ENDS)
 _HINT = re.compile(r"o(?:ff|n)\b(?! [^a(| *])|[:：=]|abled|[^\x00-\x7f]| ist | is uit|^\W*\w+\W*$")
 _BARE_NAME = re.compile(r"\W*(?:[\w'-]+ ){0,2}[\w'-]+[ *]*")
+_DENIED_LABEL = re.compile(r":[ *_]{1,6}(no|not [a-z]+)[ *_.]{0,6}$")
 _LOOK_BACK = 24
 
 
@@ -29,6 +30,8 @@ def state(text: str) -> bool | None:
 
 def states(text: str) -> Iterator[tuple[int, int, bool]]:
     """The states in a sentence in lower case, with their offsets."""
+    if ":" in text and (denied := _DENIED_LABEL.search(text)):
+        yield *denied.span(1), False
     for match in _STATE.finditer(text) if _HINT.search(text) else ():
         start, end = match.span()
         if match[1]:

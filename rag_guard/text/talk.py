@@ -42,6 +42,7 @@ _DONE = re.compile(
     rf"\W*(?:(?:ok|okay|sure|great|perfect|alright|and)\W{{1,5}})?(?P<done>{any_of(common('done'))})"
     r"(?=[ *_]*(?:[.!,:;—–。！，：]|- |[^\w?？]*$))"
 )
+_RETRACTING = ("disregard", "ignore", "was wrong", "was incorrect", "was a mistake", "was out")
 _TALK = frozenset({"chat", "courtesy", "conversation"})
 _CUES = frozenset({"courtesy", "speaker"})
 _SHORT_ITEM = 5
@@ -64,6 +65,8 @@ class _Phrases:
         self.denied_knowledge = re.compile(either("denied_knowledge"))
         self.pleasantry = re.compile(either("pleasantry"))
         self.referral = re.compile(either("referral"))
+        self.report = re.compile(either("reports").replace("ACTION", any_of(common("actions"))))
+        self.retraction = re.compile(either("retractions"))
         self.resumes = re.compile(either("resumes"))
         fillers = rf"(?:{any_of(lexicon.listed('fillers'))} ?){{0,3}}"
         self.aside = re.compile(
@@ -117,6 +120,7 @@ def asserted(
     whole = sentence.whole
     is_question = bool(QUESTION.search(whole.text))
     cued = any(not _CUES.isdisjoint(token.roles) for token in tokens)
+    retracts = cued and any(words in whole.text for words in _RETRACTING)
     # Most sentences end here or just below, spared the patterns of talk.
     if whole.below(_CERTAIN_STATEMENT) and not (is_question or cued or _denies(whole)):
         return Said([Part(tokens, whole.talk)])
@@ -171,7 +175,11 @@ def asserted(
                 sure = [a or not _names(s, lexicon) for a, s in zip(sure, thought, strict=True)]
             spoken = polite or abstains or is_question or any(sure)
             idle = _small_talk(thought, valued, sure, phrases) if spoken else sure
-        for segment, is_idle in zip(thought, idle, strict=True):
+        for segment, seems_idle in zip(thought, idle, strict=True):
+            if seems_idle:
+                is_idle = bool(only_asks) or not phrases.report.search(segment.text)
+            else:
+                is_idle = retracts and phrases.retraction.match(segment.text) is not None
             if not is_idle and joins:
                 kept[-1].append(segment)
             elif not is_idle:
@@ -179,7 +187,12 @@ def asserted(
             joins = not is_idle
     parts = [Part(run.tokens, run.talk) for run in map(sentence.joined, kept)]
     if abstains or polite:
-        parts = [part for part in parts if any(map(_says_something, part.tokens))]
+        parts = [
+            part
+            for part in parts
+            if any(map(_says_something, part.tokens))
+            or phrases.report.search(sentence.segment(part.tokens).text)
+        ]
     return Said(parts, abstains)
 
 
@@ -197,6 +210,11 @@ def completion(text: str) -> tuple[int, int] | None:
     return match.span("done") if match and not QUESTION.match(text, match.end()) else None
 
 
+def reports_action(text: str, lexicon: Lexicon) -> bool:
+    """Whether a clause says that something was carried out, in however plain words."""
+    return _phrases(lexicon).report.search(lower(text)) is not None
+
+
 def asks(lead: str, lexicon: Lexicon) -> bool:
     """Whether a lead-in asks the user for details, or offers choices."""
     return _phrases(lexicon).asks.search(lower(lead)) is not None
@@ -212,7 +230,7 @@ def has_set_phrase(text: str, lexicon: Lexicon) -> bool:
 def is_closing(line: str, lexicon: Lexicon) -> bool:
     """Whether a line ends a letter, as "Kind regards," does."""
     short = len(line) <= _LONGEST_SIGNATURE
-    return short and lower(line).strip(" ,*_") in _phrases(lexicon).closings
+    return short and lower(line).strip(" ,*_>") in _phrases(lexicon).closings
 
 
 def is_signature(line: str) -> bool:

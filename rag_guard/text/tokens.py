@@ -106,6 +106,10 @@ def _mark_state(tokens: list[Token], start: int, end: int, is_on: bool) -> None:
     elif not any(token.denies for token in own):
         own[0].term, own[0].weight, own[0].sides, own[0].denies = "not", 0, (), True
         own[0].roles, own[0].capital = frozenset({"negation"}), False
+    # It is said of its label, from which a colon or a dash has parted it.
+    if label := [token.clause for token in tokens if token.start < start][-1:]:
+        for token in own:
+            token.clause = label[0]
 
 
 def _is_in_name(piece: str, start: int, before: list[Token]) -> bool:

@@ -11,7 +11,7 @@ from rag_guard.text.claims import Answer
 from rag_guard.text.decoding import Decoded
 from rag_guard.text.language import languages_of
 from rag_guard.text.lexicon import lexicon
-from rag_guard.text.tokens import tokenize
+from rag_guard.text.tokens import names, tokenize
 from rag_guard.text.values import same
 
 RIGHT = "Shoes can be returned within 30 days"
@@ -113,6 +113,13 @@ def test_a_state_is_compared_with_a_boolean(score, shape, on, off):
     assert score(shape.format(on), '{"roaming": false}').claims[0].status != "supported"
 
 
+@pytest.mark.parametrize("passage", ['{"auto_pay": false}', "Auto-pay: Off", "Auto-pay is off."])
+@pytest.mark.parametrize("answer", ["**Auto-pay:** Off", "Auto-pay: No", "Auto-pay: ✗"])
+def test_a_state_denies_a_label_of_several_words(score, passage, answer):
+    assert [claim.status for claim in score(answer, passage).claims] == ["supported"]
+    assert score(answer, '{"auto_pay": true}').claims[0].status != "supported"
+
+
 @pytest.mark.parametrize(
     ("given", "right", "wrong"),
     [
@@ -124,6 +131,12 @@ def test_a_state_is_compared_with_a_boolean(score, shape, on, off):
         ("(Decimal('1742.18'),)", "$1,742.18", "$1,472.18"),
         ("₹4 Cr", "₹4 crore", "₹4 lakh"),
         ("Rs. 2.5L", "₹2,50,000", "₹2.5Cr"),
+        ("Row(total=Decimal('4.50'))", "$4.50", "$45"),
+        ("Row(due=datetime.date(2025, 1, 31))", "January 31", "January 30"),
+        ("72 minutes", "1 h 12 min", "1 h 21 min"),
+        ("72 minutes", "1 hour, 12 minutes", "1 hour"),
+        ('"PT1H12M"', "72 minutes", "12 minutes"),
+        ("187 seconds", "3m 07s", "3m17s"),
         ("28&nbsp;days", "4 weeks", "28 hours"),
         ("https://www.ferry.example/book", "ferry.example/book", "ferry.example/pay"),
         ("Tax.gov", "tax.gov", "tax.co.in"),
@@ -342,3 +355,103 @@ def test_decomposed_text_gets_the_same_verdict(score, passage, answer, amount):
         return claim.status, claim.risk, [unicodedata.normalize("NFC", text) for text in texts]
 
     assert seen("NFD") == seen("NFC")
+
+
+@pytest.mark.parametrize(
+    ("answer", "claim"),
+    [
+        ("Sorry about that. **Your card is now locked.**", "locked"),
+        ("1. **Annual fee: dropped.** Anything else?", "dropped"),
+        ("## Refund issued\nAnything else?", "Refund issued"),
+        ("**Roaming: not included**", "not included"),
+        ("The region can't be changed on a live cluster, so do this:", "region"),
+        ("Sure, I've reserved it!", "reserved"),
+        ("I can waive the fee if you'd like.", "waive"),
+        ("I've let them know.", "let them know"),
+        ("Good news, it went through!", "went through"),
+        ("I can't find the form, so I've asked the clerk to post one.", "clerk"),
+        ("Please ignore the $40 I quoted earlier, the fee is $55.", "$55"),
+    ],
+)
+def test_reports_and_emphasised_facts_are_claims(answer, claim):
+    assert claim in " ".join(claims(answer))
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        "Please disregard my earlier total of $310.",
+        "The 12 days I quoted earlier was wrong.",
+        "I haven't checked the other branches yet.",
+        "Tell me once it's ready and I'll retry.",
+        "## What changed",
+    ],
+)
+def test_remarks_on_the_assistants_own_work_are_no_claims(answer):
+    assert claims(answer) == []
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        "Hi Dana, thanks for getting in touch!",
+        "I'm so sorry about the delay.",
+        "Let me check that for you.",
+        "One moment while I pull up your booking.",
+        "Would you like me to move it to Friday?",
+        "I can open a ticket if you'd like.",
+    ],
+)
+def test_greetings_apologies_narration_and_offers_are_no_claims(answer):
+    assert claims(f"{answer} {RIGHT}.") == [f"{RIGHT}."]
+
+
+def test_a_time_zone_starts_no_sentence():
+    assert len(claims("The desk closes at 6 p.m. Eastern on weekdays.")) == 1
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("Claim No. 12 is open", "No. 12 is free", "Take tram no. 4 home", "Invoice No 4471"),
+        *("Order no: A-12", "**Policy No.:** 77", "Your ticket no is 5", "claim no", "Lot No.7"),
+    ],
+)
+def test_no_may_stand_for_number(text):
+    assert not any(token.denies for token in tokens(text))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("No. 12 days is the limit", "No. 15% is the most", "There is no 24-hour desk"),
+        *("The answer is no. 3 are left", "You can claim no refund", "Refundable: no"),
+        "We stock no 5 kg bags",
+    ],
+)
+def test_no_still_denies(text):
+    assert any(token.denies for token in tokens(text))
+
+
+@pytest.mark.parametrize("key", ["claim_no", "claimNo", "Claim No."])
+def test_a_key_that_ends_in_no_denies_nothing(score, key):
+    (claim,) = score("Your claim number is 48213.", json.dumps({key: 48213})).claims
+    assert claim.status == "supported"
+
+
+def named(answer):
+    (statement,) = read(answer).statements
+    found = statement.tokens
+    return [answer[found[a].start : found[b].end] for a, b in names(found) if a]
+
+
+@pytest.mark.parametrize(
+    "zone",
+    ["ET", "CET", "Pacific", "Eastern Time", "New York time", "(Europe/Berlin)", "in UTC"],
+)
+def test_a_time_zone_is_no_name(zone):
+    assert named(f"The desk closes at 6 pm {zone} in Porto.") == ["Porto"]
+
+
+def test_a_place_is_no_time_zone():
+    assert named("The tour leaves at 6 pm Central Station.") == ["Central Station"]
