@@ -44,7 +44,8 @@ def reasoning_spans(answer: str) -> list[tuple[int, int]]:
 
 def without_reasoning(answer: str) -> str:
     """`answer` with its reasoning blanked, since drafts and doubts are no claims. Offsets hold."""
-    parts, position = [], 0
+    parts: list[str] = []
+    position = 0
     for start, end in reasoning_spans(answer):
         parts += answer[position:start], "\n" * (end - start)
         position = end

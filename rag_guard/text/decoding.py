@@ -62,7 +62,8 @@ class Decoded:
         return start, max(start, end)
 
     def _replace(self, changes: list[tuple[int, int, str]]) -> None:
-        parts, starts, ends, position, length = [], [], [], 0, 0
+        parts: list[str] = []
+        starts, ends, position, length = [], [], 0, 0
         for start, end, new in changes:
             parts += self.text[position:start], new
             starts.append(length + start - position)

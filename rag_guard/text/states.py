@@ -38,6 +38,8 @@ def states(text: str) -> Iterator[tuple[int, int, bool]]:
             counts = _LEADS.search(text, max(0, start - _LOOK_BACK), start)
         else:
             # Before a whole statement, a sign is only its bullet.
-            counts = _ENDING.match(text, end) or (not start and _BARE_NAME.fullmatch(text, end))
+            counts = _ENDING.match(text, end) or (
+                None if start else _BARE_NAME.fullmatch(text, end)
+            )
         if counts:
             yield start, end, _STATES[match[0]]
