@@ -10,7 +10,6 @@ from rag_guard.exchange import Passage
 
 DASH = "–"
 _ORIGINS = {"system": "system prompt", "user": "typed by the user", "tool": "tool result"}
-_CALL_CHARS = 200
 
 
 def percent(share: float | None) -> str:
@@ -64,19 +63,19 @@ def words(name: str) -> str:
 
 
 def origin(passage: Passage) -> str:
-    """Where a passage came from, in fixed words. None for a plain document."""
+    """Where a passage came from, in fixed words. Empty for a plain document."""
     parts = [_ORIGINS.get(passage.origin)]
     if passage.call:
         parts += ["failed" * passage.call.failed, "replaced" * passage.call.replaced]
     return ", ".join(filter(None, [*parts, "unreadable" * (not passage.readable)]))
 
 
-def call(passage: Passage) -> str:
+def call(passage: Passage, length: int = 200) -> str:
     """The tool that returned a passage, and the start of its arguments."""
     if not passage.call:
         return ""
     text = f"{passage.call.name} {passage.call.arguments}".strip()
-    return text if len(text) <= _CALL_CHARS else text[:_CALL_CHARS] + "…"
+    return text if len(text) <= length else text[:length] + "…"
 
 
 def source(passage: Passage) -> str:

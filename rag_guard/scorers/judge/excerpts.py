@@ -27,11 +27,12 @@ class Excerpts:
     def __init__(self, exchange: Exchange, language: str | None, room: int) -> None:
         self._room, self._contexts = room, exchange.contexts
         passages = prompt.sources(exchange)
-        # Retrievers often return a text twice. The first stands for both.
-        first = {text: n for n, text in reversed(list(enumerate(passages))) if text.strip()}
-        self.pieces = [
-            Evidence(passage=n, start=0, end=len(passages[n])) for n in sorted(first.values())
-        ]
+        # Retrievers often return a text twice. The first stands for both, if its label is the same.
+        first: dict[object, int] = {}
+        for n, (text, passage) in enumerate(zip(passages, self._contexts, strict=True)):
+            if text.strip():
+                first.setdefault((text, passage.origin, passage.call), n)
+        self.pieces = [Evidence(passage=n, start=0, end=len(passages[n])) for n in first.values()]
         self._fits = sum(map(self._size, self.pieces)) <= room
         if self._fits:
             return
@@ -82,7 +83,8 @@ class Excerpts:
 
     def _size(self, piece: Evidence) -> int:
         passage = self._contexts[piece.passage]
-        labels = _LABEL_CHARS * (2 if passage.call else 1) + len(display.source(passage))
+        labels = _LABEL_CHARS * (2 if passage.call else 1) + len(display.origin(passage))
+        labels += len(prompt.call_behind(passage))
         return piece.end - piece.start + labels
 
 

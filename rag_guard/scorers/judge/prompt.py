@@ -35,7 +35,9 @@ about the past. What the user typed supports claims about their own case or word
 promise or policy."""
 
 RELEVANCY = {"full": 1.0, "partial": 0.5, "none": 0.0}
+_EMPTY = "The result is empty."
 _HISTORY_CHARS = 1_500
+_CALL_CHARS = 1_000  # Rows mean nothing without the whole of their query.
 
 
 def _untitled(schema: dict[str, Any]) -> None:
@@ -72,7 +74,12 @@ def instructions(exchange: Exchange) -> str:
 
 def sources(exchange: Exchange) -> list[str]:
     """What the judge reads of each passage: also those that support only some claims."""
-    return [passage.evidence or passage.text for passage in exchange.contexts]
+    return [_EMPTY if is_empty_result(p) else p.evidence or p.text for p in exchange.contexts]
+
+
+def is_empty_result(passage: Passage) -> bool:
+    """It shows that a call was made and found nothing, so the judge needs words to quote."""
+    return passage.call is not None and passage.readable and not passage.text.strip()
 
 
 def labelled(label: str, passage: Passage) -> str:
@@ -80,12 +87,16 @@ def labelled(label: str, passage: Passage) -> str:
     return ", ".join(filter(None, (label, display.origin(passage))))
 
 
+def call_behind(passage: Passage) -> str:
+    return display.call(passage, _CALL_CHARS)
+
+
 def passages(exchange: Exchange, shown: Mapping[int, str]) -> dict[str, str]:
     """The blocks of the `shown` texts. Passages count from 1, as in reasons."""
     blocks = {}
     for index, text in shown.items():
         passage = exchange.contexts[index]
-        if call := display.call(passage):
+        if call := call_behind(passage):
             blocks[f"call behind passage {index + 1}"] = call
         blocks[labelled(f"passage {index + 1}", passage)] = text
     return blocks

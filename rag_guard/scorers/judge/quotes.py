@@ -26,15 +26,13 @@ _IN_NUMBER = re.compile(r"(?<=\d)[.,]\d|(?<=\d[.,])\d")
 
 
 class Shown:
-    """The question, and the parts of the passages, that one call showed to the judge."""
+    """What the judge was shown: parts of the passages, and `aside`, the question and tool calls."""
 
-    def __init__(
-        self, passages: Sequence[str], parts: Sequence[Evidence], question: str = ""
-    ) -> None:
+    def __init__(self, passages: Sequence[str], parts: Sequence[Evidence], aside: str = "") -> None:
         self._parts = [
             _Part(passages[p.passage][p.start : p.end], p.passage, p.start) for p in parts
         ]
-        self._question = _Part(question, 0, 0)
+        self._aside = _Part(aside, 0, 0)
 
     def texts(self) -> dict[int, str]:
         """By the index of their passage."""
@@ -46,7 +44,7 @@ class Shown:
     def evidence(self, quotes: Sequence[str], claim: str) -> tuple[Evidence, ...]:
         """Where the quotes stand. Empty unless all are there, and one of them says something.
 
-        A quote of the question is honest, but no evidence.
+        A quote of the question or of a call is honest, but no evidence.
         """
         found: list[Evidence] = []
         telling = False
@@ -54,7 +52,7 @@ class Shown:
             if places := self._find([quote]) or self._find_in_pieces(quote):
                 found += places
                 telling = telling or self._is_telling(quote, claim)
-            elif not self._question.find([quote]):
+            elif not self._aside.find([quote]):
                 return ()
         return tuple(dict.fromkeys(found)) if telling else ()
 

@@ -182,10 +182,16 @@ class Judge:
     def _ask(
         self, exchange: Exchange, batch: Sequence[Reading], parts: Sequence[Evidence], repeat: int
     ) -> tuple[list[Claim], float]:
-        shown = Shown(prompt.sources(exchange), parts, exchange.question)
+        calls = dict.fromkeys(prompt.call_behind(exchange.contexts[p.passage]) for p in parts)
+        shown = Shown(prompt.sources(exchange), parts, "\n".join([exchange.question, *calls]))
 
         def located(ruling: prompt.Ruling) -> tuple[Evidence, ...]:
-            return shown.evidence(ruling.quotes, batch[ruling.claim - 1].text)
+            return tuple(
+                Evidence(passage=found.passage, start=0, end=0)
+                if prompt.is_empty_result(exchange.contexts[found.passage])
+                else found
+                for found in shown.evidence(ruling.quotes, batch[ruling.claim - 1].text)
+            )
 
         claims = prompt.numbered([reading.text for reading in batch])
         reply = self.client.ask(
