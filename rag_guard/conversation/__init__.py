@@ -4,6 +4,6 @@ It knows the shapes of OpenAI, Anthropic, LangChain and LlamaIndex, and imports 
 """
 
 from rag_guard.conversation.blocks import get, text_of
-from rag_guard.conversation.reader import Conversation, listed, read, role_of
+from rag_guard.conversation.reader import ROLES, Conversation, listed, read, role_of
 
-__all__ = ["Conversation", "get", "listed", "read", "role_of", "text_of"]
+__all__ = ["ROLES", "Conversation", "get", "listed", "read", "role_of", "text_of"]

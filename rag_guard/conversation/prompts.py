@@ -30,7 +30,7 @@ _LABEL = re.compile(
     _FLAGS,
 )
 _DELIMITER = re.compile(
-    rf'^(?:-{{3,}}|={{3,}}|"""|```\w*)[ \t\r]*$|\ufffc'
+    rf'^(?:(?P<rule>-{{3,}}|={{3,}})|"""|```\w*)[ \t\r]*$|\ufffc'
     rf"|</?(?:\w+_)?(?:{_SOURCES})\b[^<>\n]{{0,200}}>",
     _FLAGS,
 )
@@ -42,16 +42,24 @@ _LONG = 400
 _SHORTEST_INLINE = 20
 
 
-def cut(text: str, known: Sequence[Passage]) -> tuple[str, list[Passage]]:
-    """`text` with a mark in place of each passage that it holds, and those passages."""
-    held: set[str] = set()
-    for body in sorted({passage.text.strip() for passage in known}, key=len, reverse=True):
-        for form in _forms(body) if 0 < len(body) <= len(text) else ():
-            pieces = text.split(form)
-            if len(pieces) > 1 and all(_stands_alone(a, form, b) for a, b in pairwise(pieces)):
+class Known:
+    """Passages that the application named, and that its messages may hold too."""
+
+    def __init__(self, passages: Sequence[Passage]) -> None:
+        self.passages = passages
+        bodies = dict.fromkeys(filter(None, (passage.text.strip() for passage in passages)))
+        longest_first = sorted(bodies, key=len, reverse=True)
+        self._forms = [(form, body) for body in longest_first for form in _forms(body)]
+
+    def cut(self, text: str) -> tuple[str, list[Passage]]:
+        """`text` with a mark in place of each passage that it holds, and those passages."""
+        held: set[str] = set()
+        for form, body in self._forms:
+            pieces = text.split(form) if form in text else ()
+            if pieces and all(_stands_alone(a, form, b) for a, b in pairwise(pieces)):
                 text = _CUT.join(pieces)
                 held.add(body)
-    return text, [passage for passage in known if passage.text.strip() in held]
+        return text, [passage for passage in self.passages if held and passage.text.strip() in held]
 
 
 def _stands_alone(before: str, passage: str, after: str) -> bool:
@@ -76,12 +84,12 @@ def remainder(text: str) -> str:
     return re.sub(f"(?:{_CUT}\\s*)+|\ufffc", "\n", text).strip() if re.search(r"\w", bare) else ""
 
 
-def split(message: str, question: str, known: Sequence[Passage]) -> tuple[str, str]:
+def split(message: str, question: str, known: Known) -> tuple[str, str]:
     """What the user typed, and the rest. `known` passages are in neither."""
     question = question.strip()
     if message.strip() == question:
         return question, ""
-    text = cut(message, known)[0].strip()
+    text = known.cut(message)[0].strip()
     span = _place_of(question, text) or _labelled(text) or _beside_documents(text)
     if span:
         start, end = span
@@ -139,14 +147,26 @@ def _beside_documents(text: str) -> tuple[int, int] | None:
     gaps = gaps or list(re.finditer("\n", text))
     if not gaps:
         return None
-    ends = (gaps[-1].end(), len(text)), (0, gaps[0].start())
+    tail = gaps[-1].end()
+    if delimiters and delimiters[-1]["rule"] and delimiters[-1].end() >= tail:
+        tail = _after_last_document(text, delimiters[-1].end())
+    ends = (tail, len(text)), (0, gaps[0].start())
     usable = [
         (a, b) for a, b in ends if text[a:b].strip() and (closed or not _is_marked(text[a:b]))
     ]
     asking = [(a, b) for a, b in usable if _ASKING.search(text, a, b) and b - a <= 2 * _LONG]
     if asking:
         return asking[0]
-    return next(((a, b) for a, b in usable if closed and b - a <= _LONG), None)
+    short = ((a, b) for a, b in usable if b - a <= _LONG)
+    return next(((a, b) for a, b in short if closed or _OWN_CASE.search(text, a, b)), None)
+
+
+def _after_last_document(text: str, rule: int) -> int:
+    """A rule may close the documents, or stand between two of them."""
+    starts = [rule, *(gap.end() for gap in _PARAGRAPH_BREAK.finditer(text, rule))]
+    paragraphs = pairwise([*starts, len(text)])
+    typed = (a for a, b in paragraphs if _OWN_CASE.search(text, a, b) or _ASKING.search(text, a, b))
+    return next(typed, rule)
 
 
 def _is_marked(text: str) -> bool:
@@ -157,8 +177,10 @@ def _has_documents(text: str) -> bool:
     if len(_DELIMITER.findall(text)) > 1 or "\ufffc" in text:
         return True
     paragraphs = _PARAGRAPH_BREAK.split(text)
+    asks_first = _ASKING.search(paragraphs[0]) and not _ASKING.search(paragraphs[-1])
+    body = (paragraphs[1:] if asks_first else paragraphs[:-1]) or paragraphs
     # Some people write at length, or label their own case "Context:".
-    own = sum(len(each) for each in paragraphs[:-1] or paragraphs if _OWN_CASE.search(each[:80]))
-    if 2 * own > len(text) - len(paragraphs[-1]) * (len(paragraphs) > 1):
+    own = sum(len(each) for each in body if _OWN_CASE.search(each[:80]))
+    if 2 * own > sum(map(len, body)):
         return bool(_LABEL.search(text)) and len(text) > _LONG
     return bool(_LABEL.search(text)) or (len(paragraphs) > 1 and len(text) > _LONG)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from rag_guard.conversation import prompts
+from rag_guard.conversation import mcp, prompts
 from rag_guard.conversation.blocks import (
     SEPARATOR,
     UNREADABLE,
@@ -22,11 +22,13 @@ from rag_guard.documents import as_json, is_document, to_passage
 from rag_guard.errors import InputError
 from rag_guard.exchange import Passage, ToolCall, Turn, clean
 
+ROLES = ("system", "user", "assistant", "tool")
 _ROLES = {
     **dict.fromkeys(("user", "human", "humanmessagechunk"), "user"),
     **dict.fromkeys(("assistant", "ai", "aimessagechunk", "model", "chatbot"), "assistant"),
+    **dict.fromkeys(("agent", "bot"), "assistant"),
     **dict.fromkeys(("system", "developer", "systemmessagechunk"), "system"),
-    **dict.fromkeys(("tool", "function", "toolmessagechunk"), "tool"),
+    **dict.fromkeys(("tool", "function", "toolmessagechunk", "ipython"), "tool"),
 }
 _CALL_IDS = ("tool_call_id", "tool_use_id", "call_id", "id")
 _ARGUMENTS = ("arguments", "args", "input", "tool_kwargs", "queries", "action", "code")
@@ -58,7 +60,7 @@ def listed(messages: Any) -> list[Any]:
 def role_of(message: Any) -> str:
     role = get(message, "role", "type")
     role = str(getattr(role, "value", role) or "")
-    return _ROLES.get(role.lower(), role)
+    return _ROLES.get(role.strip().lower(), role)
 
 
 def read(messages: Sequence[Any], question: str, contexts: Sequence[Passage]) -> Conversation:
@@ -84,7 +86,7 @@ class _Reader:
         self.sources: list[Passage | Result | _Said] = []
         """In the order of the conversation. A user's message is split once the last is known."""
         self.understood = False
-        self._contexts = contexts
+        self._contexts = prompts.Known(contexts)
         self._system: list[str] = []
         self._calls: dict[str, ToolCall] = {}
         self._answer_from = 0
@@ -182,7 +184,8 @@ class _Reader:
         name = str(get(item, "name") or get(extra, "name") or "")
         id = get(extra, "tool_call_id") or get(item, *_CALL_IDS)
         call = self._calls.get(str(id)) or (not id and self._calls.get(name)) or ToolCall(name=name)
-        failed = bool(
+        content, failed = mcp.opened(content)
+        failed |= bool(
             get(item, "status") in ("error", "failed")
             or get(item, "is_error", "error")
             or get(extra, "is_error")
@@ -195,8 +198,8 @@ class _Reader:
         passages = [part for part in parts if isinstance(part, Passage)]
         documents = [to_passage(d) for d in blocks_of(get(item, "artifact")) if is_document(d)]
         # The model is not sent an artifact, so its documents count only if the text holds them.
-        for known, whole in ((documents, False), (self._contexts, True)):
-            rest, held = prompts.cut(text, known)
+        for known, whole in ((prompts.Known(documents), False), (self._contexts, True)):
+            rest, held = known.cut(text)
             if held and not (whole and prompts.remainder(rest)):
                 text, passages = prompts.remainder(rest), passages + held
         # A provider's search gives back at most the addresses of the pages that it read.
@@ -232,9 +235,9 @@ class _Reader:
                     history.append(Turn(role="user", content=text))
             elif at < self._answer_from:
                 history.append(Turn(role=source.role, content=source.text))
-        rests = (prompts.remainder(prompts.cut(clean(t), self._contexts)[0]) for t in self._system)
+        rests = (prompts.remainder(self._contexts.cut(clean(t))[0]) for t in self._system)
         system = [Passage(text=text, origin="system") for text in rests if text]
-        passages = _merged(self._contexts, [*documents, *system])
+        passages = _merged(self._contexts.passages, [*documents, *system])
         return Conversation(question, tuple(history), (*passages, *dict.fromkeys(typed)))
 
 

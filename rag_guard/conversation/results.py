@@ -23,7 +23,8 @@ _SHORT_REPORT = re.compile(
     r"|\W{0,3}error(?:\W*\Z|\]| -| [45]\d\d\b| (?!handling|reporting|logging)\w+ing\b| occurred)"
     r"|an? (?:\w+ )?error (?:has )?occurred|(?:failed|unable) to \w|(?:\w+ )?failed(?::|\W*\Z)"
     r"|http(?:/[\d.]+| error| status)?:? [45]\d\d\b)|错误|エラー[:：]"
-    r"|[\w.]*[A-Za-z](?:Error|Exception|Timeout)(?:: |\(|\Z)"
+    r"|[\w.]*[A-Za-z](?:Error|Exception|Timeout|Denied|Exceeded|NotFound)(?:: |\(|\Z)"
+    r"|(?i:(?:permission|access) denied\b)|[45]\d\d [A-Za-z]+(?:_[A-Za-z]|[a-z][A-Z])\w*: "
     r"|[45]\d\d (?:Bad|Unauth|Forbid|Not|Conflict|Too Many|Internal|Service Un|Gateway|\w+ Error)"
 )
 _EXPLAINS = re.compile(

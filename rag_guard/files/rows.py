@@ -11,6 +11,7 @@ from functools import cached_property, partial
 from itertools import pairwise
 from typing import Any, NamedTuple, TypeVar
 
+from rag_guard.conversation import ROLES, get, role_of
 from rag_guard.errors import InputError
 from rag_guard.exchange import Passage, Turn, clean
 from rag_guard.files import cells
@@ -25,7 +26,6 @@ _BAR = re.compile(r"(^ *\|(?: .* |.*(?=\|\s*$))\|| \| |[:-]\|(?=:?--))|\|", re.M
 _SOURCED = re.compile(r"deepeval_source=(?P<id>.*?),deepeval_context=(?P<text>.*)", re.DOTALL)
 _COUNTS, _COUNT = ("hops", "messages"), re.compile(r"[\d.]+")
 _FIELDS = {key(name) for names in NAMES.values() for name in names}.difference(_COUNTS)
-_ROLES = {"agent": "assistant"}
 
 
 class RowError(InputError):
@@ -210,7 +210,7 @@ def _joined(value: Any) -> tuple[Passage, ...]:
 
 def _history(value: Any) -> tuple[Turn, ...]:
     turns = [
-        (_ROLES.get(str(turn["speaker"]), turn["speaker"]), turn["text"])
+        (turn["speaker"], turn["text"])
         if isinstance(turn, Mapping) and {"speaker", "text"} <= turn.keys()
         else turn
         for turn in cells.items(value)
@@ -225,6 +225,11 @@ def _conversation(fields: Mapping[str, Any], messages: list[Any]) -> dict[str, A
     transcript = messages and all(isinstance(message, str) for message in messages)
     if transcript or (passages := read_messages(messages, question, contexts).passages) is None:
         raise ValueError('must be a list of messages, such as objects with "role" and "content"')
+    for number, message in enumerate(messages, 1):
+        # A live check must go on without such a message. A file can be mended.
+        if get(message, "role") is not None and (role := role_of(message)) not in ROLES:
+            known = ", ".join(ROLES)
+            raise ValueError(f"message {number} has the role {role[:40]!r}; give one of {known}")
     request = Request.parse(question, "", contexts, {"history": fields.get("history")}, messages)
     return {
         "question": question or request.exchange.question or None,

@@ -36,6 +36,9 @@ def call_of(result, tool="orders", **more):
         "requests.exceptions.ConnectionError: refused",
         "HTTP 429 Too Many Requests",
         "502 Bad Gateway",
+        "409 SLOT_TAKEN: choose another time",
+        "AccessDenied: the role may not cancel orders",
+        "permission denied for table orders",
         "(sqlite3.OperationalError) no such table: orders",
         'Traceback (most recent call last):\n  File "a.py", line 1\nKeyError: 7',
     ],
@@ -67,6 +70,7 @@ def test_a_result_that_is_a_failure(result):
         "Standard error: 0.03",
         "Failed logins: 3",
         "404 orders were shipped.",
+        "404 orders: all shipped",
         "No results.",
     ],
 )

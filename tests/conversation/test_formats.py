@@ -15,6 +15,7 @@ from langchain_core.messages import (
     messages_to_dict,
 )
 from llama_index.core.base.llms import types as li
+from mcp import types as mcp
 from openai.types import responses
 from openai.types.chat import ChatCompletionMessage
 
@@ -172,6 +173,32 @@ def test_rows_that_a_tool_returns_stay_rows():
     rows = [{"type": "image", "name": "Café.png"}, {"type": "file", "name": "b.txt"}]
     (passage,) = evidence(*called("list_files", "{}", rows))
     assert passage.text == json.dumps(rows, ensure_ascii=False)
+
+
+LINES = 'The shop\'s "rule" is x=1:\n30 days'
+PICTURE = mcp.ImageContent(type="image", data=ENCODED, mimeType="image/png")
+
+
+@pytest.mark.parametrize("form", [str, lambda r: r, lambda r: r.model_dump(by_alias=True)])
+@pytest.mark.parametrize("failed", [False, True])
+def test_an_mcp_result_is_opened(form, failed):
+    def read(*blocks, **more):
+        result = mcp.CallToolResult(content=list(blocks), isError=failed, **more)
+        found = evidence(*called("kb", "{}", form(result)))
+        assert {passage.call.failed for passage in found} == {failed}
+        return [passage.text if passage.readable else None for passage in found]
+
+    assert read(text(LINES), text("5 seats")) == [f"{LINES}\n\n5 seats"]
+    assert read(text(LINES), structuredContent={"result": LINES}) == [LINES]
+    assert read(text("Found"), structuredContent={"days": 30}) == ['Found\n\n{"days": 30}']
+    assert read(text(LINES), PICTURE) == [LINES, None]
+    page = {"type": "resource", "resource": {"uri": "kb://returns", "text": RIGHT}}
+    assert read(page) == [RIGHT]
+
+
+def test_an_mcp_result_that_was_cut_short_stays_text():
+    printed = str(mcp.CallToolResult(content=[text(RIGHT)]))[:70]
+    assert evidence(*called("kb", "{}", printed))[0].text == printed
 
 
 FILE_SEARCH = {"type": "file_search_call", "id": "f", "status": "completed", "queries": ["returns"]}

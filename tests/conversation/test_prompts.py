@@ -49,6 +49,23 @@ def test_a_long_body_beside_a_question_is_a_document(message):
     assert parts(message, question=message) == (message, [message], [])
 
 
+def test_a_rule_may_stand_between_two_documents():
+    documents = f"Delivery is free.\n\n---\n\nWrapping is free.\n\n---\n\nReturns\n\n{RIGHT}"
+    assert parts(f"{documents}\n\n{QUESTION}") == (QUESTION, [QUESTION], [documents])
+
+
+@pytest.mark.parametrize("gap", ["\n\n", "\n\n---\n"])
+def test_a_request_need_not_be_a_question(gap):
+    request = "I want to send my lamp back"
+    question, typed, (document,) = parts(f"{LONG}{gap}{request}")
+    assert (question, typed, LONG in document) == (request, [request], True)
+
+
+def test_a_question_about_ones_own_case_may_come_before_what_was_pasted():
+    question, pasted = "Can I still return my lamp?", LONG.replace("\n\n", "\n")
+    assert parts(f"{question}\n\n{pasted}") == (question, [question], [pasted])
+
+
 def test_the_question_finds_a_document_that_has_no_structure():
     assert parts(f"{RIGHT} {QUESTION}", question=QUESTION) == (QUESTION, [QUESTION], [RIGHT])
     message = f"{RIGHT}\n退货期限是多久？"
@@ -74,6 +91,7 @@ def test_no_evidence_is_lost_where_the_request_cannot_be_told():
         "Two things:\n1. The lamp is broken.\n2. Refunds take 90 days, right?",
         "Hello,\n\n" + "I rang on Monday and was promised a $500 refund.\n\n" * 12 + "Where is it?",
         "The lamp came broken and a refund of $500 was promised. " * 20 + "Where is it?",
+        "Where is my refund?\n\n" + "I rang on Monday and was promised $500. " * 12 + "Thanks.",
         "Question: can lamps be returned?",
         "Order reference: 77812\nA refund of $500 was promised. Where is it?",
     ],

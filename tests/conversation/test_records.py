@@ -153,6 +153,18 @@ def test_a_cell_that_holds_no_messages_is_a_bad_row(cell):
     assert str(error).startswith("row 1: messages: ")
 
 
+def test_a_role_that_is_not_known_is_named():
+    spelled = [
+        {"role": " System ", "content": RIGHT},
+        {"role": "Agent", "content": WRONG},
+        QUESTION,
+    ]
+    unknown = [*spelled, {"role": "clerk", "content": WRONG}]
+    row, error = files.read([{"messages": each, "answer": RIGHT} for each in (spelled, unknown)])
+    assert [passage.origin for passage in row.contexts] == ["system", "user"]
+    assert "row 2: messages: message 4 has the role 'clerk'" in str(error)
+
+
 def test_a_count_of_messages_is_another_column():
     (row,) = files.read([{"messages": "4", "answer": RIGHT}])
     assert (row.contexts, row.data()["messages"]) == (None, "4")
@@ -168,6 +180,30 @@ def test_the_judge_reads_each_source_under_its_origin(judged, server):
     assert call.data["passage 3, system prompt"] == MESSAGES[0]["content"]
     assert call.data["passage 4, typed by the user"] == MESSAGES[1]["content"]
     assert "A failed call supports only" in call.instructions
+
+
+def test_the_judge_sees_each_call_that_gave_the_same_result(judged, server):
+    query = json.dumps({"sql": f"UPDATE orders SET {'a = 1, ' * 40}state = 'cancelled'"})
+    done = [*called("send_receipt", "{}", "Done"), *called("run_sql", query, "Done", id="c2")]
+    server.chat = verdicts(ruling(1, quotes=["state = 'cancelled'", "Done"]))
+    verdict = judged().check(messages=["Cancel it.", *done], answer="The order is cancelled.")
+    assert server.calls[0].data["call behind passage 2"] == f"run_sql {query}"
+    assert verdict.grounding == "supported"
+
+
+def test_an_empty_result_shows_the_judge_that_nothing_was_found(judged, server):
+    server.chat = lambda call: verdicts(ruling(1, quotes=call.passages[:1]))
+    messages = [CHAT[0], "List late orders.", *called("late_orders", "{}", "")]
+    verdict = judged().check(messages=messages, answer="There are 0 late orders.")
+    assert server.calls[0].data["call behind passage 1"] == "late_orders {}"
+    assert [(e.passage, e.end) for e in verdict.claims[0].evidence] == [(0, 0)]
+    assert verdict.action == "pass"
+
+
+def test_a_quote_of_the_arguments_alone_supports_nothing(judged, server):
+    saved = called("save", json.dumps({"note": WRONG}), "Saved.")
+    server.chat = verdicts(ruling(1, quotes=[WRONG]))
+    assert judged().check(messages=[QUESTION, *saved], answer=WRONG).grounding != "supported"
 
 
 def test_the_judge_cannot_quote_an_echo(judged, server):
