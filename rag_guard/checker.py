@@ -58,6 +58,8 @@ class Checker:
 
     def decide(self, request: Request, stage: Stage = Stage.INLINE, waited: float = 0) -> Decision:
         """Decide on a whole answer. `waited` is the part of the deadline that is used up."""
+        if request.options.get("refused") and stage == Stage.INLINE:
+            return self.policy.decide(Assessment(grounding=Grounding.ABSTAINED), self.scorer, stage)
         # Passages past the limits are no reason to serve an empty or malformed answer.
         whole = not request.options.get("unchecked") and len(request.answer) <= MAX_ANSWER
         if whole and rules.is_empty(request.exchange.answer):

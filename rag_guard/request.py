@@ -57,6 +57,8 @@ class CheckOptions(TypedDict, total=False):
     """Overrides the setting for this call."""
     enforce: bool
     """`False` from callers that cannot withhold the answer, so that the record tells the truth."""
+    refused: bool
+    """Whether the provider marked the reply as a refusal. It then abstains, even without text."""
     unchecked: str | None
     """Why this answer cannot be checked, from callers that could not find its parts."""
 
