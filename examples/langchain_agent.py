@@ -1,4 +1,4 @@
-"""Check an agent's answers against the results of its tools, and ask again after a block."""
+"""Check an agent's answers against its prompt and its tools, and ask again after a block."""
 
 from langchain.agents import create_agent
 from langchain_core.language_models import FakeMessagesListChatModel
@@ -26,12 +26,13 @@ model = ScriptedModel(
     responses=[
         AIMessage("", tool_calls=[{"name": "search", "args": {"query": "refunds"}, "id": "1"}]),
         AIMessage("The refund window is 60 days."),
-        AIMessage("The refund window is 30 days."),
+        AIMessage("The refund window is 30 days. Write to help@shop.example."),
     ]
 )
 
 with Guard(on_block="retry") as guard:
-    agent = create_agent(model, [search], middleware=[GuardMiddleware(guard)])
+    prompt = "You answer for a shop. For a refund, customers write to help@shop.example."
+    agent = create_agent(model, [search], system_prompt=prompt, middleware=[GuardMiddleware(guard)])
     state = agent.invoke({"messages": [("user", "How long is the refund window?")]})
     answer = state["messages"][-1]
     verdict = answer.response_metadata["rag_guard"]

@@ -17,7 +17,8 @@ from rag_guard_langchain.reading import Reading, Setup
 from rag_guard_langchain.rewrite import Scrubber, key_of, silenced, with_verdict
 from rag_guard_langchain.shapes import Answer, messages_of, turn_start
 from rag_guard_langchain.tools import aside_passes, has_aside
-from rag_guard_langchain.trail import RequestWatcher, Trail
+from rag_guard_langchain.trail import Trail
+from rag_guard_langchain.watcher import RequestWatcher
 
 
 class Call:
@@ -83,11 +84,10 @@ class Call:
             await self.aremember()
         return self._served(output)
 
-    def options(self, output: Any, regenerate: Any) -> dict[str, Any]:
+    def options(self, regenerate: Any) -> dict[str, Any]:
         # Running the chain again would repeat its tool calls, or add a turn to its thread.
         repeatable = not (self.reading.trail.tools_called or self.memory.checkpointed)
-        options = {"enforce": self.enforce, "regenerate": regenerate if repeatable else None}
-        return {**self.reading.arguments(output), **options}
+        return {"enforce": self.enforce, "regenerate": regenerate if repeatable else None}
 
     def regenerate(self, note: str) -> Any:
         return self._regenerated(
@@ -135,7 +135,7 @@ class Call:
             return None
         self.answer = answer
         self.reading.claim()
-        arguments = {**self.options(output, regenerate), "answer": answer.text}
+        arguments = {**self.reading.of_answer(output, answer), **self.options(regenerate)}
         if answer.path is None:
             arguments["on_block"] = "raise"  # No other text fits into this output.
         return arguments
@@ -152,7 +152,7 @@ class Call:
 
     def _again(self, note: str) -> Any:
         """The input of the second attempt. Only a conversation has a place for the note."""
-        self.watcher.trail = Trail()
+        self.watcher.trail = Trail(note=note)
         self._writes, self.memory.writes = self.memory.writes, []
         conversation = isinstance(self.given, list | PromptValue) and not self.memory.active
         if conversation and (messages := messages_of(self.given)):
@@ -167,7 +167,7 @@ class Call:
         if answer is None or reading.unknown:
             return ""
         self._second = output, answer
-        contexts = reading.arguments(output)["contexts"]
+        contexts = reading.arguments(output, answer.text)["contexts"]
         return answer.text if contexts is None else (answer.text, contexts)
 
 

@@ -16,11 +16,13 @@ from langchain_core.outputs import LLMResult
 from langchain_core.runnables.config import var_child_runnable_config
 
 from rag_guard import Action, AnswerBlocked, Guard, Verdict
+from rag_guard_langchain.evidence import Evidence
 from rag_guard_langchain.faults import contained, log
 from rag_guard_langchain.origin import Origin, handlers_of
 from rag_guard_langchain.reading import OnVerdict, Reading, Setup
 from rag_guard_langchain.shapes import Selector
-from rag_guard_langchain.trail import RequestWatcher, Trail, Watcher
+from rag_guard_langchain.trail import ModelCall, Trail
+from rag_guard_langchain.watcher import RequestWatcher, Watcher
 
 # LangChain reports no end for a run that is cancelled while it starts.
 _ABANDONED_SECONDS = 3600
@@ -35,9 +37,12 @@ class _Request:
     runs: list[UUID] = field(default_factory=list)
     graph: bool = False
     """Whether the root is a graph, which does not tell a callback whether it streams."""
-    speaker: UUID | None = None
+    speaker: ModelCall | None = None
     """The last model to start, unless another of our classes holds its tokens back."""
     tokens: list[str] = field(default_factory=list)
+
+    def speaks(self, run_id: UUID) -> bool:
+        return self.speaker is not None and self.speaker.id == run_id
 
 
 class GuardCallbackHandler(Watcher):
@@ -91,12 +96,13 @@ class GuardCallbackHandler(Watcher):
     def _model_start(self, run_id: UUID, prompt: Sequence[Any], event: Mapping[str, Any]) -> None:
         super()._model_start(run_id, prompt, event)
         request, handlers = self._requests[run_id], handlers_of(var_child_runnable_config.get())
-        if run_id in request.reading.trail.generating:
+        if not (call := request.reading.trail.calls[run_id]).scope.retriever:
             held = any(isinstance(handler, RequestWatcher) for handler in handlers)
-            request.speaker, request.tokens = None if held else run_id, []
+            request.speaker, request.tokens = None if held else call, []
 
     def on_llm_new_token(self, token: Any, *, chunk: Any = None, run_id: UUID, **_: Any) -> None:
-        if (request := self._requests.get(run_id)) and request.speaker == run_id:
+        super().on_llm_new_token(token, chunk=chunk, run_id=run_id)
+        if (request := self._requests.get(run_id)) and request.speaks(run_id):
             request.tokens.append(chunk.text if chunk else str(token))
 
     # LangChain awaits a coroutine function, but drops its exceptions in a sync run. Choosing by
@@ -123,7 +129,7 @@ class GuardCallbackHandler(Watcher):
 
     def on_llm_error(self, error: BaseException, *, run_id: UUID, **_: Any) -> None:
         request = self._requests.get(run_id)
-        if request and request.speaker == run_id:
+        if request and request.speaks(run_id):
             request.speaker = None  # The chain may go on without this model.
         self._failed(error, run_id)
 
@@ -150,9 +156,10 @@ class GuardCallbackHandler(Watcher):
         if not (seen.strip() and ("inputs" in event or request.graph)):
             return
         reading.given = event.get("inputs") or reading.given
-        arguments = reading.arguments(None)
-        # Before there are passages, a model writes queries and plans, not the answer.
-        if arguments["contexts"] or arguments["unchecked"]:
+        arguments = reading.arguments(None, seen)
+        # Before there are sources, a model writes queries and plans, not the answer.
+        found = Evidence(reading.trail, reading.given).held(None) or reading.trail.fetched
+        if found or self._setup.contexts:
             with self.guard.stream([seen], **arguments, enforce=False) as stream:
                 next(stream)
 
@@ -184,7 +191,7 @@ class GuardCallbackHandler(Watcher):
         request = self._requests.get(run_id)
         if request is None or request.root != run_id or not request.tokens:
             return False
-        return request.speaker in request.reading.trail.generating
+        return request.speaker is not None and request.speaker.ended is None
 
     @contained
     def _arguments(self, output: Any, run_id: UUID, event: Mapping[str, Any]) -> Any:
@@ -199,7 +206,7 @@ class GuardCallbackHandler(Watcher):
         if answer is None or reading.checked(answer):
             return None
         enforce = self.raise_error and not (streamed or request.graph or request.tokens)
-        return {**reading.arguments(output), "answer": answer.text, "enforce": enforce}
+        return {**reading.of_answer(output, answer), "enforce": enforce}
 
     def _after(self, verdict: Verdict) -> None:
         if verdict.action != Action.BLOCK or not self._setup.enforcing:

@@ -7,13 +7,12 @@ from collections.abc import Iterator
 from functools import reduce
 from typing import Any
 
-from langchain_core.documents import Document
 from langchain_core.messages import AIMessageChunk
 from langchain_core.runnables import AddableDict
 
 from rag_guard import Verdict
 from rag_guard_langchain.rewrite import Scrubber, replacement, stamped
-from rag_guard_langchain.shapes import CONTEXT_KEYS, Selector, fields, text_of
+from rag_guard_langchain.shapes import CONTEXT_KEYS, Selector, are_documents, fields, text_of
 
 Part = str | AIMessageChunk
 
@@ -134,13 +133,9 @@ class Chunks:
         """Whether a chunk holds only the caller's own input and retrieved documents."""
         return isinstance(chunk, AddableDict) and all(
             (key in self._given and value is self._given[key])
-            or (key in CONTEXT_KEYS and _are_documents(value))
+            or (key in CONTEXT_KEYS and are_documents(value))
             for key, value in chunk.items()
         )
-
-
-def _are_documents(value: Any) -> bool:
-    return isinstance(value, list) and all(isinstance(item, Document) for item in value)
 
 
 def _sum(total: Any, chunk: Any) -> Any:

@@ -3,24 +3,33 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal
 
 from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
-from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
-from langchain_core.runnables import ensure_config
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
+from langchain_core.runnables import RunnableConfig, ensure_config
 from langchain_core.runnables.config import var_child_runnable_config
 
 from rag_guard import Guard, Served, Verdict
+from rag_guard_langchain._compat import StateWithNotes, hook_beside_others, notes_of
 from rag_guard_langchain.curtain import Curtain
 from rag_guard_langchain.faults import contained
 from rag_guard_langchain.reading import OnVerdict, Reading, Setup
 from rag_guard_langchain.rewrite import key_of, silenced, stamped
-from rag_guard_langchain.shapes import Answer, Selector, find_answer, turn_start
+from rag_guard_langchain.shapes import (
+    Answer,
+    Selector,
+    find_answer,
+    find_question,
+    messages_of,
+    turn_start,
+)
 from rag_guard_langchain.tools import ToolCall, aside_passes, has_aside
-from rag_guard_langchain.trail import RequestWatcher, hop
+from rag_guard_langchain.trail import hop
+from rag_guard_langchain.watcher import RequestWatcher
 
 if TYPE_CHECKING:  # Early releases of LangChain 1 take no parameters here.
     Request = ModelRequest[Any]
@@ -28,11 +37,13 @@ if TYPE_CHECKING:  # Early releases of LangChain 1 take no parameters here.
 
 
 class GuardMiddleware(AgentMiddleware[Any, Any]):
-    """For `create_agent`. The results of the agent's tools are the passages.
+    """For `create_agent`. What the model was sent is the evidence.
 
     `question` and `contexts` are keys or functions of the agent's state, to which the model's
     `system_prompt` is added. `answer` is a key or a function of a structured response.
     """
+
+    state_schema = StateWithNotes
 
     def __init__(
         self,
@@ -48,10 +59,18 @@ class GuardMiddleware(AgentMiddleware[Any, Any]):
         self._setup = Setup(guard, question, answer, contexts, on_verdict, on_block)
         self.guard = guard
 
+    @hook_beside_others
+    def before_agent(self, state: Any, runtime: Any) -> None:
+        _remember(state, ensure_config())
+
+    @hook_beside_others
+    async def abefore_agent(self, state: Any, runtime: Any) -> None:
+        _remember(state, ensure_config())
+
     def wrap_model_call(self, request: Request, handler: Callable[[Request], Response]) -> Response:
         step = _Step(self._setup, request)
 
-        def regenerate(note: str) -> str:
+        def regenerate(note: str) -> Any:
             with step.hidden():
                 return step.regenerated(handler(step.again(note)))
 
@@ -70,7 +89,7 @@ class GuardMiddleware(AgentMiddleware[Any, Any]):
     ) -> Response:
         step = _Step(self._setup, request)
 
-        async def regenerate(note: str) -> str:
+        async def regenerate(note: str) -> Any:
             with step.hidden():
                 return step.regenerated(await handler(step.again(note)))
 
@@ -86,20 +105,22 @@ class GuardMiddleware(AgentMiddleware[Any, Any]):
         return response
 
     def wrap_tool_call(self, request: Any, handler: Callable[[Any], Any]) -> Any:
+        _remember(request.state, request.runtime.config)
         call = ToolCall(self._setup, request)
         with call.watched():
             result = handler(request)
         if arguments := call.arguments(result):
             result = call.served(result, self.guard.check(**arguments))
-        return call.with_sources(result)
+        return result
 
     async def awrap_tool_call(self, request: Any, handler: Callable[[Any], Awaitable[Any]]) -> Any:
+        _remember(request.state, request.runtime.config)
         call = ToolCall(self._setup, request)
         with call.watched():
             result = await handler(request)
         if arguments := call.arguments(result):
             result = call.served(result, await self.guard.acheck(**arguments))
-        return call.with_sources(result)
+        return result
 
 
 class _Step:
@@ -109,11 +130,10 @@ class _Step:
         config, watcher = ensure_config(), RequestWatcher(setup.guard)
         self._request = request
         self._state = {**request.state, "system_prompt": request.system_prompt}
-        if request.system_prompt and not request.tools:
-            # Without tools, that is where an agent's passages are.
-            watcher.trail.variables = {"context": request.system_prompt}
+        earlier = _remember(request.state, config)
+        watcher.trail.inputs += ((0, messages) for messages in earlier)
         self._reading = Reading.of(setup, self._state, watcher.trail, config)
-        self._reading.trail.agent = True
+        self._reading.typed = _typed(request.state["messages"], earlier[0])
         self._answer = Answer("", None)
         self._second: Response | None = None
         self.curtain = Curtain(config, watcher, drawn=setup.enforcing)
@@ -135,16 +155,20 @@ class _Step:
         self._answer = answer
         self._note_turn()
         self._reading.claim()
-        return {**self._reading.arguments(self._state), "answer": answer.text}
+        return self._reading.of_answer(self._state, answer)
 
     def again(self, note: str) -> Request:
         # If the model calls a tool now, the attempt fails: no tool runs a second time.
+        self._reading.trail.note = note
         told = [*self._request.messages, AIMessage(self._answer.text), HumanMessage(note)]
         return self._request.override(messages=told)
 
-    def regenerated(self, response: Response) -> str:
+    def regenerated(self, response: Response) -> Any:
         self._second, answer = response, self._find(response)
-        return answer.text if answer else ""
+        if answer is None:
+            return ""
+        # The provider may have searched again.
+        return answer.text, self._reading.arguments(self._state, answer.text)["contexts"]
 
     def served(self, response: Response, verdict: Verdict) -> Response:
         if self._second and verdict.served == Served.REPAIRED:
@@ -189,6 +213,20 @@ class _Step:
                 artifact = message.artifact if isinstance(message.artifact, list) else ()
                 documents = [item for item in artifact if hasattr(item, "page_content")]
                 trail.hops.append(hop(next(texts, None), documents))
+
+
+def _remember(state: Any, config: RunnableConfig) -> list[list[BaseMessage]]:
+    """The run's messages as they came in and as last seen, before other middleware changed them."""
+    notes, messages = notes_of(config), messages_of(state)
+    seen = [notes.setdefault("first", messages), notes.get("last", messages)]
+    notes["last"] = messages
+    return seen
+
+
+def _typed(messages: Sequence[BaseMessage], first: Sequence[BaseMessage]) -> str | None:
+    """What the user typed of the last message, if other middleware has added to it since."""
+    now, then = find_question(messages), find_question(first)
+    return then if now and then and then in now else None
 
 
 def _reply(response: Response) -> AIMessage | None:

@@ -12,6 +12,7 @@ from langgraph.graph import add_messages
 from langgraph.types import Overwrite
 
 from rag_guard import Guard, InputError, Served, Verdict
+from rag_guard_langchain._compat import channels_of
 from rag_guard_langchain.call import withheld
 from rag_guard_langchain.reading import OnVerdict, Reading, Setup
 from rag_guard_langchain.rewrite import with_verdict
@@ -72,12 +73,12 @@ class _Step:
         if self.answer is None:
             return
         reading.given = state
-        self.arguments = {**reading.arguments(state), "answer": self.answer.text}
+        self.arguments = reading.of_answer(state, self.answer)
         if self.arguments["contexts"] is None and not self.arguments["unchecked"]:
             if not messages_of(state):
                 self.arguments["unchecked"] = "the state has no passages; pass contexts="
             else:
-                self.arguments["contexts"] = []  # An agent that called no tool.
+                self.arguments["messages"] = messages_of(state)  # An agent that called no tool.
         if cause := self.arguments["unchecked"]:
             raise InputError(f"GuardNode cannot read its input: {cause}. {_ADVICE}")
         if self.answer.path is None:
@@ -93,7 +94,7 @@ class _Step:
             state = withheld(state, self.answer, scrubber, verdict)
         if not self._as_node:
             return state
-        return _update(fields(self._state), fields(state), _channels(self._config))
+        return _update(fields(self._state), fields(state), channels_of(self._config))
 
 
 def _is_node(config: RunnableConfig | None) -> bool:
@@ -118,10 +119,3 @@ def _replacing(old: Any, new: Any, channel: BaseChannel[Any, Any, Any] | None) -
     # `add_messages` replaces by id.
     pairs = zip(old, new, strict=True)
     return [b if a is b else b.model_copy(update={"id": a.id}) for a, b in pairs]
-
-
-def _channels(config: RunnableConfig) -> Mapping[str, Any]:
-    """Those of the running graph. LangGraph shows them to a node only inside its reader."""
-    reader = config.get("configurable", {}).get("__pregel_read")
-    mappings = (part for part in getattr(reader, "args", ()) if isinstance(part, Mapping))
-    return next((m for m in mappings if any(isinstance(v, BaseChannel) for v in m.values())), {})

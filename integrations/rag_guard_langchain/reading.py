@@ -3,25 +3,30 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 from pydantic import BaseModel
 
-from rag_guard import ConfigError, Guard, InputError, Verdict, to_passages
+from rag_guard import ConfigError, Grounding, Guard, InputError, Passage, Verdict, to_passages
 from rag_guard_langchain import shapes
+from rag_guard_langchain.evidence import Evidence, Found, answering, merged
 from rag_guard_langchain.faults import contained, warn_once
 from rag_guard_langchain.origin import Origin, handlers_of
-from rag_guard_langchain.passages import find_passages
 from rag_guard_langchain.rewrite import Scrubber
 from rag_guard_langchain.shapes import Answer, Selector, UnknownShape
-from rag_guard_langchain.trail import Nested, Trail, Watcher
+from rag_guard_langchain.trail import ModelCall, Nested, Trail
+from rag_guard_langchain.watcher import Watcher
 
 OnVerdict = Callable[[Verdict], object] | None
 
 _MAX_ID = 200
+_NOT_CAPTURED = (
+    "no LangChain model wrote it, and its passages were not captured. Return them under the key "
+    "'context', or pass contexts= with their key or a function."
+)
 
 
 @dataclass(frozen=True)
@@ -57,7 +62,11 @@ class Reading:
         self.setup, self.given, self.trail, self.origin = setup, given, trail, origin
         self.unknown: str | None = None
         """Why no answer was found, if one should have been."""
+        self.typed: str | None = None
+        """The question, where the input no longer has it as the user wrote it."""
         self.verdict: Verdict | None = None
+        self._advice: str | None = None
+        """What the application can do about an answer that was not checked."""
         self._outer: list[Trail] = []
         self._nested = Nested(setup.guard)
 
@@ -105,29 +114,41 @@ class Reading:
         """The check further down that makes one here needless."""
         return self.trail.checked(self.setup.guard, None if self.unknown else answer.text)
 
-    def arguments(self, output: Any) -> dict[str, Any]:
-        """All but the answer. This raises nothing: what goes wrong becomes a cause."""
+    def arguments(self, output: Any, answer: str) -> dict[str, Any]:
+        """All but the answer itself. This raises nothing: what goes wrong becomes a cause."""
         arguments: dict[str, Any] = {"contexts": None, "unchecked": self.unknown}
         arguments.update(self._about(output) or {})
+        arguments["question"] = question = self._question(output)
         try:
-            arguments["contexts"] = self._contexts(output)
+            if found := self._evidence(output, answer, question):
+                arguments["question"] = found.question or question
+                arguments["history"] = found.history or arguments.get("history")
+                arguments["contexts"] = found.contexts
         except Exception as error:
             ours = isinstance(error, UnknownShape | InputError)
             cause = f"finding the passages raised {type(error).__name__}; correct contexts="
             arguments["unchecked"] = self.unknown or (str(error) if ours else cause)
-        arguments["question"] = self._question(output)
+        captured = arguments["contexts"] is not None
+        self._advice = arguments["unchecked"] or (None if captured else _NOT_CAPTURED)
         return {**arguments, "on_block": self.setup.on_block, "on_verdict": self.tell}
+
+    def of_answer(self, output: Any, answer: Answer) -> dict[str, Any]:
+        """All the arguments, for a whole answer."""
+        arguments = {**self.arguments(output, answer.text), "answer": answer.text}
+        if not (answer.text.strip() or self.unknown):
+            # A parser makes an empty string of a refusal.
+            reply = self.trail.replies[-1] if self.trail.replies else None
+            if (
+                refusal := shapes.refusal_in(reply or shapes.at(output, answer.path or ()))
+            ) is not None:
+                arguments.update(answer=refusal, refused=True)
+        return arguments
 
     def tell(self, verdict: Verdict) -> object:
         self.verdict = self._nested.verdict = verdict
         self._nested.ended = time.perf_counter()
-        if verdict.cause == "the context was not captured":
-            warn_once(
-                "An answer was not checked, because its passages were not captured. Return them "
-                "under the key 'context', or pass contexts= with their key or a function."
-            )
-        elif verdict.cause and verdict.cause.endswith(("=", "function")):
-            warn_once(f"An answer was not checked: {verdict.cause}")
+        if self._advice and verdict.grounding == Grounding.UNCHECKED:
+            warn_once(f"An answer was not checked: {self._advice}")
         return self.setup.on_verdict and self.setup.on_verdict(verdict)
 
     def scrubber(self, blocked: str, verdict: Verdict) -> Scrubber:
@@ -160,23 +181,42 @@ class Reading:
             if (found := self._keyed(selector, self.given, output)) is None:
                 warn_once(f"The input has no key {selector!r}; correct question=")
             return shapes.find_question(found)
+        state = None if shapes.text_of(output) else output  # Or the answer would pass for it.
+        if named := shapes.find_question(self.typed, self.given, state, trail.variables):
+            return named
+        # Under another name, it is the input that was searched for, or the one that asks.
         texts = [value for value in shapes.fields(self.given).values() if isinstance(value, str)]
-        queries = (hop.query for hop in trail.hops)
-        only = texts[0] if len(texts) == 1 else None
-        return shapes.find_question(self.given, output, trail.variables, only, *queries)
+        queries = [hop.query for hop in trail.hops]
+        asking = (text for text in texts if text in queries or text.rstrip().endswith(("?", "？")))
+        return shapes.find_question(*asking, *(texts if queries and len(texts) == 1 else queries))
 
-    def _contexts(self, output: Any) -> Any:
+    def _evidence(self, output: Any, answer: str, question: str | None) -> Found | None:
+        added = self._selected(output)
+        watched = [t for t in (self.trail, *reversed(self._outer)) if t.calls][:1]
+        authors = [call for trail in watched for call in answering(trail, answer)]
+        last = [call for trail in watched for call in trail.calls.values()][-1:]
+        found = [self._sent(call, question, added or ()) for call in reversed(authors or last)]
+        if not authors:
+            trail = next((t for t in (self.trail, *self._outer) if t.hops), self.trail)
+            if unseen := Evidence(trail, self.given, question).unseen(output, added):
+                found.insert(0, unseen)
+        return found[0]._replace(contexts=merged(*(f.contexts for f in found))) if found else None
+
+    def _sent(self, call: ModelCall, question: str | None, added: Sequence[Passage]) -> Found:
+        # From further out, the steps that made this run's input were seen too.
+        trail = next(t for t in (*self._outer, self.trail) if call.id in t.calls)
+        evidence = Evidence(trail, self.given, question, self.trail.note)
+        return evidence.of(trail.calls[call.id], added)
+
+    def _selected(self, output: Any) -> Sequence[Passage] | None:
         selector = self.setup.contexts
         if callable(selector):
             return to_passages(selector(output))
-        if selector is not None:
-            if (found := self._keyed(selector, output, self.given, self.trail.variables)) is None:
-                raise UnknownShape(f"the run has no key {selector!r}; correct contexts=")
-            return to_passages(found)
-        for trail in (self.trail, *self._outer):
-            if (passages := find_passages(trail, output, self.given)) is not None:
-                return passages
-        return None
+        if selector is None:
+            return None
+        if (found := self._keyed(selector, output, self.given, self.trail.variables)) is None:
+            raise UnknownShape(f"the run has no key {selector!r}; correct contexts=")
+        return to_passages(found)
 
     @staticmethod
     def _keyed(key: str, *sources: Any) -> Any:

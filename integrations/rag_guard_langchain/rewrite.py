@@ -30,6 +30,7 @@ STRUCTURED_ECHO = "Returning structured response:"
 
 # Providers keep raw replies, log probabilities and ids of stored replies under other keys.
 _HARMLESS = ("model_name", "model", "model_provider", "token_usage", "finish_reason")
+_PLACE = ("type", "id", "index", "phase")
 _WORD = re.compile(r"[^\W_]+")
 _ESCAPE = re.compile(r"\\[nrt]")
 _EXCERPT_WORDS = 4
@@ -69,14 +70,24 @@ def silenced(value: Any, keys: Collection[str]) -> Any:
     if not keys:
         return value
     if isinstance(value, AIMessage) and key_of(value) in keys:
-        # Providers want their other blocks back, such as signed reasoning and the calls.
-        blocks = value.content if isinstance(value.content, list) else []
-        rest = [each for each in blocks if isinstance(each, dict) and each.get("type") != "text"]
         about = {key: each for key, each in value.response_metadata.items() if key != "logprobs"}
-        return value.model_copy(update={"content": rest or "", "response_metadata": about})
+        return value.model_copy(update={"content": _textless(value), "response_metadata": about})
     parts = enumerate(value) if isinstance(value, list | tuple) else fields(value).items()
     changes = {key: new for key, part in parts if (new := silenced(part, keys)) is not part}
     return _changed(value, changes) if changes else value
+
+
+def _textless(message: AIMessage) -> list[dict[str, Any]] | str:
+    """Providers want their other blocks back, such as signed reasoning and the calls."""
+    # OpenAI refuses a reasoning item without the item that followed it, so that one is emptied.
+    chained = any(b["type"] == "reasoning" and b.get("id") for b in message.content_blocks)
+    blocks = []
+    for block in message.content if isinstance(message.content, list) else ():
+        if isinstance(block, dict) and block.get("type") != "text":
+            blocks.append(block)
+        elif isinstance(block, dict) and chained:
+            blocks.append({**{key: block[key] for key in _PLACE if key in block}, "text": ""})
+    return blocks or ""
 
 
 class Scrubber:
@@ -87,8 +98,8 @@ class Scrubber:
     ) -> None:
         """`generated` is the model's structured reply, whose other fields fall with the answer."""
         self.verdict, self.served, self._generated = verdict, served, generated
-        self._blocked = _words(blocked)
-        faults = (_words(claim.text) for claim in verdict.claims if claim.faulty)
+        self._blocked = words_of(blocked)
+        faults = (words_of(claim.text) for claim in verdict.claims if claim.faulty)
         self._faults = [fault for fault in faults if fault.strip()]
         self._ids: dict[str | None, str] = {}
 
@@ -130,7 +141,7 @@ class Scrubber:
         return _changed(value, changes) if changes else value
 
     def _text(self, text: str) -> str:
-        words = _words(text)
+        words = words_of(text)
         if self._blocked.strip() and self._blocked in words:
             return self.served
         excerpt = words.count(" ") > _EXCERPT_WORDS and words in self._blocked
@@ -144,7 +155,7 @@ class Scrubber:
         return any(self._text(text) is not text for text in texts)
 
 
-def _words(text: str) -> str:
+def words_of(text: str) -> str:
     """A form in which copies match whatever their case, markup and escapes."""
     return f" {' '.join(_WORD.findall(_ESCAPE.sub(' ', text).casefold()))} "
 

@@ -23,7 +23,10 @@ ANSWER_KEYS = (
     *("answer", "structured_response", "parsed", "result", "output", "response", "generation"),
     *("messages", "output_text", "text"),
 )
+SOURCES = "rag_guard_sources"
+"""The key in a tool message's `response_metadata` for what the model inside that tool read."""
 _DEPTH = 6
+_ROLES = ("human", "user", "ai", "assistant", "system")
 
 
 class Answer(NamedTuple):
@@ -65,8 +68,37 @@ def messages_of(value: Any) -> list[BaseMessage]:
     value = state_of(value).get("messages", value if isinstance(value, list | BaseMessage) else [])
     try:
         return convert_to_messages(value if isinstance(value, list) else [value])
-    except (ValueError, NotImplementedError):
+    except Exception:  # Any list may be tried here.
         return []
+
+
+def conversation_in(value: Any) -> list[BaseMessage]:
+    """The messages of a list whose items name their speakers, as texts and rows do not."""
+    first = value[0] if isinstance(value, list | tuple) and value else None
+    paired = isinstance(first, list | tuple) and len(first) == 2 and isinstance(first[0], str)
+    named = isinstance(first, dict) and "content" in first
+    if isinstance(first, BaseMessage) or named or (paired and first and first[0] in _ROLES):
+        return messages_of(list(value))
+    return []
+
+
+def is_summary(message: BaseMessage) -> bool:
+    return message.additional_kwargs.get("lc_source") == "summarization"
+
+
+def are_documents(value: Any) -> bool:
+    return isinstance(value, list | tuple) and all(isinstance(item, Document) for item in value)
+
+
+def refusal_in(reply: Any) -> str | None:
+    """What a model said in place of an answer, if its provider marked that as a refusal."""
+    if not isinstance(reply, AIMessage) or reply.text.strip():
+        return None
+    said = [b.get("refusal") or "" for b in reply.content_blocks if b["type"] == "refusal"]
+    text = reply.additional_kwargs.get("refusal") or "".join(map(str, said))
+    # A stream of chat completions keeps only the reason.
+    stopped = reply.response_metadata.get("normalized_finish_reason") == "refusal"
+    return str(text) if text or said or stopped else None
 
 
 def turn_start(messages: Sequence[Any]) -> int:
@@ -99,7 +131,7 @@ def find_question(*sources: Any) -> str | None:
                 return text
         messages = messages_of(source)
         if (start := turn_start(messages)) >= 0:
-            return text_of(messages[start])
+            return None if is_summary(messages[start]) else text_of(messages[start])
     return None
 
 
@@ -118,7 +150,7 @@ def _turns(history: Any) -> Iterator[tuple[str, str]]:
     for item in history if isinstance(history, list | tuple) else ():
         # ConversationalRetrievalChain takes pairs of a question and its answer.
         pair = isinstance(item, tuple | list) and len(item) == 2
-        if pair and item[0] not in ("human", "user", "ai", "assistant", "system"):
+        if pair and item[0] not in _ROLES:
             yield from zip(("user", "assistant"), map(str, item), strict=True)
             continue
         for message in messages_of([item]):

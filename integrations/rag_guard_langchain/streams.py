@@ -126,7 +126,8 @@ class Stream:
 
     def _options(self, regenerate: Any) -> dict[str, Any]:
         def refresh() -> dict[str, Any]:
-            return self._call.options(self._chunks.output, regenerate)
+            arguments = self._reading.arguments(self._chunks.output, self._chunks.text)
+            return {**arguments, **self._call.options(regenerate)}
 
         return {**refresh(), "refresh": refresh}
 

@@ -9,16 +9,16 @@ from typing import Any, TypeGuard
 
 from langchain_core.messages import AIMessage, ToolMessage
 
-from rag_guard import AnswerBlocked, Exchange, Grounding, QuickScorer, Served, Verdict
+from rag_guard import AnswerBlocked, Exchange, Grounding, Passage, QuickScorer, Served, Verdict
 from rag_guard.reasoning import without_reasoning
 from rag_guard_langchain.curtain import Curtain
+from rag_guard_langchain.evidence import answering
 from rag_guard_langchain.faults import contained
 from rag_guard_langchain.origin import handlers_of
-from rag_guard_langchain.passages import TOOL_SOURCES, behind
 from rag_guard_langchain.reading import Reading, Setup
 from rag_guard_langchain.rewrite import stamped
-from rag_guard_langchain.shapes import Answer
-from rag_guard_langchain.trail import RequestWatcher
+from rag_guard_langchain.shapes import SOURCES, Answer
+from rag_guard_langchain.watcher import RequestWatcher
 
 ASIDE_TAG = "beside-tool-calls"
 _quick = cache(QuickScorer)
@@ -34,23 +34,25 @@ def has_aside(message: Any) -> TypeGuard[AIMessage]:
 def aside_passes(message: AIMessage, reading: Reading, source: Any, *, enforce: bool) -> bool:
     """Whether the text beside a message's tool calls may go out. This blocks."""
     text = without_reasoning(message.text).strip()
-    if _claims_nothing(text):
+    if _read(text, ()) in (Grounding.NO_CLAIMS, Grounding.ABSTAINED):
         return True
-    arguments, guard = reading.arguments(source), reading.setup.guard
-    # Without passages, or under a format, the block is certain. Models announce their first
-    # search all the time, so recording those would bury the review queue.
-    certain = guard.settings.format or (
-        arguments["contexts"] is not None and not arguments["contexts"]
-    )
-    if certain:
-        return not enforce
+    arguments, guard = reading.arguments(source, str(message.text)), reading.setup.guard
+    if guard.settings.format:
+        return not enforce  # The block is certain.
+    # Models announce their first search all the time, and recording that would bury the review
+    # queue. So until something has been found, `quick` decides alone.
+    passages = arguments["contexts"]
+    if passages is not None and all(p.origin in ("system", "user") for p in passages):
+        grounding = _read(text, tuple(passages))
+        undecided = grounding == Grounding.UNDECIDED and guard.settings.on_undecided != "block"
+        return not enforce or undecided or grounding == Grounding.SUPPORTED
     # The id and the listener are the answer's, and nobody asked a question of this text.
     asked = [("user", question)] if (question := arguments["question"]) else []
     arguments.update(
         id=None,
         on_verdict=None,
         question=None,
-        history=[*arguments.get("history", ()), *asked],
+        history=[*(arguments.get("history") or ()), *asked],
         tags=[*arguments.get("tags", ()), ASIDE_TAG],
         on_block="raise",
     )
@@ -62,9 +64,8 @@ def aside_passes(message: AIMessage, reading: Reading, source: Any, *, enforce: 
 
 
 @contained
-def _claims_nothing(text: str) -> bool:
-    read = _quick().score(Exchange(question="", answer=text, contexts=()))
-    return read.grounding in (Grounding.NO_CLAIMS, Grounding.ABSTAINED)
+def _read(text: str, passages: tuple[Passage, ...]) -> Grounding:
+    return _quick().score(Exchange(question="", answer=text, contexts=passages)).grounding
 
 
 class ToolCall:
@@ -84,8 +85,8 @@ class ToolCall:
             self._direct and self._reading.setup.enforcing,
         )
         manager: Any = Curtain(self._config, self._watcher, drawn=drawn).config["callbacks"]
-        # Streams still hear of the tool itself. The watcher must not: its result is no passage.
-        manager.handlers = list(handlers_of(self._config))
+        # Streams still hear of the tool itself.
+        manager.handlers = [*handlers_of(self._config), self._watcher]
         self._config["callbacks"] = manager
         try:
             yield
@@ -95,25 +96,18 @@ class ToolCall:
     def arguments(self, result: Any) -> dict[str, Any] | None:
         """Those of the check, if the result goes straight to the user and a model had a part."""
         reading = self._reading
-        if not (self._direct and isinstance(result, ToolMessage) and reading.trail.replies):
+        if not (self._direct and isinstance(result, ToolMessage)):
             return None
-        if reading.checked(Answer(str(result.text), ())):
+        answer = Answer(str(result.text), ())
+        written = SOURCES in result.response_metadata or answering(reading.trail, answer.text)
+        if not written or reading.checked(answer):
             return None
         reading.claim()
-        return {**reading.arguments(self._state), "answer": str(result.text)}
+        return {**reading.arguments(self._state, answer.text), "answer": answer.text}
 
     def served(self, result: ToolMessage, verdict: Verdict) -> ToolMessage:
         if verdict.served != Served.ORIGINAL:
-            result = result.model_copy(update={"content": verdict.text, "artifact": None})
+            about: dict[str, Any] = {SOURCES: []}  # Those that were noted may quote the result.
+            changes = {"content": verdict.text, "artifact": None, "response_metadata": about}
+            result = result.model_copy(update=changes)
         return stamped(result, verdict)
-
-    def with_sources(self, result: Any) -> Any:
-        """A result that a model wrote must not vouch for the answer, so it names its sources."""
-        trail = self._reading.trail
-        if not (isinstance(result, ToolMessage) and trail.replies):
-            return result
-        if not (passages := contained(behind)(str(result.text), trail)):
-            return result
-        sources = [passage.model_dump(exclude_none=True) for passage in passages]
-        about = {**result.response_metadata, TOOL_SOURCES: sources}
-        return result.model_copy(update={"response_metadata": about})

@@ -1,10 +1,14 @@
 import logging
+import threading
+from http.server import ThreadingHTTPServer
 from uuid import uuid4
 
 import pytest
+from langchain.agents import create_agent
 
+from rag_guard_langchain import GuardCallbackHandler, GuardedRunnable, GuardMiddleware
 from rag_guard_langchain.faults import warn_once
-from tests.langchain.kit import FALLBACK, Numbers
+from tests.langchain.kit import FALLBACK, QUESTION, Numbers
 
 
 @pytest.fixture(scope="session")
@@ -26,6 +30,40 @@ def make_guard(make_guard, database_url):
 @pytest.fixture
 def verdicts():
     return []
+
+
+@pytest.fixture
+def provider():
+    from tests.langchain.providers import Provider  # The SDKs take seconds to import.
+
+    server = ThreadingHTTPServer(("127.0.0.1", 0), Provider)
+    server.url = f"http://127.0.0.1:{server.server_port}"
+    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    yield server
+    server.shutdown()
+    server.server_close()
+
+
+@pytest.fixture(params=["middleware", "wrapper", "stream", "callback"])
+def asked(request, make_guard):
+    """The record of a model's answer to `messages`, by each way of guarding it."""
+
+    def asked(llm, messages=(("user", QUESTION),), **settings):
+        guard, verdicts, messages = make_guard(**settings), [], list(messages)
+        options = {"on_verdict": verdicts.append}
+        if request.param == "middleware":
+            agent = create_agent(llm, middleware=[GuardMiddleware(guard, **options)])
+            agent.invoke({"messages": messages})
+        elif request.param == "wrapper":
+            GuardedRunnable(llm, guard, **options).invoke(messages)
+        elif request.param == "stream":
+            list(GuardedRunnable(llm, guard, **options).stream(messages))
+        else:
+            llm.invoke(messages, {"callbacks": [GuardCallbackHandler(guard, **options)]})
+        [verdict] = verdicts
+        return guard.get(verdict.id)
+
+    return asked
 
 
 @pytest.fixture(autouse=True)

@@ -34,6 +34,16 @@ def leaks(*values):
     return "fortnight" in repr(values).lower()
 
 
+def sources(record):
+    """The passages of a record, without what the user typed."""
+    return [passage for passage in record.contexts if passage.origin != "user"]
+
+
+def evidence(record):
+    """All that could support a claim."""
+    return "\n".join(passage.evidence for passage in record.contexts)
+
+
 class Numbers:
     """A sentence is false if it has a number that no passage has."""
 

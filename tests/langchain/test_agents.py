@@ -79,7 +79,7 @@ def test_the_record_of_an_agent(guard, middleware, verdicts):
     agent(model(SEARCH, GOOD), middleware, artifacts=True).invoke(TASK, THREAD)
     record = guard.get(verdicts[0].id)
     assert (record.question, record.session_id, record.tags) == (QUESTION, "t", ())
-    assert [passage.id for passage in record.contexts] == ["refunds", "shipping"]
+    assert [passage.id for passage in kit.sources(record)] == ["refunds", "shipping"]
     assert [(hop.query, len(hop.documents)) for hop in record.pipeline.hops] == [("refunds", 2)]
 
 
@@ -103,7 +103,7 @@ def test_an_agent_that_called_no_tool_has_no_passages(guard, verdicts, form, ans
         GuardedRunnable(agent(model(answer)), guard, **options).invoke(TASK)
     else:
         agent(model(answer)).invoke(TASK, {"callbacks": [GuardCallbackHandler(guard, **options)]})
-    assert [(v.action, guard.get(v.id).contexts) for v in verdicts] == [(action, ())]
+    assert [(v.action, kit.sources(guard.get(v.id))) for v in verdicts] == [(action, [])]
 
 
 def test_passages_in_the_system_prompt(guard):

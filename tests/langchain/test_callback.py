@@ -24,7 +24,7 @@ def test_a_blocked_answer_is_recorded_as_served(guard, handler, verdicts, way):
     [verdict] = verdicts
     record = guard.get(verdict.id)
     assert (record.action, record.served, record.question) == ("block", "original", QUESTION)
-    assert [passage.id for passage in record.contexts] == ["refunds", "shipping"]
+    assert [passage.id for passage in kit.sources(record)] == ["refunds", "shipping"]
     assert not handler._requests
 
 
@@ -107,9 +107,10 @@ def test_bound_to_a_part_of_a_chain(handler, verdicts):
 
 
 @pytest.mark.parametrize("way", ["invoke", "ainvoke"])
-def test_bound_to_the_model_it_cannot_see_passages(handler, verdicts, way):
-    run(chain(model(BAD, callbacks=[handler])), way, QUESTION)
-    assert [verdict.cause for verdict in verdicts] == ["the context was not captured"]
+def test_bound_to_the_model_it_reads_the_prompt(handler, verdicts, way):
+    for answer in (GOOD, BAD):
+        run(chain(model(answer, callbacks=[handler])), way, QUESTION)
+    assert [verdict.action for verdict in verdicts] == ["pass", "block"]
 
 
 def test_a_retriever_alone_has_no_answer(handler, verdicts):

@@ -53,7 +53,7 @@ def assert_each_has_its_own(guard, verdicts):
     records = [guard.get(verdict.id) for verdict in verdicts]
     assert sorted(record.question for record in records) == sorted(QUESTIONS)
     for record in records:
-        assert [passage.text for passage in record.contexts] == [f"About {record.question}"]
+        assert [passage.text for passage in kit.sources(record)] == [f"About {record.question}"]
         assert record.grounding == "supported"
 
 

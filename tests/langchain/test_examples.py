@@ -20,7 +20,10 @@ def test_the_callback(capsys):
 
 def test_the_agent(capsys):
     example("langchain_agent")
-    expected = ["The refund window is 30 days.", "first attempt: block - served: repaired"]
+    expected = [
+        "The refund window is 30 days. Write to help@shop.example.",
+        "first attempt: block - served: repaired",
+    ]
     assert capsys.readouterr().out.splitlines() == expected
 
 

@@ -1,60 +1,38 @@
 """The real ChatOpenAI, against a server on loopback."""
 
 import json
-import re
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from langchain.agents import create_agent
+from langchain_core.tools import create_retriever_tool
 from langchain_openai import ChatOpenAI
 from pydantic import BaseModel
 
 from rag_guard_langchain import GuardedRunnable, GuardMiddleware
 from tests.langchain import kit
-from tests.langchain.kit import BAD, FALLBACK, GOOD, QUESTION, leaks, run
+from tests.langchain.kit import BAD, FALLBACK, GOOD, QUESTION, TASK, leaks, run
 
-USAGE = {"prompt_tokens": 21, "completion_tokens": 8, "total_tokens": 29}
-ABOUT = {"id": "chatcmpl-1", "model": "small-2026", "created": 1}
-
-
-class Completions(BaseHTTPRequestHandler):
-    def do_POST(self):
-        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        self.send_response(200)
-        stream, text = request.get("stream"), self.server.reply
-        self.send_header("Content-Type", "text/event-stream" if stream else "application/json")
-        self.end_headers()
-        if not stream:
-            message = {"role": "assistant", "content": text}
-            choice = {"index": 0, "message": message, "finish_reason": "stop"}
-            self.wfile.write(json.dumps({**ABOUT, "choices": [choice], "usage": USAGE}).encode())
-            return
-        deltas = [{"role": "assistant", "content": ""}]
-        deltas += [{"content": token} for token in re.findall(".{1,3}", text, re.DOTALL)]
-        events = [{"choices": [{"index": 0, "delta": delta}]} for delta in deltas]
-        events.append({"choices": [{"index": 0, "delta": {}, "finish_reason": "stop"}]})
-        events.append({"choices": [], "usage": USAGE})
-        chunk = {**ABOUT, "object": "chat.completion.chunk"}
-        lines = [*(json.dumps({**chunk, **event}) for event in events), "[DONE]"]
-        self.wfile.write("".join(f"data: {line}\n\n" for line in lines).encode())
-
-    def log_message(self, *_):
-        pass
+VERSIONS = ["v0", "responses/v1", "v1"]
+REFUSAL = "I cannot help with that."
 
 
 @pytest.fixture
-def replying():
-    server = ThreadingHTTPServer(("127.0.0.1", 0), Completions)
-    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+def chat(provider):
+    def chat(*replies, **options):
+        provider.replies, provider.requests = replies, []
+        return ChatOpenAI(model="small", base_url=f"{provider.url}/v1", api_key="unused", **options)
 
-    def replying(text):
-        server.reply, url = text, f"http://127.0.0.1:{server.server_port}/v1"
-        return ChatOpenAI(model="small", base_url=url, api_key="unused", stream_usage=True)
+    return chat
 
-    yield replying
-    server.shutdown()
-    server.server_close()
+
+@pytest.fixture
+def replying(chat):
+    return lambda text: chat({"content": text}, stream_usage=True)
+
+
+@pytest.fixture(params=VERSIONS)
+def responding(chat, request):
+    return lambda *replies: chat(*replies, use_responses_api=True, output_version=request.param)
 
 
 @pytest.mark.parametrize("way", ["invoke", "ainvoke", "stream", "astream"])
@@ -103,3 +81,76 @@ async def test_an_agent(guard, replying, verdicts):
     tokens = await kit.collect(agent.astream(kit.TASK, stream_mode="messages"))
     assert [message.text for message, _ in tokens] == [FALLBACK]
     assert guard.get(verdicts[0].id).pipeline.output_tokens == 8
+
+
+def item(*parts, id="msg_1"):
+    about = {"type": "message", "id": id, "role": "assistant", "status": "completed"}
+    return {**about, "content": list(parts)}
+
+
+def said(text, *annotations, id="msg_1"):
+    return item({"type": "output_text", "text": text, "annotations": list(annotations)}, id=id)
+
+
+FILE_SEARCH = {"type": "file_search_call", "id": "fs_1", "status": "completed", "queries": ["a"]}
+HIT = {"file_id": "file-1", "filename": "terms.txt", "score": 0.8, "text": GOOD}
+MCP = {"type": "mcp_call", "id": "mcp_1", "name": "terms", "server_label": "a", "arguments": "{}"}
+WEB_SEARCH = {
+    "type": "web_search_call",
+    "id": "ws_1",
+    "status": "completed",
+    "action": {"type": "search", "query": "refund window"},
+}
+
+
+@pytest.mark.parametrize("found", [{**FILE_SEARCH, "results": [HIT]}, {**MCP, "output": GOOD}])
+@pytest.mark.parametrize(("answer", "action"), [(GOOD, "pass"), (BAD, "block")])
+def test_results_of_the_providers_own_tools(asked, responding, found, answer, action):
+    record = asked(responding([found, said(answer)]))
+    assert record.action == action and GOOD in kit.evidence(record)
+    assert {passage.origin for passage in kit.sources(record)} == {"tool"}
+
+
+@pytest.mark.parametrize("hidden", [FILE_SEARCH, WEB_SEARCH])
+def test_hidden_results_are_recorded_as_unreadable(asked, responding, hidden):
+    record = asked(responding([hidden, said(GOOD)]))
+    assert [(p.origin, p.readable) for p in kit.sources(record)] == [("tool", False)]
+
+
+def test_a_failed_call_of_the_provider_supports_nothing(asked, responding):
+    error = {"type": "http_error", "code": 503, "message": BAD}
+    record = asked(responding([{**MCP, "status": "failed", "error": error}, said(BAD)]))
+    assert record.action == "block" and all(p.call.failed for p in kit.sources(record))
+
+
+def test_a_refusal_item_abstains(asked, responding):
+    record = asked(responding([item({"type": "refusal", "refusal": REFUSAL})]))
+    assert (record.answer, record.grounding, record.action) == (REFUSAL, "abstained", "pass")
+
+
+def test_a_refused_completion_abstains(asked, chat):
+    record = asked(chat({"refusal": REFUSAL}))
+    assert (record.grounding, record.action) == ("abstained", "pass")
+
+
+@pytest.mark.parametrize("way", ["invoke", "stream"])
+def test_a_refusal_goes_out_as_it_came(guard, responding, way):
+    llm = responding([item({"type": "refusal", "refusal": REFUSAL})])
+    assert REFUSAL in repr(run(GuardedRunnable(llm, guard), way, QUESTION))
+    assert run(GuardedRunnable(kit.chain(llm), guard), way, QUESTION) == ""
+
+
+@pytest.mark.parametrize("streaming", [False, True])
+def test_removed_text_leaves_the_reasoning_its_following_item(
+    guard, provider, responding, streaming
+):
+    reasoning = {"type": "reasoning", "id": "rs_1", "summary": []}
+    call = {"type": "function_call", "id": "fc_1", "call_id": "call_1", "name": "search"}
+    call["arguments"] = json.dumps({"query": "refunds"})
+    llm = responding([reasoning, said(BAD), call], [said(GOOD, id="msg_2")])
+    llm.streaming = streaming
+    search = create_retriever_tool(kit.Retriever(), "search", "Policies.")
+    state = create_agent(llm, [search], middleware=[GuardMiddleware(guard)]).invoke(TASK)
+    sent = provider.requests[1]["input"]
+    assert [each.get("id") for each in sent[1:4]] == ["rs_1", "msg_1", "fc_1"]
+    assert state["messages"][-1].text == GOOD and not leaks(state, sent)

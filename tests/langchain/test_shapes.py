@@ -62,7 +62,7 @@ def record_of(request, guard, verdicts):
 
 
 def texts(record):
-    return [passage.text for passage in record.contexts]
+    return [passage.text for passage in kit.sources(record)]
 
 
 @pytest.mark.parametrize("way", kit.ALL_WAYS)
@@ -81,7 +81,7 @@ def test_known_chains(guard, verdicts, make, given, key, answer, way):
     assert run(guarded, way, given) == expected
     record = guard.get(verdicts[0].id)
     assert (record.question, record.answer) == (QUESTION, answer)
-    assert [passage.id for passage in record.contexts] == ["refunds", "shipping"]
+    assert [passage.id for passage in record.contexts if passage.id] == ["refunds", "shipping"]
 
 
 def test_a_rewritten_query_is_not_the_answer(record_of):
@@ -125,7 +125,7 @@ def test_only_the_outermost_retriever_counts(record_of, make):
 
 @pytest.mark.parametrize("variable", ["context", "snippets"])
 def test_a_document_that_was_filtered_out_supports_nothing(record_of, variable):
-    prompt = ChatPromptTemplate.from_template(f"Use {{{variable}}}")
+    prompt = ChatPromptTemplate.from_template(f"{{{variable}}}")
     first = Retriever() | (lambda documents: documents[0].page_content)
     record = record_of({variable: first} | prompt | model("Shipping takes 5 days."))
     assert (texts(record), record.action) == ([GOOD], "block")
@@ -143,7 +143,7 @@ def test_escaped_documents_are_still_found_in_the_prompt(record_of):
 @pytest.mark.parametrize("variable", ["context", "snippets"])
 def test_what_the_prompt_adds_to_the_documents_is_evidence(record_of, variable):
     context = Retriever() | (lambda documents: f"Updated in 2024:\n{kit.joined(documents)}")
-    prompt = ChatPromptTemplate.from_template(f"Use {{{variable}}}")
+    prompt = ChatPromptTemplate.from_template(f"{{{variable}}}")
     assert record_of({variable: context} | prompt | model("It dates from 2024.")).action == "pass"
 
 
@@ -160,17 +160,21 @@ def test_a_direct_search_is_read_from_the_prompt(record_of):
 
 def test_nothing_retrieved(record_of):
     record = record_of(chain(model(GOOD), Retriever(found=[])))
-    assert (record.contexts, record.grounding) == ((), "unsupported")
+    assert (texts(record), record.grounding) == ([], "unsupported")
 
 
-def test_not_captured(record_of, caplog):
+def test_a_retriever_that_tells_no_callback(record_of):
     def answer(question):
         with ThreadPoolExecutor() as pool:
             return model(GOOD).invoke(
                 kit.joined(pool.submit(Retriever().invoke, question).result())
             )
 
-    record = record_of(RunnableLambda(answer))
+    assert record_of(RunnableLambda(answer)).grounding == "supported"
+
+
+def test_not_captured(record_of, caplog):
+    record = record_of(RunnableLambda(lambda _: GOOD))
     assert (record.contexts, record.grounding, record.action) == (None, "unchecked", "flag")
     assert "contexts=" in caplog.text
 
@@ -230,9 +234,9 @@ def test_think_tags_are_not_checked(record_of):
     assert record_of(chain(model(f"<think>Is it 45?</think>{GOOD}"))).action == "pass"
 
 
-def test_a_refusal_block_is_an_empty_answer(record_of):
+def test_a_refusal_block_abstains(record_of):
     record = record_of(kit.message_chain(model(AIMessage([{"type": "refusal", "refusal": "No"}]))))
-    assert [finding.rule for finding in record.findings] == ["empty"]
+    assert (record.answer, record.grounding, record.action) == ("No", "abstained", "pass")
 
 
 @pytest.mark.parametrize("way", WAYS)

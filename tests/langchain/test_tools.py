@@ -144,7 +144,7 @@ def test_a_direct_answer_is_checked_once(agent, guard, verdicts, way, wrapped, a
     messages, rest = everything(agent(direct(chain.invoke), saying("")), way)
     assert (messages[-1].type, messages[-1].text) == ("tool", served) and not leaks(rest)
     [verdict] = verdicts
-    assert [passage.id for passage in guard.get(verdict.id).contexts] == ["refunds", "shipping"]
+    assert [p.id for p in guard.get(verdict.id).contexts if p.id] == ["refunds", "shipping"]
 
 
 async def test_a_direct_result_that_no_model_wrote_is_left_alone(agent, verdicts):

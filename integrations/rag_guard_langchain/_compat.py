@@ -1,0 +1,66 @@
+"""What LangChain and LangGraph offer no public way to do. Each use has a test that would notice."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, NotRequired
+
+from langchain.agents.middleware import AgentMiddleware, AgentState
+from langchain.agents.middleware.types import PrivateStateAttr
+from langchain_core.runnables import RunnableConfig
+from langgraph.channels import BaseChannel, UntrackedValue
+
+_HOOKS = ("before_agent", "abefore_agent", "before_model", "abefore_model")
+
+
+def channels_of(config: RunnableConfig) -> Mapping[str, Any]:
+    """Those of the running graph. LangGraph shows them to a node only inside its reader."""
+    reader = config.get("configurable", {}).get("__pregel_read")
+    mappings = (part for part in getattr(reader, "args", ()) if isinstance(part, Mapping))
+    return next((m for m in mappings if any(isinstance(v, BaseChannel) for v in m.values())), {})
+
+
+class _Notes(UntrackedValue[Any]):
+    """A graph makes one for each run. It is never written to, so no stream or checkpoint has it."""
+
+    def __init__(self, typ: type[Any], guard: bool = True) -> None:
+        super().__init__(typ, guard)
+        self.notes: dict[str, Any] = {}
+
+
+class StateWithNotes(AgentState[Any]):
+    rag_guard_notes: NotRequired[Annotated[Any, _Notes, PrivateStateAttr]]
+
+
+def notes_of(config: RunnableConfig) -> dict[str, Any]:
+    """A dict that the steps of one run of an agent share."""
+    return getattr(channels_of(config).get("rag_guard_notes"), "notes", {})
+
+
+class hook_beside_others:
+    """A hook that `create_agent` sees only if other middleware can change the state before a model.
+
+    Each hook is a node, and so a chunk without messages in the `updates` stream. The usual loop
+    over that stream fails on one, so an agent that has no such node must not get one from us.
+    """
+
+    def __init__(self, hook: Callable[..., Any]) -> None:
+        self._hook = hook
+
+    def __get__(self, instance: Any, owner: type) -> Any:
+        if instance is None and _is_alone(owner):
+            return getattr(AgentMiddleware, self._hook.__name__)
+        return self._hook.__get__(instance, owner)
+
+
+def _is_alone(ours: type) -> bool:
+    frame = inspect.currentframe()
+    while frame and frame.f_code.co_name != "create_agent":
+        frame = frame.f_back
+    listed = frame.f_locals.get("middleware") if frame else None
+    others = (type(each) for each in listed or () if not isinstance(each, ours))
+    changed = (
+        getattr(o, hook) is not getattr(AgentMiddleware, hook) for o in others for hook in _HOOKS
+    )
+    return listed is not None and not any(changed)

@@ -1,0 +1,165 @@
+"""The callbacks that write a request's trail."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any
+from uuid import UUID
+
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.documents import Document
+from langchain_core.messages import BaseMessage, HumanMessage
+from langchain_core.outputs import LLMResult
+from langgraph.errors import GraphInterrupt
+
+from rag_guard import Guard
+from rag_guard_langchain import summaries
+from rag_guard_langchain.evidence import Evidence
+from rag_guard_langchain.faults import contained
+from rag_guard_langchain.trail import ModelCall, Scope, ToolRun, Trail, hop
+
+_OUTSIDE = Scope()
+
+
+class Watcher(BaseCallbackHandler):
+    """Writes events to the trail of their request. Subclasses say which that is."""
+
+    # Note-taking is far cheaper than the hand-over to a thread would be.
+    run_inline = True
+
+    def __init__(self, guard: Guard) -> None:
+        self.guard = guard
+
+    def trail_of(self, run_id: UUID | None) -> Trail | None:
+        raise NotImplementedError
+
+    def _join(self, run_id: UUID, given: Any, event: Mapping[str, Any]) -> Trail:
+        """The trail of a run that is starting."""
+        raise NotImplementedError
+
+    def _start(self, run_id: UUID, given: Any, event: Mapping[str, Any]) -> tuple[Trail, Scope]:
+        trail = self._join(run_id, given, event)
+        scope = trail.scopes[run_id] = trail.scopes.get(event.get("parent_run_id"), _OUTSIDE)
+        if scope.retriever:
+            trail.composed.add(scope.retriever)
+        return trail, scope
+
+    @contained
+    def on_chain_start(self, serialized: Any, inputs: Any, *, run_id: UUID, **event: Any) -> None:
+        trail, scope = self._start(run_id, inputs, event)
+        trail.inputs.append((time.perf_counter(), inputs))
+        if event.get("run_type") == "prompt" and isinstance(inputs, Mapping) and scope is _OUTSIDE:
+            trail.variables = inputs
+
+    def on_chain_error(self, error: BaseException, *, run_id: UUID, **_: Any) -> None:
+        if isinstance(error, GraphInterrupt) and (trail := self.trail_of(run_id)):
+            trail.interrupted = True
+
+    @contained
+    def on_retriever_start(
+        self, serialized: Any, query: str, *, run_id: UUID, **event: Any
+    ) -> None:
+        trail, scope = self._start(run_id, query, event)
+        trail.scopes[run_id] = scope._replace(retriever=run_id)
+        if not scope.retriever:
+            trail.retrieving[run_id] = (query, time.perf_counter())
+
+    @contained
+    def on_retriever_end(self, documents: Sequence[Document], *, run_id: UUID, **_: Any) -> None:
+        if not (trail := self.trail_of(run_id)):
+            return
+        if run_id not in trail.composed:
+            trail.stored.extend(documents)
+        if outermost := trail.retrieving.get(run_id):
+            query, started = outermost
+            trail.fetched = time.perf_counter()
+            trail.documents.extend(documents)
+            trail.hops.append(hop(query, documents, 1000 * (trail.fetched - started)))
+
+    @contained
+    def on_chat_model_start(
+        self, serialized: Any, messages: list[list[BaseMessage]], *, run_id: UUID, **event: Any
+    ) -> None:
+        self._model_start(run_id, messages[0], event)
+
+    @contained
+    def on_llm_start(
+        self, serialized: Any, prompts: list[str], *, run_id: UUID, **event: Any
+    ) -> None:
+        self._model_start(run_id, [HumanMessage(prompts[0])], event)
+
+    def _model_start(
+        self, run_id: UUID, messages: Sequence[BaseMessage], event: Mapping[str, Any]
+    ) -> None:
+        trail, scope = self._start(run_id, messages, event)
+        trail.calls[run_id] = ModelCall(run_id, list(messages), scope, time.perf_counter())
+        # What a retriever does inside is no part of the answer.
+        if not scope.retriever:
+            trail.model = str((event.get("metadata") or {}).get("ls_model_name") or "") or None
+            tools = (event.get("invocation_params") or {}).get("tools")
+            structured = (event.get("options") or {}).get("ls_structured_output_format")
+            trail.may_call = bool(tools and not structured)
+        summaries.keep_sources(messages, trail)
+
+    def on_llm_new_token(self, token: Any, *, chunk: Any = None, run_id: UUID, **_: Any) -> None:
+        if (trail := self.trail_of(run_id)) and (call := trail.calls.get(run_id)):
+            call.chunks.append(getattr(chunk, "message", token))
+
+    @contained
+    def on_llm_end(self, response: LLMResult, *, run_id: UUID, **_: Any) -> None:
+        if not ((trail := self.trail_of(run_id)) and (call := trail.calls.get(run_id))):
+            return
+        generation = response.generations[0][0]
+        call.reply = reply = getattr(generation, "message", generation.text)
+        call.ended, call.chunks = time.perf_counter(), []
+        if not call.scope.retriever:
+            trail.replied = call.ended
+            trail.generation_seconds += call.ended - call.started
+            trail.replies.append(reply)
+            trail.model = _model_name(reply) or trail.model
+
+    @contained
+    def on_tool_start(self, serialized: Any, input_str: str, *, run_id: UUID, **event: Any) -> None:
+        trail, scope = self._start(run_id, input_str, event)
+        run = ToolRun((serialized or {}).get("name") or "", event.get("inputs") or input_str)
+        trail.scopes[run_id] = scope._replace(tools=(*scope.tools, run))
+        trail.tools_called |= not scope.retriever
+
+    @contained
+    def on_tool_end(self, output: Any, *, run_id: UUID, **_: Any) -> None:
+        if (trail := self.trail_of(run_id)) and (scope := trail.scopes.get(run_id)):
+            Evidence(trail).keep_sources(output, scope.tools[-1])
+            if not scope.retriever:
+                trail.fetched = time.perf_counter()
+                trail.tool_results.append(output)
+
+
+class RequestWatcher(Watcher):
+    """Watches the one request that it was made for."""
+
+    def __init__(self, guard: Guard) -> None:
+        super().__init__(guard)
+        self.trail = Trail()
+        self.hung_up = False
+
+    def trail_of(self, run_id: UUID | None) -> Trail:
+        return self.trail
+
+    def _join(self, run_id: UUID, given: Any, event: Mapping[str, Any]) -> Trail:
+        return self.trail
+
+    def on_chain_end(self, outputs: Any, **_: Any) -> None:
+        self.trail.output = outputs
+
+    def on_llm_new_token(self, token: Any, **event: Any) -> None:
+        # A chain that is closed early reads its model to the end, for the sake of its trace.
+        if self.hung_up:
+            raise GeneratorExit
+        super().on_llm_new_token(token, **event)
+
+
+def _model_name(reply: Any) -> str | None:
+    about = getattr(reply, "response_metadata", {})
+    name = about.get("model_name") or about.get("model")
+    return name if isinstance(name, str) else None
