@@ -24,6 +24,7 @@ from rag_guard.exchange import Exchange, Passage, ToolCall, Turn
 from rag_guard.guard import Guard
 from rag_guard.masking import Masker
 from rag_guard.monitoring.rules import Alert
+from rag_guard.reasoning import without_reasoning
 from rag_guard.record import Hop, Label, Pipeline, Record, Retrieved
 from rag_guard.request import CheckOptions, current_trace, read_messages, to_passages
 from rag_guard.review.queue import ReviewItem
@@ -86,6 +87,7 @@ __all__ = [
     "read_messages",
     "relevance",
     "to_passages",
+    "without_reasoning",
 ]
 
 

@@ -9,8 +9,16 @@ from typing import Any, TypeGuard
 
 from langchain_core.messages import AIMessage, ToolMessage
 
-from rag_guard import AnswerBlocked, Exchange, Grounding, Passage, QuickScorer, Served, Verdict
-from rag_guard.reasoning import without_reasoning
+from rag_guard import (
+    AnswerBlocked,
+    Exchange,
+    Grounding,
+    Passage,
+    QuickScorer,
+    Served,
+    Verdict,
+    without_reasoning,
+)
 from rag_guard_langchain.curtain import Curtain
 from rag_guard_langchain.evidence import answering
 from rag_guard_langchain.faults import contained
