@@ -77,7 +77,7 @@ def _parts(block: Any) -> list[str | Passage] | None:
     kind = kind_of(block)
     if (text := _text(block)) is not None:
         return [text]
-    if is_document(block):
+    if isinstance(block, Passage) or is_document(block):
         return [to_passage(block)]
     if kind in _NOT_CONTENT or block is None or get(block, "cachePoint"):
         return []
