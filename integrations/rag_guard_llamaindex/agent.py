@@ -1,4 +1,4 @@
-"""Checks the final result of a workflow agent against what its tools returned."""
+"""Checks the final result of a workflow agent against what the agent was shown."""
 
 from __future__ import annotations
 
@@ -7,12 +7,10 @@ import json
 from collections.abc import Iterable
 from typing import Any, Unpack
 
-from llama_index.core.agent.workflow import AgentOutput, ToolCallResult
+from llama_index.core.agent.workflow import AgentOutput
 from llama_index.core.async_utils import asyncio_run
 from llama_index.core.llms import LLM, ChatMessage, MessageRole
-from llama_index.core.memory import BaseMemory, Memory
-from llama_index.core.schema import BaseNode, NodeWithScore
-from llama_index.core.storage.chat_store.base_db import MessageStatus
+from llama_index.core.memory import BaseMemory
 
 from rag_guard import (
     AnswerBlocked,
@@ -24,12 +22,19 @@ from rag_guard import (
     Retrieved,
     Served,
     Verdict,
+    read_messages,
     to_passages,
 )
-from rag_guard_llamaindex import responses
-from rag_guard_llamaindex.memory import is_answer
-from rag_guard_llamaindex.options import Setup
+from rag_guard_llamaindex import responses, watch
+from rag_guard_llamaindex.agent_run import Agents
+from rag_guard_llamaindex.agent_turn import AgentTurn
+from rag_guard_llamaindex.memory import replace_turn
+from rag_guard_llamaindex.options import Setup, log
 from rag_guard_llamaindex.sources import RESPONSES, Sources
+from rag_guard_llamaindex.tools import Step
+
+# Now, because an agent has run by the time that its result is checked.
+watch.install(Agents)
 
 
 def check_agent_result(
@@ -44,12 +49,11 @@ def check_agent_result(
 ) -> Verdict:
     """Check what `agent.run` returned. A withheld answer is replaced in `result` and `memory`.
 
-    `memory` also gives the question, the history and the tool results of earlier turns.
-    `contexts` adds passages, such as facts in the system prompt. Under `on_block="retry"`, `llm`
-    writes the second answer from the same results, with no tools.
+    `contexts` adds passages. Under `on_block="retry"`, `llm` writes the second answer from the
+    same evidence, with no tools.
     """
-    messages = memory.get_all() if memory else []
-    check = _Check(result, guard, question, messages, contexts, options)
+    stored = list(memory.get_all()) if memory else []
+    check = _Check(AgentTurn(result, question, memory, stored), guard, contexts, options)
 
     def regenerate(note: str) -> str | None:
         return llm.chat(check.prompt(note)).message.content if llm else None
@@ -76,8 +80,8 @@ async def acheck_agent_result(
     **options: Unpack[CheckOptions],
 ) -> Verdict:
     """`check_agent_result`, off the event loop."""
-    messages = await memory.aget_all() if memory else []
-    check = _Check(result, guard, question, messages, contexts, options)
+    stored = list(await memory.aget_all()) if memory else []
+    check = _Check(AgentTurn(result, question, memory, stored), guard, contexts, options)
 
     async def regenerate(note: str) -> str | None:
         return (await llm.achat(check.prompt(note))).message.content if llm else None
@@ -99,45 +103,24 @@ async def acheck_agent_result(
 
 class _Check:
     def __init__(
-        self,
-        result: AgentOutput,
-        guard: Guard,
-        question: str | None,
-        messages: list[ChatMessage],
-        contexts: Iterable[Any],
-        options: CheckOptions,
+        self, turn: AgentTurn, guard: Guard, contexts: Iterable[Any], options: CheckOptions
     ) -> None:
-        if not isinstance(result, AgentOutput):
-            raise TypeError(
-                f"result must be what `await agent.run(...)` returns, not a {type(result).__name__}"
-            )
         self.verdict: Verdict | None = None
-        self._result, self._guard = result, guard
+        self._turn, self._result, self._guard = turn, turn.result, guard
         self._options = Setup(guard, None, options).options()
-        start = _turn_start(messages)
-        self._earlier = messages[: max(start - 1, 0)]
-        self._question = question or (messages[start - 1].content if start else None) or ""
-        # A handoff returns the model's own reason for it.
-        calls: list[Any] = list(result.tool_calls)
-        self._calls = [
-            c for c in calls if isinstance(c, ToolCallResult) and c.tool_name != "handoff"
-        ]
-        self._direct = len(calls) > 0 and not any(isinstance(c, ToolCallResult) for c in calls)
-        self._passages = list(to_passages(contexts) or ())
+        self._contexts = to_passages(contexts) or ()
+        self._evidence: dict[str, Any] = {}
 
     def arguments(self, regenerate: Any) -> dict[str, Any]:
         result = self._result
-        found: dict[str, Any] = {
-            "question": self._question,
-            "answer": str(result),
-            "contexts": None,
-            "history": [each for each in self._earlier if each.content],
-            "regenerate": regenerate,
-        }
+        found: dict[str, Any] = {"answer": str(result), "regenerate": regenerate}
         try:
-            found.update(self._evidence())
+            steps = self._turn.steps()
+            self._evidence = self._turn.conversation(steps).arguments(self._contexts)
+            found.update(self._evidence, pipeline=Pipeline(hops=tuple(map(_hop, steps))))
         except Exception as error:
-            found["unchecked"] = f"reading the tool results raised {type(error).__name__}"
+            found["question"] = self._turn.question
+            found["unchecked"] = f"reading the agent's run raised {type(error).__name__}"
         arguments = {**found, **self._options}
         if result.structured_response is not None:
             # It comes from a model call of its own, so it can be wrong where the text is right.
@@ -154,10 +137,15 @@ class _Check:
         return verdict.model_copy(update={"text": str(self._result)})
 
     def prompt(self, note: str) -> list[ChatMessage]:
-        sources = "\n\n".join(passage.text for passage in self._passages)
-        talk = [m for m in self._earlier if m.role == MessageRole.USER or is_answer(m)]
-        asked = f"Sources:\n{sources}\n\nQuestion: {self._question}\n\n{note}"
-        return [*talk, ChatMessage(role=MessageRole.USER, content=asked)]
+        read = read_messages(**self._evidence)
+        passages = [each for each in read.passages or () if each.text]
+        rules = [
+            ChatMessage(role="system", content=p.text) for p in passages if p.origin == "system"
+        ]
+        turns = [ChatMessage(role=turn.role, content=turn.content) for turn in read.history]
+        sources = "\n\n".join(_shown(p) for p in passages if p.origin in ("document", "tool"))
+        asked = f"Sources:\n{sources}\n\nQuestion: {read.question}\n\n{note}"
+        return [*rules, *turns, ChatMessage(role=MessageRole.USER, content=asked)]
 
     def mend_result(self) -> bool:
         """Put the served text in place of a withheld answer. False if there is no need."""
@@ -166,7 +154,7 @@ class _Check:
             return False
         result.response = ChatMessage(role=MessageRole.ASSISTANT, content=verdict.text)
         result.raw = result.structured_response = None
-        for call in self._calls:
+        for call in self._turn.calls:
             if isinstance(raw := call.tool_output.raw_output, RESPONSES):
                 [call.tool_output] = responses.safe_outputs([call.tool_output], "", Sources())
                 call.tool_output.content = _as_text(raw)
@@ -177,52 +165,27 @@ class _Check:
         assert self.verdict
         text = self.verdict.text
         served = [ChatMessage(role=MessageRole.ASSISTANT, content=text)] if text else []
-        if isinstance(memory, Memory):
-            # `set` would delete the archived messages too.
-            store, key, active = memory.sql_store, memory.session_id, MessageStatus.ACTIVE
-            messages = await store.get_messages(key, status=active)
-            await store.delete_messages(key, status=active)
-            if kept := [*messages[: _turn_start(messages)], *served]:
-                await store.add_messages(key, kept, status=active)
-        else:
-            messages = await memory.aget_all()
-            await memory.aset([*messages[: _turn_start(messages)], *served])
-
-    def _evidence(self) -> dict[str, Any]:
-        outputs = [(c.tool_output.raw_output, c.tool_output.content) for c in self._calls]
-        asked = [call.tool_kwargs for call in self._calls]
-        if self._direct:  # With `return_direct`, the calls come without their results.
-            outputs = [(self._result.raw, str(self._result))]
-            asked = [self._result.tool_calls[-1].tool_kwargs]
-        hops = []
-        for (raw, text), kwargs in zip(outputs, asked, strict=True):
-            if (passages := _passages(raw, text)) is None:
-                return {"unchecked": "a query engine that the agent called shows no sources"}
-            self._passages += passages
-            query = kwargs.get("input") or json.dumps(kwargs, ensure_ascii=False, default=str)
-            found = tuple(Retrieved(id=p.id, score=p.score) for p in passages if p.id)
-            hops.append(Hop(query=str(query), documents=found))
-        earlier = (m.content for m in self._earlier if m.role == MessageRole.TOOL)
-        self._passages += [Passage(text=text) for text in earlier if text]
-        self._passages = list(dict.fromkeys(self._passages))
-        return {"contexts": self._passages, "pipeline": Pipeline(hops=tuple(hops))}
+        try:
+            await replace_turn(memory, served)
+        except Exception as error:  # The user can still be given the verdict's text.
+            log.error("A withheld answer may remain in the memory (%s).", type(error).__name__)
 
 
-def _passages(raw: Any, text: str) -> tuple[Passage, ...] | None:
-    """What one tool call found. A query engine's text is a model's, so its sources count."""
-    if isinstance(raw, RESPONSES):
-        if not raw.source_nodes and text == "Empty Response":
-            return ()
-        return to_passages(Sources().evidence(raw.source_nodes))
-    if isinstance(raw, list) and all(isinstance(n, NodeWithScore | BaseNode) for n in raw):
-        return to_passages(raw)
-    return (Passage(text=text),)
+def _hop(step: Step) -> Hop:
+    arguments = step.arguments
+    query = arguments.get("input") if isinstance(arguments, dict) else arguments
+    found = tuple(Retrieved(id=p.id, score=p.score) for p in step.result.sources if p.id)
+    query = query or json.dumps(arguments, ensure_ascii=False, default=str)
+    return Hop(query=str(query), documents=found)
+
+
+def _shown(passage: Passage) -> str:
+    if (call := passage.call) is None:
+        return passage.text
+    state = "failed" if call.failed else "earlier returned" if call.replaced else "returned"
+    return f"{call.name}({call.arguments}) {state}:\n{passage.text}"
 
 
 def _as_text(response: Any) -> str:
-    return "\n\n".join(passage.text for passage in _passages(response, "") or ())
-
-
-def _turn_start(messages: list[ChatMessage]) -> int:
-    """The index after the user's last message."""
-    return max((i + 1 for i, m in enumerate(messages) if m.role == MessageRole.USER), default=0)
+    passages = to_passages(Sources().evidence(response.source_nodes))
+    return "\n\n".join(passage.text for passage in passages or ())

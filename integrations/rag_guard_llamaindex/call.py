@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterable, Callable, Iterable
+from collections.abc import AsyncIterable, Callable, Iterable, Mapping
 from typing import Any
 
 from llama_index.core.base.response.schema import (
@@ -11,9 +11,12 @@ from llama_index.core.base.response.schema import (
     StreamingResponse,
 )
 from llama_index.core.chat_engine.types import StreamingAgentChatResponse
+from llama_index.core.llms import ChatMessage
+from llama_index.core.memory import BaseMemory
 from llama_index.core.schema import NodeWithScore, TextNode
 
 from rag_guard import AsyncGuardedStream, GuardedStream, Passage, Served, Verdict, to_passages
+from rag_guard_llamaindex.conversation import conversation_of
 from rag_guard_llamaindex.options import Setup
 from rag_guard_llamaindex.responses import served, text_of
 from rag_guard_llamaindex.run import Run
@@ -32,7 +35,12 @@ class Call:
             outer.has_wrapper = True
             if outer.wrapped:
                 self.options.pop("id", None)  # It names the outer wrapper's answer.
+        self.chat_engine: object = None
+        self.history: list[ChatMessage] = []
+        """The chat's earlier turns, of which a prompt may hold only some."""
         self._passages: tuple[Passage, ...] | None = None
+        self._done = 0
+        """How many calls of a model had ended when a stream was returned."""
         self._second: Any = None
 
     @property
@@ -74,12 +82,18 @@ class Call:
                     f"Answers are unchecked, because {found['unchecked']}. Return a Response."
                 )
             else:
-                found["contexts"] = self._passages = self._contexts(response)
+                self._passages = self._contexts(response)
+                if answer is None:
+                    prompts = self.run.prompts
+                    self._done = len(prompts) - bool(prompts and prompts[-1].reply is None)
+                found.update(self._evidence(answer))
+                if answer is not None:
+                    self._warn_if_unknown(found)
             found["pipeline"] = self.run.pipeline()
         except Exception as error:
             found["unchecked"] = f"reading the response raised {type(error).__name__}"
             self._setup.warn_once(f"Answers are unchecked, because {found['unchecked']}.")
-        if self.run.synthesizer and found["contexts"]:
+        if self.run.synthesizer and self._passages:
             found["regenerate"] = regenerate
         arguments = {**found, **self.options}
         on_block = arguments.get("on_block") or self.guard.settings.on_block
@@ -90,13 +104,32 @@ class Call:
     def _contexts(self, response: Any) -> Any:
         if self._setup.contexts:
             return to_passages(self._setup.contexts(response))
-        nodes = self.run.sources.evidence(list(getattr(response, "source_nodes", None) or ()))
-        if nodes is None:
+        nodes = list(getattr(response, "source_nodes", None) or ())
+        return to_passages(self.run.sources.evidence(nodes))
+
+    def _evidence(self, answer: str | None) -> dict[str, Any]:
+        run = self.run
+        # A structured answer is not the text of a reply.
+        synthesized = (each for each in reversed(run.prompts) if each.synthesizes)
+        prompt = run.answering(answer, self._done) or next(synthesized, None)
+        if prompt is None:
+            turns = {"history": self.history} if "history" not in self.options else {}
+            return {"question": self.question, "contexts": self._passages, **turns}
+        parts = vars(self.chat_engine) if self.chat_engine else {}
+        found = conversation_of(run, self.question, prompt, parts.get("_prefix_messages") or ())
+        found.earlier = found.earlier or [each for each in self.history if each.role != "system"]
+        memory = next((each for each in parts.values() if isinstance(each, BaseMemory)), None)
+        found.recall(memory, self.history)
+        # The messages take the place of the history with which a stream was started.
+        history = self.options.get("history")
+        return {"question": None, "history": history, **found.arguments(self._passages or ())}
+
+    def _warn_if_unknown(self, found: Mapping[str, Any]) -> None:
+        if found.get("contexts") is None:
             self._setup.warn_once(
                 "Answers are unchecked, because the engine shows no sources. Return them in "
                 "source_nodes, or give contexts=, a function from the response to its passages."
             )
-        return to_passages(nodes)
 
     def _stream_arguments(
         self, response: Any, regenerate: Any, ended: Callable[[Verdict], None]
@@ -105,12 +138,20 @@ class Call:
         del arguments["answer"]
         listener = arguments.get("on_verdict")
 
+        known = {**arguments, "calls": len(self.run.prompts)}
+
         def on_verdict(verdict: Verdict) -> object:
+            self._warn_if_unknown(known)
             ended(verdict)
             return listener and listener(verdict)
 
         def refresh() -> dict[str, Any]:
-            return {"pipeline": self.options.get("pipeline") or self.run.pipeline()}
+            changes = {"pipeline": self.options.get("pipeline") or self.run.pipeline()}
+            # The model may be called only when the first token is asked for.
+            if known["calls"] != len(self.run.prompts) and not arguments.get("unchecked"):
+                changes.update(self._evidence(None))
+                known.update(changes, calls=len(self.run.prompts))
+            return changes
 
         return {**arguments, "on_verdict": on_verdict, "refresh": refresh}
 

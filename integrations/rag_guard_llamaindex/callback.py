@@ -76,13 +76,12 @@ class GuardCallbackHandler(BaseCallbackHandler):
             return listener and listener(verdict)
 
         call.options.update(enforce=False, on_verdict=on_verdict)
+        if isinstance(request.span.instance, BaseChatEngine):
+            call.chat_engine = request.span.instance
         if isinstance(response, StreamingResponse | AsyncStreamingResponse):
             guard_stream(call, response, response)
             return
         arguments = call.arguments(response)
-        if isinstance(response, AgentChatResponse):
-            # From the prompt, since reading the memory could stall the event loop.
-            arguments.setdefault("history", request.conversation)
         if isinstance(response, (*RESPONSES, AgentChatResponse)):
             metadata.update(response.metadata or {}, **{KEY: None})
             response.metadata = metadata
@@ -117,7 +116,7 @@ class _Request(Run):
 class _Requests(watch.Listener):
     def entered(self, span: watch.Span, parent_id: str | None) -> None:
         chats = span.calls(BaseChatEngine, "chat", "achat", "stream_chat", "astream_chat")
-        if (chats or span.calls(BaseQueryEngine, "query", "aquery")) and not Run.current():
+        if (chats or span.calls(BaseQueryEngine, "query", "aquery")) and not _in_request():
             request = _Request(span)
             request.scope.enter_context(request.active())
         elif span.reads_chat_stream and isinstance(latest := Run.latest(), _Request):
@@ -134,6 +133,11 @@ class _Requests(watch.Listener):
         elif span.reads_chat_stream and span.instance.is_done:
             chat = span.instance
             request.answered(AgentChatResponse(chat.response, chat.sources, chat.source_nodes))
+
+
+def _in_request() -> bool:
+    """An agent's call of a tool is no request: the handler does not check the agent's answer."""
+    return any(run.wrapped or isinstance(run, _Request) for run in Run.enclosing())
 
 
 def _watch_chat_stream(request: _Request, chat: Any) -> None:

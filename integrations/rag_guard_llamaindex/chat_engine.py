@@ -152,7 +152,6 @@ class _Turn:
         self._memories = {k: v for k, v in vars(engine).items() if isinstance(v, BaseMemory)}
         self._memory = next(iter(self._memories.values()), None)
         self._held: HeldMemory | None = None
-        self._earlier: list[ChatMessage] = []
         self._metadata: dict[str, Any] = {responses.KEY: None}
 
     def history(self, given: History) -> list[ChatMessage]:
@@ -166,8 +165,7 @@ class _Turn:
     @contextmanager
     def engine(self, history: list[ChatMessage]) -> Iterator[BaseChatEngine]:
         """The engine to ask: a copy for this turn, whose memory does not take the answer."""
-        self._earlier = history
-        self.call.options.setdefault("history", history)
+        self.call.history, self.call.chat_engine = history, self._engine
         twin = self._engine
         if self._memory is not None:
             twin, self._held = copy.copy(twin), HeldMemory(self._memory, history)
@@ -265,7 +263,7 @@ class _Turn:
 
     def _wrong_answer(self, text: str) -> ChatMessage | None:
         for last in self._engine.chat_history[-1:]:
-            new = not any(last is each for each in self._earlier)
+            new = not any(last is each for each in self.call.history)
             if new and is_answer(last) and (last.content or "").strip() != text.strip():
                 return last
         return None

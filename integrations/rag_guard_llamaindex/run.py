@@ -10,11 +10,11 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
-from llama_index.core.llms import ChatMessage
 from llama_index.core.response_synthesizers import BaseSynthesizer
 from llama_index.core.schema import NodeWithScore
 
 from rag_guard import Guard, Hop, Pipeline, Retrieved
+from rag_guard_llamaindex.prompts import Prompt
 from rag_guard_llamaindex.sources import Sources
 
 _current: ContextVar[Run | None] = ContextVar("rag_guard_run", default=None)
@@ -51,12 +51,15 @@ class Run:
         self.synthesizer: BaseSynthesizer | None = None
         """The last to be called, which wrote the answer."""
         self.model: str | None = None
-        self.conversation: list[ChatMessage] = []
-        """The earlier turns in the last prompt to a chat model."""
+        self.prompts: list[Prompt] = []
+        self.written: list[str] = []
+        """The models' replies, but for those that only copy from their prompt."""
+        self.queries: list[str] = []
+        """What the synthesizers were asked, which a model may have rephrased."""
         self.usage: list[tuple[object, int | None, int | None]] = []
         """For each call of a model: its reply, and its input and output tokens."""
-        self.spans: dict[str, tuple[float, int]] = {}
-        """Each open span's start, and how many retrievers deep it is."""
+        self.spans: dict[str, tuple[float, int, bool]] = {}
+        """Each open span's start, its depth in retrievers, and whether a synthesizer holds it."""
         self.generation_ms: float | None = None
         self.takes_stream = False
         """Whether a chat engine's stream is to be put in `stream` before the engine reads it."""
@@ -123,6 +126,18 @@ class Run:
         finally:
             if close := getattr(iterator, "aclose", None):
                 await close()
+
+    def answering(self, answer: str | None, done: int = 0) -> Prompt | None:
+        """The call that wrote `answer`. That of a stream comes after the first `done` calls.
+
+        Not simply the last: an evaluator or a memory may call a model after it.
+        """
+        answer = answer and answer.strip()
+        for prompt in reversed(self.prompts[done:]):
+            reply = (prompt.reply or "").strip()
+            if answer is None or (answer and reply and (reply in answer or answer in reply)):
+                return prompt
+        return None
 
     def pipeline(self) -> Pipeline:
         times = [each.ms for each in self.retrievals if each.ms is not None]

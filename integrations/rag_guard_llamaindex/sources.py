@@ -12,7 +12,7 @@ from llama_index.core.base.response.schema import (
     Response,
     StreamingResponse,
 )
-from llama_index.core.schema import NodeWithScore
+from llama_index.core.schema import MetadataMode, NodeWithScore
 
 RESPONSES = (Response, PydanticResponse, StreamingResponse, AsyncStreamingResponse)
 
@@ -31,6 +31,10 @@ class Sources:
         """The responses of synthesizers that were given no nodes."""
         self._origins: dict[str, Any] = {}
         """For each node that was seen: the response that it quotes, or `None`."""
+        self._found: dict[str, tuple[NodeWithScore, str]] = {}
+        """Each retrieved node with its text, which a postprocessor may overwrite."""
+        self._rewritten: set[str] = set()
+        self._prompted: list[NodeWithScore] = []
 
     def answered(self, response: object) -> None:
         if isinstance(response, RESPONSES):
@@ -46,44 +50,83 @@ class Sources:
         for node in nodes:
             if retrieved:
                 self.retrieved.append(node)
+                self._found.setdefault(node.node_id, (node, node.get_content()))
             if node.node_id not in self._origins:
                 quoted = (each for each in self._answers if _quotes(node, each))
                 self._origins[node.node_id] = next(quoted, None)
 
+    def prompted(self, nodes: list[NodeWithScore], written: list[str]) -> None:
+        """Note the nodes of a synthesizer. A postprocessor may have had a model rewrite them."""
+        self.saw(nodes, retrieved=False)
+        self._prompted += nodes
+        for node in nodes if written else ():
+            text = node.get_content()
+            new = (each for each in written if each in text)
+            if any(not any(each in old for _, old in self._found.values()) for each in new):
+                self._rewritten.add(node.node_id)
+
+    def texts(self) -> list[str]:
+        """Of the nodes that may be in a prompt."""
+        nodes = self._prompted or self.retrieved or []
+        return [node.node.get_content(MetadataMode.LLM) for node in nodes]
+
+    def answers_in(self, text: str) -> list[Any]:
+        """The responses of engines that `text` repeats."""
+        return [each for each in self._answers if (said := _text(each)) and said in text]
+
     def generated(self, node: NodeWithScore) -> bool:
-        if self._origins.get(node.node_id) is not None:
+        if self._origins.get(node.node_id) is not None or node.node_id in self._rewritten:
             return True
-        bare = node.score is None and not node.node.relationships and not node.metadata
-        return bare and _SUB_ANSWER.match(node.get_content()) is not None
+        return _is_sub_answer(node)
 
     def evidence(self, nodes: list[NodeWithScore]) -> list[NodeWithScore] | None:
         """The real passages behind a response's `source_nodes`, or `None` if they are unknown."""
-        found = self._real(nodes)
+        found = self.real(nodes)
         # A custom engine that returns a string lists no sources, though it retrieved some.
         hidden = any(
             not each.source_nodes and not any(each is empty for empty in self._empty)
             for each in self._answers
         )
         if hidden or not (found or self._empty):
-            found += self._real(self.retrieved or [])
+            found += self.real(self.retrieved or [])
         if not found and (self.retrieved is None or (nodes and hidden)):
             return None
         return list({(node.node_id, node.get_content()): node for node in found}.values())
 
-    def _real(self, nodes: list[NodeWithScore]) -> list[NodeWithScore]:
+    def real(self, nodes: list[NodeWithScore]) -> list[NodeWithScore]:
+        """`nodes`, with its sources in place of each that a model wrote."""
         found = []
         for node in nodes:
             if (origin := self._origins.get(node.node_id)) is not None:
-                found += self._real(origin.source_nodes)
+                found += self.real(origin.source_nodes)
             elif not self.generated(node):
                 found.append(node)
+            elif node.node_id in self._rewritten and not _is_sub_answer(node):
+                ids = [node.node_id] if node.node_id in self._found else list(self._found)
+                found += [_restored(*self._found[id]) for id in ids if not self._origins.get(id)]
         return found
+
+
+def _is_sub_answer(node: NodeWithScore) -> bool:
+    bare = node.score is None and not node.node.relationships and not node.metadata
+    return bare and _SUB_ANSWER.match(node.get_content()) is not None
+
+
+def _restored(node: NodeWithScore, text: str) -> NodeWithScore:
+    original = node.node.model_copy()
+    original.set_content(text)
+    return NodeWithScore(node=original, score=node.score)
+
+
+def _text(response: Any) -> str | None:
+    # A stream's `str` would drain it.
+    streamed = isinstance(response, StreamingResponse | AsyncStreamingResponse)
+    return response.response_txt if streamed else str(response)
 
 
 def _quotes(node: NodeWithScore, response: Any) -> bool:
     """Whether the node was made of this answer, as happens to an engine behind an `IndexNode`."""
     if node.node.relationships or any(n.node_id == node.node_id for n in response.source_nodes):
         return False
-    streamed = isinstance(response, StreamingResponse | AsyncStreamingResponse)
-    answer, text = response.response_txt if streamed else str(response), node.get_content()
+    answer, text = _text(response), node.get_content()
     return bool(answer) and (text == answer or text.endswith(f"\nResponse: {answer}"))

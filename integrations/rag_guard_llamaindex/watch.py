@@ -1,8 +1,8 @@
 """Fills the current `Run` from LlamaIndex's instrumentation.
 
-A response names neither its queries nor its model, and the parts of an engine are private, so
-this is the one way to learn them. Outside a guarded request it does nothing. The dispatcher
-swallows exceptions, so nothing is enforced here.
+A response names neither its queries, its prompt nor its model, and the parts of an engine are
+private, so this is the one way to learn them. Outside a guarded request or an agent's run it does
+nothing. The dispatcher swallows exceptions, so nothing is enforced here.
 """
 
 from __future__ import annotations
@@ -21,8 +21,11 @@ from llama_index.core.instrumentation import get_dispatcher  # type: ignore[attr
 from llama_index.core.instrumentation.event_handlers import BaseEventHandler
 from llama_index.core.instrumentation.events import llm
 from llama_index.core.instrumentation.span_handlers import NullSpanHandler
+from llama_index.core.llms import LLM, ChatMessage
+from llama_index.core.prompts import BasePromptTemplate
 from llama_index.core.response_synthesizers import BaseSynthesizer
 
+from rag_guard_llamaindex.prompts import Prompt, Template
 from rag_guard_llamaindex.run import Retrieval, Run, ms_since
 
 _INPUT = ("prompt_tokens", "input_tokens", "prompt_token_count")
@@ -88,6 +91,14 @@ class Span:
         return str(getattr(first, "query_str", first))
 
     @property
+    def template(self) -> Template | None:
+        """What a model is about to be sent, if this is `predict` or one of its relatives."""
+        prompt = self.arguments.get("prompt")
+        if isinstance(self.instance, LLM) and isinstance(prompt, BasePromptTemplate):
+            return Template(self.instance, prompt, self.arguments.get("prompt_args") or {})
+        return None
+
+    @property
     def reads_chat_stream(self) -> bool:
         """Whether this is a chat engine's thread or task, which copies a stream to the memory."""
         methods = ("write_response_to_history", "awrite_response_to_history")
@@ -95,7 +106,7 @@ class Span:
 
 
 def install(*listeners: type[Listener]) -> None:
-    """Join the dispatcher, once. Constructors call this, so that importing changes nothing."""
+    """Join the dispatcher, once."""
     root = get_dispatcher()
     wanted: list[type[Listener]] = [_Steps, *listeners]
     with _installing:
@@ -111,11 +122,15 @@ class _Steps(Listener):
         if span.reads_chat_stream and (run := Run.latest()) and run.takes_stream:
             _take_stream(run, span.instance)
         for run in Run.enclosing():
-            _, within = run.spans.get(parent_id or "", (0, 0))
+            _, within, synthesizes = run.spans.get(parent_id or "", (0, 0, False))
             retrieves = span.calls(BaseRetriever, "retrieve", "aretrieve")
-            run.spans[span.id] = time.perf_counter(), within + retrieves
+            synthesizes = synthesizes or isinstance(span.instance, BaseSynthesizer)
+            run.spans[span.id] = time.perf_counter(), within + retrieves, synthesizes
             if span.calls(BaseSynthesizer, "synthesize", "asynthesize"):
-                run.sources.saw(span.arguments.get("nodes", ()), retrieved=False)
+                run.sources.prompted(list(span.arguments.get("nodes", ())), run.written)
+                run.queries.append(span.query)
+            elif template := span.template:
+                run.prompts.append(Prompt(len(run.written), synthesizes, template))
 
     def left(self, span: Span, result: Any) -> None:
         for run in Run.enclosing():
@@ -123,7 +138,7 @@ class _Steps(Listener):
                 self._note(run, span, result)
 
     def _note(self, run: Run, span: Span, result: Any) -> None:
-        started, retrievers = run.spans.pop(span.id)
+        started, retrievers, _ = run.spans.pop(span.id)
         if result is None:
             return
         if span.calls(BaseRetriever, "retrieve", "aretrieve"):
@@ -147,11 +162,35 @@ class _Models(BaseEventHandler):
             if isinstance(event, llm.LLMChatStartEvent | llm.LLMCompletionStartEvent):
                 name = event.model_dict.get("model_name") or event.model_dict.get("model")
                 run.model = name if isinstance(name, str) and name != "unknown" else None
-                if isinstance(event, llm.LLMChatStartEvent):
-                    earlier = event.messages[:-1]
-                    run.conversation = [m for m in earlier if m.role in ("user", "assistant")]
+                _note_prompt(run, event)
             elif isinstance(event, llm.LLMChatEndEvent | llm.LLMCompletionEndEvent):
                 _count_tokens(run, event.response)
+                _note_reply(run, event)
+
+
+def _note_prompt(run: Run, event: llm.LLMChatStartEvent | llm.LLMCompletionStartEvent) -> None:
+    # One call is reported by each layer that it passes, and the first has the most structure.
+    last = run.prompts[-1] if run.prompts and run.prompts[-1].reply is None else None
+    if isinstance(event, llm.LLMCompletionStartEvent):
+        if last is None:
+            run.prompts.append(Prompt(len(run.written), sent=[ChatMessage(event.prompt)]))
+    elif last and last.sent is None:
+        last.sent = list(event.messages)
+    elif not (last and last.sent == event.messages):
+        run.prompts.append(Prompt(len(run.written), sent=list(event.messages)))
+
+
+def _note_reply(run: Run, event: llm.LLMChatEndEvent | llm.LLMCompletionEndEvent) -> None:
+    if isinstance(event, llm.LLMCompletionEndEvent):
+        reply, told = event.response.text, [event.prompt]
+    else:
+        reply = (event.response and event.response.message.content) or ""
+        told = [each.content or "" for each in event.messages if each.role != "assistant"]
+    if run.prompts and run.prompts[-1].reply is None:
+        run.prompts[-1].reply = reply
+    reply = reply.strip()
+    if reply and reply not in run.written and not any(reply in each for each in told):
+        run.written.append(reply)
 
 
 def _take_stream(run: Run, response: StreamingAgentChatResponse) -> None:

@@ -172,3 +172,17 @@ def everything_in(value, seen=None):
 
 def record_of(guard, response):
     return guard.get(response.metadata["rag_guard"].id)
+
+
+def sources(record):
+    """Its passages, but for what the user typed."""
+    return tuple(passage for passage in record.contexts if passage.origin != "user")
+
+
+def texts(record, origin):
+    return [passage.text for passage in record.contexts if passage.origin == origin]
+
+
+def evidence(record):
+    """All that can support a claim."""
+    return "\n".join(passage.evidence for passage in record.contexts)

@@ -5,7 +5,12 @@ from llama_index.core.agent.workflow import AgentStream, FunctionAgent, ReActAge
 from llama_index.core.base.llms.types import ToolCallBlock
 from llama_index.core.llms import ChatMessage
 from llama_index.core.llms.mock import MockFunctionCallingLLM
-from llama_index.core.memory import ChatMemoryBuffer, Memory
+from llama_index.core.memory import (
+    ChatMemoryBuffer,
+    ChatSummaryMemoryBuffer,
+    Memory,
+    SimpleComposableMemory,
+)
 from llama_index.core.storage.chat_store.base_db import MessageStatus
 from llama_index.core.tools import FunctionTool, QueryEngineTool, RetrieverTool
 
@@ -26,7 +31,7 @@ def agent(shop, *steps, **options):
     def reply(messages, **_):
         step = next(steps)
         return ChatMessage(
-            role="assistant", **{"blocks": [step]} if step is CALL else {"content": step}
+            role="assistant", **{"content": step} if isinstance(step, str) else {"blocks": [step]}
         )
 
     llm = MockFunctionCallingLLM(response_generator=reply)
@@ -148,7 +153,40 @@ def test_anything_else_is_refused(guard):
 
 
 @pytest.mark.parametrize(("contexts", "action"), [([], "block"), ([GOOD], "pass")])
-async def test_facts_from_the_system_prompt(guard, contexts, action):
-    result = await ReActAgent(llm=kit.model(GOOD), system_prompt=GOOD).run(QUESTION)
+async def test_contexts_add_passages(guard, contexts, action):
+    result = await ReActAgent(llm=kit.model(GOOD)).run(QUESTION)
     verdict = await acheck_agent_result(result, guard, question=QUESTION, contexts=contexts)
     assert verdict.action == action
+
+
+@pytest.mark.parametrize("failing", ["add_messages", "delete_oldest_messages"])
+async def test_a_failed_repair_loses_no_history(
+    guard, check, fallback, monkeypatch, failing, caplog
+):
+    memory = Memory.from_defaults(session_id="s1")
+    shop = agent(function(GOOD), "Hi!", CALL, BAD)
+    await shop.run("Hello", memory=memory)
+    result = await shop.run(QUESTION, memory=memory)
+    monkeypatch.setattr(type(memory.sql_store), failing, broken)
+    assert (await check(result, guard, memory=memory)).text == str(result) == fallback
+    assert [each.content for each in await memory.aget()][:3] == ["Hello", "Hi!", QUESTION]
+    assert "may remain in the memory" in caplog.text
+
+
+@pytest.mark.parametrize("kind", ["buffer", "summary", "composable"])
+async def test_a_repair_never_rewrites_a_chat_store(guard, kind, fallback, monkeypatch):
+    buffer = ChatSummaryMemoryBuffer if kind == "summary" else ChatMemoryBuffer
+    parts = [buffer.from_defaults(token_limit=2000) for _ in range(1 + (kind == "composable"))]
+    memory = SimpleComposableMemory.from_defaults(parts[0], parts[1:]) if parts[1:] else parts[0]
+    shop = agent(function(GOOD), "Hi!", CALL, BAD)
+    await shop.run("Hello", memory=memory)
+    result = await shop.run(QUESTION, memory=memory)
+    for rewrites in ("set_messages", "delete_messages"):
+        monkeypatch.setattr(type(parts[0].chat_store), rewrites, broken)
+    await acheck_agent_result(result, guard, memory=memory)
+    for part in parts:
+        assert [each.content for each in part.get_all()] == ["Hello", "Hi!", QUESTION, fallback]
+
+
+def broken(*_, **__):
+    raise ConnectionError

@@ -19,7 +19,16 @@ from rag_guard_llamaindex import (
     check_options,
 )
 from tests.llamaindex import kit
-from tests.llamaindex.kit import BAD, GOOD, QUESTION, engine, record_of, router, sub_questions
+from tests.llamaindex.kit import (
+    BAD,
+    GOOD,
+    QUESTION,
+    engine,
+    record_of,
+    router,
+    sources,
+    sub_questions,
+)
 
 
 @pytest.fixture
@@ -69,7 +78,7 @@ async def test_a_chat_turn_makes_one_record(records, ask, read, mode, method):
         assert "".join(await read(response)) == BAD
     [record] = records()
     assert (record.question, record.answer, record.action) == (QUESTION, BAD, "block")
-    assert (len(record.contexts), record.pipeline.input_tokens) == (2, 100)
+    assert (len(sources(record)), record.pipeline.input_tokens) == (2, 100)
 
 
 def test_a_chat_model_gives_the_history_and_is_counted_once(records):
@@ -159,7 +168,7 @@ def test_the_postprocessor_filters_when_told(records, told):
     with records.listen():
         engine(GOOD, node_postprocessors=[GuardPostprocessor(**told)]).query(QUESTION)
     [record] = records()
-    assert [passage.id for passage in record.contexts] == ["refunds"]
+    assert [passage.id for passage in sources(record)] == ["refunds"]
     assert [each.relevance is not None for each in record.pipeline.hops[0].documents] == [True] * 2
 
 
@@ -179,4 +188,4 @@ def test_nodes_that_a_postprocessor_dropped_are_no_evidence(guard):
     drop = SimilarityPostprocessor(similarity_cutoff=0.9)
     response = GuardedQueryEngine(engine(GOOD, node_postprocessors=[drop]), guard).query(QUESTION)
     record = record_of(guard, response)
-    assert (record.grounding, record.contexts) == ("abstained", ())
+    assert (record.grounding, sources(record)) == ("abstained", ())

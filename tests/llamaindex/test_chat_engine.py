@@ -11,7 +11,7 @@ from llama_index.core.memory import ChatMemoryBuffer, Memory
 from rag_guard import AnswerBlocked
 from rag_guard_llamaindex import GuardedChatEngine
 from tests.llamaindex import kit
-from tests.llamaindex.kit import BAD, GOOD, QUESTION, SHIPPING, everything_in, record_of
+from tests.llamaindex.kit import BAD, GOOD, QUESTION, SHIPPING, everything_in, record_of, sources
 
 LONG = " Items must be unused." * 20
 
@@ -50,7 +50,7 @@ async def test_a_conversation_that_passes(guard, chat, ask):
     assert (type(response), str(response)) == (AgentChatResponse, GOOD)
     assert said(engine) == ["Hello", GOOD, QUESTION, GOOD]
     record = record_of(guard, response)
-    assert (record.action, record.question, len(record.contexts)) == ("pass", QUESTION, 2)
+    assert (record.action, record.question, len(sources(record))) == ("pass", QUESTION, 2)
     assert [turn.content for turn in record.history] == ["Hello", GOOD]
     assert (len(record.pipeline.hops), record.pipeline.model) == (1, "scripted-1")
     engine.reset()
@@ -159,12 +159,12 @@ def test_printing_a_stream_reads_it(guard, chat, fallback):
     assert str(chat(guard, BAD).stream_chat(QUESTION)) == fallback
 
 
-async def test_an_engine_without_retrieval_is_unchecked(guard, ask, read):
+async def test_an_engine_that_was_given_no_evidence_supports_no_claim(guard, ask, read, fallback):
     engine = GuardedChatEngine(SimpleChatEngine.from_defaults(llm=kit.model(BAD)), guard)
     response = await ask(engine, QUESTION, "stream_chat")
     await read(response)
-    assert response.metadata["rag_guard"].grounding == "unchecked"
-    assert said(engine) == [QUESTION, BAD]
+    assert response.metadata["rag_guard"].grounding == "unsupported"
+    assert said(engine) == [QUESTION, fallback]
 
 
 def test_a_subclass_keeps_its_state(guard):

@@ -21,6 +21,7 @@ from tests.llamaindex.kit import (
     everything_in,
     record_of,
     router,
+    sources,
     sub_questions,
     tool,
 )
@@ -31,7 +32,7 @@ async def test_a_sub_answer_does_not_support_itself(guard, ask, fallback):
     assert str(response) == fallback
     assert "60 days" not in everything_in(response)
     record = record_of(guard, response)
-    assert [passage.id for passage in record.contexts] == ["refunds", "shipping"]
+    assert [passage.id for passage in sources(record)] == ["refunds", "shipping"]
     assert {hop.query for hop in record.pipeline.hops} == {"Refunds?", "Shipping?"}
     assert record.pipeline.input_tokens == 400
 
@@ -89,7 +90,7 @@ async def test_an_answer_that_is_retrieved_gives_way_to_its_sources(
     guarded = GuardedQueryEngine(behind(engine(answer), answer), guard)
     response = await ask(guarded, "What about shipping and refunds?")
     record = record_of(guard, response)
-    assert (record.action, [p.id for p in record.contexts]) == (action, ["refunds", "shipping"])
+    assert (record.action, [p.id for p in sources(record)]) == (action, ["refunds", "shipping"])
     assert "60 days" not in everything_in(response)
 
 
@@ -146,4 +147,4 @@ async def test_a_fusion_of_retrievers_is_one_hop(guard, ask):
 def test_sub_engines_that_found_nothing_leave_a_claim_unsupported(guard):
     inner = sub_questions(engine(BAD, found=[]), BAD)
     record = record_of(guard, GuardedQueryEngine(inner, guard).query(QUESTION))
-    assert (record.grounding, record.contexts) == ("unsupported", ())
+    assert (record.grounding, sources(record)) == ("unsupported", ())

@@ -23,6 +23,7 @@ from rag_guard_llamaindex import (
 )
 from rag_guard_llamaindex.run import Run
 from tests.llamaindex import kit
+from tests.llamaindex.kit import sources
 
 
 def fact(text):
@@ -83,8 +84,8 @@ def test_200_requests(make_guard, form, runner, streaming):
     assert guard.flush(60)
     for n in range(200):
         record = guard.get(f"r{n}")
-        assert [p.id for p in record.contexts] == [hop.query for hop in record.pipeline.hops]
-        assert [p.id for p in record.contexts] == [question(n)]
+        assert [p.id for p in sources(record)] == [hop.query for hop in record.pipeline.hops]
+        assert [p.id for p in sources(record)] == [question(n)]
         assert (record.grounding, record.pipeline.input_tokens) == ("supported", 100)
     guard.close()
     gc.collect()

@@ -15,7 +15,16 @@ from pydantic import BaseModel
 from rag_guard import AnswerBlocked
 from rag_guard_llamaindex import GuardedChatEngine, GuardedQueryEngine, check_options
 from tests.llamaindex import kit
-from tests.llamaindex.kit import BAD, GOOD, QUESTION, SHIPPING, engine, everything_in, record_of
+from tests.llamaindex.kit import (
+    BAD,
+    GOOD,
+    QUESTION,
+    SHIPPING,
+    engine,
+    everything_in,
+    record_of,
+    sources,
+)
 
 
 class Policy(BaseModel):
@@ -41,7 +50,7 @@ async def test_a_supported_answer_is_served_with_its_record(guard, ask):
     assert response.metadata == {"refunds": {}, "shipping": {}, "rag_guard": told[0]}
     record = record_of(guard, response)
     assert (record.action, record.question) == ("pass", QUESTION)
-    assert [(p.id, p.score) for p in record.contexts] == [("refunds", 0.75), ("shipping", 0.5)]
+    assert [(p.id, p.score) for p in sources(record)] == [("refunds", 0.75), ("shipping", 0.5)]
     pipeline = record.pipeline
     [hop] = pipeline.hops
     assert (hop.query, [d.id for d in hop.documents]) == (QUESTION, ["refunds", "shipping"])
@@ -114,7 +123,7 @@ async def test_no_nodes_is_an_abstention(guard, ask):
     response = await ask(GuardedQueryEngine(engine(BAD, found=[]), guard), QUESTION)
     assert str(response) == "Empty Response"
     record = record_of(guard, response)
-    assert (record.action, record.grounding, record.contexts) == ("pass", "abstained", ())
+    assert (record.action, record.grounding, sources(record)) == ("pass", "abstained", ())
 
 
 @pytest.mark.parametrize(("hidden", "action"), [([], "pass"), (["note"], "block")])
@@ -134,7 +143,7 @@ def test_sources_are_a_superset_of_a_truncated_prompt(guard):
     inner = engine(GOOD, found=found, response_mode="simple_summarize")
     record = record_of(guard, GuardedQueryEngine(inner, guard).query(QUESTION))
     assert record.contexts[0].text not in kit.Settings.llm.prompts[0]
-    assert (record.action, len(record.contexts)) == ("pass", 2)
+    assert (record.action, len(sources(record))) == ("pass", 2)
 
 
 def test_prompts_keep_their_keys(guard):
@@ -172,7 +181,7 @@ def test_a_citation_engine(guard):
 async def test_a_custom_engine_is_checked_against_what_it_retrieved(guard, ask, answer, action):
     inner = Custom(answer=lambda query: kit.Shelf().retrieve(query) and answer)
     record = record_of(guard, await ask(GuardedQueryEngine(inner, guard), QUESTION))
-    assert (record.action, len(record.contexts)) == (action, 2)
+    assert (record.action, len(sources(record))) == (action, 2)
 
 
 def test_an_engine_without_sources_says_so_once_and_takes_a_function(guard, fallback, caplog):
@@ -233,14 +242,12 @@ def test_wrong_arguments_name_the_fix(guard):
         GuardedQueryEngine(engine(GOOD), None)
 
 
-def test_importing_changes_nothing():
+def test_importing_starts_no_thread_and_changes_no_setting():
     program = """
 import threading
 from llama_index.core import Settings
-from llama_index.core.instrumentation import get_dispatcher
-root = get_dispatcher()
 def state():
-    return [*root.span_handlers, *root.event_handlers, *threading.enumerate()], {**vars(Settings)}
+    return threading.enumerate(), {**vars(Settings)}
 before = state()
 import rag_guard_llamaindex
 assert state() == before

@@ -1,0 +1,134 @@
+"""What the answering model was sent, with sources in place of what another model wrote."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from llama_index.core.llms import ChatMessage, MessageRole, TextBlock
+from llama_index.core.memory import BaseMemory, ChatSummaryMemoryBuffer, Memory
+
+from rag_guard import Passage
+from rag_guard_llamaindex.memory import without_recollections
+from rag_guard_llamaindex.prompts import LONG, Prompt, without, without_boilerplate
+from rag_guard_llamaindex.run import Run
+
+LOST = Passage(text="", readable=False)
+"""Stands in for a model's text whose sources are gone."""
+
+_SYSTEM = (MessageRole.SYSTEM, MessageRole.DEVELOPER)
+_MOST_STORED = 200
+
+
+@dataclass
+class Conversation:
+    """The messages before an answer, in the parts that are treated differently."""
+
+    question: str
+    system: list[ChatMessage] = field(default_factory=list)
+    earlier: list[Any] = field(default_factory=list)
+    beside: ChatMessage = field(default_factory=ChatMessage)
+    """What the last user message holds beside the question."""
+    later: list[Any] = field(default_factory=list)
+    lost: bool = False
+    """Whether the model was told of sources that are no longer there."""
+
+    @classmethod
+    def of(cls, question: str, messages: Sequence[ChatMessage]) -> Conversation:
+        """Sort `messages` into the parts. `beside` still holds the question."""
+        system = [each for each in messages if each.role in _SYSTEM]
+        rest = [each for each in messages if each.role not in _SYSTEM]
+        last = max((i for i, each in enumerate(rest) if each.role == MessageRole.USER), default=-1)
+        if last < 0:
+            return cls(question, system, later=rest)
+        return cls(question, system, rest[:last], rest[last], rest[last + 1 :])
+
+    def arguments(self, contexts: Iterable[Passage] = ()) -> dict[str, Any]:
+        """`messages` and `contexts`. The guard finds the question, and what was pasted into it."""
+        blocks = self.beside.blocks
+        added = [Passage(text=each.text) for each in blocks if isinstance(each, TextBlock)]
+        attached = [each for each in blocks if not isinstance(each, TextBlock)]
+        asked = {"role": "user", "content": [*attached, self.question]}
+        return {
+            "messages": [*self.system, *self.earlier, asked, *self.later],
+            "contexts": [*contexts, *added, *[LOST] * self.lost],
+        }
+
+    def edit(self, change: Callable[[str], str]) -> None:
+        """Change the texts that the application and the framework put around the turns."""
+        self.system = [edited(each, change) for each in self.system]
+        self.beside = edited(self.beside, change)
+
+    def recall(self, memory: BaseMemory | None, stored: list[ChatMessage]) -> bool:
+        """Put the `stored` turns in place of what a memory made of them. False if it made none."""
+        before = self.system, self.beside
+        # A summary passes for a system message. One of this very turn is cut as any reply is.
+        if isinstance(memory, ChatSummaryMemoryBuffer) and memory.llm is not None:
+            held = {each.content for each in (*stored, *memory.get_all()) if each.role in _SYSTEM}
+            self.system = [each for each in self.system if each.content not in held]
+            self.lost = bool(held)
+        self.edit(without_recollections)
+        if before == (self.system, self.beside) and not self.lost:
+            return False
+        if isinstance(memory, Memory) and stored:  # Only this kind keeps an archive.
+            self.earlier = [each for each in stored[-_MOST_STORED:] if each.role not in _SYSTEM]
+        else:
+            self.lost = True
+        return True
+
+
+def edited(message: ChatMessage, change: Callable[[str], str]) -> ChatMessage:
+    blocks: list[Any] = []
+    for block in message.blocks:
+        if not isinstance(block, TextBlock):
+            blocks.append(block)
+        elif text := change(block.text):
+            blocks.append(block if text == block.text else TextBlock(text=text))
+    return message if blocks == message.blocks else message.model_copy(update={"blocks": blocks})
+
+
+def conversation_of(
+    run: Run, question: str, answering: Prompt, prefix: Sequence[ChatMessage] = ()
+) -> Conversation:
+    """The prompt of the answer less its nodes, which are given apart, with their ids."""
+    found = _read(run, question, answering, prefix)
+    # An earlier step of a synthesizer, or a sub-engine, may have had facts in its own template.
+    known = {each.content for each in (*found.system, found.beside)}
+    for prompt in run.prompts:
+        if prompt.synthesizes and prompt is not answering:
+            step = _read(run, question, prompt, prefix)
+            new = [each for each in (*step.system, step.beside) if each.content not in known]
+            known.update(each.content for each in new)
+            found.system += [_as_system(each) for each in new]
+    return found
+
+
+def _read(run: Run, question: str, prompt: Prompt, prefix: Sequence[ChatMessage]) -> Conversation:
+    messages = prompt.messages()
+    own = {(each.role, each.content) for each in prefix}
+    # Some models take their system prompt in the user's role.
+    system_role = prompt.template and prompt.template.llm.metadata.system_role
+    marked = [
+        _as_system(each)
+        if (each.role, each.content) in own or (i == 0 and each.role == system_role)
+        else each
+        for i, each in enumerate(messages[:-1])
+    ]
+    found = Conversation.of(question, [*marked, *messages[-1:]])
+    written = run.written[: prompt.written]
+    queries = [question, *run.queries]
+    pieces = [*run.sources.texts(), *written]
+    pieces += [*prompt.chunks(pieces), *(each for each in queries if len(each) >= LONG)]
+    short = [each for each in queries if len(each) < LONG]
+    found.system = [
+        edited(each, lambda text: without(text, pieces, inline=False)) for each in found.system
+    ]
+    found.beside = edited(found.beside, lambda text: without(text, [*pieces, *short]))
+    found.later = [edited(each, lambda text: without(text, written)) for each in found.later]
+    found.edit(without_boilerplate)
+    return found
+
+
+def _as_system(message: ChatMessage) -> ChatMessage:
+    return message.model_copy(update={"role": MessageRole.SYSTEM})
