@@ -42,8 +42,10 @@ class Score(Model):
     """Reasons or remarks that quote users' text; only for sinks with `send_text`."""
     exchange: Exchange | None = None
     """The answer's texts, on a score that `opens_trace`; only for sinks with `send_text`."""
+    version: int = 0
+    """Rises with each new value of one `id`, such as a changed label. 0 where none can follow."""
     given_at: datetime | None = None
-    """When this value was queued. It orders the values of one `id`, such as a changed label."""
+    """When this value was queued."""
     repeat: bool = False
     """Whether an earlier attempt was made, which may have reached the receiver."""
 
@@ -105,6 +107,8 @@ class Mirror(Protocol):
     """A review queue elsewhere, which shows our items.
 
     A call that raises is repeated, after the error's `retry_after` seconds if it has any.
+    A label that vanishes there is undone here, if the mirror has a method `keeps(record)` and
+    that says that the other side still has the answer. Otherwise it may only have expired.
     """
 
     def target(self, record: Record) -> str:
@@ -137,6 +141,7 @@ def score_of(
     value: bool | float | str,
     metadata: Mapping[str, str] | None = None,
     comment: str | None = None,
+    version: int = 0,
 ) -> Score:
     """A score that lands on the trace of `record`."""
     return Score(
@@ -152,6 +157,7 @@ def score_of(
         session_id=record.session_id,
         metadata=dict(metadata or {}),
         comment=comment,
+        version=version,
     )
 
 

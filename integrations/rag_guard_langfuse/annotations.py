@@ -4,16 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import cached_property
 from typing import Any
 from urllib.parse import quote
 
 from rag_guard import GuardError, Label, Record
 from rag_guard_langfuse.api import Api, Unavailable
-from rag_guard_langfuse.traces import api_time, target_of
+from rag_guard_langfuse.traces import Target, api_time, shortened, target_of
 
-_SCORE = "grounded"
+_SCORE, _CORRECTION = "grounded", "output"
+_LONGEST_TEXT = 99_000
+_PLAN_RETRY_SECONDS = 3_600
 _QUESTION = "Do the retrieved passages support everything that the answer says?"
 
 Entry = dict[str, Any]
@@ -26,8 +28,7 @@ class AnnotationQueue:
         self._api, self._name = api, name
 
     def target(self, record: Record) -> str:
-        at = target_of(record.id, record.created_at, record.trace_id, record.observation_id)
-        return _target(*at)
+        return _target(*_place(record))
 
     def find(self, targets: Sequence[str]) -> Mapping[str, str]:
         with self._queue_may_be_gone():
@@ -52,24 +53,36 @@ class AnnotationQueue:
     def labels(self, since: datetime) -> Mapping[str, Label]:
         verdicts: dict[str, Entry] = {}
         corrections: dict[str, Entry] = {}
-        for target, score in sorted(self._annotations(since), key=lambda each: _changed(each[1])):
+        # Our own scores have the source API, so a label that we sent never comes back. The queue
+        # is no filter: Langfuse leaves it off a correction, and off an edit on the trace's page.
+        found = self._scores([_SCORE, _CORRECTION], since, source="ANNOTATION")
+        for target, score in sorted(found, key=lambda each: _changed(each[1])):
             if score["dataType"] == "CORRECTION":
                 corrections[target] = score
             elif (score["name"], score["dataType"]) == (_SCORE, "BOOLEAN"):
                 verdicts[target] = score
         return {at: _label(verdict, corrections.get(at)) for at, verdict in verdicts.items()}
 
-    def _annotations(self, since: datetime) -> Iterator[tuple[str, Entry]]:
-        # Our own scores have the source API, so a label that we sent never comes back.
-        query = {"source": "ANNOTATION", "queueId": self._id, "fromTimestamp": api_time(since)}
+    def keeps(self, record: Record) -> bool:
+        """The answer's own score is older than any label, so retention would take it first."""
+        since = record.created_at - timedelta(seconds=1)
+        found = self._scores(["action"], since, traceId=_place(record).trace)
+        return any((s.get("metadata") or {}).get("rag_guard_id") == record.id for _, s in found)
+
+    def _scores(
+        self, names: Sequence[str], since: datetime, **query: str
+    ) -> Iterator[tuple[str, Entry]]:
+        """Each with its target."""
+        query["fromTimestamp"], fields = api_time(since), "details,subject,annotation"
         try:
-            for score in self._api.pages("v3/scores", fields="details,subject,annotation", **query):
+            for score in self._api.pages("v3/scores", name=",".join(names), fields=fields, **query):
                 yield f"{score['subject']['kind'].upper()}/{score['subject']['id']}", score
         except Unavailable as error:
             if error.status != 404:
                 raise
-            for score in self._api.pages("v2/scores", **query):
-                yield _target(score.get("traceId"), score.get("observationId")), score
+            for name in names:
+                for score in self._api.pages("v2/scores", name=name, **query):
+                    yield _target(score.get("traceId"), score.get("observationId")), score
 
     @contextmanager
     def _queue_may_be_gone(self) -> Iterator[None]:
@@ -94,7 +107,8 @@ class AnnotationQueue:
             if (config["name"], config["dataType"]) == (_SCORE, "BOOLEAN")
             and not config["isArchived"]
         ]
-        for queue in api.pages("annotation-queues"):
+        queues = list(api.pages("annotation-queues"))
+        for queue in queues:
             if self._name in (queue["name"], queue["id"]):
                 if set(configs).isdisjoint(queue["scoreConfigIds"]):
                     raise GuardError(
@@ -106,7 +120,21 @@ class AnnotationQueue:
             config = {"name": _SCORE, "dataType": "BOOLEAN", "description": _QUESTION}
             configs = [api.call("POST", "score-configs", config)["id"]]
         queue = {"name": self._name, "description": _QUESTION, "scoreConfigIds": configs[:1]}
-        return str(api.call("POST", "annotation-queues", queue)["id"])
+        try:
+            return str(api.call("POST", "annotation-queues", queue)["id"])
+        except Unavailable as error:
+            if error.status != 405 or not queues:
+                raise
+            existing = ", ".join(repr(each["name"]) for each in queues)
+            raise Unavailable(
+                "the Langfuse plan allows no further annotation queue; "
+                f"set review_queue to one that exists: {existing}",
+                _PLAN_RETRY_SECONDS,
+            ) from None
+
+
+def _place(record: Record) -> Target:
+    return target_of(record.id, record.created_at, record.trace_id, record.observation_id)
 
 
 def _target(trace: str | None, observation: str | None) -> str:
@@ -122,7 +150,7 @@ def _label(verdict: Entry, correction: Entry | None) -> Label:
     return Label(
         grounded=bool(verdict["value"]),
         reviewer=verdict.get("authorUserId") or "unknown",
-        note=verdict.get("comment") or None,
-        correction=corrected or None,
+        note=shortened(verdict.get("comment") or "", _LONGEST_TEXT) or None,
+        correction=shortened(corrected or "", _LONGEST_TEXT) or None,
         created_at=max(_changed(verdict), _changed(correction or verdict)),
     )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
@@ -18,6 +19,7 @@ BODY_BYTES = 900_000
 FOREIGN = "the reply is not Langfuse's; check the URL"
 _CLOUD = "https://cloud.langfuse.com"
 _PAGE = 100
+_RATE_WINDOW_SECONDS = 60
 _NOT_SERVED = (404, 405, 410, 501)
 
 
@@ -92,8 +94,19 @@ class Api:
 
     def pages(self, path: str, **query: str | int) -> Iterator[dict[str, Any]]:
         """Every entry of a listing, which has either numbered pages or a cursor."""
+        may_wait = False
         while True:
-            reply = self.call("GET", path, limit=_PAGE, **query)
+            try:
+                reply = self.call("GET", path, limit=_PAGE, **query)
+            except Unavailable as error:
+                # Starting over, a listing that is longer than the allowance would never end.
+                pause = _RATE_WINDOW_SECONDS if error.retry_after is None else error.retry_after
+                if error.status != 429 or not may_wait or pause > _RATE_WINDOW_SECONDS:
+                    raise
+                time.sleep(pause)
+                may_wait = False
+                continue
+            may_wait = True
             yield from reply["data"]
             meta = reply["meta"]
             if meta.get("cursor"):

@@ -91,7 +91,7 @@ class Writer:
                 self._format = other
         if fault is None:
             return ACCEPTED
-        reply = "" if "comment" in body else f": {self._api.quote(fault.reply)}"
+        reply = "" if body["comment"] else f": {self._api.quote(fault.reply)}"
         return Delivery(status="refused", detail=f"{fault}{reply}")
 
     def _fault(self, post: Format, *bodies: Body) -> Rejected | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
 
 from rag_guard import ConfigError, Delivery, Score
 from rag_guard_langfuse import traces
@@ -74,7 +75,7 @@ class LangfuseSink:
         comment = score.comment if self.send_text else None
         body = {
             "id": score.id,
-            "timestamp": traces.api_time(score.timestamp),
+            "timestamp": traces.api_time(_ordered_time(score)),
             "traceId": target.trace,
             "observationId": target.observation,
             "name": score.name,
@@ -82,9 +83,10 @@ class LangfuseSink:
             "dataType": _TYPES[type(score.value)],
             "environment": self._environment,
             "metadata": {**score.metadata, "rag_guard_id": score.record_id},
-            "comment": traces.shortened(comment) if comment else None,
         }
-        return {key: value for key, value in body.items() if value is not None}
+        body = {key: value for key, value in body.items() if value is not None}
+        # Only a null clears the comment of an earlier version.
+        return body | {"comment": traces.shortened(comment) if comment else None}
 
     def _trace(self, scores: Sequence[Score]) -> Delivery:
         if not self.send_text:
@@ -96,3 +98,17 @@ class LangfuseSink:
         except Rejected as error:
             return Delivery(status="refused", detail=f"{error} for the trace")
         return ACCEPTED
+
+
+def _ordered_time(score: Score) -> datetime:
+    """The answer's time, and a millisecond more for each version.
+
+    Langfuse merges a score's versions in the order of their timestamps, and settles a tie by
+    chance. One on another UTC day would be stored as a second score.
+    """
+    at = score.timestamp.astimezone(UTC)
+    if not score.version:
+        return at
+    last_second = at.replace(hour=23, minute=59, second=59, microsecond=0)
+    later = min(at, last_second) + timedelta(milliseconds=score.version)
+    return min(later, last_second + timedelta(milliseconds=999))

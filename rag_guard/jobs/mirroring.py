@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import random
 import time
 from collections.abc import Sequence
@@ -10,7 +11,9 @@ from datetime import UTC, datetime
 from rag_guard.jobs.delivery import Backoff, mark_tried
 from rag_guard.logs import Warnings, describe
 from rag_guard.record import Label, Record
+from rag_guard.redaction import redacted
 from rag_guard.review.queue import ReviewQueue
+from rag_guard.settings import Settings
 from rag_guard.sinks import Mirror
 from rag_guard.store import Store, leases, mirror, records
 from rag_guard.store.counters import DAY
@@ -19,17 +22,19 @@ from rag_guard.store.tables import mirrored
 PULL_SECONDS = 30.0
 _REST_SECONDS = 5.0
 _BATCH = 20
-_OVERLAP = DAY
-"""A label that is changed keeps its first time, so each pull looks this far behind the last."""
+_LABELS_PER_REST = 300
+"""So many labels add `PULL_SECONDS` to the next rest, which keeps requests to a steady rate."""
+_CLOCK_SKEW = DAY
 
 
 class Mirrorer:
     """Keeps one sink's `Mirror` in step with the review queue."""
 
     def __init__(
-        self, store: Store, held: leases.Leases, queue: ReviewQueue, name: str, other: Mirror
+        self, store: Store, held: leases.Leases, settings: Settings, name: str, other: Mirror
     ) -> None:
-        self._store, self._leases, self._queue = store, held, queue
+        self._store, self._leases = store, held
+        self._queue, self._redact = ReviewQueue(store, settings), settings.redact
         self._name, self._other = name, other
         self._backoff = Backoff()
         self._warn = Warnings()
@@ -94,30 +99,42 @@ class Mirrorer:
             mirror.settle(connection, task, item, shown=waits and item is not None)
 
     def _pull(self) -> None:
-        guard, started = self._store.guard, time.time()
+        """Compare all labels by content. No time tells of an edit or a deletion in Langfuse."""
+        guard, name, began = self._store.guard, self._name, time.time()
         with self._store.write() as connection:
-            last = mirror.claim_pull(connection, guard, self._name, PULL_SECONDS)
-        if last is None:
+            if not mirror.claim_pull(connection, guard, name, PULL_SECONDS):
+                return
+        with self._store.read() as connection:
+            oldest = mirror.oldest(connection, guard, name)
+            known = mirror.label_hashes(connection, guard, name)
+        if oldest is None:
             return
-        since = datetime.fromtimestamp(max(last - _OVERLAP, 0), UTC)
-        for target, label in self._other.labels(since).items():
-            self._take(target, label)
+        labels = self._other.labels(datetime.fromtimestamp(max(oldest - _CLOCK_SKEW, 0), UTC))
+        for target, label in labels.items():
+            if known.get(target) != _hash(label):
+                self._follow(target, label, began)
+        for target in known.keys() - labels.keys():
+            self._follow(target, None, began)
         with self._store.write() as connection:
-            mirror.end_pull(connection, guard, self._name, started)
+            delay = PULL_SECONDS * len(labels) / _LABELS_PER_REST
+            mirror.delay_pull(connection, guard, name, delay)
 
-    def _take(self, target: str, label: Label) -> None:
-        at = label.created_at.timestamp()
+    def _follow(self, target: str, label: Label | None, read_at: float) -> None:
         with self._store.read() as connection:
             rows = mirror.with_target(connection, self._store.guard, self._name, target)
-            if not rows or (rows[0].labelled_at or 0) >= at:
-                return
+            if not rows or (rows[0].labelled_at or 0) > read_at:
+                return  # It is not ours, or another process has read it since.
             record = records.load(connection, [rows[0].record])[rows[0].record]
-        if len(rows) > 1:
+        pulled = [each for each in record.labels if each.reviewer.startswith(f"{self._name}:")]
+        if label is None:
+            self._withdraw(record, pulled)
+        elif len(rows) > 1:
             self._warn(
                 f"A label in {self._name} is on a trace or observation with several queued "
                 "answers, so they still wait here. Give each answer its own observation."
             )
-        elif not self._has(record, label):
+        # A process may have stored it and died before it could mark it.
+        elif not pulled or _hash(pulled[-1]) != _hash(redacted(label, self._redact)):
             self._queue.resolve(
                 record.id,
                 grounded=label.grounded,
@@ -126,12 +143,16 @@ class Mirrorer:
                 note=label.note,
             )
         with self._store.write() as connection:
-            mirror.mark_labelled(connection, rows[0].pk, at)
+            mirror.mark_labelled(connection, rows[0].pk, read_at, _hash(label) if label else None)
 
-    def _has(self, record: Record, label: Label) -> bool:
-        """Whether `label` was stored by a process that died before it could mark it."""
-        pulled = [each for each in record.labels if each.reviewer.startswith(f"{self._name}:")]
-        said = {"grounded", "correction", "note"}
-        return bool(pulled) and pulled[-1].model_dump(include=said) == label.model_dump(
-            include=said
-        )
+    def _withdraw(self, record: Record, pulled: Sequence[Label]) -> None:
+        keeps = getattr(self._other, "keeps", None)
+        if pulled and keeps and keeps(record):
+            for label in pulled:
+                self._queue.undo(label.reviewer, record.id)
+                self._queue.release(label.reviewer)
+
+
+def _hash(label: Label) -> str:
+    said = label.model_dump_json(include={"grounded", "correction", "note"})
+    return hashlib.sha256(said.encode()).hexdigest()[:16]

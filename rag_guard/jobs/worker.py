@@ -19,7 +19,6 @@ from rag_guard.jobs.lane import Lane
 from rag_guard.jobs.mirroring import Mirrorer
 from rag_guard.jobs.tasks import Tasks
 from rag_guard.monitoring.alerter import Alerter
-from rag_guard.review.queue import ReviewQueue
 from rag_guard.settings import Settings
 from rag_guard.sinks import Sink
 from rag_guard.store import Store, leases, mirror, tickets
@@ -58,7 +57,7 @@ class Worker(ForkSafe):
         for name, sink in sinks.items():
             yield Lane(f"sink-{name}", self._on_duty(Courier(store, held, sink).step))
         for name, other in self._mirrors.items():
-            mirrorer = Mirrorer(store, held, ReviewQueue(store, self._settings), name, other)
+            mirrorer = Mirrorer(store, held, self._settings, name, other)
             yield Lane(f"mirror-{name}", self._on_duty(mirrorer.step))
 
     def _chores(self) -> Iterator[Lane]:

@@ -221,7 +221,7 @@ class ReviewQueue:
                 work.add_job(connection, self._store.guard, pk, Job.NOTIFY)
             values = {"user_helpful": feedback.helpful, "user_rating": feedback.rating}
             scores = [
-                score_of(record, name, value, comment=feedback.comment)
+                score_of(record, name, value, None, feedback.comment, len(record.feedback))
                 for name, value in values.items()
                 if value is not None
             ]
@@ -311,4 +311,5 @@ def _review_scores(record: Record) -> list[Score]:
     if label := record.label:
         current |= values(label)
         comments["review_grounded"] = label.note or label.correction
-    return [score_of(record, n, value, comment=comments.get(n)) for n, value in current.items()]
+    version = len(ever) + len(record.undone_labels)
+    return [score_of(record, n, v, None, comments.get(n), version) for n, v in current.items()]

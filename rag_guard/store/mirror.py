@@ -65,12 +65,29 @@ def with_target(
     return connection.execute(query.order_by(mirrored.c.pk)).all()
 
 
-def mark_labelled(connection: sa.Connection, pk: int, at: float) -> None:
-    connection.execute(sa.update(mirrored).where(mirrored.c.pk == pk).values(labelled_at=at))
+def oldest(connection: sa.Connection, guard: str, sink: str) -> float | None:
+    """The time of the first answer that the sink's queue was given."""
+    ours = sa.exists().where(_of(guard, sink), mirrored.c.record == records.c.pk)
+    first: float | None = connection.scalar(
+        sa.select(sa.func.min(records.c.created_at)).where(records.c.guard == guard, ours)
+    )
+    return first
 
 
-def claim_pull(connection: sa.Connection, guard: str, sink: str, every: float) -> float | None:
-    """When the last whole pull began, or `None` if a process began one within `every` seconds."""
+def label_hashes(connection: sa.Connection, guard: str, sink: str) -> dict[str, str]:
+    """Those of the labels that were last seen in the sink's queue, by target."""
+    seen = sa.select(mirrored.c.target, mirrored.c.label_hash).where(_of(guard, sink))
+    rows = connection.execute(seen.where(mirrored.c.label_hash.is_not(None)))
+    return {row.target: row.label_hash for row in rows}
+
+
+def mark_labelled(connection: sa.Connection, pk: int, at: float, label_hash: str | None) -> None:
+    change = sa.update(mirrored).where(mirrored.c.pk == pk)
+    connection.execute(change.values(labelled_at=at, label_hash=label_hash))
+
+
+def claim_pull(connection: sa.Connection, guard: str, sink: str, every: float) -> bool:
+    """False if a process has pulled within `every` seconds."""
     now = time.time()
     row = upsert(connection, notes).values(guard=guard, name=_note(sink), updated_at=now, value=0)
     claim = row.on_conflict_do_update(
@@ -78,13 +95,12 @@ def claim_pull(connection: sa.Connection, guard: str, sink: str, every: float) -
         set_={"updated_at": now},
         where=notes.c.updated_at <= now - every,
     )
-    last = connection.scalar(claim.returning(notes.c.value))
-    return None if last is None else float(last)
+    return connection.scalar(claim.returning(notes.c.name)) is not None
 
 
-def end_pull(connection: sa.Connection, guard: str, sink: str, began: float) -> None:
+def delay_pull(connection: sa.Connection, guard: str, sink: str, seconds: float) -> None:
     note = sa.update(notes).where(notes.c.guard == guard, notes.c.name == _note(sink))
-    connection.execute(note.values(value=began))
+    connection.execute(note.values(updated_at=time.time() + seconds))
 
 
 def _note(sink: str) -> str:

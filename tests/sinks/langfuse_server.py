@@ -6,12 +6,16 @@ with LangfuseServer() as server:
     os.environ.update(server.variables)
     ...
     server.scores  # As stored: dicts with traceId, observationId, name, value and so on.
+
+What it stores follows the server's source: the worker's `ingestionQueue.ts` and `IngestionService`
+for scores, and the web interface's `routers/scores.ts` for annotations.
 """
 
 import base64
 import json
 import re
 import uuid
+from collections import defaultdict
 from datetime import UTC, datetime
 
 from google.protobuf import json_format
@@ -23,6 +27,7 @@ from tests.sinks.loopback import Loopback, Refusal, require
 
 PUBLIC_KEY, SECRET_KEY = "pk-lf-loopback", "sk-lf-loopback-0123456789"
 BODY_CAP = 1_000_000
+_IMMUTABLE = ("timestamp", "traceId", "createdAt", "environment")
 
 
 class LangfuseServer(Loopback):
@@ -37,7 +42,10 @@ class LangfuseServer(Loopback):
         """Picks valid scores to reject all the same."""
         self.now = lambda: datetime.now(UTC)
         self.spans, self.configs, self.queues, self.items = [], [], [], []
-        self._scores, self._events = {}, set()
+        self.plan = "oss"
+        self.events = defaultdict(dict)
+        """The bucket: by score id and event id, each upload's time and score."""
+        self._scores = {}
 
     @property
     def variables(self):
@@ -53,17 +61,32 @@ class LangfuseServer(Loopback):
             return list(self._scores.values())
 
     def annotate(self, item, value, name="grounded", dataType="BOOLEAN", **fields):
-        """What the web interface stores when a reviewer scores `item`, or changes the score."""
+        """What the web interface stores when a reviewer scores `item`, or changes the score.
+
+        A change keeps every time of the score, `updatedAt` too. Away from the queue's own page,
+        `queueId` is None.
+        """
         target = {"traceId": item["objectId"]}
         if item["objectType"] == "OBSERVATION":
             on_it = (s for s in self.scores if s.get("observationId") == item["objectId"])
             target = {"traceId": next(on_it)["traceId"], "observationId": item["objectId"]}
         id = f"{item['id']}-{name}"
-        first = next((s["timestamp"] for s in self.scores if s["id"] == id), None)
-        score = {"id": id, "name": name, "value": value, "dataType": dataType, "timestamp": first}
+        score = {"id": id, "name": name, "value": value, "dataType": dataType, "comment": None}
         about = {"source": "ANNOTATION", "queueId": item["queueId"], "authorUserId": "user-1"}
         with self._lock:
-            self._store(score | target | about | fields)
+            first = next((s for s in self.scores if s["id"] == id), self._defaults())
+            self._write(first | score | target | about | fields)
+
+    def correct(self, item, text):
+        """The field for the corrected output names no queue, even on the queue's page."""
+        self.annotate(item, text, "output", "CORRECTION", queueId=None)
+
+    def clear(self, item, name="grounded"):
+        self.delete(lambda score: score["id"] == f"{item['id']}-{name}")
+
+    def delete(self, condition):
+        with self._lock:
+            self._scores = {key: s for key, s in self._scores.items() if not condition(s)}
 
     def answer(self, request):
         token = base64.b64encode(f"{PUBLIC_KEY}:{self.secret_key}".encode()).decode()
@@ -109,17 +132,16 @@ class LangfuseServer(Loopback):
         for event in events:
             try:
                 require(event["type"] == "score-create", "Only scores are taken here")
-                if event["id"] not in self._events:
-                    self._add_score(event["body"] | {"timestamp": event["timestamp"]})
+                if event["id"] not in self.events[event["body"].get("id")]:
+                    self._add_score(event["body"] | {"timestamp": event["timestamp"]}, event["id"])
             except Refusal as error:
                 reply["errors"].append({"id": event["id"], "status": 400, "message": error.message})
             else:
-                self._events.add(event["id"])
                 reply["successes"].append({"id": event["id"], "status": 201})
         return 207, reply
 
-    def _add_score(self, body):
-        body = _checked(api.CreateScoreRequest, body)
+    def _add_score(self, given, event=None):
+        body = _checked(api.CreateScoreRequest, given)
         targets = [name for name in ("traceId", "sessionId", "datasetRunId") if body.get(name)]
         require(len(targets) == 1, "Provide exactly one of traceId, sessionId or datasetRunId")
         require("traceId" in body or "observationId" not in body, "observationId needs traceId")
@@ -134,15 +156,34 @@ class LangfuseServer(Loopback):
         if "timestamp" in body:
             require(datetime.fromisoformat(body["timestamp"]).tzinfo, "No timezone offset")
         require(body["name"] and not self.rejects(body), f"Rejected: {json.dumps(body)}")
-        return self._store(body)
-
-    def _store(self, body):
-        now = self.now().isoformat()
-        score = {"id": str(uuid.uuid4()), "source": "API", "environment": "default", **body}
-        score |= {"timestamp": body.get("timestamp") or now, "createdAt": now, "updatedAt": now}
-        day = datetime.fromisoformat(score["timestamp"]).astimezone(UTC).date()
-        self._scores[day, score["name"], score["id"]] = score | {"projectId": "project"}
+        # A null overwrites, and a field that is left out does not.
+        score = {"id": str(uuid.uuid4()), **self._defaults(), **body}
+        score |= {"comment": given["comment"]} if "comment" in given else {}
+        self.events[score["id"]][event or str(uuid.uuid4())] = self.now(), score
+        self._merge(score["id"])
         return score["id"]
+
+    def _merge(self, id):
+        """Fold all of a score's events, by their timestamps, into the row that is found."""
+        listed = [event for _, event in sorted(self.events[id].items())]
+        if self.version >= 4.59:  # By the time of upload, which a bucket gives in seconds.
+            listed.sort(key=lambda event: event[0].replace(microsecond=0))
+        else:  # The comparison turns a tie around.
+            listed.reverse()
+        versions = sorted((score for _, score in listed), key=_time)
+        day, name = _time(versions[0]).date(), versions[0]["name"]
+        row = self._scores.get((day, name, id))
+        merged = row if row and _time(row) >= _time(versions[0]) else versions[0]
+        for version in versions:
+            merged = merged | version | {name: merged.get(name) for name in _IMMUTABLE}
+        self._write(merged | {"updatedAt": self.now().isoformat()})
+
+    def _defaults(self):
+        times = dict.fromkeys(("timestamp", "createdAt", "updatedAt"), self.now().isoformat())
+        return {"source": "API", "environment": "default", "projectId": "project", **times}
+
+    def _write(self, score):
+        self._scores[_time(score).date(), score["name"], score["id"]] = score
 
     def _post_spans(self, request):
         as_json = request.headers["content-type"] == "application/json"
@@ -162,7 +203,7 @@ class LangfuseServer(Loopback):
             self.spans.append({"id": id, "traceId": trace, "name": span.name, **attributes})
         return 200, {} if as_json else b""
 
-    def _matching(self, query):
+    def _matching(self, query, split=lambda value: [value]):
         exact = ("source", "queueId", "traceId", "name")
         known = {*exact, "fromTimestamp", "fields", "limit", "page", "cursor"}
         require(known.issuperset(query), "Unknown parameter")
@@ -170,14 +211,15 @@ class LangfuseServer(Loopback):
         return [
             score
             for score in self._scores.values()
-            if all(score.get(name) == query[name] for name in exact if name in query)
+            if all(score.get(name) in split(query[name]) for name in exact if name in query)
             and datetime.fromisoformat(score["timestamp"]) >= since
         ]
 
     def _list_scores(self, query):
         groups = set(filter(None, query.get("fields", "").split(",")))
         require(groups <= {"details", "subject", "annotation"}, "Unknown field group")
-        return _after_cursor([_as_v3(score, groups) for score in self._matching(query)], query)
+        found = self._matching(query, lambda value: value.split(","))
+        return _after_cursor([_as_v3(score, groups) for score in found], query)
 
     def _list_observations(self, query):
         spans = self.spans
@@ -200,6 +242,8 @@ class LangfuseServer(Loopback):
                 return _page(self.queues, request.query)
             case "POST", ["annotation-queues"]:
                 queue = _checked(api.CreateAnnotationQueueRequest, request.json)
+                limit = "Maximum number of annotation queues reached on Hobby plan."
+                require(self.plan != "cloud:hobby" or not self.queues, limit, 405)
                 configs = set(queue["scoreConfigIds"])
                 require(configs and configs <= {c["id"] for c in self.configs}, "Bad configs")
                 require(all(q["name"] != queue["name"] for q in self.queues), "The name is taken")
@@ -220,6 +264,11 @@ class LangfuseServer(Loopback):
         now = self.now().isoformat()
         entries.append({"id": uuid.uuid4().hex, "createdAt": now, "updatedAt": now} | body | fields)
         return 200, entries[-1]
+
+
+def _time(score):
+    at = datetime.fromisoformat(score["timestamp"]).astimezone(UTC)
+    return at.replace(microsecond=at.microsecond // 1_000 * 1_000)
 
 
 def _checked(model, body):

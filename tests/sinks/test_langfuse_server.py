@@ -68,11 +68,24 @@ def test_it_refuses_what_the_sdk_would_never_send(server, fields):
     assert httpx.post(url, json=body, auth=(PUBLIC_KEY, SECRET_KEY)).json()["rejected"] == 1
 
 
-def test_only_the_same_id_name_and_day_overwrite(server):
-    for fields in ({}, {"value": 0.9}, {"timestamp": NOON + timedelta(1)}, {"name": "other"}):
-        sdk(server).scores.create(request=[request(**{"id": "s", "timestamp": NOON} | fields)])
-    assert [each["value"] for each in named(server, "risk")] == [0.9, 0.5]
-    assert len(server.scores) == 3
+def write(server, **fields):
+    sdk(server).scores.create(request=[request(**{"id": "s", "timestamp": NOON} | fields)])
+
+
+def test_versions_merge_by_timestamp_and_not_by_arrival(server):
+    write(server, comment="first")
+    write(server, value=0.9, timestamp=NOON + timedelta(1))
+    write(server, value=0.7, timestamp=NOON + timedelta(hours=1))
+    (stored,) = server.scores
+    assert (stored["value"], stored["comment"]) == (0.9, "first")
+    assert datetime.fromisoformat(stored["timestamp"]) == NOON
+
+
+def test_once_the_events_have_expired_only_the_same_day_overwrites(server):
+    for value, later in [(0.1, timedelta()), (0.2, timedelta(hours=1)), (0.3, timedelta(1))]:
+        server.events.clear()
+        write(server, value=value, timestamp=NOON + later)
+    assert [each["value"] for each in named(server, "risk")] == [0.2, 0.3]
 
 
 def test_keys_and_the_body_cap_are_enforced(server):

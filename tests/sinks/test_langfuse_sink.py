@@ -194,6 +194,45 @@ def test_a_repeat_on_another_day_overwrites(server, make_guard):
 
 
 @every_version
+def test_every_change_of_a_label_or_of_feedback_arrives(server, make_guard):
+    guard = make_guard(sinks=[LangfuseSink(send_text=True)])
+    ids = [check(guard, days, trace_id=TRACE).id for days in range(60, 68)]
+
+    def stored(name):
+        assert guard.flush()
+        assert len(named(server, name)) == len(ids)
+        return {(each["value"], each.get("comment")) for each in named(server, name)}
+
+    for good, remark in [(False, "wrong"), (True, None)]:
+        for id in ids:
+            guard.queue.resolve(id, grounded=good, reviewer="r", note=remark)
+            guard.feedback(id, helpful=good, comment=remark)
+        assert stored("review_grounded") == stored("user_helpful") == {(good, remark)}
+    for expected in [(0, "wrong"), ("withdrawn", None)]:
+        for id in ids:
+            guard.queue.undo("r", id)
+        assert stored("review_grounded") == {expected}
+    for id in ids:
+        guard.queue.resolve(id, grounded=True, reviewer="r")
+    assert stored("review_grounded") == {(1, None)}
+
+
+@every_version
+@pytest.mark.parametrize("at", ["12:00:00", "23:59:59.999"])
+def test_versions_keep_their_order_and_their_day(server, sink, at):
+    first = score(timestamp=datetime.fromisoformat(f"2026-05-04T{at}Z"))
+
+    def after(*versions):
+        for number in versions:
+            sink.send([first.model_copy(update={"version": number, "value": float(number)})])
+        return [each["value"] for each in server.scores]
+
+    assert after(1, 5, 4, 3, 2) == [5]
+    server.events.clear()  # Langfuse keeps them for 30 days.
+    assert after(6) == [6]
+
+
+@every_version
 def test_an_answer_without_a_trace_gets_one(server, make_guard, monkeypatch):
     monkeypatch.setenv("LANGFUSE_TRACING_ENVIRONMENT", "staging")
     guard = make_guard(sinks=["langfuse"])

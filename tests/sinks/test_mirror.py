@@ -5,11 +5,13 @@ import threading
 from datetime import UTC, datetime, timedelta
 
 import pytest
+import sqlalchemy as sa
 
 from rag_guard.jobs import mirroring
-from rag_guard.store import mirror
+from rag_guard.store import mirror, tables
+from rag_guard.store.counters import DAY
 from rag_guard_langfuse import LangfuseSink
-from tests.sinks.helpers import SPAN, TRACE, after_a_kill, check, named, start, until
+from tests.sinks.helpers import SPAN, TRACE, after_a_kill, change, check, named, start, until
 
 MIRRORING = """
     from rag_guard_langfuse import LangfuseSink
@@ -72,12 +74,108 @@ def test_a_label_comes_back_once_and_so_does_a_change(server, mirrored):
     assert (label.grounded, label.reviewer, label.note) == (False, "langfuse:user-1", "It is 30.")
     assert [each["value"] for each in named(server, "review_grounded")] == [0]
 
-    server.annotate(server.items[0], "30 days.", name="output", dataType="CORRECTION")
-    until(lambda: guard.get(verdict.id).labels[-1].correction == "30 days.")
-    server.annotate(server.items[0], 1)
-    until(lambda: guard.get(verdict.id).labels[-1].grounded)
+    for text in ("31 days.", "30 days."):
+        server.correct(server.items[0], text)
+        until(lambda text=text: guard.get(verdict.id).label.correction == text)
+    server.annotate(server.items[0], 1, queueId=None)
+    until(lambda: guard.get(verdict.id).label.grounded)
+    server.clear(server.items[0], "output")
+    until(lambda: guard.get(verdict.id).label.correction is None)
     pulls(server)
-    assert (len(guard.get(verdict.id).labels), len(server.items)) == (3, 1)
+    assert (len(guard.get(verdict.id).labels), len(server.items)) == (5, 1)
+
+
+@pytest.fixture
+def labelled(server, mirrored):
+    """A guard, and the id of an answer that was labelled ungrounded in Langfuse."""
+    guard = mirrored(worker=True)
+    id = check(guard, 60).id
+    assert guard.flush()
+    server.annotate(server.items[0], 0)
+    until(lambda: guard.get(id).label)
+    return guard, id
+
+
+def test_a_change_weeks_later_comes_back(server, mirrored):
+    guard = mirrored()
+    id = check(guard, 60).id
+    assert guard.flush()
+    change(sa.update(tables.records).values(created_at=tables.records.c.created_at - 21 * DAY))
+    server.now = lambda: datetime.now(UTC) - timedelta(20)
+    server.correct(server.items[0], "x" * 100_001)
+    server.annotate(server.items[0], 0)
+    until(lambda: guard.get(id).label)
+    server.annotate(server.items[0], 1)
+    until(lambda: guard.get(id).label.grounded)
+    assert guard.get(id).label.correction.startswith("xxx")
+
+
+@pytest.mark.parametrize("server", [4.59, 3], indirect=True)
+def test_a_score_that_is_cleared_there_is_undone_here(server, database, labelled):
+    guard, id = labelled
+    server.correct(server.items[0], "30 days.")
+    until(lambda: guard.get(id).label.correction)
+    server.clear(server.items[0])
+    until(lambda: [item.held_by for item in guard.queue.pending()] == [None])
+    assert (guard.get(id).labels, len(guard.get(id).undone_labels)) == ((), 2)
+    assert guard.flush()
+    assert [each["value"] for each in named(server, "review_grounded")] == ["withdrawn"]
+    server.annotate(server.items[0], 0)
+    until(lambda: guard.get(id).label)
+
+
+def test_clearing_there_leaves_a_label_given_here(server, labelled):
+    guard, id = labelled
+    guard.queue.resolve(id, grounded=True, reviewer="r")
+    server.clear(server.items[0])
+    until(lambda: guard.get(id).undone_labels)
+    assert [label.reviewer for label in guard.get(id).labels] == ["r"]
+
+
+@pytest.mark.parametrize("server", [4.59, 3], indirect=True)
+def test_a_label_outlives_its_trace_in_langfuse(server, labelled):
+    guard, id = labelled
+    assert guard.flush()
+    server.delete(lambda score: True)
+    pulls(server)
+    pulls(server)
+    assert (len(guard.get(id).labels), guard.queue.pending()) == (1, [])
+    assert 1 <= sum("traceId" in request.query for request in server.requests) <= 2
+
+
+def test_a_label_pulled_by_an_earlier_release_is_not_pulled_again(server, mirrored):
+    guard = mirrored(redact=lambda text: text.replace("secret", "[x]"))
+    id = check(guard, 60).id
+    assert guard.flush()
+    server.annotate(server.items[0], 0, comment="a secret")
+    until(lambda: guard.get(id).label)
+    guard.queue.resolve(id, grounded=True, reviewer="r")
+    pulls(server)
+    change(sa.update(tables.mirrored).values(label_hash=None))
+    pulls(server)
+    assert [label.grounded for label in guard.get(id).labels] == [False, True]
+
+
+def test_a_listing_that_meets_the_rate_limit_goes_on_where_it_was(server, monkeypatch):
+    monkeypatch.setattr("rag_guard_langfuse.api._PAGE", 2)
+    for n in range(7):
+        server.annotate({"id": n, "queueId": "q", "objectType": "TRACE", "objectId": f"t{n}"}, 1)
+    server.before = lambda request: (
+        len(server.requests) % 2 and server.fail(429, headers={"Retry-After": "0"})
+    )
+    sink = LangfuseSink(review_queue="doubtful")
+    assert len(sink.mirror.labels(datetime.now(UTC) - timedelta(1))) == 7
+    sink.close()
+
+
+def test_a_plan_without_room_for_the_queue_says_so_and_is_left_alone(server, mirrored, caplog):
+    server.plan = "cloud:hobby"
+    server.queues.append({"id": "q1", "name": "tone", "scoreConfigIds": ["other"]})
+    guard = mirrored()
+    check(guard, 60)
+    until(lambda: "set review_queue to one that exists: 'tone'" in caplog.text)
+    until(lambda: not guard.flush(0.5) and named(server, "action"))
+    assert len(server.sent("POST", "annotation-queues")) == 1
 
 
 def test_a_label_given_here_completes_the_item_and_does_not_come_back(server, database, mirrored):
@@ -142,12 +240,13 @@ def test_audits_stay_here(server, mirrored):
     assert ([item.reason for item in guard.queue.pending()], server.items) == (["audit"], [])
 
 
-def test_other_scores_in_the_queue_are_no_labels(server, mirrored):
+def test_other_scores_and_a_correction_alone_are_no_labels(server, mirrored):
     guard = mirrored()
     check(guard, 60)
     assert guard.flush()
     server.annotate(server.items[0], 1, name="polite")
-    server.annotate(server.items[0] | {"queueId": "another"}, 1)
+    server.annotate(server.items[0] | {"id": "2", "objectType": "TRACE", "objectId": "other"}, 1)
+    server.correct(server.items[0], "30 days.")
     pulls(server)
     assert len(guard.queue.pending()) == 1
 

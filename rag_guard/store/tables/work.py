@@ -39,7 +39,8 @@ mirrored = _leased(
     required("target", sa.Text),  # What the sink's own review queue knows the answer by.
     sa.Column("item", sa.Text),  # Its id there.
     required("shown", sa.Boolean),  # Whether it still waits there.
-    sa.Column("labelled_at", sa.Double),  # Of the last label that came from there.
+    sa.Column("labelled_at", sa.Double),  # When the label there was last read and had changed.
+    sa.Column("label_hash", sa.Text),  # Of that label, while it is there.
     sa.UniqueConstraint("lane", "record"),
     sa.Index(None, "target"),
 )
