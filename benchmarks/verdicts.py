@@ -39,7 +39,7 @@ def check(guard: Guard, exchange: Exchange) -> Verdict:
 
 def ambient_settings() -> dict[str, Any]:
     """What the environment or `rag_guard.toml` changes, which a report has to own up to."""
-    return Settings.load().model_dump(exclude_defaults=True)
+    return Settings.load().model_dump(exclude={"settings_file"}, exclude_defaults=True)
 
 
 def fingerprint(scorer: str) -> str:

@@ -9,6 +9,7 @@ import os
 import re
 import tomllib
 from collections.abc import Callable
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -32,6 +33,7 @@ from pydantic_settings import (
     TomlConfigSettingsSource,
 )
 
+from rag_guard import locations
 from rag_guard.assessment import Scorer, Share
 from rag_guard.errors import ConfigError
 from rag_guard.exchange import Model
@@ -41,7 +43,6 @@ from rag_guard.record import Record
 from rag_guard.request import OnBlock
 from rag_guard.sinks import Sink
 
-FILE = "rag_guard.toml"
 _PREFIX = "RAG_GUARD_"
 # Kubernetes gives every pod such variables for a service whose name starts with "rag-guard".
 _INJECTED = re.compile(r"_SERVICE_(HOST|PORT)|_PORT($|_\d)")
@@ -77,13 +78,14 @@ class Settings(BaseSettings):
         env_prefix=_PREFIX,
         env_nested_delimiter="__",
         env_ignore_empty=True,
-        toml_file=FILE,
         extra="forbid",
         frozen=True,
         allow_inf_nan=False,
         hide_input_in_errors=True,
     )
 
+    settings_file: Path | None = None
+    """After `load`, the file that was read."""
     name: str = Field("default", min_length=1, max_length=100)
     mode: Literal["enforce", "observe"] = "enforce"
 
@@ -143,14 +145,24 @@ class Settings(BaseSettings):
     def load(cls, **given: Any) -> Self:
         """Read all three sources, or raise a `ConfigError` that names the faulty setting."""
         cls._refuse_unknown_variables()
+        named = given.pop("settings_file", None)
+        file = locations.settings_file(named)
         try:
-            return cls(**given)
+            settings = cls(settings_file=file, **given)
         except ValidationError as error:
             raise ConfigError(cls._explain(error)) from None
         except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
-            raise ConfigError(f"{FILE} is not valid TOML: {error}") from None
+            raise ConfigError(f"{file} is not valid TOML: {error}") from None
+        except OSError as error:
+            raise ConfigError(f"cannot read {file}: {error.strerror}") from None
         except SettingsError as error:
             raise ConfigError(str(error)) from None
+        # A value that failed to arrive must not send the records to another store.
+        needed = {"settings_file": not named, "database_url": settings.store}
+        for name in needed.keys() - given.keys():
+            if needed[name] and os.environ.get(variable := _PREFIX + name.upper()) == "":
+                raise ConfigError(f"{variable} is empty; give it a value, or unset it")
+        return settings
 
     @classmethod
     def settings_customise_sources(
@@ -161,7 +173,14 @@ class Settings(BaseSettings):
         dotenv_settings: PydanticBaseSettingsSource,
         file_secret_settings: PydanticBaseSettingsSource,
     ) -> tuple[PydanticBaseSettingsSource, ...]:
-        return init_settings, env_settings, TomlConfigSettingsSource(settings_cls)
+        file = init_settings().get("settings_file")
+        return init_settings, env_settings, TomlConfigSettingsSource(settings_cls, file)
+
+    @field_validator("local_model", mode="before")
+    @classmethod
+    def _beside_the_file(cls, path: Any, info: ValidationInfo) -> Any:
+        is_path = isinstance(path, str | os.PathLike)
+        return locations.resolve(path, info.data.get("settings_file")) if is_path else path
 
     @field_validator("sinks", "console_hosts", "console_proxies", mode="before")
     @classmethod
@@ -199,7 +218,9 @@ class Settings(BaseSettings):
 
     @field_validator("database_url")
     @classmethod
-    def _check_password(cls, url: SecretStr | None) -> SecretStr | None:
+    def _check_database_url(cls, url: SecretStr | None) -> SecretStr | None:
+        if url is not None and not url.get_secret_value():
+            raise ValueError("it is empty; give a URL, or leave it out")
         if url and _AT_IN_PASSWORD.match(url.get_secret_value()):
             raise ValueError("write an @ in the password as %40")
         return url

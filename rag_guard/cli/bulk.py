@@ -14,6 +14,7 @@ from typing import Annotated
 import typer
 from pydantic_core import to_json
 
+from rag_guard import locations
 from rag_guard.cli.common import AsJson, existing_store, print_json, say, stderr
 from rag_guard.display import counted
 from rag_guard.errors import InputError
@@ -85,12 +86,15 @@ def export(
 
 def move(
     source: Annotated[
-        Path, typer.Argument(exists=True, dir_okay=False, help="The SQLite file.")
-    ] = Path(DEFAULT_PATH),
+        Path | None,
+        typer.Argument(exists=True, dir_okay=False, help="Default: the default store."),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Copy a SQLite store, whole, into the empty PostgreSQL database that database_url names."""
-    target = Store.of(Settings.load())
+    settings = Settings.load()
+    target = Store.of(settings)
+    source = source or locations.resolve(DEFAULT_PATH, settings.settings_file)
     if not target.on_postgres:
         raise InputError("set RAG_GUARD_DATABASE_URL to the PostgreSQL database to move to")
     copied = bulk.move(Store(f"sqlite:///{source}"), target)

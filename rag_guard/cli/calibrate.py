@@ -32,7 +32,7 @@ from rag_guard.review.calibration import plot, saving, sources
 from rag_guard.review.calibration.evidence import Evidence
 from rag_guard.review.calibration.proposal import Goals, Proposal, propose, propose_by_tag
 from rag_guard.review.statistics import Estimate
-from rag_guard.settings import FILE, Settings
+from rag_guard.settings import Settings
 from rag_guard.store import Store
 
 _FIGURES = {
@@ -71,7 +71,7 @@ def calibrate(
     image: Annotated[
         Path | None, typer.Option("--plot", help="Also draw the plot into a PNG, SVG or PDF.")
     ] = None,
-    apply: Annotated[bool, typer.Option("--apply", help=f"Write the result to {FILE}.")] = False,
+    apply: Annotated[bool, typer.Option("--apply", help="Write it to rag_guard.toml.")] = False,
     force: Annotated[
         bool, typer.Option("--force", help="Apply it even if that switches blocking off.")
     ] = False,
@@ -114,7 +114,7 @@ def calibrate(
         for each in (*proposal.tags, proposal)
         if each.blocking_lost
     ]
-    refused = apply and bool(losses) and not force
+    refused, target = apply and bool(losses) and not force, saving.target(settings)
     applied = apply and not refused and saving.apply(proposal, settings)
 
     if as_json:
@@ -122,22 +122,22 @@ def calibrate(
     else:
         _report(proposal, goals, evidence)
         if applied:
-            stdout.print(f"Written to {FILE}. Restart the application to use it.")
+            say(f"Written to {target}. Restart the application to use it.")
         elif not apply and any(each.block_at for each in (proposal, *proposal.tags)):
             options = "--apply --force" if losses else "--apply"
-            stdout.print(f"Nothing was changed. Add {options} to write this to {FILE}.")
+            say(f"Nothing was changed. Add {options} to write this to {target}.")
     for loss in losses if apply else ():
         warn(loss)
     if refused:
         warn(
-            f"{FILE} is unchanged. Check the labels of the blocked answers, raise "
+            f"{target} is unchanged. Check the labels of the blocked answers, raise "
             "--max-false-block, or use another scorer. To write it all the same, add --force."
         )
         raise typer.Exit(GATE_FAILED)
     if apply and not applied:
-        warn(f"{FILE} is unchanged, since there are no thresholds to write.")
+        warn(f"{target} is unchanged, since there are no thresholds to write.")
     if applied and (variables := saving.overriding_variables()):
-        warn(f"unset {', '.join(variables)}: variables win over {FILE}.")
+        warn(f"unset {', '.join(variables)}: variables win over {target}.")
 
 
 def _from_file(

@@ -42,8 +42,9 @@ def existing_store(name: str | None) -> tuple[Settings, Store]:
     store = Store.of(settings)
     if not store.exists():
         raise InputError(
-            f"there is no store at {store.place}. Run this in the application's folder, "
-            "once it has started, or set RAG_GUARD_DATABASE_URL."
+            f"there is no store at {store.place} (settings file: {settings.settings_file or 'none'}"
+            "). Run this in the application's folder, once it has started, "
+            "or set RAG_GUARD_SETTINGS_FILE or RAG_GUARD_DATABASE_URL."
         )
     return settings, store
 

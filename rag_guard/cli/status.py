@@ -63,6 +63,7 @@ def _unusable(settings: Settings, store: Store) -> Iterator[Problem]:
 
 def _show(status: Status) -> None:
     say(f"Guard {status.guard!r}, in {status.store}", "bold")
+    say(f"Settings file: {status.settings_file or 'none was found'}")
     say("It observes: blocked answers are served all the same.\n" * (status.mode == "observe"))
     rates = Table("", "last hour", "last day", box=None, pad_edge=False)
     for (title, hour), (_, day) in zip(

@@ -154,7 +154,7 @@ def _paths(save: Place, header: Header) -> tuple[Path, Path]:
     if save == AUTOMATIC:
         same = hashlib.sha256(header.model_dump_json(exclude={"created_at"}).encode()).hexdigest()
         name = f"{header.created_at:%Y%m%d-%H%M%S}-{os.urandom(2).hex()}"
-        return journal.RUNS / f"{same[:16]}.partial", journal.path_of(name)
+        return journal.folder() / f"{same[:16]}.partial", journal.path_of(name)
     path = journal.path_of(save)
     journal.refuse_to_replace(path)
     return path.with_name(f"{path.name}.partial"), path

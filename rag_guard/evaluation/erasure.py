@@ -127,7 +127,9 @@ class Erasure:
 
 
 def _runs() -> list[Path]:
-    return sorted(filter(journal.is_run, journal.RUNS.rglob("*")))
+    # Runs that were saved here before there was a settings file above are reached too.
+    folders = {journal.folder().resolve(), journal.RUNS.resolve()}
+    return sorted(path for each in folders for path in each.rglob("*") if journal.is_run(path))
 
 
 def _parsed(line: bytes) -> Result | None:

@@ -11,6 +11,7 @@ from typing import BinaryIO
 
 from pydantic import ValidationError
 
+from rag_guard import locations
 from rag_guard.errors import InputError
 from rag_guard.evaluation.results import VERSION, Header, Result
 from rag_guard.files.writer import reporting
@@ -20,10 +21,15 @@ RUNS = Path(FOLDER, "runs")
 _START = b'{"format":"rag-guard run"'
 
 
+def folder() -> Path:
+    """Where runs are saved: beside the settings file, like the default store."""
+    return locations.resolve(RUNS, locations.settings_file())
+
+
 def path_of(run: str | os.PathLike[str]) -> Path:
     """A plain name such as "main" or "gpt-4.1" stands for a file in the runs folder."""
     named = isinstance(run, str) and re.fullmatch(r"[\w-]+(\.\d[\w-]*)*", run)
-    return RUNS / f"{run}.jsonl" if named else Path(run).expanduser()
+    return folder() / f"{run}.jsonl" if named else Path(run).expanduser()
 
 
 def is_run(path: Path) -> bool:
@@ -35,7 +41,7 @@ def is_run(path: Path) -> bool:
 
 def read_header(path: Path) -> Header:
     if not path.exists():
-        names = ", ".join(sorted(each.stem for each in RUNS.glob("*.jsonl"))[-10:])
+        names = ", ".join(sorted(each.stem for each in folder().glob("*.jsonl"))[-10:])
         raise InputError(f"there is no run at {path}" + f"; saved runs: {names}" * bool(names))
     if not is_run(path):
         raise InputError(f"{path} is not a saved run; make one with rag-guard eval --save")
@@ -78,9 +84,9 @@ def refuse_to_replace(path: Path) -> None:
 
 def make_folder(path: Path) -> None:
     """Runs quote users' texts, so the default folder is private and git ignores it."""
-    if path.parent == RUNS and not Path(FOLDER).exists():
-        Path(FOLDER).mkdir(mode=0o700, exist_ok=True)
-        Path(FOLDER, ".gitignore").write_text("*\n")
+    if path.parent == folder() and not (ours := path.parent.parent).exists():
+        ours.mkdir(mode=0o700, exist_ok=True)
+        (ours / ".gitignore").write_text("*\n")
     path.parent.mkdir(parents=True, exist_ok=True)
 
 

@@ -77,6 +77,7 @@ class Health(Model):
 
     guard: str
     store: str
+    settings_file: str | None
     mode: str
     """That of the settings where this is read."""
     last_hour: Rates
@@ -139,6 +140,7 @@ def health(store: Store, settings: Settings) -> Health:
     return Health(
         guard=guard,
         store=store.place,
+        settings_file=str(settings.settings_file) if settings.settings_file else None,
         mode=settings.mode,
         last_hour=Rates(**Rates.fields_of(hour)),
         last_day=Rates(**Rates.fields_of(day)),

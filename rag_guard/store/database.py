@@ -5,10 +5,12 @@ from __future__ import annotations
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
 
+from rag_guard import locations
 from rag_guard.errors import ConfigError, StoreError
 from rag_guard.settings import Settings
 from rag_guard.store import migrations
@@ -28,9 +30,9 @@ class RejectedError(StoreError):
 class Store(ForkSafe):
     """One guard's view of a database. It opens, and migrates, on first use."""
 
-    def __init__(self, url: str, guard: str = "default") -> None:
+    def __init__(self, url: str, guard: str = "default", settings_file: Path | None = None) -> None:
         self.guard = guard
-        self.backend = _backend(url)
+        self.backend = _backend(url, settings_file)
         self._opened: int | None = None
         super().__init__()
 
@@ -39,7 +41,7 @@ class Store(ForkSafe):
         if not settings.store:
             return cls("sqlite://", settings.name)
         url = settings.database_url.get_secret_value() if settings.database_url else DEFAULT_URL
-        return cls(url, settings.name)
+        return cls(url, settings.name, settings.settings_file)
 
     def for_guard(self, guard: str) -> Store:
         """The same database, as another guard sees it."""
@@ -53,7 +55,11 @@ class Store(ForkSafe):
     def place(self) -> str:
         """Where the store is, without any password."""
         url = self.backend.engine.url
-        return f"{url.host or ''}/{url.database}" if url.host else url.database or "memory"
+        if not self.on_postgres:
+            return url.database or "memory"
+        # The query is left out, since it may hold a password too.
+        host = url.host or url.normalized_query.get("host", [""])[0]
+        return f"{host}{f':{url.port}' if url.port else ''}/{url.database or ''}"
 
     def exists(self) -> bool:
         """False if opening it would create a file."""
@@ -178,7 +184,7 @@ def upsert(database: sa.Connection | str, table: sa.Table) -> Any:
     return postgresql.insert(table)
 
 
-def _backend(url: str) -> SQLite | PostgreSQL:
+def _backend(url: str, settings_file: Path | None) -> SQLite | PostgreSQL:
     advice = "database_url: give sqlite:///path/to/file.db or postgresql://user@host/database"
     try:
         parsed = sa.make_url(url)
@@ -186,6 +192,8 @@ def _backend(url: str) -> SQLite | PostgreSQL:
         raise ConfigError(advice) from None
     options = {"hide_parameters": True, "json_serializer": json_text}
     if parsed.get_backend_name() == "sqlite":
+        if parsed.database and parsed.database != ":memory:":
+            parsed = parsed.set(database=str(locations.resolve(parsed.database, settings_file)))
         return SQLite(parsed.set(drivername="sqlite"), **options)
     if parsed.get_backend_name() in ("postgresql", "postgres"):
         return PostgreSQL(parsed, **options)

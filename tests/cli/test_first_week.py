@@ -28,7 +28,7 @@ def test_observe_review_calibrate_enforce(cli, make_guard, monkeypatch):
     for label in ("--ungrounded", "--grounded"):
         advice = cli("queue", "next", "--reviewer", "first shift").out.splitlines()[-1]
         assert cli(*shlex.split(advice.replace("--grounded", label))[1:]).code == 0
-    assert "Written to rag_guard.toml" in cli(*calibrate).out
+    assert f"Written to {settings.absolute()}" in cli(*calibrate).out
 
     settings.write_text(settings.read_text().replace('mode = "observe"', ""))
     assert "started in observe mode" in words(cli("status"))

@@ -13,10 +13,16 @@ from typing import Any
 import tomlkit
 
 from rag_guard.errors import ConfigError
+from rag_guard.locations import FILE
 from rag_guard.review.calibration.proposal import Proposal
-from rag_guard.settings import FILE, Settings
+from rag_guard.settings import Settings
 
 _BUILT_IN = ("quick", "local")
+
+
+def target(settings: Settings) -> Path:
+    """The settings file in use, or else a new one here."""
+    return settings.settings_file or Path(FILE)
 
 
 def apply(proposal: Proposal, settings: Settings) -> bool:
@@ -24,7 +30,7 @@ def apply(proposal: Proposal, settings: Settings) -> bool:
     found = [each for each in (proposal, *proposal.tags) if each.block_at is not None]
     if not found:
         return False
-    path = Path(FILE).resolve()
+    path = target(settings).resolve()
     inline = settings.inline if isinstance(settings.inline, str) else settings.inline.name
     try:
         document = tomlkit.parse(path.read_bytes() if path.exists() else "")
@@ -34,7 +40,7 @@ def apply(proposal: Proposal, settings: Settings) -> bool:
                 _set(table, name, each.scorer, getattr(each, name), inline)
         text = tomlkit.dumps(document)
         if not _reads_as(text, document.unwrap()):
-            raise ConfigError(f"{FILE} cannot be edited safely; enter the thresholds by hand")
+            raise ConfigError(f"{path} cannot be edited safely; enter the thresholds by hand")
         # Beside it and then renamed, so that no process ever starts on half a file.
         draft = path.with_name(f".{path.name}.{os.getpid()}")
         draft.write_bytes(text.encode())
@@ -42,7 +48,7 @@ def apply(proposal: Proposal, settings: Settings) -> bool:
             shutil.copymode(path, draft)
         draft.replace(path)
     except OSError as error:
-        raise ConfigError(f"cannot write {FILE}: {error.strerror}") from None
+        raise ConfigError(f"cannot write {path}: {error.strerror}") from None
     return True
 
 
