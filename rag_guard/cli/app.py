@@ -11,7 +11,7 @@ import typer
 
 from rag_guard.cli import bulk, check, compare, dataset, evaluate, queue
 from rag_guard.cli.calibrate import calibrate
-from rag_guard.cli.common import BAD_INPUT, warn
+from rag_guard.cli.common import BAD_INPUT, shown, warn
 from rag_guard.cli.pull import pull
 from rag_guard.cli.resend import resend
 from rag_guard.cli.review import review, token_app
@@ -55,8 +55,17 @@ def _root(
     """
 
 
+class _Printable(logging.Formatter):
+    """A warning may name a file, a column or an id."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        return shown(super().format(record)).plain
+
+
 def main() -> None:
-    logging.basicConfig(format="rag-guard: %(message)s")
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Printable("rag-guard: %(message)s"))
+    logging.basicConfig(handlers=[handler])
     try:
         app(prog_name="rag-guard")
     except GuardError as error:

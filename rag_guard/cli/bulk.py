@@ -3,21 +3,19 @@
 from __future__ import annotations
 
 import math
-import os
 import sys
 import time
 from contextlib import nullcontext
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
-from pydantic_core import to_json
 
 from rag_guard import locations
 from rag_guard.cli.common import AsJson, existing_store, print_json, say, stderr
 from rag_guard.display import counted
 from rag_guard.errors import InputError
+from rag_guard.files.writer import line_of, private
 from rag_guard.settings import Settings
 from rag_guard.store import Store, bulk
 from rag_guard.store.counters import DAY
@@ -69,11 +67,10 @@ def export(
     """Write every stored answer as JSON Lines, with its assessments, labels and feedback."""
     _, store = existing_store(name)
     written = 0
-    private = partial(os.open, mode=0o600)
     try:
         with open(file, "xb", opener=private) if file else nullcontext(sys.stdout.buffer) as out:
             for record in bulk.export(store, bulk.selection(name, user)):
-                out.write(to_json(record) + b"\n")
+                out.write(line_of(record))
                 written += 1
     except BrokenPipeError:
         raise

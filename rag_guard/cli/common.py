@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import pkgutil
-import re
 import sys
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from pydantic_core import to_json
 from rich.console import Console
 from rich.text import Text
 
 from rag_guard.assessment import Claim
 from rag_guard.errors import InputError
+from rag_guard.files.writer import CONTROL, line_of
 from rag_guard.settings import Settings
 from rag_guard.store import Store
 
@@ -28,8 +27,6 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 GuardName = Annotated[
     str | None, typer.Option("--name", help="The guard's name, where several share a store.")
 ]
-
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 def settings_of(name: str | None) -> Settings:
@@ -68,12 +65,12 @@ def warn(message: object) -> None:
 
 def print_json(value: Any) -> None:
     """One line on standard output."""
-    typer.echo(to_json(value, inf_nan_mode="null"))
+    typer.echo(line_of(value), nl=False)
 
 
 def shown(text: str, style: str = "") -> Text:
     """Users' text, with nothing in it that a terminal would obey. Offsets hold."""
-    return Text(_CONTROL.sub(" ", text), style)
+    return Text(CONTROL.sub(" ", text), style)
 
 
 def marked(answer: str, claims: Iterable[Claim]) -> Text:

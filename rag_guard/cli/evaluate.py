@@ -16,6 +16,7 @@ from rag_guard.cli.common import (
     imported,
     print_json,
     say,
+    shown,
     stderr,
     stdout,
     warn,
@@ -113,7 +114,7 @@ def evaluate_file(
             raise typer.Exit(_INTERRUPTED) from None
         resumed = f", {run.resumed:,} of them from before an interruption" * bool(run.resumed)
         place = save or run.name
-        stderr.print(f"Saved {counted(len(run), 'row')}{resumed} as {place}", soft_wrap=True)
+        stderr.print(shown(f"Saved {counted(len(run), 'row')}{resumed} as {place}"), soft_wrap=True)
 
     comparison = compare(earlier, run, worst=10) if earlier else None
     results = check_gates(

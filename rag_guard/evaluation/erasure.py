@@ -15,7 +15,7 @@ from rag_guard.evaluation import journal
 from rag_guard.evaluation.results import Result
 from rag_guard.evaluation.run import groups_of
 from rag_guard.files.columns import key
-from rag_guard.files.writer import reporting
+from rag_guard.files.writer import private, reporting
 from rag_guard.redaction import Redact, pseudonym
 from rag_guard.store import Store, bulk
 from rag_guard.store.tables import records
@@ -81,8 +81,7 @@ class Erasure:
         # Beside it and then renamed, so that an interruption costs no run.
         draft, erased = path.with_name(f".{path.name}.erasing"), 0
         try:
-            draft.touch(mode=0o600)
-            with path.open("rb") as held, draft.open("wb") as file:
+            with path.open("rb") as held, open(draft, "wb", opener=private) as file:
                 journal.lock(held, path)
                 for line, changed in self._lines(path):
                     file.write(line)

@@ -178,5 +178,5 @@ def write_junit(path: Place, run: Run, gates: Sequence[Gate]) -> None:
         else:
             ElementTree.SubElement(case, "failure", message=gate.message).text = rows
     text = ElementTree.tostring(root, encoding="unicode")
-    with writing(path := Path(path)):
-        path.write_text(_NOT_XML.sub(" ", text) + "\n", encoding="utf-8")
+    with writing(Path(path)) as file:
+        file.write(_NOT_XML.sub(" ", text) + "\n")

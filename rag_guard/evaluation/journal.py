@@ -14,7 +14,7 @@ from pydantic import ValidationError
 from rag_guard import locations
 from rag_guard.errors import InputError
 from rag_guard.evaluation.results import VERSION, Header, Result
-from rag_guard.files.writer import reporting
+from rag_guard.files.writer import private, reporting
 from rag_guard.store.sqlite import FOLDER
 
 RUNS = Path(FOLDER, "runs")
@@ -109,8 +109,7 @@ class Journal:
         self.path, self.rows = path, 0
         with reporting(path, "written"):
             make_folder(path)
-            path.touch(mode=0o600)
-            self._file = path.open("r+b")
+            self._file = open(path, "r+b", opener=private)  # noqa: SIM115
         lock(self._file, path)
         try:
             earlier = Header.model_validate_json(self._file.readline())

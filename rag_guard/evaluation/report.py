@@ -49,8 +49,8 @@ def write(
         pieces=_pieces,
         lower_is_better=lower_is_better,
     )
-    with writing(path):
-        path.write_text(page, encoding="utf-8")
+    with writing(path) as file:
+        file.write(page)
 
 
 def _pieces(result: Result) -> Iterator[tuple[str, bool]]:

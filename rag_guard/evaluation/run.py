@@ -18,7 +18,7 @@ from rag_guard.evaluation.results import Result, lower_is_better
 from rag_guard.evaluation.summary import Estimate, Summary
 from rag_guard.files import cells
 from rag_guard.files.columns import key
-from rag_guard.files.writer import as_text, reporting, writing
+from rag_guard.files.writer import as_text, private, reporting, writing
 
 if TYPE_CHECKING:
     import pandas
@@ -137,8 +137,7 @@ class Run:
 
     def to_csv(self, path: Place) -> None:
         """The same table for a spreadsheet, in which no text can act as a formula."""
-        path = Path(path)
-        with writing(path), path.open("w", encoding="utf-8-sig", newline="") as file:
+        with writing(Path(path), "utf-8-sig") as file:
             writer = csv.writer(file)
             for number, row in enumerate(self._table()):
                 if not number:
@@ -165,8 +164,8 @@ class Run:
         if path.resolve() != self.path.resolve():
             with reporting(path, "written"):
                 journal.make_folder(path)
-                path.touch(mode=0o600)
-                shutil.copyfile(self.path, path)
+                with self.path.open("rb") as source, open(path, "wb", opener=private) as copy:
+                    shutil.copyfileobj(source, copy)
         return path
 
     def _stamped(self) -> tuple[int, int]:

@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import os
+import re
+import stat
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from pydantic_core import to_json
 
 from rag_guard.errors import InputError
+
+CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+"""What a terminal would obey, or would reorder a line for."""
 
 
 @contextmanager
@@ -22,11 +27,27 @@ def reporting(path: Path, done: str) -> Iterator[None]:
 
 
 @contextmanager
-def writing(path: Path) -> Iterator[None]:
-    """Makes the folder of a file that the block writes."""
+def writing(path: Path, encoding: str = "utf-8") -> Iterator[IO[str]]:
+    """A private text file, in a folder that is made if need be."""
     with reporting(path, "written"):
         path.parent.mkdir(parents=True, exist_ok=True)
-        yield
+        with open(path, "w", encoding=encoding, newline="", opener=private) as file:
+            yield file
+
+
+def private(path: str | os.PathLike[str], flags: int) -> int:
+    """The `opener` of every file that may hold users' texts: only its owner can read it."""
+    descriptor = os.open(path, flags | os.O_CREAT, 0o600)
+    try:
+        # A file that is written again would keep its mode. That of a device is not ours to change.
+        mode = os.fstat(descriptor).st_mode
+        if os.name == "posix" and stat.S_ISREG(mode) and mode & 0o077:
+            with suppress(PermissionError):  # It is another's, or its file system has no modes.
+                os.fchmod(descriptor, 0o600)
+    except OSError:
+        os.close(descriptor)
+        raise
+    return descriptor
 
 
 def as_text(value: Any) -> Any:
@@ -40,8 +61,10 @@ def as_text(value: Any) -> Any:
     return value
 
 
-def line_of(row: Mapping[str, Any]) -> bytes:
-    return to_json(row, fallback=str, inf_nan_mode="null") + b"\n"
+def line_of(value: Any) -> bytes:
+    """A line of JSON that is safe to print. JSON itself escapes only the first 32 characters."""
+    text = to_json(value, fallback=str, inf_nan_mode="null").decode()
+    return CONTROL.sub(lambda found: f"\\u{ord(found[0]):04x}", text).encode() + b"\n"
 
 
 def write_new(path: str | os.PathLike[str], rows: Iterable[Mapping[str, Any]]) -> int:
@@ -49,13 +72,14 @@ def write_new(path: str | os.PathLike[str], rows: Iterable[Mapping[str, Any]]) -
     path, count = Path(path), 0
     if path.suffix.lower() not in (".jsonl", ".ndjson"):
         raise InputError(f"{path}: rows are written as JSON Lines, so the name must end in .jsonl")
-    with writing(path):
+    with reporting(path, "written"):
+        path.parent.mkdir(parents=True, exist_ok=True)
         try:
-            path.touch(mode=0o600, exist_ok=False)
+            file = open(path, "xb", opener=private)  # noqa: SIM115
         except FileExistsError:
             raise InputError(f"{path} exists; remove it, or choose another name") from None
         try:
-            with path.open("wb") as file:
+            with file:
                 for row in rows:
                     file.write(line_of(row))
                     file.flush()

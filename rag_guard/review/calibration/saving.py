@@ -13,6 +13,7 @@ from typing import Any
 import tomlkit
 
 from rag_guard.errors import ConfigError
+from rag_guard.files.writer import private
 from rag_guard.locations import FILE
 from rag_guard.review.calibration.proposal import Proposal
 from rag_guard.settings import Settings
@@ -43,7 +44,9 @@ def apply(proposal: Proposal, settings: Settings) -> bool:
             raise ConfigError(f"{path} cannot be edited safely; enter the thresholds by hand")
         # Beside it and then renamed, so that no process ever starts on half a file.
         draft = path.with_name(f".{path.name}.{os.getpid()}")
-        draft.write_bytes(text.encode())
+        # A file that exists may hold a key. A new one must be readable by the application's user.
+        with open(draft, "wb", opener=private if path.exists() else None) as file:
+            file.write(text.encode())
         if path.exists():
             shutil.copymode(path, draft)
         draft.replace(path)
