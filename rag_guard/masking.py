@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import hashlib
 import hmac
+import html
 import re
 import string
 from itertools import islice
+from urllib.parse import unquote
 
 from rag_guard.errors import ConfigError
 
@@ -17,17 +19,15 @@ _LONGEST_NUMBER = 19
 # These scripts put no spaces between words, so an address ends where they begin.
 _UNSPACED = r"\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\ud7ff\uf900-\ufaff\uff66-\uff9f"
 _LETTER = rf"[^\W_{_UNSPACED}]"
-_AT = r"[@\uff20]|%40|&#64;|&commat;| ?[(\[{]at[)\]}] ?"
+_AT = r"[@\uff20]| ?[(\[{]at[)\]}] ?"
 _DOT = r"[.\uff0e]| ?[(\[{]dot[)\]}] ?"
 _EMAIL = re.compile(
-    # In JSON, the n of a line break before an address is no part of it.
-    rf"(?:(?:(?<=\\[nt])|(?<!{_LETTER})(?!(?<=\\)[nt]))"
-    rf"{_LETTER}(?:{_LETTER}|[_%+'-]|\\_|{_DOT}){{0,63}}|[{_UNSPACED}]{{1,8}})(?:{_AT})"
+    rf"(?:(?<!{_LETTER}){_LETTER}(?:{_LETTER}|[_%+'-]|\\_|{_DOT}){{0,63}}|[{_UNSPACED}]{{1,8}})(?:{_AT})"
     rf"(?:(?:(?:{_LETTER}|-){{1,63}}|[{_UNSPACED}]{{1,8}})(?:{_DOT})){{1,8}}"
     rf"(?:(?!\d){_LETTER}(?:-{{0,2}}{_LETTER}){{1,23}}|(?<=[{_UNSPACED}].)[{_UNSPACED}]{{2}})",
     re.IGNORECASE,
 )
-_HAS_AT = re.compile(r"[@\uff20]|%40|&#64;|&commat;|[(\[{][aA][tT][)\]}]")
+_HAS_AT = re.compile(r"[@\uff20]|[(\[{][aA][tT][)\]}]")
 _JOINT = re.compile(rf"({_AT}|{_DOT}|\\)", re.IGNORECASE)
 
 _SPACE = r"[ \u00a0\u2007-\u200a\u202f\u3000]"
@@ -51,12 +51,35 @@ _FIGURES = re.compile(r"[\d+(][\d\W_\u30fc]{6,}")
 _PUBLIC = re.compile(
     r"(?:1[5-9]|20)\d\d(?:(?: ?[-–—/] ?| )(?:19|20)\d\d)+"
     r"|[1-9]\d?(?:[ .\u00a0\u202f]\d{3}){2}"
-    r"|[1-9]\d{0,2}(?:[ .\u00a0\u202f]\d{3})*[ .\u00a0\u202f]000"
+    # Whole millions only: "612 345 000" is a phone number in Spain, Poland and elsewhere.
+    r"|[1-9]\d{0,2}(?:[ .\u00a0\u202f]\d{3})*(?:[ .\u00a0\u202f]000){2}"
     r"|[1-9]\d{0,7}|(?:0|[1-9]\d{0,6})\.\d{1,7}|\d\.\d+"
     r"|\d{1,4}[.]\d\d? ?[-–—/] ?\d{1,4}[.]\d\d?"
     r"|[1-9]\d{0,2}0 ?[-–—] ?[1-9]\d{0,3}00"
     r"|[1-9]\d{1,4}00 ?[-–—/] ?[1-9]\d{1,4}00"
 )
+
+# One character as JSON (also nested), Python, HTML or a URL spells it.
+_ESCAPE = re.compile(
+    r"(\\{1,8}(?:u[0-9a-fA-F]{4}|x[0-9a-fA-F]{2}|[nrt/])"
+    r"|&(?:#[0-9]{2,5}|#[xX][0-9a-fA-F]{2,4}|[a-zA-Z]{2,8});"
+    r"|%(?:40|2[0789bdefBDEF]|[cdCD][0-9a-fA-F]%[89abAB][0-9a-fA-F]))"
+)
+
+
+def _unescaped(escape: str) -> str:
+    if escape[0] != "\\":
+        return html.unescape(escape) if escape[0] == "&" else unquote(escape)
+    code = escape.lstrip("\\")
+    return chr(int(code[1:], 16)) if code[1:] else {"n": "\n", "r": "\r", "t": "\t", "/": "/"}[code]
+
+
+def _escaped_like(escape: str, mask: str) -> str:
+    """As long as `escape`. JSON stays JSON, and reads as the mask of the unescaped text."""
+    if escape[0] != "\\":
+        return mask * len(escape)
+    digits = len(escape.lstrip("\\")) - 1
+    return f"{escape[:-digits]}{ord(mask):0{digits}x}"
 
 
 def _is_card(digits: str) -> bool:
@@ -78,6 +101,18 @@ class Masker:
             raise ConfigError(f"a mask's key needs at least {_SHORTEST_KEY} random characters")
 
     def __call__(self, text: str) -> str:
+        """Masks the text as it reads without its escapes, and then puts those back."""
+        parts = _ESCAPE.split(text)
+        read = [_unescaped(part) if i % 2 else part for i, part in enumerate(parts)]
+        masked, at = self._mask("".join(read)), 0
+        for i, piece in enumerate(read):
+            new, at = masked[at : at + len(piece)], at + len(piece)
+            if new != piece:
+                is_escape = i % 2 and len(piece) == 1
+                parts[i] = _escaped_like(parts[i], new) if is_escape else new.ljust(len(parts[i]))
+        return "".join(parts)
+
+    def _mask(self, text: str) -> str:
         if _HAS_AT.search(text):
             text = _EMAIL.sub(self._mask_email, text)
         return _FIGURES.sub(lambda figures: _NUMBER.sub(self._mask_number, figures[0]), text)
@@ -98,7 +133,7 @@ class Masker:
             return number
         digits = "".join(str(int(c)) for c in number if c.isdecimal())
         if "\n" in number and not _is_card(digits):
-            return "\n".join(map(self, number.split("\n")))
+            return "\n".join(map(self._mask, number.split("\n")))
         if len(digits) < _SUBSCRIBER_DIGITS or _PUBLIC.fullmatch(number.lstrip("(")):
             return number
         masked = iter(self._masked_digits(digits))
