@@ -5,8 +5,10 @@ from __future__ import annotations
 import hashlib
 import json
 import re
-from collections.abc import Callable
+import unicodedata
+from collections.abc import Callable, Iterator
 from difflib import SequenceMatcher
+from functools import partial
 from itertools import accumulate
 from typing import Any, TypeVar
 
@@ -19,6 +21,7 @@ M = TypeVar("M", bound=Model)
 A = TypeVar("A", bound=Assessment)
 
 _WORD = re.compile(r"\w+")
+_USER_KEY = re.compile(r"(?:^|\.)[\s_\ufeff]*(?:langfuse.?)?user[\W_]*id\s*$", re.IGNORECASE)
 _PIECE = re.compile(r"\s*\w+|\s*[^\w\s]|\s+")
 
 # The fields of the vocabulary that hold what users or models wrote.
@@ -35,7 +38,6 @@ _TEXT_FIELDS = frozenset(
         "correction",
         "note",
         "comment",
-        "metadata",
         "tags",
     ]
 )
@@ -47,12 +49,14 @@ def redacted(model: M, redact: Redact | None) -> M:
         return model
     changes: dict[str, Any] = {}
     for name, value in model:
-        if name in _TEXT_FIELDS or (name == "id" and isinstance(model, Passage | Retrieved)):
+        if name == "metadata":
+            changes[name] = _masked(value, redact, with_users=True)
+        elif name in _TEXT_FIELDS or (name == "id" and isinstance(model, Passage | Retrieved)):
             changes[name] = _masked(value, redact)
         elif name == "arguments":
             changes[name] = _masked_json(value, redact)
-        elif name in ("user_id", "session_id") and value and redact(value) != value:
-            changes[name] = pseudonym(value)
+        elif name in ("user_id", "session_id") and value:
+            changes[name] = masked_id(value, redact)
         elif isinstance(value, Model):
             changes[name] = redacted(value, redact)
         elif isinstance(value, tuple) and value and isinstance(value[0], Model):
@@ -102,13 +106,44 @@ def pseudonym(id: str) -> str:
     return "~" + hashlib.sha256(clean(id).encode()).hexdigest()[:32]
 
 
-def _masked(value: Any, redact: Redact) -> Any:
+def masked_id(id: str, redact: Redact) -> str:
+    return id if redact(id) == id else pseudonym(id)
+
+
+def spellings(user: str, redact: Redact | None) -> set[str]:
+    """How a user's id may have been stored. Metadata and runs of format 1 hold the hook's mask."""
+    return {clean(user), pseudonym(user), clean((redact or str)(user))}
+
+
+def names_user(name: str) -> bool:
+    """Whether a column, or a key of the metadata, holds a user's id."""
+    return _USER_KEY.search(unicodedata.normalize("NFKC", name)) is not None
+
+
+def users_in(metadata: Any, *, named: bool = False) -> Iterator[str]:
+    """The ids under such keys, at any depth."""
+    if isinstance(metadata, dict):
+        for key, value in metadata.items():
+            yield from users_in(value, named=names_user(key))
+    elif isinstance(metadata, list):
+        for value in metadata:
+            yield from users_in(value, named=named)
+    elif named and metadata is not None:
+        yield str(metadata).removesuffix(".0") if isinstance(metadata, float) else str(metadata)
+
+
+def _masked(value: Any, redact: Redact, *, with_users: bool = False) -> Any:
     if isinstance(value, str):
         return clean(redact(value))
     if isinstance(value, dict):
-        return {_masked(key, redact): _masked(each, redact) for key, each in value.items()}
+        return {
+            _masked(key, redact): _masked(each, partial(masked_id, redact=redact))
+            if with_users and names_user(str(key))
+            else _masked(each, redact, with_users=with_users)
+            for key, each in value.items()
+        }
     if isinstance(value, list | tuple):
-        return type(value)(_masked(each, redact) for each in value)
+        return type(value)(_masked(each, redact, with_users=with_users) for each in value)
     if isinstance(value, int) and (masked := redact(str(value))) != str(value):
         return masked
     return value

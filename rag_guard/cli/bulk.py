@@ -12,7 +12,7 @@ from typing import Annotated
 import typer
 
 from rag_guard import locations
-from rag_guard.cli.common import AsJson, existing_store, print_json, say, stderr
+from rag_guard.cli.common import AsJson, existing_store, print_json, say, settings_of, stderr, warn
 from rag_guard.display import counted
 from rag_guard.errors import InputError
 from rag_guard.files.writer import line_of, private
@@ -22,7 +22,7 @@ from rag_guard.store.counters import DAY
 from rag_guard.store.database import DEFAULT_PATH
 
 Only = Annotated[str | None, typer.Option("--name", help="Only this guard's. Default: all guards.")]
-User = Annotated[str | None, typer.Option(help="Only the answers with this user_id.")]
+User = Annotated[str | None, typer.Option(help="Only the answers of this user.")]
 
 
 def purge(
@@ -37,12 +37,17 @@ def purge(
         raise InputError("say what to purge: --older-than DAYS, --user ID, or both")
     if older_than is not None and not math.isfinite(older_than):
         raise InputError("--older-than takes a number of days")
+    from rag_guard.evaluation import journal
     from rag_guard.evaluation.erasure import Erasure
 
-    settings, store = existing_store(name)
+    if journal.folder().exists() and not Store.of(settings := settings_of(name)).exists():
+        warn(f"there is no store at {Store.of(settings).place}, so only saved runs are purged.")
+        store = Store("sqlite://")
+    else:
+        settings, store = existing_store(name)
     before = None if older_than is None else time.time() - older_than * DAY
-    which = bulk.selection(name, user, before)
-    runs = Erasure(store, name, user, before, settings.redact)
+    which = bulk.selection(name, before=before) & bulk.of_user(store, user, settings.redact)
+    runs = Erasure(store, which, name, user, before, settings.redact)
     if dry_run:
         rows, found = runs.count(), bulk.count(store, which)
     else:
@@ -65,11 +70,12 @@ def export(
     as_json: AsJson = False,
 ) -> None:
     """Write every stored answer as JSON Lines, with its assessments, labels and feedback."""
-    _, store = existing_store(name)
+    settings, store = existing_store(name)
+    which = bulk.selection(name) & bulk.of_user(store, user, settings.redact)
     written = 0
     try:
         with open(file, "xb", opener=private) if file else nullcontext(sys.stdout.buffer) as out:
-            for record in bulk.export(store, bulk.selection(name, user)):
+            for record in bulk.export(store, which):
                 out.write(line_of(record))
                 written += 1
     except BrokenPipeError:

@@ -14,9 +14,8 @@ from rag_guard.errors import GuardError
 from rag_guard.evaluation import journal
 from rag_guard.evaluation.results import Result
 from rag_guard.evaluation.run import groups_of
-from rag_guard.files.columns import key
 from rag_guard.files.writer import private, reporting
-from rag_guard.redaction import Redact, pseudonym
+from rag_guard.redaction import Redact, names_user, spellings
 from rag_guard.store import Store, bulk
 from rag_guard.store.tables import records
 
@@ -36,14 +35,15 @@ class Erasure:
     def __init__(
         self,
         store: Store,
+        which: bulk.Which,
         guard: str | None,
         user: str | None,
         before: float | None,
         redact: Redact | None,
     ) -> None:
         self._store, self._guard, self._before = store, guard, before
-        self._which = bulk.selection(guard, user, before)
-        self._user = None if user is None else {user, pseudonym(user), (redact or str)(user)}
+        self._which = which
+        self._user = None if user is None else spellings(user, redact)
         self.faults: list[str] = []
         """Why some runs were left as they are."""
 
@@ -120,7 +120,7 @@ class Erasure:
 
     def _is_theirs(self, result: Result) -> bool:
         return self._user is None or any(
-            key(name.rpartition(".")[2]) == "userid" and self._user.intersection(groups_of(value))
+            names_user(name) and self._user.intersection(groups_of(value))
             for name, value in result.columns.items()
         )
 

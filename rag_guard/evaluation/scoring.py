@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Mapping
 from dataclasses import fields
+from functools import partial
 from typing import Any
 
 from rag_guard import display
@@ -16,7 +17,7 @@ from rag_guard.evaluation.results import UNREADABLE, Result
 from rag_guard.exchange import Passage, clean
 from rag_guard.files import Row, RowError
 from rag_guard.logs import Warnings, describe
-from rag_guard.redaction import Redact, redacted
+from rag_guard.redaction import Redact, masked_id, names_user, redacted
 from rag_guard.request import MAX_ANSWER
 from rag_guard.scorers.judge import BUDGET_SPENT, JudgeError
 
@@ -87,6 +88,7 @@ class Scoring:
 
     def _texts(self, case: Case, *, with_passages: bool) -> dict[str, Any]:
         row, mask = case.row, self._redact or str
+        mask_id = partial(masked_id, redact=mask)
         faults = [c for c in case.assessment.claims if c.faulty] if case.assessment else []
         marks = [span for c in faults for span in c.marks or [Span(c.start, c.end)]]
         reasons = dict.fromkeys([*(claim.reason for claim in faults), *case.reasons])
@@ -99,7 +101,10 @@ class Scoring:
                 "marks": marks if answer == row.answer else (),
                 "reasons": [mask(reason) for reason in reasons if reason],
                 "passages": [_excerpt(_shown(redacted(p, self._redact))) for p in passages],
-                "columns": {clean(mask(name)): _cell(v, mask) for name, v in row.columns.items()},
+                "columns": {
+                    clean(mask(name)): _cell(value, mask_id if names_user(name) else mask)
+                    for name, value in row.columns.items()
+                },
             }
         except Exception as error:
             self._warn(f"redact failed ({describe(error)}); results are saved without texts.")
@@ -118,6 +123,8 @@ def _excerpt(text: str, length: int = _EXCERPT) -> str:
 def _cell(value: Any, mask: Redact) -> Any:
     if isinstance(value, list):
         return [_cell(item, mask) for item in value[:_ITEMS] if not isinstance(item, list | dict)]
-    if value is None or isinstance(value, int | float):
+    if value is None or isinstance(value, float):
+        return value
+    if isinstance(value, int) and mask(str(value)) == str(value):
         return value
     return _excerpt(clean(mask(str(value))), _CELL)

@@ -16,6 +16,7 @@ from rag_guard.errors import InputError
 from rag_guard.exchange import Passage, Turn, clean
 from rag_guard.files import cells
 from rag_guard.files.columns import NAMES, Columns, key
+from rag_guard.redaction import users_in
 from rag_guard.request import MAX_ID, Request, read_messages, to_passages
 
 T = TypeVar("T")
@@ -76,6 +77,7 @@ class Row:
             value = self.get(name if self.has(name) else f"metadata.{name}")
             if isinstance(value, str | int | float):
                 options[name] = cells.name(value)
+        options["user_id"] = options.get("user_id") or next(users_in(self.columns), None)
         return Request.parse(self.question, self.answer, self.contexts, options)
 
     @property

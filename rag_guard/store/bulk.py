@@ -10,8 +10,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from rag_guard.errors import InputError, StoreError
-from rag_guard.exchange import clean
-from rag_guard.redaction import pseudonym
+from rag_guard.redaction import Redact, spellings, users_in
 from rag_guard.store import ledger, migrations, queue, records, rollups, tables
 from rag_guard.store.counters import DAY
 from rag_guard.store.database import Store, upsert
@@ -23,13 +22,28 @@ _rows, _items = tables.records, tables.review_items
 Which = sa.ColumnElement[bool]
 
 
-def selection(guard: str | None, user: str | None = None, before: float | None = None) -> Which:
+def selection(guard: str | None, *, before: float | None = None) -> Which:
     """The records that match all that is given. Without `guard`, those of every guard."""
     return sa.and_(
         sa.true() if guard is None else _rows.c.guard == guard,
-        sa.true() if user is None else _rows.c.user_id.in_([clean(user), pseudonym(user)]),
         sa.true() if before is None else _rows.c.created_at < before,
     )
+
+
+def of_user(store: Store, user: str | None, redact: Redact | None = None) -> Which:
+    """The records that name `user`, as their `user_id` or in their metadata. Without one, all."""
+    if user is None:
+        return sa.true()
+    ids = spellings(user, redact)
+    named = sa.cast(_rows.c.metadata, sa.Text).ilike("%user%id%")
+    pks: list[int] = []
+    for batch in _batches(store, named):
+        with store.read() as connection:
+            query = sa.select(*_rows.c["pk", "metadata"]).where(_rows.c.pk.in_(batch))
+            pks += (pk for pk, held in connection.execute(query) if ids & set(users_in(held)))
+    # Written into the statement, since the number of parameters is limited.
+    found = sa.bindparam("of_user", pks, sa.BigInteger, expanding=True, literal_execute=True)
+    return _rows.c.user_id.in_(ids) | _rows.c.pk.in_(found)
 
 
 def count(store: Store, which: Which) -> int:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from rag_guard import Masker
 from rag_guard.evaluation import Run, journal
 from tests.evaluation.support import BAD, GOOD, saved
 from tests.review.traffic import DAY, later
@@ -56,6 +57,37 @@ def test_rows_of_a_file_are_found_by_their_user(cli, monkeypatch, key, column):
     )
     assert not holders(b"Zebrawood") + holders(user.encode())
     assert holders(b"Oakwood")
+
+
+@pytest.mark.parametrize("masking", [{}, {"redact": lambda text: text.replace("@", " at ")}])
+def test_a_user_is_found_in_the_metadata(cli, database, make_guard, masking):
+    guard, user = make_guard(**masking), "jörg@example.com"
+    theirs = [
+        *({"user_id": user}, {"userId": user}, {"langfuse_user_id": user}),
+        *({"request": {"User ID": user}}, {"user": 1, "user_id": [user, "another"]}),
+    ]
+    others = [{"user_id": f"a.{user}"}, {"superuser_id": user}, {"user_id": 7}, {"user_id": None}]
+    ids = [guard.check(**BAD, metadata=each).id for each in theirs + others]
+    assert len(cli("export", "--user", user).lines) == 5
+    assert cli("purge", "--user", user, "--json").json["deleted"] == 5
+    assert [bool(guard.get(id)) for id in ids] == [False] * 5 + [True] * 4
+    assert cli("purge", "--user", "7", "--json").json["deleted"] == 1
+
+
+def test_a_masked_id_in_metadata_of_format_1_is_found_with_the_key(cli, guard, monkeypatch):
+    guard.check(**BAD, metadata={"user_id": Masker("k" * 16)("buyer@example.com")})
+    monkeypatch.setenv("RAG_GUARD_REDACT_KEY", "k" * 16)
+    assert cli("purge", "--user", "buyer@example.com", "--json").json["deleted"] == 1
+
+
+@pytest.mark.parametrize("user", ["buyer@example.com", 447946095800])
+def test_a_run_is_purged_without_a_store_or_the_key(cli, monkeypatch, user):
+    monkeypatch.setenv("RAG_GUARD_REDACT_KEY", "k" * 16)
+    cli("eval", saved("a.jsonl", [about("Zebrawood") | {"langfuse_user_id": user}]))
+    assert not holders(str(user).encode())
+    monkeypatch.delenv("RAG_GUARD_REDACT_KEY")
+    assert cli("purge", "--user", user, "--json").json["run_rows"] == 1
+    assert not holders(b"Zebrawood")
 
 
 def test_old_runs_lose_their_texts_once(cli, guard):

@@ -72,7 +72,8 @@ def test_purge_finds_a_user_whose_id_was_masked(make_guard):
     guard = make_guard(redact_key="k" * 16)
     guard.check(**ASKED, answer=RIGHT, user_id="buyer@example.com")
     assert "example.com" not in repr(dump(DEFAULT_URL))
-    assert bulk.purge(Store(DEFAULT_URL), bulk.selection(None, "buyer@example.com")) == 1
+    store = Store(DEFAULT_URL)
+    assert bulk.purge(store, bulk.of_user(store, "buyer@example.com")) == 1
 
 
 def test_purge_takes_what_a_judge_cached_in_the_meantime(guard, monkeypatch):
@@ -83,7 +84,8 @@ def test_purge_takes_what_a_judge_cached_in_the_meantime(guard, monkeypatch):
 
     guard.check(**ASKED, answer=RIGHT, user_id="leaves")
     monkeypatch.setattr(bulk.queue, "forget", cache_a_reply)
-    assert bulk.purge(Store(DEFAULT_URL), bulk.selection(None, "leaves")) == 1
+    store = Store(DEFAULT_URL)
+    assert bulk.purge(store, bulk.of_user(store, "leaves")) == 1
     assert "Zebrawood" not in repr(dump(DEFAULT_URL))
 
 
@@ -94,7 +96,7 @@ def test_purge_takes_what_a_judge_cached_for_no_record(name, left):
         for guard in ("default", "other"):
             row = {"key": ledger._scope(guard), "created_at": 0, "expires_at": 1e12, "value": ""}
             connection.execute(sa.insert(tables.cache), row)
-    assert bulk.purge(store, bulk.selection(name, "leaves"), guard=name) == 0
+    assert bulk.purge(store, bulk.selection(name) & bulk.of_user(store, "leaves"), guard=name) == 0
     assert len(dump(DEFAULT_URL)["rg_cache"]) == left
 
 
