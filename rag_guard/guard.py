@@ -23,7 +23,7 @@ from rag_guard.review.queue import ReviewQueue
 from rag_guard.saver import Saver
 from rag_guard.serving import Case, Server
 from rag_guard.settings import Settings
-from rag_guard.store import Store, records
+from rag_guard.store import Store, owners, records
 from rag_guard.store.migrations import NewerStoreError
 from rag_guard.store.work import Job
 from rag_guard.store.writer import WAIT_SECONDS, Writer
@@ -57,9 +57,13 @@ class Guard:
         checker = Checker(self.settings, inline, scorers.get(Job.SCORE))
 
         tasks = Tasks(self._store, self.settings, checker.policy, scorers, self._sinks)
-        self._worker = worker = Worker(self._store, self.settings, tasks, self._sinks)
+        owner = owners.identify(self.settings, self._store)
+        self._worker = worker = Worker(self._store, self.settings, tasks, self._sinks, owner)
+        # A guard that leaves its work to others cannot tell in which module they are made.
+        owner = owner if worker.resident else owner._replace(app=None)
         self._writer = Writer(self._store, checker.turnstile, lambda entry: worker.wake(entry.jobs))
-        self._saver = Saver(self.settings, Recorder(self.settings, self._sinks), self._writer)
+        recorder = Recorder(self.settings, self._sinks, owner)
+        self._saver = Saver(self.settings, recorder, self._writer)
         threads = Pool("check", 256 if checker.waits else 32, _CLOSE_SECONDS)
         self._server = Server(self.settings, checker, self._save, threads)
         self.queue = ReviewQueue(

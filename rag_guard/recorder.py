@@ -21,6 +21,7 @@ from rag_guard.sinks import Score, Sink, addressed, scores_of
 from rag_guard.store import leases
 from rag_guard.store.counters import DAY
 from rag_guard.store.entry import Entry
+from rag_guard.store.owners import ANYBODY, Owner
 from rag_guard.store.work import Job
 from rag_guard.verdict import Action, Outcome, Verdict
 
@@ -28,8 +29,10 @@ _DECIDED = list(Outcome.model_fields)
 
 
 class Recorder:
-    def __init__(self, settings: Settings, sinks: Mapping[str, Sink]) -> None:
-        self._settings, self._sinks = settings, sinks
+    def __init__(
+        self, settings: Settings, sinks: Mapping[str, Sink], owner: Owner = ANYBODY
+    ) -> None:
+        self._settings, self._sinks, self._owner = settings, sinks, owner
         self._sample = BackgroundSample()
         self._warn = Warnings()
 
@@ -80,7 +83,9 @@ class Recorder:
             if not settings.keep_texts_days and not jobs:
                 record = _without_texts(record)
         scores = self._scores(record) if self._sinks else {}
-        return Entry(record, fingerprint, expires_at, jobs, rank, scores, audit, for_audit)
+        return Entry(
+            record, fingerprint, expires_at, jobs, rank, scores, audit, for_audit, self._owner
+        )
 
     def _scores(self, record: Record) -> Mapping[str, Sequence[Score]]:
         scores = [score for decision in record.assessments for score in scores_of(record, decision)]

@@ -8,7 +8,7 @@ from collections.abc import Collection
 import sqlalchemy as sa
 
 from rag_guard.logs import Warnings
-from rag_guard.store import Store, counters, leases
+from rag_guard.store import Store, counters, leases, owners
 from rag_guard.store.tables import jobs, outbox
 from rag_guard.store.work import Job
 
@@ -46,14 +46,24 @@ class Backlog:
             )
         return 0.2 if shed == _BATCH else _EVERY_SECONDS
 
-    def watch(self, resident: bool, kinds: Collection[str], sinks: Collection[str]) -> float:
+    def watch(
+        self, resident: bool, kinds: Collection[str], sinks: Collection[str], takes: owners.Takes
+    ) -> float:
         """Warn of work that has waited long, and that this process will not do either."""
         with self._store.read() as connection:
             for table, known in ((jobs, kinds), (outbox, sinks)):
                 late = table.c.due_at < time.time() - _NEGLECTED_SECONDS
-                lanes = sa.select(table.c.lane).where(table.c.guard == self._store.guard, late)
-                for lane in connection.scalars(lanes.distinct()):
-                    if lane not in known:
+                ours = sa.case((takes(table), True), else_=False)
+                lanes = sa.select(table.c.lane, ours).where(
+                    table.c.guard == self._store.guard, late
+                )
+                for lane, taken in connection.execute(lanes.distinct()):
+                    if not taken:
+                        self._warn(
+                            f"Background work ({lane}) waits for another application, or for this "
+                            "one under an earlier name. `rag-guard status` says which."
+                        )
+                    elif lane not in known:
                         self._warn(
                             f"Background work ({lane}) waits for a scorer, hook or sink that this "
                             "guard lacks. `rag-guard worker --app` loads the application's own."

@@ -18,7 +18,7 @@ from rag_guard.policy import Policy
 from rag_guard.record import Record, Stage
 from rag_guard.settings import Settings
 from rag_guard.sinks import Sink, addressed, scores_of
-from rag_guard.store import Store, counters, leases, queue, records, work
+from rag_guard.store import Store, counters, leases, owners, queue, records, work
 from rag_guard.store.tables import assessments, jobs
 from rag_guard.store.work import Job
 from rag_guard.threads import Pool
@@ -129,7 +129,8 @@ class Tasks:
             if not decision.retryable:  # Or it is counted among the jobs set aside.
                 counters.add(connection, guard, f"{decision.stage}_unchecked")
             return
-        if queue.add_later(connection, pk, decision) and self._settings.on_flag:
+        queued, own_hook = queue.add_later(connection, pk, decision), Job.NOTIFY in self.kinds
+        if queued and owners.wants_notice(connection, pk, own_hook=own_hook):
             work.add_job(connection, guard, pk, Job.NOTIFY)
         scores = addressed(scores_of(record, decision), record.sinks, self._sinks)
         work.add_scores(connection, guard, pk, scores)

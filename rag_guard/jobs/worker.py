@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import wait
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 
 import sqlalchemy as sa
 
@@ -21,7 +21,7 @@ from rag_guard.jobs.tasks import Tasks
 from rag_guard.monitoring.alerter import Alerter
 from rag_guard.settings import Settings
 from rag_guard.sinks import Sink
-from rag_guard.store import Store, leases, mirror, tickets
+from rag_guard.store import Store, leases, mirror, owners, tickets
 from rag_guard.store.tables import jobs, outbox
 from rag_guard.store.work import Job
 from rag_guard.threads import ForkSafe, Pool
@@ -34,13 +34,19 @@ class Worker(ForkSafe):
     """One lane for each kind of job and for each sink. None starts before the first use."""
 
     def __init__(
-        self, store: Store, settings: Settings, tasks: Tasks, sinks: Mapping[str, Sink]
+        self,
+        store: Store,
+        settings: Settings,
+        tasks: Tasks,
+        sinks: Mapping[str, Sink],
+        owner: owners.Owner,
     ) -> None:
         self._store, self._settings, self._tasks = store, settings, tasks
         self.resident = not store.on_postgres if settings.worker is None else settings.worker
         """Whether this process does the work. If not, it only helps during `flush`."""
         self._dispatched = self._spare_tickets = False
-        self._leases = leases.Leases(store)
+        self._takes = cache(partial(owners.takes, owner, settings))
+        self._leases = leases.Leases(store, self._takes)
         self._alerter = Alerter(store, settings)
         self._sinks = list(sinks)
         self._mirrors = {n: m for n, sink in sinks.items() if (m := getattr(sink, "mirror", None))}
@@ -67,7 +73,7 @@ class Worker(ForkSafe):
         yield Lane("heartbeat", self._beat)
         yield Lane("upkeep", partial(upkeep.expire, store))
         yield Lane("rollups", partial(upkeep.count, store))
-        yield Lane("watch", lambda: backlog.watch(self.resident, kinds, self._sinks))
+        yield Lane("watch", lambda: backlog.watch(self.resident, kinds, self._sinks, self._takes))
         if self._alerter.channels:
             yield Lane("alerts", self._alerter.step)
         if Job.SCORE in kinds:
@@ -203,11 +209,15 @@ class Worker(ForkSafe):
         job = sa.exists().where(
             jobs.c.guard == guard,
             jobs.c.lane.in_(self._jobs),
+            self._takes(jobs),
             # A little ahead, for a job that another adds while this query is on its way.
             sa.or_(jobs.c.due_at <= time.time() + 1, jobs.c.lease.is_not(None)),
         )
         score = sa.exists().where(
-            outbox.c.guard == guard, outbox.c.lane.in_(self._sinks), outbox.c.due_at.is_not(None)
+            outbox.c.guard == guard,
+            outbox.c.lane.in_(self._sinks),
+            outbox.c.due_at.is_not(None),
+            self._takes(outbox),
         )
         with self._store.read() as connection:
             behind = [mirror.behind(guard, name) for name in self._mirrors]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -19,7 +20,7 @@ from rag_guard.monitoring.trends import Rates, Spend
 from rag_guard.record import Stage
 from rag_guard.review.estimates import Sample, UngroundedRate
 from rag_guard.settings import Settings
-from rag_guard.store import Store, counters, rollups, tables
+from rag_guard.store import Store, counters, owners, rollups, tables
 from rag_guard.store.counters import DAY
 from rag_guard.verdict import Action, Served
 
@@ -36,6 +37,10 @@ _LOSSES = {
     "recheck_unchecked": "Second checks that gave no result: {}.",
     "alert_notices_lost": "Alerts given up after three days of failed delivery: {}.",
 }
+_ABSENT = (
+    "Work is overdue for the application {}. If it was moved, or its on_flag renamed, "
+    "run `rag-guard resend --adopt {}`."
+)
 _UNCOUNTED = (
     "The rates are out of date: many answers are not counted yet. "
     "If this lasts, start `rag-guard worker`."
@@ -126,6 +131,8 @@ def health(store: Store, settings: Settings) -> Health:
         )
         firing = alerts.watched(connection, guard)
         problems += _traffic_problems(connection, settings, day, any_answers=bool(days))
+        for app in owners.waiting(connection, guard, now - NEGLECTED_SECONDS):
+            problems.append(("app_neglected", _ABSENT.format(app, shlex.quote(app))))
 
     # Where nobody is told of alerts, none is stored. They are shown all the same.
     for name, figure in alerts.measure(store, settings.alerts).items():

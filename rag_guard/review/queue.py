@@ -16,7 +16,7 @@ from rag_guard.record import Feedback, Label, Record
 from rag_guard.redaction import redacted
 from rag_guard.settings import Settings
 from rag_guard.sinks import Score, score_of
-from rag_guard.store import Store, audits, counters, holds, queue, records, tables, work
+from rag_guard.store import Store, audits, counters, holds, owners, queue, records, tables, work
 from rag_guard.store.counters import DAY
 from rag_guard.store.pacing import make_room
 from rag_guard.store.queue import Reason
@@ -217,7 +217,8 @@ class ReviewQueue:
         with self._store.write() as connection:
             pk, record = self._add(connection, tables.feedback, id, feedback)
             queued = feedback.helpful is False and queue.add_complaint(connection, pk)
-            if queued and self._settings.on_flag:
+            own_hook = self._settings.on_flag is not None
+            if queued and owners.wants_notice(connection, pk, own_hook=own_hook):
                 work.add_job(connection, self._store.guard, pk, Job.NOTIFY)
             values = {"user_helpful": feedback.helpful, "user_rating": feedback.rating}
             scores = [

@@ -13,6 +13,7 @@ from rag_guard.record import Record
 from rag_guard.review.sampling import Candidate
 from rag_guard.sinks import Score
 from rag_guard.store import audits, leases, queue, records, work
+from rag_guard.store.owners import ANYBODY, Owner
 from rag_guard.store.work import Job
 from rag_guard.verdict import Action
 
@@ -30,6 +31,7 @@ class Entry:
     audit: Candidate | None = None
     whole: Record | None = None
     """The record with its texts, where only an audit would need them."""
+    owner: Owner = ANYBODY
 
     @property
     def size(self) -> int:
@@ -54,7 +56,7 @@ class Entry:
         chance = audits.draw(connection, guard, record, audit) if audit else None
         if chance:
             record, expires_at = (self.whole or record).model_copy(update={"id": record.id}), None
-        pk = records.add(connection, guard, record, self.fingerprint, expires_at)
+        pk = records.add(connection, guard, record, self.fingerprint, expires_at, self.owner)
         if record.action != Action.PASS:
             queue.add_inline(connection, guard, pk, self.fingerprint, record, alone=bool(chance))
         if audit and chance:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import threading
 import time
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -62,8 +62,8 @@ def _ours(table: sa.Table, tasks: Sequence[Task]) -> sa.ColumnElement[bool]:
 class Leases(ForkSafe):
     """The tasks that this process holds."""
 
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, store: Store, takes: Callable[[sa.Table], sa.ColumnElement[bool]]) -> None:
+        self._store, self._takes = store, takes
         super().__init__()
 
     def _reset(self) -> None:
@@ -120,7 +120,7 @@ class Leases(ForkSafe):
     def _due(self, table: sa.Table, lane: str, limit: int) -> sa.Select[Any]:
         return (
             sa.select(table.c.pk)
-            .where(table.c.guard == self._store.guard, table.c.lane == lane)
+            .where(table.c.guard == self._store.guard, table.c.lane == lane, self._takes(table))
             # Naming the ranks lets the index skip what is set aside or not yet due.
             .where(table.c.rank.in_((URGENT, ROUTINE)), table.c.due_at <= time.time())
             .order_by(table.c.rank, table.c.due_at)

@@ -13,6 +13,7 @@ import sqlalchemy as sa
 from rag_guard.errors import InputError
 from rag_guard.exchange import clean
 from rag_guard.record import Decision, Feedback, Label, Record, Stage
+from rag_guard.store.owners import Owner
 from rag_guard.store.prepared import Prepared
 from rag_guard.store.tables import (
     assessments,
@@ -39,9 +40,10 @@ def add(
     record: Record,
     fingerprint: str,
     expires_at: float | None,
+    owner: Owner,
 ) -> int:
     """Insert `record` with its assessments, and its texts if it has any. Returns its key."""
-    row = {name: getattr(record, name) for name in _RECORD_COLUMNS}
+    row = {name: getattr(record, name) for name in _RECORD_COLUMNS} | owner._asdict()
     row.update(guard=guard, fingerprint=fingerprint, created_at=record.created_at.timestamp())
     row["pipeline"] = record.pipeline.model_dump(
         exclude={"hops": {"__all__": {"query"}}}, exclude_defaults=True

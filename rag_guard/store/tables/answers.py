@@ -36,6 +36,8 @@ records = table(
     required("sinks", Json),
     sa.Column("item", Key),  # The review item that stands for this answer.
     sa.Column("counted", sa.Boolean),  # Null until it is in the rollups.
+    sa.Column("app", sa.Text),  # With `hook`, see `rag_guard.store.owners`.
+    sa.Column("hook", sa.Text),
     sa.UniqueConstraint("guard", "id"),
     sa.Index(None, "guard", "created_at"),
     index_where("item IS NOT NULL", "records_item_ix", "item"),

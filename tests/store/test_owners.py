@@ -1,0 +1,116 @@
+"""Applications in one folder, under the default name, get only their own records."""
+
+import runpy
+from pathlib import Path
+
+import pytest
+
+from rag_guard.jobs.backlog import Backlog
+from tests.commands import cli  # noqa: F401
+from tests.core.doubles import Collect, scoring
+from tests.evaluation.support import BAD, GOOD
+from tests.review.traffic import later
+
+APP = """
+from rag_guard import Guard
+
+told = []
+
+
+def tell(record):
+    told.append(record.id)
+
+
+guard = Guard(**{"on_flag": tell, "worker": True} | settings)
+"""
+
+
+@pytest.fixture
+def start(monkeypatch, request):
+    """Starts the application in a file. With `idle`, it leaves its work as a killed one would."""
+
+    def start(file, *, idle=False, code=APP, **settings):
+        Path(file).parent.mkdir(exist_ok=True)
+        Path(file).write_text(code)
+        module = runpy.run_path(file, {"settings": settings}, "__main__")
+        guard, told = module["guard"], module["told"]
+        if idle:
+            monkeypatch.setattr(guard._worker, "start", lambda: None)
+        request.addfinalizer(guard.close)
+        return guard, told
+
+    return start
+
+
+def exchange(start, first, second, **settings):
+    """What the second application and then the first are told of the first one's answer."""
+    id = start(first, idle=True, **settings)[0].check(**BAD).id
+    other, told_other = start(second, **settings)
+    own = other.check(**BAD, id="own").id
+    assert other.flush()
+    restarted, told = start(first, **settings)
+    assert restarted.flush()
+    assert (told_other, told) == ([own], [id])
+
+
+def test_a_hook_gets_only_its_own_applications_records(database, start):
+    exchange(start, "shop.py", "clinic.py")
+
+
+def test_scripts_of_one_name_and_builtin_hooks_are_told_apart(start, capsys):
+    exchange(start, "shop/main.py", "clinic/main.py")
+    start("a.py", idle=True, on_flag=print)[0].check(**BAD)
+    assert start("b.py", on_flag=print)[0].flush()
+    assert capsys.readouterr().out == ""
+
+
+def test_guards_from_one_factory_differ_by_their_hooks(start):
+    start("factory.py", idle=True)[0].check(**BAD)
+    told = []
+    assert start("factory.py", on_flag=told.append)[0].flush()
+    assert told == []
+
+
+@pytest.mark.parametrize("has_hook", [True, False])
+def test_a_doubt_that_another_application_found_goes_to_the_records_own(start, has_hook):
+    hook = {} if has_hook else {"on_flag": None}
+    scored = {"background": "quick", "sample_rate": 1}
+    id = start("shop.py", idle=True, inline=scoring(0.0), **scored, **hook)[0].check(**BAD).id
+    other, told_other = start("clinic.py", **scored)
+    assert other.flush()
+    assert other.get(id).background.action != "pass"
+    restarted, told = start("shop.py")
+    assert restarted.flush()
+    assert (told_other, told) == ([], [id] * has_hook)
+
+
+def test_scorer_and_sink_objects_get_only_their_own_applications_records(database, start):
+    def objects():
+        return {"background": scoring(0.0), "sample_rate": 1, "sinks": [Collect()]}
+
+    id = start("shop.py", idle=True, **objects())[0].check(**GOOD).id
+    for file, own in (("clinic.py", False), ("shop.py", True)):
+        guard, _ = start(file, **(given := objects()))
+        assert guard.flush()
+        assert (bool(guard.get(id).background), bool(given["sinks"][0].scores)) == (own, own)
+
+
+@pytest.mark.parametrize("settings", [{"name": "shop"}, {"worker": False}])
+def test_one_application_in_two_modules_shares_its_work(database, start, settings):
+    told = []
+    id = start("web.py", idle=True, on_flag=told.append, **settings)[0].check(**BAD).id
+    assert start("work.py", on_flag=told.append, **settings | {"worker": True})[0].flush()
+    assert [record.id for record in told] == [id]
+
+
+def test_work_of_a_renamed_application_is_named_and_can_be_adopted(database, start, cli, caplog):  # noqa: F811
+    id = start("old.py", idle=True)[0].check(**BAD).id
+    guard, told = start("new.py")
+    with later(700):
+        Backlog(guard._store, 1).watch(True, ["notify"], [], guard._worker._takes)
+        assert "rag-guard resend --adopt old`" in " ".join(cli("status").out.split())
+    assert "waits for another application" in caplog.text
+    assert cli("resend", "--adopt", "other").code == 2
+    assert cli("resend", "--adopt", "old", "--json").json["adopted"] == 1
+    assert guard.flush()
+    assert told == [id]
