@@ -150,7 +150,7 @@ class Settings(BaseSettings):
         try:
             settings = cls(settings_file=file, **given)
         except ValidationError as error:
-            raise ConfigError(cls._explain(error)) from None
+            raise ConfigError(cls._explain(error) + f" (with {file})" * bool(file)) from None
         except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
             raise ConfigError(f"{file} is not valid TOML: {error}") from None
         except OSError as error:

@@ -59,8 +59,9 @@ def test_variables_that_kubernetes_injects_are_no_settings(make_guard, monkeypat
 @pytest.mark.parametrize(("text", "message"), [("mood = 1", "mood"), ("mode = ", "not valid TOML")])
 def test_a_faulty_file_is_explained(text, message):
     Path("rag_guard.toml").write_text(text)
-    with pytest.raises(ConfigError, match=message):
+    with pytest.raises(ConfigError, match=message) as caught:
         Guard()
+    assert str(Path("rag_guard.toml").absolute()) in str(caught.value)
 
 
 def test_a_missing_extra_says_how_to_install_it():
