@@ -11,6 +11,8 @@ import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from rag_guard.quantiles import student
+
 _Z = 1.959964
 
 
@@ -81,6 +83,4 @@ def _around(value: float, centre: float, reach: float, lowest: float = -1) -> In
 
 
 def _t(freedom: float) -> float:
-    from scipy.special import stdtrit  # Slow to import, and only comparisons need it.
-
-    return float(stdtrit(freedom, 0.975))
+    return student(freedom, 0.025)

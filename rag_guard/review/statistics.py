@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rag_guard.exchange import Model
+from rag_guard.quantiles import beta_odds
 
 CONFIDENCE = 0.95
 TAIL = (1 - CONFIDENCE) / 2
@@ -95,16 +96,13 @@ def upper_bound(events: Tally, others: Tally, heaviest: float, tail: float = TAI
     Each total is treated as gamma-distributed, after one more event of the `heaviest` weight is
     added for what the sample may have missed. With equal weights this is Clopper-Pearson's bound.
     """
-    from scipy.special import betaincinv
-
     events = events.plus(heaviest, heaviest**2)
     if not events.total or not others.total:
         return float(not others.total)
     # A total that is known without error is a gamma of very high shape.
     shapes = [t.total**2 / max(t.variance, t.total**2 * 1e-9) for t in (events, others)]
-    quantile = float(betaincinv(shapes[0], shapes[1], 1 - tail))
-    part = quantile * events.total / shapes[0]
-    return part / (part + (1 - quantile) * others.total / shapes[1])
+    part = beta_odds(shapes[0], shapes[1], tail) * events.total / shapes[0]
+    return part / (part + others.total / shapes[1])
 
 
 def share(

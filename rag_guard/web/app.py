@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from http import HTTPStatus
-from importlib import import_module
 from typing import TYPE_CHECKING
 
 from fastapi import FastAPI, Request, Response
@@ -31,8 +30,6 @@ def console(guard: Guard) -> FastAPI:
 def build(settings: Settings, store: Store, *, also_host: str | None = None) -> FastAPI:
     if not settings.store:
         raise ConfigError("the console works from the store, but store is false")
-    # The estimates need it, and the first visitor should not wait for it.
-    import_module("scipy.special")
     app = FastAPI(openapi_url=None, redirect_slashes=False)
     app.state.site = Site(settings, store)
     for part in (access, reviewing, listing, dashboard):
