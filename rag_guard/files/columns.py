@@ -9,7 +9,7 @@ from functools import lru_cache
 
 from rag_guard.errors import InputError
 
-# Ours first, then those of RAGAS and DeepEval. The first that a row has is used.
+# Ours first, then those of RAGAS and DeepEval. The first that a row fills is used.
 NAMES = {
     "id": ("id",),
     "question": ("question", "user_input", "input", "query"),
@@ -50,8 +50,8 @@ class Columns:
         """How many of `names` stand for a field."""
         return len({key(name) for name in names if len(name) < 200} & self._keys)
 
-    def match(self, names: Collection[str]) -> dict[str, str]:
-        """The column of each field that has one."""
+    def match(self, names: Collection[str], empty: Collection[str] = ()) -> dict[str, str]:
+        """The column of each field that has one. One of `empty` is the last choice."""
         found: dict[str, str] = {}
         for name in names:
             if key(name) in found and key(name) in self._keys:
@@ -62,9 +62,9 @@ class Columns:
             either = " or ".join(map(repr, answers))
             raise ValueError(f"the answer may be {either}; choose with --column answer=NAME")
         return {
-            field: column
+            field: min(present, key=lambda column: column in empty)
             for field, spellings in self._names.items()
-            if (column := next((found[key(s)] for s in spellings if key(s) in found), None))
+            if (present := [found[key(s)] for s in spellings if key(s) in found])
         }
 
     def missing(self, fields: Iterable[str], matched: Collection[str]) -> str | None:

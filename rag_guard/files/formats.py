@@ -12,6 +12,7 @@ from typing import Any, TextIO
 
 from rag_guard.errors import InputError
 from rag_guard.files.columns import Columns
+from rag_guard.files.deepeval import saved_run
 from rag_guard.files.rows import RowError
 
 Raw = Iterator[tuple[str, Any]]
@@ -112,14 +113,19 @@ def _unwrapped(values: Raw, columns: Columns) -> Raw:
 def from_mapping(whole: dict[Any, Any], columns: Columns, place: str = "row 1") -> Raw:
     """A table by column, in one of the forms that pandas writes, or under a key; or one row."""
     names, values = [str(name) for name in whole], list(whole.values())
-    tables = [v for v in values if isinstance(v, list) and v and isinstance(v[0], dict)]
-    tables = [table for table in tables if columns.known(map(str, table[0]))]
+    if not columns.known(names) and (run := saved_run(whole)):
+        yield from run
+        return
+    tables = _tables(whole, columns)
     rows: Any
     if isinstance(whole.get("columns"), list) and isinstance(data := whole.get("data"), list):
         header = list(map(str, whole["columns"]))
         rows = (dict(zip(header, r, strict=False)) if isinstance(r, list) else r for r in data)
-    elif len(tables) == 1 and columns.known(names) <= ("id" in names):
-        rows = tables[0]
+    elif len(tables) > 1:
+        keys = ", ".join(repr(name[:40]) for name in islice(tables, 5))
+        raise InputError(f"holds several lists of rows ({keys}); save the one to read by itself")
+    elif tables:
+        (rows,) = tables.values()
     elif values and all(isinstance(value, dict) for value in values):
         by_column = ({n: v.get(i) for n, v in zip(names, values, strict=True)} for i in values[0])
         rows = by_column if columns.known(names) else values
@@ -131,6 +137,24 @@ def from_mapping(whole: dict[Any, Any], columns: Columns, place: str = "row 1") 
         yield place, whole
         return
     yield from ((f"row {number}", row) for number, row in enumerate(rows, 1))
+
+
+def _tables(whole: dict[Any, Any], columns: Columns, depth: int = 5) -> dict[str, list[Any]]:
+    """The lists of rows under an object that is no row itself, by their paths."""
+    found: dict[str, list[Any]] = {}
+    if depth and not _is_row(whole, columns):
+        for name, value in whole.items():
+            if isinstance(value, dict):
+                inner = _tables(value, columns, depth - 1)
+                found |= {f"{name}.{path}": table for path, table in inner.items()}
+            elif isinstance(value, list) and value and _is_row(value[0], columns):
+                found[str(name)] = value
+    return found
+
+
+def _is_row(value: Any, columns: Columns) -> bool:
+    """Anything may have an id, so that alone makes no row."""
+    return isinstance(value, dict) and columns.known(map(str, value)) > ("id" in value)
 
 
 def _by_column(whole: dict[Any, Any]) -> bool:

@@ -25,6 +25,7 @@ T = TypeVar("T")
 _JOINED = ("retrievalcontext", "context")
 _BAR = re.compile(r"(^ *\|(?: .* |.*(?=\|\s*$))\|| \| |[:-]\|(?=:?--))|\|", re.MULTILINE)
 _SOURCED = re.compile(r"deepeval_source=(?P<id>.*?),deepeval_context=(?P<text>.*)", re.DOTALL)
+_TEXTS = {key(name) for name in NAMES["question"] + NAMES["ground_truth"]}
 _COUNTS, _COUNT = ("hops", "messages"), re.compile(r"[\d.]+")
 _FIELDS = {key(name) for names in NAMES.values() for name in names}.difference(_COUNTS)
 
@@ -148,7 +149,8 @@ def to_row(
     if not isinstance(given, Mapping):
         raise RowError(place, None, f"must be an object with named fields, not {cells.kind(given)}")
     values = {str(name): _read(place, str(name), cells.plain, v) for name, v in given.items()}
-    matched = _read(place, None, columns.match, values)
+    empty = {column for column, value in values.items() if _is_empty(column, value)}
+    matched = _read(place, None, partial(columns.match, empty=empty), values)
     if missing := columns.missing(require, matched):
         raise RowError(place, missing, f"missing ({columns.advice(missing)})")
     fields: dict[str, Any] = {}
@@ -168,6 +170,12 @@ def to_row(
     if (messages := fields.pop("messages", None)) is not None:
         fields |= _read(place, matched["messages"], partial(_conversation, fields), messages)
     return Row(position, place, **fields, extra=values)
+
+
+def _is_empty(column: str, value: Any) -> bool:
+    if isinstance(value, str) and key(column) in _TEXTS:  # "None" can be the right answer.
+        return not value.strip()
+    return cells.is_nothing(value)
 
 
 def _read(place: str, column: str | None, reader: Callable[[Any], T], value: Any) -> T:

@@ -147,7 +147,75 @@ def test_deepeval_joins_passages_with_bars_and_its_retrieved_ones_come_first():
         Passage(text="b."),
     )
     assert len(one(retrieval_context="| a | b |\n|---|---|\n|1|2|").contexts) == 1
-    assert one(retrieval_context=None, context=["c"]).contexts is None
+
+
+@pytest.mark.parametrize("nothing", [None, float("nan"), "", " ", "None", "null"])
+def test_an_empty_column_gives_way_to_another_name_of_its_field(nothing):
+    row = one(retrieval_context=nothing, context="a.|b.")
+    assert [passage.text for passage in row.contexts] == ["a.", "b."]
+    assert one(**row.data()).contexts == row.contexts
+    assert one(retrieval_context=nothing, context=nothing).contexts is None
+    (row,) = files.read(
+        [{"sources": nothing, "context": ["c"]}], require=(), columns={"contexts": "sources"}
+    )
+    assert row.contexts is None
+
+
+def test_what_looks_empty_but_says_something_keeps_its_place():
+    assert one(retrieval_context=[], context=["c"]).contexts == ()
+    assert one(ground_truth="None", reference="x").ground_truth == "None"
+    assert one(ground_truth=" ", reference="x").ground_truth == "x"
+    assert one(question=None, input="Why?").question == "Why?"
+
+
+DEEPEVAL_RUN = {
+    "testCases": [
+        {"name": "a", "input": "Wo?", "actualOutput": "Hier.", "retrievalContext": ["r"]},
+        {"name": "b", "input": "Who?", "actualOutput": "Ada", "context": ["c"], "success": True},
+    ],
+    "conversationalTestCases": [
+        {
+            "name": "c",
+            "context": ["shared"],
+            "turns": [
+                {"role": "user", "content": "How long?", "order": 0},
+                {"role": "assistant", "content": "30 days", "retrievalContext": ["t"], "order": 1},
+                {"role": "user", "content": "Sure?", "order": 2},
+                {"role": "assistant", "content": "Yes", "order": 3},
+            ],
+        }
+    ],
+    "metricsScores": [{"metric": "Faithfulness", "scores": [1.0]}],
+    "hyperparameters": {"model": "m"},
+}
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+@pytest.mark.parametrize("run", [DEEPEVAL_RUN, {"testRunData": DEEPEVAL_RUN}])
+def test_deepevals_saved_run_gives_its_cases_and_the_replies_of_its_conversations(run, indent):
+    file = saved(".latest_test_run.json", json.dumps(run, indent=indent))
+    assert [tuple(row.values()) for row in texts(file)] == [
+        ("Wo?", "Hier.", ["r"]),
+        ("Who?", "Ada", ["c"]),
+        ("How long?", "30 days", ["t"]),
+        ("Sure?", "Yes", ["shared"]),
+    ]
+    *_, last = files.read(file)
+    assert last.place == "conversation 1, turn 4"
+    assert [turn.content for turn in last.history] == ["How long?", "30 days"]
+
+
+def test_a_saved_run_that_is_empty_or_damaged_says_so():
+    with pytest.raises(InputError, match="has no rows"):
+        texts({"testRunData": {"testCases": [], "conversationalTestCases": []}})
+    rows = files.read({"testRunData": DEEPEVAL_RUN | {"conversationalTestCases": [{"turns": 1}]}})
+    assert [row.place for row in rows if isinstance(row, RowError)] == ["conversation 1"]
+
+
+def test_rows_are_found_under_several_keys_but_never_chosen_from_several_lists():
+    assert texts({"id": 1, "result": {"models": [{"id": "m"}], "page": {"items": ROWS}}}) == ROWS
+    with pytest.raises(InputError, match=r"several lists of rows \('train', 'held.test'\)"):
+        texts({"train": ROWS, "held": {"test": ROWS}})
 
 
 @pytest.mark.parametrize(
@@ -298,12 +366,12 @@ def test_a_right_answer_beside_the_models_is_not_guessed():
 
 
 def test_a_column_that_was_passed_over_stays_so_when_the_row_is_written():
-    given = {"answer": "right", "bot": "generated", "retrieval_context": None, "context": ["c"]}
+    given = {"answer": "right", "bot": "generated", "retrieval_context": [], "context": ["c"]}
     (row,) = files.read_all([given], columns={"answer": "bot"})
     (again,) = files.read_all([row.data()])
     assert (again.answer, again.contexts, again.get("answer (input)")) == (
         "generated",
-        None,
+        (),
         "right",
     )
 
