@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import io
 import logging
 import sys
+import traceback
 from importlib.metadata import version
 from typing import Annotated
 
@@ -11,7 +13,7 @@ import typer
 
 from rag_guard.cli import bulk, check, compare, dataset, evaluate, queue
 from rag_guard.cli.calibrate import calibrate
-from rag_guard.cli.common import BAD_INPUT, shown, warn
+from rag_guard.cli.common import BAD_INPUT, CRASHED, GATE_FAILED, GateFailed, shown, warn
 from rag_guard.cli.pull import pull
 from rag_guard.cli.resend import resend
 from rag_guard.cli.review import review, token_app
@@ -66,8 +68,23 @@ def main() -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(_Printable("rag-guard: %(message)s"))
     logging.basicConfig(handlers=[handler])
+    # A pipe on Windows takes only the characters of its code page.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="rag-guard")
+    except GateFailed:
+        sys.exit(GATE_FAILED)
     except GuardError as error:
         warn(error)
         sys.exit(BAD_INPUT)
+    except SystemExit as ended:
+        # Typer and rich exit with 1 on a closed pipe, and so may users' code.
+        if isinstance(ended.code, str):
+            warn(ended.code)
+        elif ended.code != GATE_FAILED:
+            raise
+        sys.exit(CRASHED)
+    except Exception:
+        warn(traceback.format_exc().rstrip())
+        sys.exit(CRASHED)

@@ -13,8 +13,8 @@ from rich.text import Text
 
 from rag_guard import files
 from rag_guard.cli.common import (
-    GATE_FAILED,
     AsJson,
+    GateFailed,
     GuardName,
     existing_store,
     print_json,
@@ -133,7 +133,7 @@ def calibrate(
             f"{target} is unchanged. Check the labels of the blocked answers, raise "
             "--max-false-block, or use another scorer. To write it all the same, add --force."
         )
-        raise typer.Exit(GATE_FAILED)
+        raise GateFailed
     if apply and not applied:
         warn(f"{target} is unchanged, since there are no thresholds to write.")
     if applied and (variables := saving.overriding_variables()):

@@ -14,7 +14,7 @@ from rag_guard import files
 from rag_guard.assessment import Grounding
 from rag_guard.cli.common import (
     BAD_INPUT,
-    GATE_FAILED,
+    GateFailed,
     GuardName,
     marked,
     print_json,
@@ -84,7 +84,7 @@ def check(
     if seen["bad"] or seen["unstored"]:
         raise typer.Exit(BAD_INPUT)
     if fail_on and (seen[Action.BLOCK] or seen[fail_on]):
-        raise typer.Exit(GATE_FAILED)
+        raise GateFailed
 
 
 def _show(row: Row, verdict: Verdict, *, first: bool) -> None:

@@ -18,7 +18,7 @@ from rag_guard.files.writer import CONTROL, line_of
 from rag_guard.settings import Settings
 from rag_guard.store import Store
 
-GATE_FAILED, BAD_INPUT = 1, 2
+GATE_FAILED, BAD_INPUT, CRASHED = 1, 2, 3
 
 stdout = Console(highlight=False, markup=False, emoji=False)
 stderr = Console(highlight=False, markup=False, emoji=False, stderr=True)
@@ -27,6 +27,10 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 GuardName = Annotated[
     str | None, typer.Option("--name", help="The guard's name, where several share a store.")
 ]
+
+
+class GateFailed(Exception):
+    """The one way to the exit code `GATE_FAILED`. The command has already said why."""
 
 
 def settings_of(name: str | None) -> Settings:

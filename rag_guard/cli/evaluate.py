@@ -11,8 +11,8 @@ import typer
 from rag_guard.cli import rows as options
 from rag_guard.cli.common import (
     BAD_INPUT,
-    GATE_FAILED,
     AsJson,
+    GateFailed,
     imported,
     print_json,
     say,
@@ -153,7 +153,7 @@ def evaluate_file(
         warn("some rows could not be read, and are unscored.")
         raise typer.Exit(BAD_INPUT)
     if not all(gate.passed for gate in results):
-        raise typer.Exit(GATE_FAILED)
+        raise GateFailed
 
 
 def _limits(given: list[str] | None, side: str) -> dict[str, float]:

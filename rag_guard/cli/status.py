@@ -9,8 +9,8 @@ import typer
 from rich.table import Table
 
 from rag_guard.cli.common import (
-    GATE_FAILED,
     AsJson,
+    GateFailed,
     GuardName,
     existing_store,
     print_json,
@@ -46,7 +46,7 @@ def status(
     else:
         _show(found)
     if strict and (found.alerts or found.problems):
-        raise typer.Exit(GATE_FAILED)
+        raise GateFailed
 
 
 def _unusable(settings: Settings, store: Store) -> Iterator[Problem]:

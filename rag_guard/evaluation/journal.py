@@ -149,6 +149,8 @@ class Journal:
             self.path.replace(path)
 
     def close(self) -> None:
+        if sys.platform == "win32":  # It removes no file that is open.
+            self._file.close()
         if not self.rows:
             self.path.unlink(missing_ok=True)
         self._file.close()

@@ -34,7 +34,9 @@ class Fleet:
         """Work until `stop` is set, through outages of the database."""
         while not stop.is_set():
             try:
-                asyncio.run(self._serve(stop))
+                # psycopg refuses the loop that Windows has by default.
+                with asyncio.Runner(loop_factory=asyncio.SelectorEventLoop) as runner:
+                    runner.run(self._serve(stop))
             except Exception as error:
                 self._warn(f"The worker will connect again: {describe(error)}")
                 stop.wait(HEARTBEAT_SECONDS)

@@ -122,7 +122,8 @@ class Worker(ForkSafe):
                 Fleet(self._store, self._run, threads).work(stop)
             finally:
                 self._dispatched = False
-        stop.wait()
+        while not stop.wait(1):  # On Windows, Ctrl-C does not reach a wait without a limit.
+            pass
 
     def _load(self, stop: threading.Event) -> bool:
         """On another thread, so that a download that hangs cannot make the process deaf."""

@@ -50,7 +50,7 @@ def install(connection: sa.Connection) -> None:
     name, applied = schema(connection), _applied(connection)
     if connection.scalar(sa.select(sa.func.to_regnamespace(name))) is None:
         _driver(connection).execute(f"CREATE SCHEMA {name}")
-    scripts = [path.read_text() for path in _upgrades() if path.name > applied]
+    scripts = [path.read_text("utf-8") for path in _upgrades() if path.name > applied]
     with _inside(connection):
         for script in scripts if applied else [_app().schema_manager.get_schema()]:
             _driver(connection).execute(script)

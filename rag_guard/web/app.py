@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import mimetypes
 from http import HTTPStatus
 from typing import TYPE_CHECKING
 
@@ -34,6 +35,9 @@ def build(settings: Settings, store: Store, *, also_host: str | None = None) -> 
     app.state.site = Site(settings, store)
     for part in (access, reviewing, listing, dashboard):
         app.include_router(part.router)
+    # Windows' registry may call these plain text, which a browser would then refuse.
+    mimetypes.add_type("text/javascript", ".js")
+    mimetypes.add_type("text/css", ".css")
     app.mount("/static", StaticFiles(packages=[(__package__, "static")]))
     for kind in (HTTPException, RequestValidationError, InputError, StoreError):
         app.add_exception_handler(kind, _explain)
