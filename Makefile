@@ -6,7 +6,7 @@ BIN := .venv/bin
 # The tests start many processes, and each would compile the package anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint fuzz bench bench-accuracy bench-speed bench-load
+.PHONY: demo test lint floors fuzz bench bench-accuracy bench-speed bench-load
 
 demo: .venv/with-demo
 	$(BIN)/python examples/demo.py
@@ -19,6 +19,9 @@ lint: .venv/with-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+floors: .venv/with-dev
+	$(BIN)/python -m tests.install.floors $(ARGS)
 
 fuzz: .venv/with-fuzz
 	$(BIN)/python -m tests.fuzz.target
