@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import stat
+import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -41,7 +42,7 @@ def private(path: str | os.PathLike[str], flags: int) -> int:
     try:
         # A file that is written again would keep its mode. That of a device is not ours to change.
         mode = os.fstat(descriptor).st_mode
-        if os.name == "posix" and stat.S_ISREG(mode) and mode & 0o077:
+        if sys.platform != "win32" and stat.S_ISREG(mode) and mode & 0o077:
             with suppress(PermissionError):  # It is another's, or its file system has no modes.
                 os.fchmod(descriptor, 0o600)
     except OSError:

@@ -41,7 +41,7 @@ class SourceNames:
 
     @cached_property
     def _names(self) -> set[str]:
-        names = []
+        names: list[str] = []
         for passage in self._passages:
             file = (passage.id or "").rpartition("/")[2]
             names += passage.id or "", file, file.rpartition(".")[0]
