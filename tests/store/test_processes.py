@@ -121,8 +121,8 @@ shop.journal("acknowledged", verdict.id)
 time.sleep(0.3)
 {leave}
 """
-    assert start("-c", program, RAG_GUARD_WORKER="true").wait(90) == 0
-    guard = make_guard(background=ByWord(), worker=True)
+    assert start("-c", program, RAG_GUARD_WORKER="true", RAG_GUARD_NAME="shop").wait(90) == 0
+    guard = make_guard(name="shop", background=ByWord(), worker=True)
     guard.check(**ASKED, answer=RIGHT)
     assert eventually(lambda: guard.get(lines("acknowledged")[0]).background)
 
