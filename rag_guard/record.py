@@ -44,6 +44,12 @@ class Pipeline(Model):
     total_ms: float | None = None
     run_id: Text | None = None
     """The framework's own id of the run, such as LangChain's."""
+    run_project: Text | None = None
+    """The LangSmith project that the run was traced to."""
+    run_dropped: bool = False
+    """Whether the tracer left the run out, as sampling does."""
+    trace_project: Text | None = None
+    """The OpenInference project of the application's spans, by which Phoenix files a trace."""
 
 
 class Stage(StrEnum):

@@ -10,7 +10,7 @@ from rag_guard import hooks
 from rag_guard.assessment import Grounding
 from rag_guard.display import source
 from rag_guard.logs import Warnings, describe
-from rag_guard.record import Decision, Pipeline, Record
+from rag_guard.record import Decision, Record
 from rag_guard.redaction import pseudonym, redacted_record
 from rag_guard.registry import is_judge
 from rag_guard.request import MAX_ANSWER, Request
@@ -112,7 +112,8 @@ class Recorder:
         except Exception as error:
             self._warn(f"redact failed ({describe(error)}); records are stored without texts.")
         ids = {n: pseudonym(id) for n in ("user_id", "session_id") if (id := getattr(record, n))}
-        bare = {"metadata": {}, "tags": (), "pipeline": Pipeline(run_id=record.pipeline.run_id)}
+        pipeline = record.pipeline.model_copy(update={"hops": ()})
+        bare = {"metadata": {}, "tags": (), "pipeline": pipeline}
         return _without_texts(record).model_copy(update=bare | ids)
 
     def _always_score(self, record: Record) -> bool:

@@ -27,6 +27,8 @@ MAX_PASSAGES = 1_000
 MAX_TURNS = 50
 MAX_ID = 200
 MAX_TAG = 200
+_NO_TRACE = "0" * 32
+"""What a tracer that is switched off gives as its trace's id."""
 
 OnBlock = Literal["fallback", "trim", "retry", "raise"]
 Contexts = str | Iterable[Any] | None
@@ -244,6 +246,8 @@ def _details(options: CheckOptions) -> dict[str, Any]:
     details["id"] = details["id"] or _new_id()
     if len(details["id"]) > MAX_ID:
         raise InputError(f"id is longer than {MAX_ID} characters")
+    if details["trace_id"] == _NO_TRACE:
+        details.update(trace_id=None, observation_id=None)
     if not details["trace_id"]:
         details.update(current_trace())
     tags = options.get("tags") or ()
@@ -255,6 +259,8 @@ def _details(options: CheckOptions) -> dict[str, Any]:
         details["pipeline"] = Pipeline.model_validate(options.get("pipeline") or {})
     except ValidationError:
         raise InputError("pipeline must be a Pipeline") from None
+    if not details["pipeline"].trace_project and (project := _trace_project()):
+        details["pipeline"] = details["pipeline"].model_copy(update={"trace_project": project})
     return details
 
 
@@ -274,6 +280,18 @@ def _plain(metadata: Mapping[str, Any] | None) -> dict[str, Any]:
             copy = clean(value) if isinstance(value, str) else f"<{type(value).__name__}>"
         plain[clean(str(key))] = copy
     return plain
+
+
+def _trace_project() -> str | None:
+    """From the resource of the current span, or else of the global tracer provider."""
+    trace: Any = sys.modules.get("opentelemetry.trace")
+    if not hasattr(trace, "get_tracer_provider"):
+        return None
+    for source in (trace.get_current_span(), trace.get_tracer_provider()):
+        attributes = getattr(getattr(source, "resource", None), "attributes", {})
+        if project := attributes.get("openinference.project.name"):
+            return _name(project)
+    return None
 
 
 def current_trace() -> CheckOptions:

@@ -33,7 +33,10 @@ class Score(Model):
     record_id: str
     trace_id: str | None = None
     observation_id: str | None = None
+    trace_project: str | None = None
     run_id: str | None = None
+    run_project: str | None = None
+    run_dropped: bool = False
     user_id: str | None = None
     session_id: str | None = None
     metadata: dict[str, str] = {}  # noqa: RUF012 - pydantic copies defaults
@@ -58,7 +61,8 @@ class Score(Model):
 class Delivery(Model):
     """What became of one score."""
 
-    status: Literal["accepted", "retry", "refused"]
+    status: Literal["accepted", "retry", "refused", "skipped"]
+    """A refused score is kept. A skipped one was not meant for this sink, and is forgotten."""
     detail: str = ""
     """The cause of a retry or refusal. It is logged, so it holds no key and no users' text."""
     retry_after: float | None = None
@@ -152,7 +156,10 @@ def score_of(
         record_id=record.id,
         trace_id=record.trace_id,
         observation_id=record.observation_id,
+        trace_project=record.pipeline.trace_project,
         run_id=record.pipeline.run_id,
+        run_project=record.pipeline.run_project,
+        run_dropped=record.pipeline.run_dropped,
         user_id=record.user_id,
         session_id=record.session_id,
         metadata=dict(metadata or {}),

@@ -5,13 +5,56 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, NotRequired
+from uuid import UUID
 
 from langchain.agents.middleware import AgentMiddleware, AgentState
 from langchain.agents.middleware.types import PrivateStateAttr
 from langchain_core.runnables import RunnableConfig
 from langgraph.channels import BaseChannel, UntrackedValue
 
+from rag_guard import CheckOptions
+
 _HOOKS = ("before_agent", "abefore_agent", "before_model", "abefore_model")
+
+
+def fellow_handlers() -> list[Any] | None:
+    """The other handlers of the event. LangChain passes them to none, but its caller has them."""
+    frame = inspect.currentframe()
+    for _ in range(12):
+        if frame is None:
+            break
+        if frame.f_code.co_name in ("handle_event", "ahandle_event"):
+            return list(frame.f_locals.get("handlers", ()))
+        frame = frame.f_back
+    return None
+
+
+def langfuse_span(handler: Any, run_id: UUID | None) -> CheckOptions:
+    """The run's ids, if it will be exported. `last_trace_id` is shared by concurrent requests."""
+    span = getattr(handler, "_runs", {}).get(run_id)
+    if span is None or not span._otel_span.get_span_context().trace_flags.sampled:
+        return {}
+    return {"trace_id": span.trace_id, "observation_id": span.id}
+
+
+def langsmith_run(tracer: Any, run_id: UUID | None) -> dict[str, Any]:
+    """The fields of `Pipeline` for the root of a run, if the tracer knows the run."""
+    if (run := tracer.run_map.get(str(run_id))) is None:
+        return {}
+    # Earlier clients draw lots and keep a list. Later ones decide by the id.
+    left_out = getattr(tracer.client, "_filtered_post_uuids", None)
+    if isinstance(left_out, set):
+        sampled = run.trace_id not in left_out
+    else:
+        sampled = tracer.client._should_sample(run.trace_id)
+    # Of a run's replicas, the primary one keeps its id.
+    replicas = getattr(run, "replicas", None) or ()
+    primary = next((each.get("project_name") for each in replicas if each.get("primary")), None)
+    return {
+        "run_id": str(run.trace_id),
+        "run_project": primary or run.session_name,
+        "run_dropped": not sampled or bool(run.extra.get("__disabled")),
+    }
 
 
 def channels_of(config: RunnableConfig) -> Mapping[str, Any]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import inspect
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -18,7 +17,7 @@ from langchain_core.runnables.config import var_child_runnable_config
 from rag_guard import Action, AnswerBlocked, Guard, Verdict
 from rag_guard_langchain.evidence import Evidence
 from rag_guard_langchain.faults import contained, log
-from rag_guard_langchain.origin import Origin, handlers_of
+from rag_guard_langchain.origin import Origin, fellow_handlers, handlers_of
 from rag_guard_langchain.reading import OnVerdict, Reading, Setup
 from rag_guard_langchain.shapes import Selector
 from rag_guard_langchain.trail import ModelCall, Trail
@@ -85,10 +84,11 @@ class GuardCallbackHandler(Watcher):
                 request.graph = any(t.startswith("graph:step:") for t in event.get("tags") or ())
         else:
             self._forget_abandoned()
-            handlers = _fellow_handlers()
-            origin = Origin(run_id, event.get("metadata") or {}, event.get("tags"), handlers)
+            handlers = fellow_handlers()
+            origin = Origin(event.get("metadata") or {}, event.get("tags"))
             wrapped = any(isinstance(h, RequestWatcher) and h.guard is self.guard for h in handlers)
             request = _Request(run_id, Reading(self._setup, given, Trail(), origin), wrapped)
+            request.reading.trail.tracers.start(run_id, handlers)
         request.runs.append(run_id)
         self._requests[run_id] = request
         return request.reading.trail
@@ -240,15 +240,3 @@ class GuardCallbackHandler(Watcher):
 
 def _on_a_loop() -> bool:
     return asyncio._get_running_loop() is not None
-
-
-def _fellow_handlers() -> list[Any]:
-    """The other handlers of the event. LangChain passes them to none, but its caller has them."""
-    frame = inspect.currentframe()
-    for _ in range(10):
-        if frame is None:
-            break
-        if frame.f_code.co_name in ("handle_event", "ahandle_event"):
-            return list(frame.f_locals.get("handlers", ()))
-        frame = frame.f_back
-    return handlers_of(var_child_runnable_config.get())

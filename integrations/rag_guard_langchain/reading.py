@@ -75,6 +75,7 @@ class Reading:
         """For a run that others of our classes may be watching."""
         reading = cls(setup, given, trail, Origin.of(config))
         run_id = getattr(config.get("callbacks"), "parent_run_id", None)
+        trail.tracers.start(run_id, handlers_of(config))
         watchers = (handler for handler in handlers_of(config) if isinstance(handler, Watcher))
         reading._outer = [outer for watcher in watchers if (outer := watcher.trail_of(run_id))]
         return reading
@@ -158,8 +159,8 @@ class Reading:
 
     @contained
     def _about(self, output: Any) -> dict[str, Any]:
-        self.origin.look()
-        about: dict[str, Any] = dict(self.origin.options())
+        (tracers := self.trail.tracers).look()
+        about: dict[str, Any] = dict(self.origin.options(tracers.observation))
         if len(str(about.get("id"))) > _MAX_ID:
             warn_once(f"A rag_guard_id of more than {_MAX_ID} characters was ignored.")
             del about["id"]
@@ -168,7 +169,7 @@ class Reading:
             del about["metadata"]
         # Retrieval may have happened before this run, in sight of a callback around it.
         trail = self.trail if self.trail.hops else next((t for t in self._outer if t.hops), None)
-        about["pipeline"] = (trail or self.trail).pipeline(self.origin.root_id)
+        about["pipeline"] = (trail or self.trail).pipeline(**tracers.pipeline_fields())
         about["history"] = shapes.find_history(self.given, output, self.trail.variables)
         return about
 

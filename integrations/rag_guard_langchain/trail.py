@@ -15,6 +15,7 @@ from langchain_core.utils.json import parse_json_markdown
 
 from rag_guard import Guard, Hop, Pipeline, Retrieved, Verdict, to_passages
 from rag_guard_langchain.shapes import text_of
+from rag_guard_langchain.tracers import Tracers
 
 
 @dataclass(eq=False)
@@ -65,6 +66,7 @@ class Trail:
     """The retrievals, model calls and tool calls of one request."""
 
     started: float = field(default_factory=time.perf_counter)
+    tracers: Tracers = field(default_factory=Tracers)
     hops: list[Hop] = field(default_factory=list)
     documents: list[Document] = field(default_factory=list)
     """From the outermost retrievers."""
@@ -119,7 +121,7 @@ class Trail:
                 return nested
         return None
 
-    def pipeline(self, run_id: str | None) -> Pipeline:
+    def pipeline(self, **run: Any) -> Pipeline:
         usages = [u for reply in self.replies if (u := getattr(reply, "usage_metadata", None))]
         latencies = [hop.latency_ms for hop in self.hops if hop.latency_ms is not None]
         return Pipeline(
@@ -130,7 +132,7 @@ class Trail:
             retrieval_ms=sum(latencies) if latencies else None,
             generation_ms=1000 * self.generation_seconds or None,
             total_ms=1000 * (time.perf_counter() - self.started),
-            run_id=run_id,
+            **run,
         )
 
 

@@ -17,6 +17,7 @@ from rag_guard import Guard
 from rag_guard_langchain import summaries
 from rag_guard_langchain.evidence import Evidence
 from rag_guard_langchain.faults import contained
+from rag_guard_langchain.origin import fellow_handlers
 from rag_guard_langchain.trail import ModelCall, Scope, ToolRun, Trail, hop
 
 _OUTSIDE = Scope()
@@ -40,6 +41,7 @@ class Watcher(BaseCallbackHandler):
 
     def _start(self, run_id: UUID, given: Any, event: Mapping[str, Any]) -> tuple[Trail, Scope]:
         trail = self._join(run_id, given, event)
+        trail.tracers.meet(fellow_handlers(), event.get("parent_run_id"), run_id)
         scope = trail.scopes[run_id] = trail.scopes.get(event.get("parent_run_id"), _OUTSIDE)
         if scope.retriever:
             trail.composed.add(scope.retriever)
@@ -110,6 +112,8 @@ class Watcher(BaseCallbackHandler):
     def on_llm_end(self, response: LLMResult, *, run_id: UUID, **_: Any) -> None:
         if not ((trail := self.trail_of(run_id)) and (call := trail.calls.get(run_id))):
             return
+        # An async model tells inline handlers of its start apart from the others.
+        trail.tracers.meet(fellow_handlers(), run_id)
         generation = response.generations[0][0]
         call.reply = reply = getattr(generation, "message", generation.text)
         call.ended, call.chunks = time.perf_counter(), []

@@ -146,6 +146,8 @@ class Courier:
                 if delivery.status == "accepted":
                     done = leases.finish(connection, outbox, group)
                     counters.add(connection, self._store.guard, f"delivered:{name}", done)
+                elif delivery.status == "skipped":
+                    leases.finish(connection, outbox, group)
                 elif delivery.status == "refused":
                     self._warn(f"Sink {name} refused scores, which are kept: {delivery.detail}")
                     leases.postpone(connection, outbox, group, None, delivery.detail)

@@ -16,6 +16,7 @@ from langfuse.langchain import CallbackHandler
 from opentelemetry import context
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+from opentelemetry.sdk.trace.sampling import ALWAYS_OFF
 
 from rag_guard_langchain import GuardCallbackHandler, GuardedRunnable, GuardMiddleware
 from tests.langchain import kit
@@ -27,14 +28,15 @@ QUESTIONS = [f"Question <{letter}>?" for letter in "abcde"]
 
 
 class Tracing:
-    def __init__(self):
+    def __init__(self, sampler=None, **options):
         self.key, self.exporter = f"pk-lf-{uuid4()}", InMemorySpanExporter()
         self.client = Langfuse(
             public_key=self.key,
             secret_key="sk-lf-unused",
             base_url="http://127.0.0.1:9",
-            tracer_provider=TracerProvider(),
+            tracer_provider=TracerProvider(sampler),
             span_exporter=self.exporter,
+            **options,
         )
 
     def handler(self):
@@ -121,6 +123,42 @@ async def test_without_its_handler_the_current_span_is_used(tracing, guard, verd
     records = [guard.get(verdict.id) for verdict in verdicts]
     assert len(records) == len(QUESTIONS)
     assert all(record.question in tracing.input_of(record) for record in records)
+
+
+@pytest.mark.parametrize("options", [{"tracing_enabled": False}, {"sampler": ALWAYS_OFF}])
+@pytest.mark.parametrize("form", ["callback", "wrapper", "middleware"])
+def test_a_trace_that_is_never_exported_counts_as_none(guard, verdicts, form, options):
+    silent = Tracing(**options)
+    runnable, handlers = build(form, guard, verdicts, model("Hello."))
+    runnable.invoke(QUESTION, {"callbacks": [silent.handler(), *handlers]})
+    silent.client.shutdown()
+    record = guard.get(verdicts[0].id)
+    assert (record.trace_id, record.observation_id) == (None, None)
+
+
+def test_the_id_of_a_tracer_that_is_off_counts_as_none(guard):
+    verdict = guard.check(answer="Hello.", trace_id="0" * 32, observation_id="0" * 16)
+    record = guard.get(verdict.id)
+    assert (record.trace_id, record.observation_id) == (None, None)
+
+
+@pytest.mark.parametrize("way", ["invoke", "stream", "ainvoke", "astream"])
+@pytest.mark.parametrize("bound_to", ["chain", "model"])
+@pytest.mark.parametrize("form", ["callback", "wrapper"])
+def test_a_handler_bound_to_a_part_is_found(tracing, guard, verdicts, form, bound_to, way):
+    bound, llm = {"callbacks": [tracing.handler()]}, model("Hello.")
+    inner = chain(llm).with_config(bound) if bound_to == "chain" else chain(llm.with_config(bound))
+    if form == "wrapper":
+        runnable = GuardedRunnable(inner, guard, on_verdict=verdicts.append)
+    else:
+        ours = GuardCallbackHandler(guard, on_verdict=verdicts.append)
+        runnable = (RunnableLambda(str.strip) | inner).with_config(callbacks=[ours])
+    result = getattr(runnable, way)(QUESTION)
+    if way == "stream":
+        list(result)
+    elif way != "invoke":
+        asyncio.run(result if way == "ainvoke" else kit.collect(result))
+    assert QUESTION in tracing.input_of(guard.get(verdicts[0].id))
 
 
 @pytest.mark.parametrize("form", ["callback", "wrapper"])

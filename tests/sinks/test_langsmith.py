@@ -2,21 +2,31 @@ import uuid
 from datetime import UTC, datetime, timedelta
 
 import pytest
-from langsmith import Client, schemas
+from langchain_core.runnables import RunnableLambda
+from langchain_core.tracers import LangChainTracer
+from langsmith import Client, schemas, traceable, tracing_context
 
 from rag_guard import ConfigError, Guard, Pipeline
+from rag_guard.store import tables
+from rag_guard_langchain import GuardCallbackHandler, GuardedRunnable
 from rag_guard_langsmith import LangSmithSink
-from tests.sinks.helpers import check, score, send_half_decided, statuses
+from tests.langchain.kit import GOOD, QUESTION, chain, model
+from tests.sinks.helpers import check, rows, score, send_half_decided, statuses
 from tests.sinks.loopback import Loopback, Refusal, require
 
 KEY = "lsv2_loopback"
-RUN, PROJECT = str(uuid.uuid4()), str(uuid.uuid4())
+RUN = str(uuid.uuid4())
+
+
+def id_of(project):
+    return project and str(uuid.uuid5(uuid.NAMESPACE_URL, project))
 
 
 class LangSmithServer(Loopback):
     def __init__(self):
         super().__init__()
-        self.runs, self.projects, self.feedback = {RUN}, {"shop"}, {}
+        self.runs, self.feedback = {RUN: "shop"}, {}
+        """The project of each run, which makes that project."""
 
     def answer(self, request):
         require(request.headers.get("x-api-key") == KEY, "Invalid key", 401)
@@ -24,16 +34,20 @@ class LangSmithServer(Loopback):
             case "GET", ["info"]:
                 return 200, {}
             case "GET", ["sessions"]:
-                project = {"id": PROJECT, "tenant_id": PROJECT, "reference_dataset_id": None}
-                return 200, [project] if request.query["name"] in self.projects else []
+                name = request.query["name"]
+                project = {"id": id_of(name), "tenant_id": RUN, "reference_dataset_id": None}
+                return 200, [project] if name in self.runs.values() else []
+            case "POST", ["runs"]:
+                self.runs[request.json["id"]] = request.json["session_name"]
+                return 202, {}
+            case "PATCH", ["runs", _]:
+                return 202, {}
             case "POST", ["feedback"]:
                 body = request.json
                 require(set(body) <= set(schemas.FeedbackCreate.model_fields), "Unknown field", 422)
                 schemas.FeedbackCreate(**{"trace_id": None, **body})
                 require(round(body.get("score", 0), 4) == body.get("score", 0), "Precision", 422)
-                require(
-                    body["session_id"] == PROJECT and body["run_id"] in self.runs, "No run", 404
-                )
+                require(body["session_id"] == id_of(self.runs.get(body["run_id"])), "No run", 404)
                 require(body["id"] not in self.feedback, "Exists", 409)
                 self.feedback[body["id"]] = body
                 return 200, body
@@ -117,11 +131,75 @@ def test_a_run_is_waited_for_but_not_for_ever(server):
     assert statuses(LangSmithSink().send(scores)) == ["retry", *["refused"] * 3, "accepted"]
 
 
-def test_a_project_is_waited_for(server):
-    sink = LangSmithSink(project="new")
-    assert "no project 'new'" in sink.send([score(run_id=RUN)])[0].detail
-    server.projects.add("new")
-    assert statuses(sink.send([score(run_id=RUN)])) == ["accepted"]
+def test_a_project_is_waited_for_and_holds_up_no_other(server):
+    sink, run = LangSmithSink(project="new"), str(uuid.uuid4())
+    old = score(run_id=run, repeat=True, timestamp=datetime.now(UTC) - timedelta(hours=2))
+    deliveries = sink.send([score(run_id=run), old, score(run_id=RUN, run_project="shop")])
+    assert statuses(deliveries) == ["retry", "refused", "accepted"]
+    assert "no project 'new'" in deliveries[0].detail
+    server.runs[run] = "new"
+    assert statuses(sink.send([score(run_id=run)])) == ["accepted"]
+
+
+@pytest.mark.parametrize("name", ["LANGCHAIN_SESSION", "HOSTED_LANGSERVE_PROJECT_NAME"])
+def test_without_a_tracer_the_project_is_the_one_that_the_sdk_would_use(server, monkeypatch, name):
+    monkeypatch.delenv("LANGSMITH_PROJECT")
+    monkeypatch.setenv(name, "shop")
+    assert statuses(LangSmithSink().send([score(run_id=RUN)])) == ["accepted"]
+
+
+def guarded(form, guard, inner=()):
+    """A chain, of which only the inner part has the handlers `inner`, and the config's handlers."""
+    runnable = chain(model(GOOD)).with_config(callbacks=list(inner))
+    if form == "wrapper":
+        return GuardedRunnable(runnable, guard), []
+    return RunnableLambda(str.strip) | runnable, [GuardCallbackHandler(guard)]
+
+
+def client(server, **options):
+    return Client(api_url=server.url, api_key=KEY, auto_batch_tracing=False, **options)
+
+
+def actions(server):
+    """The project of each run that has an `action`."""
+    return [server.runs[f["run_id"]] for f in server.feedback.values() if f["key"] == "action"]
+
+
+both_forms = pytest.mark.parametrize("form", ["wrapper", "callback"])
+
+
+@both_forms
+def test_the_project_is_that_of_each_calls_tracer(server, make_guard, form):
+    guard, smith = make_guard(sinks=["langsmith"]), client(server)
+    runnable, ours = guarded(form, guard)
+    tracer = LangChainTracer(project_name="given", client=smith)
+    runnable.invoke(QUESTION, {"callbacks": [*ours, tracer]})
+    with tracing_context(enabled=True, project_name="context", client=smith):
+        runnable.invoke(QUESTION, {"callbacks": ours})
+    with tracing_context(enabled=True, client=smith):
+        traceable(project_name="outer")(lambda: runnable.invoke(QUESTION, {"callbacks": ours}))()
+    runnable, ours = guarded(form, guard, [LangChainTracer(project_name="bound", client=smith)])
+    runnable.invoke(QUESTION, {"callbacks": ours})
+    assert guard.flush()
+    assert sorted(actions(server)) == ["bound", "context", "given", "outer"]
+
+
+@both_forms
+def test_scores_of_runs_that_are_left_out_are_neither_sent_nor_kept(server, make_guard, form):
+    guard = make_guard(sinks=["langsmith"])
+    runnable, ours = guarded(form, guard)
+    tracer = LangChainTracer(project_name="some", client=client(server, tracing_sampling_rate=0.5))
+    runs = [uuid.UUID(int=n) for n in range(1, 13)]
+    for run in runs:
+        runnable.invoke(QUESTION, {"callbacks": [*ours, tracer], "run_id": run})
+    for handlers in (ours, [*ours, LangChainTracer(client=client(server))]):
+        with tracing_context(enabled=False):
+            runnable.invoke(QUESTION, {"callbacks": handlers})
+    assert guard.flush()
+    traced = [run for run in runs if str(run) in server.runs]
+    assert 0 < len(actions(server)) == len(traced) < len(runs)
+    assert {request.status for request in server.sent("POST", "feedback")} == {200}
+    assert rows(tables.outbox) == []
 
 
 @pytest.mark.parametrize("path", ["sessions", "feedback"])

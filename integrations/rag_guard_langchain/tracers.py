@@ -1,0 +1,52 @@
+"""Where Langfuse's and LangSmith's tracers put a request."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+from uuid import UUID
+
+from langchain_core.tracers import LangChainTracer
+from langsmith.run_helpers import get_tracing_context
+
+from rag_guard import CheckOptions
+from rag_guard_langchain import _compat
+from rag_guard_langchain.faults import contained
+
+
+class Tracers:
+    """Finds the outermost run of a request that each knows. They know one only while it lasts."""
+
+    def __init__(self) -> None:
+        self.observation: CheckOptions = {}
+        self.run: dict[str, Any] = {}
+        """Fields of `Pipeline`."""
+        self._switched_off = get_tracing_context().get("enabled") is False
+        self._met: dict[int, tuple[Any, Sequence[UUID | None]]] = {}
+        self._root: UUID | None = None
+
+    def start(self, root: UUID | None, handlers: Iterable[Any]) -> None:
+        self._root = root
+        self.meet(handlers)
+
+    @contained
+    def meet(self, handlers: Iterable[Any], *runs: UUID | None) -> None:
+        """Note the tracers among the handlers of `runs`, for one may be bound to a part."""
+        for handler in handlers:
+            if hasattr(handler, "last_trace_id") or isinstance(handler, LangChainTracer):
+                self._met.setdefault(id(handler), (handler, (self._root, *runs)))
+        self.look()
+
+    @contained
+    def look(self) -> None:
+        """A tracer may hear of a run after we do, so this is repeated at later events."""
+        for tracer, runs in list(self._met.values()):
+            for run in runs:
+                if isinstance(tracer, LangChainTracer):
+                    self.run = self.run or _compat.langsmith_run(tracer, run)
+                else:
+                    self.observation = self.observation or _compat.langfuse_span(tracer, run)
+
+    def pipeline_fields(self) -> dict[str, Any]:
+        root = str(self._root) if self._root else None
+        return self.run or {"run_id": root, "run_dropped": self._switched_off}
