@@ -6,13 +6,16 @@ BIN := .venv/bin
 # The tests start many processes, and each would compile the package anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint floors fuzz bench bench-accuracy bench-speed bench-load
+.PHONY: demo test test-phoenix lint floors fuzz bench bench-accuracy bench-speed bench-load
 
 demo: .venv/with-demo
 	$(BIN)/python examples/demo.py
 
 test: .venv/with-dev
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal --data=$(DATA) $(ARGS)
+
+test-phoenix: .venv/with-dev .venv-phoenix/installed
+	PHOENIX_PYTHON=.venv-phoenix/bin/python $(BIN)/pytest tests/sinks/real_phoenix.py $(ARGS)
 
 lint: .venv/with-dev
 	$(BIN)/ruff check .
@@ -39,6 +42,13 @@ bench-speed: .venv/with-training
 bench-load: .venv/with-dev
 	$(BIN)/python -m benchmarks.load $(DATA)
 	$(BIN)/python -m benchmarks.console $(DATA)
+
+# This Phoenix cannot start with OpenTelemetry 1.46, which it does not rule out itself.
+.venv-phoenix/installed:
+	$(PYTHON) -m venv .venv-phoenix
+	.venv-phoenix/bin/python -m pip install --quiet --disable-pip-version-check \
+		arize-phoenix==20.26.1 opentelemetry-sdk==1.45.0
+	touch $@
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

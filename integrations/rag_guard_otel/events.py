@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import time
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
@@ -21,7 +22,9 @@ with needs_extra("otel"):
     from opentelemetry.proto.trace.v1 import trace_pb2 as trace
 
 EVENT = "gen_ai.evaluation.result"
+PROJECT = "openinference.project.name"
 _SCOPE = "rag-guard"
+_ANNOTATORS = {"quick": "CODE", "local": "CODE", "openai": "LLM"}
 _REJECTED = ("rejectedLogRecords", "rejectedSpans")
 
 Values = Mapping[str, str | float | None]
@@ -34,9 +37,17 @@ def as_logs(scores: Sequence[Score], resource: Values) -> bytes:
 
 
 def as_spans(scores: Sequence[Score], resource: Values) -> bytes:
-    scope = trace.ScopeSpans(scope=InstrumentationScope(name=_SCOPE), spans=map(_span, scores))
-    whole = trace.ResourceSpans(resource=Resource(attributes=_pairs(resource)), scope_spans=[scope])
-    return trace_service.ExportTraceServiceRequest(resource_spans=[whole]).SerializeToString()
+    # Phoenix files a whole trace under the project of the first span to arrive, often ours.
+    by_project = defaultdict(list)
+    for score in scores:
+        by_project[score.trace_project or resource.get(PROJECT)].append(_span(score))
+    request = trace_service.ExportTraceServiceRequest()
+    for project, spans in by_project.items():
+        request.resource_spans.add(
+            resource=Resource(attributes=_pairs({**resource, PROJECT: project})),
+            scope_spans=[trace.ScopeSpans(scope=InstrumentationScope(name=_SCOPE), spans=spans)],
+        )
+    return request.SerializeToString()
 
 
 def rejected(reply: bytes) -> int:
@@ -67,12 +78,19 @@ def _log(score: Score) -> logs.LogRecord:
 def _span(score: Score) -> trace.Span:
     """A span that carries the event, for receivers that take no logs."""
     (trace_id, parent), at, attributes = _context(score), _time(score), _attributes(score)
-    checked = _nanoseconds(score.timestamp)
+    checked, span_id = _nanoseconds(score.timestamp), _uid(score)[:8]
+    trace_id = trace_id or _digest(score.record_id)[:16]
+    if not parent:
+        # The answer has no span, so that of its `action` stands in as the others' target.
+        stand_in = _digest(f"{score.record_id}/{checked}")[:8]
+        span_id, parent = (stand_in, b"") if score.name == "action" else (span_id, stand_in)
     evaluation = "evaluations.0.evaluation"
     openinference = {
         "openinference.span.kind": "EVALUATOR",
         "output.value": str(score.value),
+        "session.id": None if parent else score.session_id,
         f"{evaluation}.name": score.name,
+        f"{evaluation}.annotator_kind": _annotator(score),
         f"{evaluation}.identifier": score.id,
         f"{evaluation}.score": attributes["gen_ai.evaluation.score.value"],
         f"{evaluation}.label": attributes["gen_ai.evaluation.score.label"],
@@ -81,8 +99,8 @@ def _span(score: Score) -> trace.Span:
     return trace.Span(
         name=score.name,
         kind=trace.Span.SPAN_KIND_INTERNAL,
-        trace_id=trace_id or _digest(score.record_id)[:16],
-        span_id=_uid(score)[:8],
+        trace_id=trace_id,
+        span_id=span_id,
         parent_span_id=parent,
         links=[trace.Span.Link(trace_id=trace_id, span_id=parent)] if parent else [],
         # At the time of the check, or a late label would stretch the trace's duration.
@@ -91,6 +109,13 @@ def _span(score: Score) -> trace.Span:
         attributes=_pairs(openinference),
         events=[trace.Span.Event(name=EVENT, time_unix_nano=at, attributes=_pairs(attributes))],
     )
+
+
+def _annotator(score: Score) -> str | None:
+    """`None` for a scorer of the user's, which may be of any kind."""
+    if score.name.startswith(("review_", "user_")):
+        return "HUMAN"
+    return _ANNOTATORS.get(score.metadata.get("scorer", "").partition(":")[0])
 
 
 def _attributes(score: Score) -> Values:

@@ -54,6 +54,8 @@ class OtelSink:
         self._resource = {"service.name": "rag-guard", **_listed("OTEL_RESOURCE_ATTRIBUTES")}
         if service := _variable("OTEL_SERVICE_NAME"):
             self._resource["service.name"] = service
+        if project := _variable("PHOENIX_PROJECT") or _variable("PHOENIX_PROJECT_NAME"):
+            self._resource.setdefault(events.PROJECT, project)
 
     def send(self, scores: Sequence[Score]) -> list[Delivery]:
         if not self.send_text:
@@ -77,6 +79,12 @@ class OtelSink:
             # OTLP neither says which were left out nor allows an automatic second try.
             detail = "the receiver left out part of their batch"
             return [Delivery(status="refused", detail=detail)] * len(scores)
+        if response.status_code in (404, 405) and not self._as_spans:
+            detail = (
+                f"HTTP {response.status_code}; check the URL, and if the receiver takes only "
+                "traces, as Phoenix does, use OtelSink(as_spans=True)"
+            )
+            return [Delivery(status="retry", detail=detail)] * len(scores)
         outcome = Delivery.of_http(response.status_code, response.headers.get("Retry-After"))
         if outcome.status == "refused" and (half := len(scores) // 2):
             return self._export(http, scores[:half]) + self._export(http, scores[half:])

@@ -6,6 +6,7 @@ from opentelemetry.proto.collector.logs.v1 import logs_service_pb2 as logs
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as traces
 from opentelemetry.sdk.logs import LoggerProvider
 from opentelemetry.sdk.logs.export import SimpleLogRecordProcessor
+from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
 
 from rag_guard import ConfigError, Guard
@@ -13,13 +14,13 @@ from rag_guard_otel import OtelSink
 from tests.sinks.helpers import SPAN, TRACE, check, score, send_half_decided, statuses
 from tests.sinks.loopback import Loopback, require
 
-EVENT = "gen_ai.evaluation.result"
+EVENT, PROJECT = "gen_ai.evaluation.result", "openinference.project.name"
 
 
 class Collector(Loopback):
     def __init__(self):
         super().__init__()
-        self.logs, self.spans, self.resource = [], [], {}
+        self.logs, self.spans, self.resource, self.projects = [], [], {}, []
 
     def answer(self, request):
         require(request.headers["content-type"] == "application/x-protobuf", "Wrong type", 415)
@@ -29,8 +30,9 @@ class Collector(Loopback):
             self.logs += whole.scope_logs[0].log_records
         else:
             require(request.path == "/v1/traces", "Not found", 404)
-            (whole,) = traces.ExportTraceServiceRequest.FromString(request.body).resource_spans
-            self.spans += whole.scope_spans[0].spans
+            for whole in traces.ExportTraceServiceRequest.FromString(request.body).resource_spans:
+                self.spans += (spans := whole.scope_spans[0].spans)
+                self.projects += [attributes(whole.resource).get(PROJECT)] * len(spans)
         self.resource = attributes(whole.resource)
         return 200, b""
 
@@ -114,6 +116,50 @@ def test_as_spans_a_repeat_keeps_its_id_and_a_change_does_not(server):
     assert (one.trace_id.hex(), one.parent_span_id.hex()) == (TRACE, SPAN)
     assert (one.events[0].name, one.links[0].span_id.hex()) == (EVENT, SPAN)
     assert attributes(one)["evaluations.0.evaluation.score"] == 1
+
+
+def test_spans_name_the_project_of_the_application(server, make_guard, monkeypatch):
+    monkeypatch.setenv("PHOENIX_PROJECT_NAME", "variable")
+    guard = make_guard(sinks=[OtelSink(as_spans=True)])
+    own, shared = (TracerProvider(resource=Resource({PROJECT: n})) for n in ("span", "global"))
+    expected = {check(guard).id: "variable"}
+    monkeypatch.setattr(trace, "get_tracer_provider", lambda: shared)
+    expected[check(guard).id] = "global"
+    with own.get_tracer("application").start_as_current_span("request"):
+        expected[check(guard).id] = "span"
+    for id in expected:
+        make_guard().feedback(id, helpful=True)
+    assert guard.flush()
+    ids = [attributes(span.events[0])["rag_guard.id"] for span in server.spans]
+    assert set(zip(ids, server.projects, strict=True)) == set(expected.items())
+
+
+@pytest.mark.parametrize("trace_id", [None, TRACE])
+def test_without_a_span_the_others_link_to_that_of_the_action(server, make_guard, trace_id):
+    guard = make_guard(sinks=[OtelSink(as_spans=True)])
+    guard.feedback(check(guard, trace_id=trace_id).id, helpful=True)
+    assert guard.flush()
+    spans = {span.name: span for span in server.spans}
+    root = spans.pop("action")
+    assert (root.parent_span_id, "user_helpful" in spans) == (b"", True)
+    for span in spans.values():
+        assert [(link.trace_id, link.span_id) for link in span.links] == [
+            (root.trace_id, root.span_id)
+        ]
+        assert (span.trace_id, span.parent_span_id) == (root.trace_id, root.span_id)
+
+
+def test_a_span_says_what_kind_of_annotator_gave_the_score(server):
+    scorers = ("quick", "local", "openai:small", "mine")
+    scores = [score(metadata={"scorer": name}) for name in scorers]
+    OtelSink(as_spans=True).send([*scores, score("review_rating"), score("user_rating")])
+    kinds = [attributes(s).get("evaluations.0.evaluation.annotator_kind") for s in server.spans]
+    assert kinds == ["CODE", "CODE", "LLM", None, "HUMAN", "HUMAN"]
+
+
+def test_a_receiver_without_logs_gets_a_hint(server):
+    server.fail(405)
+    assert "as_spans=True" in OtelSink().send([score()])[0].detail
 
 
 def test_a_label_that_changes_back_is_a_new_and_later_event(server, make_guard):
