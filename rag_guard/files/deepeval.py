@@ -5,6 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
+from rag_guard.conversation import role_of
+from rag_guard.files.rows import RowError
+
 _CASES, _CONVERSATIONS = "testCases", "conversationalTestCases"
 
 
@@ -22,19 +25,21 @@ def saved_run(whole: dict[Any, Any]) -> Iterator[tuple[str, Any]] | None:
 def _rows(cases: list[Any], conversations: list[Any]) -> Iterator[tuple[str, Any]]:
     yield from ((f"row {number}", case) for number, case in enumerate(cases, 1))
     for number, case in enumerate(conversations, 1):
+        place = f"conversation {number}"
         turns = case.get("turns") if isinstance(case, dict) else None
-        if not (isinstance(turns, list) and all(isinstance(turn, dict) for turn in turns)):
-            yield f"conversation {number}", case  # So that it is reported as a bad row.
+        if not isinstance(turns, list) or not all(map(_is_turn, turns)):
+            problem = 'must be a list of objects, each with the role "user" or "assistant"'
+            yield place, RowError(place, "turns", problem)
             continue
         shared = {name: case[name] for name in ("name", "context", "tags") if name in case}
-        said = [{"role": turn.get("role"), "content": turn.get("content")} for turn in turns]
+        said = [{"role": role_of(turn), "content": turn.get("content")} for turn in turns]
         asked = None
         for index, turn in enumerate(turns):
-            if turn.get("role") == "user":
+            if role_of(turn) == "user":
                 asked = index
                 continue
             yield (
-                f"conversation {number}, turn {index + 1}",
+                f"{place}, turn {index + 1}",
                 shared
                 | {
                     "input": None if asked is None else said[asked]["content"],
@@ -43,3 +48,7 @@ def _rows(cases: list[Any], conversations: list[Any]) -> Iterator[tuple[str, Any
                     "history": said[: asked or 0],
                 },
             )
+
+
+def _is_turn(turn: Any) -> bool:
+    return isinstance(turn, dict) and role_of(turn) in ("user", "assistant")

@@ -212,6 +212,16 @@ def test_a_saved_run_that_is_empty_or_damaged_says_so():
     assert [row.place for row in rows if isinstance(row, RowError)] == ["conversation 1"]
 
 
+def test_a_users_turn_is_never_taken_for_a_reply():
+    def read(role):
+        turns = [{"role": role, "content": "Why?"}, {"role": "assistant", "content": "So."}]
+        (row,) = files.read({"conversationalTestCases": [{"turns": turns}]})
+        return row
+
+    assert (read(" User ").question, read(" User ").answer) == ("Why?", "So.")
+    assert read("customer").field == "turns"
+
+
 def test_rows_are_found_under_several_keys_but_never_chosen_from_several_lists():
     assert texts({"id": 1, "result": {"models": [{"id": "m"}], "page": {"items": ROWS}}}) == ROWS
     with pytest.raises(InputError, match=r"several lists of rows \('train', 'held.test'\)"):
