@@ -11,6 +11,7 @@ from typing import Any
 
 from rag_guard.assessment import Span
 from rag_guard.exchange import Exchange, Passage, Turn
+from rag_guard.request import Request
 
 FIT_SETS = (
     "ragtruth",
@@ -22,6 +23,13 @@ FIT_SETS = (
     "quintd",
     "d2teval",
     "wice",
+    "assistants",
+    "mtragun",
+    "refchecker",
+    "clapnq",
+    "jhars",
+    "qasem",
+    "ragtruth-scraps",
 )
 _ROOT = Path(__file__).parent.parent
 
@@ -81,12 +89,22 @@ def fold(group: str, folds: int) -> int:
     return zlib.crc32(group.encode()) % folds
 
 
+def conversation(messages: list[dict[str, Any]], answer: str) -> Exchange:
+    """The exchange that a check makes of `messages`."""
+    return Request.parse(None, answer, None, {}, messages).exchange
+
+
 def _exchange(row: dict[str, Any]) -> Exchange:
+    if "messages" in row:
+        return conversation(row["messages"], row["answer"])
     return Exchange(
         question=row["question"],
         answer=row["answer"],
         contexts=tuple(Passage(text=text) for text in row["contexts"]),
-        history=tuple(Turn(**turn) for turn in row.get("history", ())),
+        history=tuple(
+            Turn(role="user" if turn["speaker"] == "user" else "assistant", content=turn["text"])
+            for turn in row.get("history", ())
+        ),
     )
 
 
@@ -97,12 +115,14 @@ def _public_case(name: str, row: dict[str, Any]) -> Case:
     return Case(
         id=str(row["id"]),
         dataset=name,
-        task=row["task"],
+        task=row.get("task", "agents"),
         group=f"{name}/{row['source_id']}",
         exchange=_exchange(row),
         bad=bool(row["hallucinated"]),
         spans=spans("spans"),
         unchecked=spans("unchecked_spans"),
+        kind=row.get("kind", ""),
+        language=row.get("language", "en"),
     )
 
 

@@ -14,17 +14,16 @@ from rag_guard.assessment import Thresholds
 from training.datasets import FIT_SETS, Case
 
 _CONFIDENCE = 0.8
-# Groups of sets, with the share of their good answers that may be flagged, and blocked.
+# Groups of sets, with the share of their good answers that may be flagged or blocked.
 _FLAGGED = {
     ("everyday",): 0.05,
     ("everyday, not English",): 0.1,
-    ("conversations",): 0.1,
+    ("conversations", "mtragun"): 0.15,
     ("ragtruth qa", "qafeedback"): 0.1,
+    ("agents", "assistants"): 0.075,
 }
-# QA-Feedback is left out here: its riskiest good answers do hold wrong dates and names.
-_BLOCKED = {("everyday", "everyday, not English"): 0.01, ("conversations", "ragtruth qa"): 0.01}
 LEAST = Thresholds(flag_at=0.5, block_at=0.95)
-"""Real long answers are few here, too few to show that a lower `block_at` is safe for them."""
+"""`block_at` is not fitted: it lies between the risks with proof and those without."""
 
 
 class Scored(NamedTuple):
@@ -41,26 +40,23 @@ def set_of(case: Case) -> str:
         return f"ragtruth {case.task}"
     if case.dataset in FIT_SETS:
         return case.dataset
-    return case.task if case.language == "en" else f"{case.task}, not English"
+    return (
+        case.task if case.language == "en" or case.task == "agents" else f"{case.task}, not English"
+    )
 
 
 def choose(scored: Sequence[Scored]) -> Thresholds:
-    """The lowest thresholds at which an upper bound on each share of false alarms is met."""
-
-    def lowest(start: float, bounds: dict[tuple[str, ...], float]) -> float:
-        cuts = np.arange(round(100 * start), 100) / 100
-        holds = np.ones(len(cuts), bool)
-        good = [(set_of(s.case), s.risk) for s in scored if not (s.case.bad or s.case.abstains)]
-        for names, share in bounds.items():
-            risks = np.array([risk for name, risk in good if name in names])
-            alarms = (risks >= cuts[:, None]).sum(1)
-            holds &= beta.ppf(_CONFIDENCE, alarms + 1, len(risks) - alarms) <= share
-        if not holds.any():
-            raise ValueError(f"no threshold keeps the false alarms within {bounds}")
-        return float(cuts[holds.argmax()])
-
-    flag_at = lowest(LEAST.flag_at, _FLAGGED)
-    return Thresholds(flag_at, lowest(max(LEAST.block_at, flag_at), _BLOCKED))
+    """The lowest `flag_at` at which an upper bound on each share of false alarms is met."""
+    cuts = np.arange(round(100 * LEAST.flag_at), round(100 * LEAST.block_at)) / 100
+    holds = np.ones(len(cuts), bool)
+    good = [(set_of(s.case), s.risk) for s in scored if not (s.case.bad or s.case.abstains)]
+    for names, share in _FLAGGED.items():
+        risks = np.array([risk for name, risk in good if name in names])
+        alarms = (risks >= cuts[:, None]).sum(1)
+        holds &= beta.ppf(_CONFIDENCE, alarms + 1, len(risks) - alarms) <= share
+    if not holds.any():
+        raise ValueError(f"no threshold keeps the false alarms within {_FLAGGED}")
+    return LEAST._replace(flag_at=float(cuts[holds.argmax()]))
 
 
 def report(scored: Sequence[Scored], cuts: Thresholds) -> None:
@@ -73,10 +69,13 @@ def report(scored: Sequence[Scored], cuts: Thresholds) -> None:
     for name, rows in sorted(members.items()):
         risks, bad = np.array([row.risk for row in rows]), np.array([row.case.bad for row in rows])
         caught, stopped, flagged, blocked = (
-            np.mean(risks[group] >= cut) for group in (bad, ~bad) for cut in cuts
+            np.mean(risks[group] >= cut) if group.any() else np.nan
+            for group in (bad, ~bad)
+            for cut in cuts
         )
+        auc = roc_auc_score(bad, risks) if bad.any() else np.nan
         print(
-            f"{name:22}{len(rows):7}{roc_auc_score(bad, risks):7.3f}"
+            f"{name:22}{len(rows):7}{auc:7.3f}"
             f"{caught:8.1%}{stopped:9.1%}{flagged:14.1%}{blocked:14.1%}"
         )
     refusals = [each.abstains for each in scored if each.case.abstains]

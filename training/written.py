@@ -5,13 +5,17 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from rag_guard.assessment import Span
 from rag_guard.exchange import Exchange, Passage, Turn
-from training.datasets import Case, load_everyday
+from training.datasets import Case, conversation, load_everyday
 
 _FOLDER = Path(__file__).parent / "cases"
 _TASKS = {"languages": "everyday"}
+_ROLES = {"S": "system", "U": "user", "A": "assistant", "C": "assistant"} | dict.fromkeys(
+    "TOE", "tool"
+)
 
 
 @dataclass
@@ -23,6 +27,27 @@ class _Scenario:
     question: str = ""
     good: str = ""
     """The latest supported answer, which the faulty ones after it edit."""
+    messages: list[dict[str, Any]] = field(default_factory=list)
+
+    def exchange(self, answer: str) -> Exchange:
+        if self.messages:
+            return conversation(self.messages, answer)
+        contexts, history = tuple(self.passages), tuple(self.history)
+        return Exchange(question=self.question, answer=answer, contexts=contexts, history=history)
+
+    def add_message(self, mark: str, text: str) -> None:
+        message: dict[str, Any] = {"role": _ROLES[mark], "content": text}
+        if mark == "C":
+            name, _, arguments = text.partition(" ")
+            call = {
+                "id": str(len(self.messages)),
+                "function": {"name": name, "arguments": arguments},
+            }
+            message |= {"content": "", "tool_calls": [{"type": "function", **call}]}
+        elif message["role"] == "tool":
+            message["tool_call_id"] = str(len(self.messages) - 1)
+            message["status"] = "error" if mark == "E" else "success"
+        self.messages.append(message)
 
 
 def load_written() -> list[Case]:
@@ -44,7 +69,11 @@ def _read(path: Path) -> Iterator[Case]:
     for number, line in enumerate(path.read_text("utf-8").rstrip("\n").split("\n"), 1):
         mark, _, written = line.partition(" ")
         text = written.replace("\\n", "\n")
-        if mark == "#":
+        if not line:
+            continue
+        if family == "agents" and mark in _ROLES:
+            scenario.add_message(mark, written if mark in "CO" else text)
+        elif mark == "#":
             name, language = text.split()
             scenario = _Scenario(name, language)
         elif mark in ("P", "J"):
@@ -64,12 +93,7 @@ def _read(path: Path) -> Iterator[Case]:
                 dataset=path.stem,
                 task=_TASKS.get(family, family),
                 group=scenario.name,
-                exchange=Exchange(
-                    question=scenario.question,
-                    answer=answer,
-                    contexts=tuple(scenario.passages),
-                    history=tuple(scenario.history),
-                ),
+                exchange=scenario.exchange(answer),
                 bad=bool(spans),
                 spans=spans,
                 kind=mark[1:],

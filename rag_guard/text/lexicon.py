@@ -120,6 +120,8 @@ class Lexicon:
         self.negative_prefixes = tuple(self.listed("negative_prefixes"))
         self._elision = re.compile(rf"^{any_of(self.listed('elisions'))}'|'s$")
         self._denies = re.compile(self.table.get("negative_forms", "(?!)"))
+        self._participle = re.compile(self.table.get("participles", "(?!)"))
+        self._groups: dict[str, frozenset[str]] = {}
         self._stop = frozenset(self.listed("stop") + self.listed("idioms"))
         self._roles = {role: frozenset(self.listed(role)) for role in _ROLES}
         self._stem_roles = {
@@ -187,6 +189,16 @@ class Lexicon:
         known = self.remembered.get
         words = [known(piece) or self.word(piece) for piece in self.pieces.findall(lower(text))]
         return {word[0]: word[1] for word in words if word[1]}
+
+    def group(self, name: str) -> frozenset[str]:
+        """The terms of one list of the table."""
+        if name not in self._groups:
+            self._groups[name] = frozenset(self.word(word).term for word in self.listed(name))
+        return self._groups[name]
+
+    def is_participle(self, word: str) -> bool:
+        """Whether a word in lower case has the form of "cancelled" or "sent"."""
+        return self._participle.fullmatch(word) is not None
 
     def rarity(self, term: str) -> float:
         """How much a term tells, up to 1: less if it is common, or answers often add it."""

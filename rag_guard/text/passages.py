@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import re
 import threading
 from collections import OrderedDict, defaultdict
 from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -22,11 +24,25 @@ from rag_guard.text.values import Value
 Scope = tuple[tuple[set[str], float], ...]
 """Terms that are understood from the surroundings, in groups, the closest first."""
 
+_SCALE = re.compile(
+    r"(?:\(|\bin |[$€£]|usd|eur|gbp) ?(?:(?:[$€£]|usd|eur|gbp) ?)?"
+    r"(?:(thousands|['’]?000s)|(millions|m(?=\)))|(billions))\b(?! of (?!dollars|euros|u\.?s))"
+)
+_SUFFIXES = {"s": "sec", "h": "hours"}
 _SHORT_FIELD = 80
 _MOST_TRIES = 50
 _REMEMBERED_CHARACTERS = 250_000
 _PER_PASSAGE = 200
 _REMEMBERED_HASHES = 2_000
+
+
+class Caption(NamedTuple):
+    """What is known about a passage from outside its text, such as the call that returned it."""
+
+    subject: str = ""
+    columns: tuple[str, ...] = ()
+    echoes: tuple[tuple[int, int], ...] = ()
+    """The spans that say what the passage is about, and vouch for nothing."""
 
 
 @dataclass(slots=True, eq=False)
@@ -45,6 +61,11 @@ class Unit:
     """What it says, if it is a field of true or false."""
     siblings: Sequence[Unit] = ()
     """The cells of its row, or the short fields of its record."""
+    column: tuple[str, int] | None = None
+    """The same for the cells of a column, and for one field in records of one shape."""
+    subject: tuple[set[str], ...] = ()
+    """The terms of its row or record and of those around, which tell it from its column."""
+    echo: bool = False
     terms: set[str] = field(init=False)
     values: list[int] = field(init=False)
     """The indexes of its tokens that are values."""
@@ -78,9 +99,9 @@ class Unit:
 class Source:
     """One passage, read in one language. Nothing changes it once it is built."""
 
-    def __init__(self, passage: str, lexicon: Lexicon) -> None:
+    def __init__(self, passage: str, lexicon: Lexicon, caption: Caption) -> None:
         decoded = Decoded(passage)
-        self.text, self.original = decoded.text, decoded.original
+        self.text, self.original, self.lexicon = decoded.text, decoded.original, lexicon
         self.units: list[Unit] = []
         self.holding: dict[str, list[int]] = {}
         """The units that hold each term."""
@@ -88,9 +109,18 @@ class Source:
         """The unit and token of each occurrence of each value."""
         self.flags: dict[str, list[int]] = {}
         """The fields that are true, false or null, by the last word of their key."""
-        for number, unit in enumerate(_Reader(self.text, lexicon).units()):
+        self.columns: dict[tuple[str, int], list[Unit]] = {}
+        self.about = set(lexicon.terms(caption.subject))
+        echoes = caption.echoes[:_MOST_TRIES]
+        for number, unit in enumerate(_Reader(self.text, lexicon, caption.columns).units()):
             deadline.stop_if_late()
             self.units.append(unit)
+            if unit.column:
+                self.columns.setdefault(unit.column, []).append(unit)
+                unit.subject += (self.about,)
+                if echoes and len(unit.tokens) > unit.key:
+                    start, end = self.original(unit.tokens[unit.key].start, unit.tokens[-1].end)
+                    unit.echo = any(a <= start and end <= b for a, b in echoes)
             for term in unit.terms:
                 self.holding.setdefault(term, []).append(number)
             if (unit.blank or unit.truth is not None) and (words := weighted(unit.tokens)):
@@ -103,6 +133,13 @@ class Source:
         self.vocabulary = f" {' '.join(self.holding)} "
         """All terms as one string, in which to look for parts of words."""
         self._lower = self.text.lower()
+        scaled = _SCALE.search(self._lower) if self.values else None
+        self.scale = 1000 ** (scaled.lastindex or 0) if scaled else 1
+        """What a caption such as "(in thousands)" makes its figures worth."""
+
+    def has(self, text: str) -> bool:
+        """Whether `text`, in lower case, occurs in the passage."""
+        return text in self._lower
 
     def spells(self, word: str) -> bool:
         """Whether the passage has `word`, in any letter case, and not as part of a longer one."""
@@ -123,16 +160,16 @@ class Sources:
     """
 
     def __init__(self) -> None:
-        self._read: OrderedDict[tuple[str, Lexicon], Source] = OrderedDict()
+        self._read: OrderedDict[tuple[str, Lexicon, Caption], Source] = OrderedDict()
         self._met: set[int] = set()
         self._size = 0
         self._lock = threading.Lock()
 
-    def read(self, passage: str, lexicon: Lexicon) -> Source:
-        key = (passage, lexicon)
+    def read(self, passage: str, lexicon: Lexicon, caption: Caption) -> Source:
+        key = (passage, lexicon, caption)
         if source := self._read.get(key):
             return source
-        source = Source(passage, lexicon)
+        source = Source(passage, lexicon, caption)
         if hash(passage) not in self._met:
             if len(self._met) > _REMEMBERED_HASHES:
                 self._met.clear()
@@ -144,7 +181,7 @@ class Sources:
                 self._size += (key not in self._read) * (len(passage) + _PER_PASSAGE)
                 self._read[key] = source
                 while self._size > _REMEMBERED_CHARACTERS:
-                    (oldest, _), _ = self._read.popitem(last=False)
+                    (oldest, *_), _ = self._read.popitem(last=False)
                     self._size -= len(oldest) + _PER_PASSAGE
             finally:
                 self._lock.release()
@@ -152,14 +189,14 @@ class Sources:
 
 
 class _Reader:
-    def __init__(self, text: str, lexicon: Lexicon) -> None:
-        self._text, self._lexicon = text, lexicon
+    def __init__(self, text: str, lexicon: Lexicon, columns: Sequence[str]) -> None:
+        self._text, self._lexicon, self._columns = text, lexicon, columns
         self._keys: dict[str, list[Token]] = {}
         self._title: set[str] = set()
 
     def units(self) -> Iterator[Unit]:
         position = 0
-        for record in records(self._text):
+        for record in records(self._text, self._columns):
             yield from self._prose(position, record.start)
             yield from self._record(record)
             position = record.end
@@ -210,7 +247,9 @@ class _Reader:
         # A column counts as part of the row unless its cell denies it.
         row = {term for unit in units if unit.truth is not False for term in unit.terms}
         name = {token.term for token in units[0].tokens[units[0].key :]}
-        for unit in units:
+        said = {token.term for unit in units for token in unit.tokens[unit.key :] if token.weight}
+        for place, unit in enumerate(units):
+            unit.column, unit.subject = (header[place], place), (said, heading)
             unit.start, unit.end = cells[0][0], cells[-1][1]
             unit.scope = ((name, 1), (row, 0.55), (heading, 0.4))
             unit.siblings = units
@@ -221,13 +260,16 @@ class _Reader:
         short: dict[int, list[Unit]] = defaultdict(list)
         for item in record.fields:
             above = {token.term for key in item.keys[1:] for token in self._key(key)}
-            own, outer = item.records
-            scope = ((above, 0.9), (said[own], 0.7), (said[outer], 0.4))
+            own, *outer = item.records
+            around = [said[record] for record in outer]
+            scope = ((above, 0.9), (said[own], 0.7), *((terms, 0.4) for terms in around[:1]))
             for unit in self._values(item):
                 unit.scope = scope
                 if item.end - item.start <= _SHORT_FIELD:
                     said[own].update(token.term for token in unit.tokens[unit.key :])
                     short[own].append(unit)
+                    unit.column = ("".join(item.keys[:1]), item.place)
+                    unit.subject = (said[own], above, *around)
                     unit.start, unit.siblings = item.key_start, short[own]
                     unit.end += self._text[item.end : item.end + 1] in ("'", '"')
                     unit.terms |= above
@@ -255,7 +297,9 @@ class _Reader:
         if len(tokens) == 1 and (number := tokens[0].value) and not number.unit.name:
             # In `"price_usd": 84` the key holds the unit.
             units = quantity_reader(self._lexicon).units
-            named = [units[w] for w in markup.key_words(key) if w in units and len(w) > 1]
+            words = markup.key_words(key)
+            named = [units[w] for w in words if w in units and len(w) > 1]
+            named += [units[_SUFFIXES[w]] for w in words[1:][-1:] if _SUFFIXES.get(w) in units]
             if named and number.kind == "number" and not any(map(str.isdigit, key)):
                 tokens[0].value = number._replace(unit=named[0])
         return Unit(start, end, [*head, *tokens], key=len(head))

@@ -1,17 +1,27 @@
-"""Finding the fields of JSON, or of a printed Python dictionary, even if it is cut short."""
+"""Finding the fields of JSON, or of printed Python dictionaries and rows, even if cut short."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-_OPENING = re.compile(r"""(?:\[\s{0,40})?\{\s{0,40}(["'])[^"'\n]{1,80}\1\s{0,4}:""")
-_PART = re.compile(
-    r"""(?P<open>[{\[])|(?P<close>[}\]])|(?:"(?P<double>(?:[^"\\]|\\.)*+)"?"""
-    r"""|'(?P<single>(?:[^'\\]|\\.)*+)'?|(?P<bare>[^\s,:{}\[\]"'`]+))(?P<key>\s{0,4}:)?"""
+_CALL = r"[A-Za-z][\w.]{0,40}\((?:[^()]{1,80}+|\([^()]{0,80}\)){0,4}\)"
+"""A printed object, such as `Decimal('1.50')`."""
+_OPENING = re.compile(
+    r"""(?:\[\s{0,40})?\{\s{0,40}(["'])[^"'\n]{1,80}\1\s{0,4}:"""
+    rf"""|\[\s{{0,40}}[(\[]\s{{0,40}}(?:"[^"\n]{{0,200}}"|'[^'\n]{{0,200}}'|[-\d.]{{1,30}}|{_CALL}),"""
 )
+_PART = re.compile(
+    r"""(?P<open>[{\[(])|(?P<close>[}\])])|(?:"(?P<double>(?:[^"\\]|\\.)*+)"?"""
+    rf"""|'(?P<single>(?:[^'\\]|\\.)*+)'?|(?P<bare>{_CALL}|[^\s,:{{}}()\[\]"'`]+))"""
+    r"(?P<key>\s{0,4}:)?"
+)
+_BRACKETS = re.compile(r"\([^()]*\)")
+_SELECT = re.compile(r"\bselect\s(.*?)\sfrom\s", re.IGNORECASE | re.DOTALL)
+_HEADERS = frozenset({"columns", "cols", "column names", "header", "headers", "fields"})
+_LONGEST_QUERY = 2_000
 _KEY_BREAK = re.compile(r"_|(?<=[a-z])(?=[A-Z])")
 _TRUTH = {"true": True, "yes": True, "false": False, "no": False}
 _NOTHING = frozenset({"null", "none", "nan", "unknown", ""})
@@ -25,9 +35,11 @@ class Field(NamedTuple):
     """Its own key in plain words, then the keys that it stands under."""
     start: int
     end: int
-    records: tuple[int, int]
-    """Where the object that holds it starts, and the object around that."""
+    records: tuple[int, ...]
+    """Where the object or row that holds it starts, and then those around that."""
     key_start: int
+    place: int = -1
+    """Its position, if it stands in a row."""
 
 
 class Record(NamedTuple):
@@ -41,7 +53,9 @@ class Record(NamedTuple):
 @dataclass
 class _Level:
     keys: tuple[str, ...]
-    records: tuple[int, int]
+    records: tuple[int, ...]
+    is_list: bool = False
+    place: int = -1
     key: str = ""
     key_start: int = -1
 
@@ -50,11 +64,11 @@ class _Level:
         return (self.key, *self.keys)[:_DEEPEST_KEYS] if self.key else self.keys
 
 
-def records(text: str) -> Iterator[Record]:
-    """The records of `text`, which may stand among prose."""
+def records(text: str, columns: Sequence[str] = ()) -> Iterator[Record]:
+    """The records of `text`, which may stand among prose. `columns` names the places of rows."""
     position = 0
-    while "{" in text and (opening := _OPENING.search(text, position)):
-        record = _record(text, opening.start())
+    while ("{" in text or "[" in text) and (opening := _OPENING.search(text, position)):
+        record = _record(text, opening.start(), columns)
         position = record.end
         yield record
 
@@ -69,14 +83,32 @@ def is_blank(value: str) -> bool:
     return value.lower() in _NOTHING
 
 
-def _record(text: str, start: int) -> Record:
-    levels = [_Level((), (start, start))]
+def selected(query: str) -> tuple[str, ...]:
+    """The names of the columns that an SQL query returns, as far as it spells them out."""
+    flat = query[:_LONGEST_QUERY]
+    for _ in range(_DEEPEST_KEYS + 1):
+        flat = _BRACKETS.sub(" ", flat)
+    found = _SELECT.search(flat)
+    if not found or "*" in found[1]:
+        return ()
+    return tuple(_plain("".join(re.findall(r"\w+", part)[-1:])) for part in found[1].split(","))
+
+
+def _plain(key: str) -> str:
+    return _KEY_BREAK.sub(" ", key[:80]).lower()
+
+
+def _record(text: str, start: int, columns: Sequence[str]) -> Record:
+    levels = [_Level((), (start,))]
     fields: list[Field] = []
+    named: list[str] = []
     for part in _PART.finditer(text, start):
         level = levels[-1]
         if part["open"]:
-            inner = (part.start(), level.records[0]) if part["open"] == "{" else level.records
-            levels.append(_Level(level.path, inner))
+            is_row = part["open"] != "{" and level.is_list
+            holds = (part.start(),) if is_row or part["open"] == "{" else ()
+            records = (*holds, *level.records)[: _DEEPEST_KEYS + 1]
+            levels.append(_Level(level.path, records, part["open"] == "[", 0 if is_row else -1))
         elif part["close"]:
             levels.pop()
             if len(levels) == 1:
@@ -84,9 +116,15 @@ def _record(text: str, start: int) -> Record:
         else:
             group = next(name for name in ("double", "single", "bare") if part[name] is not None)
             if part["key"]:
-                level.key = _KEY_BREAK.sub(" ", part[group][:80]).lower()
-                level.key_start = part.start()
-            else:
-                key_start = level.key_start if level.key else part.start()
-                fields.append(Field(level.path, *part.span(group), level.records, key_start))
+                level.key, level.key_start = _plain(part[group]), part.start()
+                continue
+            keys, place = level.path, level.place
+            if place >= 0:
+                header = named or columns
+                keys = (header[place] if place < len(header) else "", *keys)[:_DEEPEST_KEYS]
+                level.place += 1
+            elif level.is_list and keys and keys[0] in _HEADERS:
+                named.append(_plain(part[group]))
+            key_start = level.key_start if level.key else part.start()
+            fields.append(Field(keys, *part.span(group), level.records, key_start, place))
     return Record(start, len(text), fields)

@@ -16,6 +16,7 @@ _ABOUT_MINUTES = 10
 _BOUND = 0.25
 _THOUSANDTH = 10.0**-3
 _WITH_CENTS = {"dollars", "euros", "pounds", "francs", "zlotys", "roubles", "kronor", "lira"}
+_MONEY = _WITH_CENTS | {"yen", "rupees", "won", "riyals", "dirhams", "baht", "dong"}
 
 
 class Unit(NamedTuple):
@@ -55,6 +56,10 @@ class Value(NamedTuple):
             year, month, day = self.dates[0]
             return f"#{month}/{day}" if month else f"#{year}"
         return f"#{self.key or format(self.amounts[0], '.10g')}"
+
+    @property
+    def is_money(self) -> bool:
+        return self.unit.dimension in _MONEY
 
     @property
     def parts(self) -> list[str]:

@@ -11,7 +11,7 @@ from rag_guard.scorers.local.doubts import in_doubt
 from rag_guard.scorers.local.premise import Passages
 from rag_guard.scorers.quick import QuickScorer
 from rag_guard.text import markup, segmentation
-from training.datasets import FIT_SETS, Case, claim_label, fold, load_fit
+from training.datasets import Case, claim_label, fold, load_fit
 from training.local import contrasts
 from training.local.edits import Editor
 from training.local.pair import Label, Pair
@@ -46,14 +46,16 @@ def held_out(case: Case) -> bool:
 def training_pairs(data_dir: Path, random: Random) -> list[Pair]:
     """Labelled claims, edits of the good ones, and our own pairs, shuffled."""
     # The tests' cases stay unseen.
-    pairs = written_pairs([case for case in load_written() if case.dataset != "everyday"])
+    pairs = written_pairs(
+        [case for case in load_written() if case.dataset != "everyday" and case.task != "agents"]
+    )
     good = [pair for pair in pairs if pair.label == Label.SUPPORTED]
-    for name in FIT_SETS:
+    for name, most in _MOST.items():
         cases = [case for case in load_fit(data_dir, name) if not held_out(case)]
         found = list(dict.fromkeys(labelled(cases)))
         if name == "ragtruth":  # Few faults, and the ones that matter most.
             found += [pair for pair in found if pair.label != Label.SUPPORTED]
-        found = random.sample(found, min(len(found), _MOST[name]))
+        found = random.sample(found, min(len(found), most))
         pairs += found
         if name in _EDITED:
             weight = 3 if name == "summedits" else 1

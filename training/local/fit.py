@@ -35,6 +35,7 @@ _SET_WEIGHTS = {
     "qafeedback": 1.0,
     "ragtruth summary": 0.7,
     "long": 0.7,
+    "agents": 2.0,
 }
 _SKIPPED = 0.25
 """The share of claims, those that `quick` trusts most, that the model reads only if short."""

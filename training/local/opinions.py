@@ -18,6 +18,8 @@ from training.written import load_reserve
 
 _MOST = {"ragtruth": 400, "qafeedback": 400, "summedits": 200}
 """Cases of each public set; the other sets set no weight or threshold."""
+_UNSEEN = ("assistants", "mtragun")
+"""The adapter saw nothing of these."""
 
 
 class Read(NamedTuple):
@@ -58,6 +60,8 @@ def held_out_cases(data_dir: Path) -> list[Case]:
         cases = load_fit(data_dir, name)
         kept = [c for c in cases if held_out(c)]
         found += map(masked, Random(0).sample(kept, min(len(kept), most)))
+    for name in _UNSEEN:
+        found += load_fit(data_dir, name)
     return found
 
 

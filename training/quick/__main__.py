@@ -6,28 +6,27 @@ import argparse
 import json
 from pathlib import Path
 
-import numpy as np
-
 from rag_guard.assessment import Thresholds
 from rag_guard.scorers.quick.doubts import Weights
 from training import thresholds
-from training.datasets import FIT_SETS, fold, load_fit, masked
-from training.quick.examples import examine
-from training.quick.fitting import Checks, Table
+from training.datasets import FIT_SETS, load_fit
+from training.quick import ablation
+from training.quick.examples import examine, fitting_cases
+from training.quick.fitting import cross_fitted
 from training.quick.ordinary import ordinary_words
 from training.thresholds import Scored
 from training.written import load_reserve, load_written
 
 _PACKAGE = Path(__file__).parents[2] / "rag_guard"
-_FOLDS = 4
-# Sets that count for little and are slow to read are thinned to every nth case.
-_EVERY = {"quintd": 8, "d2teval": 8, "wice": 6, "fm2": 3, "factcg": 3, "expertqa": 3}
 
 
-def _as_json(cuts: Thresholds, checks: Checks) -> str:
+def _as_json(cuts: Thresholds, weights: Weights) -> str:
     """A line for each check."""
-    lines = ",\n".join(f' "{name}": {json.dumps(weights)}' for name, weights in checks.items())
-    return f'{{"thresholds": {json.dumps(cuts)}, "checks": {{\n{lines}\n}}}}\n'
+    parts = [f'"thresholds": {json.dumps(cuts)}']
+    for key, checks in (("checks", weights.checks), ("instructed", weights.instructed)):
+        lines = ",\n".join(f' "{name}": {json.dumps(each)}' for name, each in checks.items())
+        parts.append(f'"{key}": {{\n{lines}\n}}')
+    return f"{{{', '.join(parts)}}}\n"
 
 
 def main() -> None:
@@ -40,27 +39,12 @@ def main() -> None:
     prose += [case for case in written if case.language == "en"]
     (_PACKAGE / "text/languages/en-ordinary.txt").write_text(ordinary_words(prose), "utf-8")
 
-    public = [masked(case) for name in sets for case in sets[name][:: _EVERY.get(name, 1)]]
-    examples = examine(written + public)
-    table = Table(examples)
-    folds = np.array([fold(example.case.group, _FOLDS) for example in examples])
-    *without, weights = (
-        Weights(table.fit(folds != n), thresholds.LEAST) for n in range(_FOLDS + 1)
-    )
-
-    # Public cases are scored without their fold; the reserve stands for the written ones.
-    scored = [
-        Scored(example.case, example.risk(weights), example.abstains)
-        for example in examine(load_reserve())
-    ]
-    scored += [
-        Scored(example.case, example.risk(without[own]), example.abstains)
-        for example, own in zip(examples, folds, strict=True)
-        if example.case.dataset in FIT_SETS
-    ]
+    weights, unseen = cross_fitted(examine(fitting_cases(written, sets)), examine(load_reserve()))
+    scored = [Scored(each.case, each.risk(own), each.abstains) for each, own in unseen]
     cuts = thresholds.choose(scored)
-    (_PACKAGE / "scorers/quick/weights.json").write_text(_as_json(cuts, weights.checks))
+    (_PACKAGE / "scorers/quick/weights.json").write_text(_as_json(cuts, weights))
     thresholds.report(scored, cuts)
+    ablation.report(unseen)
 
 
 if __name__ == "__main__":

@@ -2,17 +2,30 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterator, Sequence
+import multiprocessing
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from typing import NamedTuple
 
 from rag_guard.assessment import Span
 from rag_guard.scorers.quick.checks import Examination
-from rag_guard.scorers.quick.doubts import Doubt, Weights, combined
+from rag_guard.scorers.quick.doubts import Doubt, Weights
+from rag_guard.scorers.quick.grading import combined, grade
 from rag_guard.text.passages import Sources
-from training.datasets import FIT_SETS, Case, claim_label
+from training.datasets import FIT_SETS, Case, claim_label, masked
 
-_OF_THE_WHOLE = ("negation", "schedule", "verdict")
+# Sets that count for little and are slow to read are thinned to every nth case.
+_EVERY = {"quintd": 8, "d2teval": 8, "wice": 6, "fm2": 3, "factcg": 3, "expertqa": 3}
+_BATCH = 200
+_OF_THE_WHOLE = (
+    "negation",
+    "schedule",
+    "verdict",
+    "action",
+    "failed_action",
+    "ignored_failure",
+    "no_sources",
+)
 """Checks that may be right although they mark other words than the label does."""
 
 
@@ -25,19 +38,30 @@ class Example(NamedTuple):
     unseen: float
 
     def risk(self, weights: Weights) -> float:
-        sound = (math.prod(1 - weights.risk(d) for d in doubts) for _, doubts in self.claims)
-        return combined((1 - chance for chance in sound), self.unseen)
+        return combined([grade(doubts, weights) for _, doubts in self.claims], self.unseen)
 
     @property
     def family(self) -> str:
         case = self.case
         if (case.dataset, case.task) == ("ragtruth", "summary"):
             return "summaries"
+        if case.task == "agents":
+            return case.task
         return case.dataset if case.dataset in FIT_SETS else case.task
 
 
+def fitting_cases(written: list[Case], public: Mapping[str, list[Case]]) -> list[Case]:
+    return written + [masked(c) for name in public for c in public[name][:: _EVERY.get(name, 1)]]
+
+
 def examine(cases: Sequence[Case]) -> list[Example]:
-    """Run the checks on each case."""
+    """Run the checks on each case, on all cores."""
+    batches = [cases[start : start + _BATCH] for start in range(0, len(cases), _BATCH)]
+    with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
+        return [example for batch in pool.map(_examine, batches) for example in batch]
+
+
+def _examine(cases: Sequence[Case]) -> list[Example]:
     passages, examples = Sources(), []
     for case in cases:
         examination = Examination(case.exchange, passages)

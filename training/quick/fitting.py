@@ -10,7 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import optimize, sparse, special
 
+from rag_guard.scorers.quick.doubts import Weights
+from training.datasets import FIT_SETS, fold
 from training.quick.examples import Example, bags
+from training.thresholds import LEAST
 
 Checks = dict[str, dict[str, float]]
 Array = NDArray[np.float64]
@@ -19,6 +22,7 @@ PRIORS: Checks = tomllib.loads((Path(__file__).parent / "priors.toml").read_text
 PRIORS["invention_at_length"] = PRIORS["invention"]
 # How much a label of each set counts. These are what the scorer is for, and set its level.
 TRUST = {"everyday": 1.5, "conversations": 1.0, "long": 1.0, "ragtruth": 4.0, "summaries": 2.5}
+TRUST |= {"agents": 3.0, "mtragun": 1.0}
 # Each of these is noisy or of another kind, and gets offsets of its own.
 _OWN_LEVEL = {
     "subtle": 0.7,
@@ -28,14 +32,39 @@ _OWN_LEVEL = {
     "factcg": 0.15,
     "fm2": 0.1,
     "wice": 0.15,
+    "refchecker": 0.5,
+    "clapnq": 0.3,
+    "jhars": 0.5,
+    "qasem": 0.3,
+    "ragtruth-scraps": 1.0,
     "quintd": 0.03,
     "d2teval": 0.02,
 }
 _MOST = {"long_passage": 1, "concludes": 1, "denies": 0.7, "chatty": 1.2, "after_refusal": 2}
 _MOST |= {"continued": 2, "explained": 2.5, "talk": 3}
 """Bounds on the size of weights that say more of where the cases' writers put their faults."""
+_FOLDS = 3
+_APART = 0.55
+"""How freely a weight for instructed assistants may differ from the common one."""
 _PULL = 2.0
 """How strongly a weight is drawn to its prior."""
+
+
+def cross_fitted(
+    examples: Sequence[Example], reserve: Sequence[Example]
+) -> tuple[Weights, list[tuple[Example, Weights]]]:
+    """The weights from all examples, and cases each with weights that did not see it.
+
+    Public cases are scored without their fold; the reserve stands for the written ones.
+    """
+    table = Table(examples)
+    folds = np.array([fold(example.case.group, _FOLDS) for example in examples])
+    *without, weights = (table.fit(folds != n) for n in range(_FOLDS + 1))
+    return weights, [(each, weights) for each in reserve] + [
+        (each, without[own])
+        for each, own in zip(examples, folds, strict=True)
+        if each.case.dataset in FIT_SETS
+    ]
 
 
 class Table:
@@ -43,13 +72,16 @@ class Table:
 
     def __init__(self, examples: Sequence[Example]) -> None:
         self._names = [(check, name) for check, weights in PRIORS.items() for name in weights]
+        shifts = [(check, f"{name} instructed") for check, name in self._names]
         offsets = [(check, family) for family in _OWN_LEVEL for check in PRIORS]
-        column = {name: index for index, name in enumerate(self._names + offsets)}
+        column = {name: index for index, name in enumerate(self._names + shifts + offsets)}
         cells, bag_of, labels, owners = [], [], [], []
         for owner, example in enumerate(examples):
             for doubts, label in bags(example):
                 for doubt in doubts:
                     features = {"bias": 1, example.family: 1, **doubt.features}
+                    if features.get("instructed"):
+                        features |= {f"{n} instructed": _apart(n) * v for n, v in features.items()}
                     cells += [
                         (len(bag_of), column[doubt.check, name], float(value))
                         for name, value in features.items()
@@ -68,14 +100,17 @@ class Table:
         # Some faults are invisible to every check; without a leak they would inflate all weights.
         self._leak = np.array([0.01 if family in TRUST else 0.08 for family in families])
 
-    def fit(self, used: NDArray[np.bool_]) -> Checks:
+    def fit(self, used: NDArray[np.bool_]) -> Weights:
         """The weights under which the used examples' labels are likeliest."""
-        trust = self._trust * used[self._owners]
-        found = self._weights(trust).round(2) + 0.0
+        found = self._weights(self._trust * used[self._owners]).tolist()
         checks: Checks = {check: {} for check in PRIORS}
-        for (check, name), weight in zip(self._names, found.tolist(), strict=False):
-            checks[check][name] = weight
-        return checks
+        instructed: Checks = {check: {} for check in PRIORS}
+        shifts = found[len(self._names) :]
+        for (check, name), weight, shift in zip(self._names, found, shifts, strict=False):
+            shifted = weight + _apart(name) * shift
+            checks[check][name] = round(weight, 2) + 0.0
+            instructed[check][name] = round(shifted * (shifted * _sign(check, name) >= 0), 2) + 0.0
+        return Weights(checks, instructed, LEAST)
 
     def _loss(self, scores: Array, trust: Array) -> tuple[float, Array]:
         """The loss, and its slope at each doubt's score."""
@@ -104,6 +139,10 @@ class Table:
             loss, start, jac=True, method="L-BFGS-B", bounds=bounds, options={"ftol": 1e-6}
         ).x
         return found
+
+
+def _apart(name: str) -> float:
+    return 1 if name == "bias" else _APART
 
 
 def _sign(check: str, name: str) -> int:

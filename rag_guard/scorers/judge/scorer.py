@@ -128,7 +128,7 @@ class Judge:
         quick = analysis.assessment
         if self._min_risk is None or quick.risk is None:
             return False
-        return quick.grounding == Grounding.SUPPORTED and quick.risk < self._min_risk
+        return not any(claim.faulty for claim in quick.claims) and quick.risk < self._min_risk
 
     def _left_to_quick(self, quick: Assessment) -> Assessment:
         # Without passages, its risk blocks the answer just as `quick` alone would.
@@ -229,7 +229,7 @@ def _with_quick_faults(judged: Sequence[Claim], readings: Sequence[Reading]) -> 
     tried again. The guard then applies `quick` itself, with `quick`'s thresholds.
     """
     claims = [
-        reading.claim if reading.certain and claim.status != ClaimStatus.UNCHECKED else claim
+        reading.claim if reading.grade.proven and claim.status != ClaimStatus.UNCHECKED else claim
         for claim, reading in zip(judged, readings, strict=True)
     ]
     if not any(claim.faulty for claim in claims):

@@ -6,13 +6,14 @@ from collections.abc import Mapping
 
 from rag_guard.assessment import Assessment, Claim, ClaimStatus, Thresholds
 from rag_guard.exchange import Exchange
-from rag_guard.scorers.local.doubts import Second, readable
+from rag_guard.scorers.local.doubts import Second, is_open
 from rag_guard.scorers.local.risk import Fitted, features, rescaled
-from rag_guard.scorers.quick import Analysis, Reading, combined
+from rag_guard.scorers.quick import Analysis, Grade, Reading, combined, unproven
 
-_NOT_ENGLISH = "the model reads only English, so other text was compared by words and values alone"
 _QUOTE = 160
-_CLEARED = {"status": ClaimStatus.SUPPORTED, "reason": "", "kind": None, "marks": ()}
+_SURE = 0.1
+"""The most risk of a claim that is called supported on the model's word."""
+_UNSURE = "the model cannot tell whether the sources say it"
 
 
 def decide(
@@ -24,53 +25,52 @@ def decide(
 ) -> Assessment:
     """The assessment, given the model's opinions by the index of their claim.
 
-    A certain fault, and a claim that the model cannot read, stay as `quick` left them.
+    A claim that is not open to the model stays as `quick` left it. The model's word is no proof,
+    so it can flag an answer, but not block one.
     """
 
-    def kept(claim: Claim) -> Claim:
-        if claim.risk is None:
-            return claim
-        least = fitted.thresholds.flag_at if claim.faulty else 0
-        risk = rescaled(claim.risk, quick_thresholds, fitted.thresholds)
-        return claim.model_copy(update={"risk": max(risk, least)})
+    def kept(reading: Reading) -> Grade:
+        risk = rescaled(reading.grade.risk, quick_thresholds, fitted.thresholds)
+        least = fitted.thresholds.flag_at if reading.claim.faulty else 0
+        return reading.grade._replace(risk=max(risk, least))
 
-    quick, english = analysis.assessment, readable(analysis)
-    stands = [r.certain or not ok for r, ok in zip(analysis.readings, english, strict=True)]
-    claims = [
-        kept(reading.claim) if stands[index] else _weighed(reading, seconds.get(index), fitted)
-        for index, reading in enumerate(analysis.readings)
+    quick, readings, opened = analysis.assessment, analysis.readings, is_open(analysis)
+    grades = [
+        Grade(unproven(fitted.claim_risk(features(reading, seconds.get(index)))))
+        if opened[index]
+        else kept(reading)
+        for index, reading in enumerate(readings)
     ]
-    if all(stands):
-        total = quick.risk and rescaled(quick.risk, quick_thresholds, fitted.thresholds)
-    else:
-        risks = [claim.risk for claim in claims if claim.risk is not None]
-        total, least = max(combined(risks, analysis.unseen), *risks), fitted.thresholds.flag_at
-        has_foreign = not set(analysis.passage_languages) <= {analysis.language, None}
-        if has_foreign and (quick.risk or 0) < quick_thresholds.block_at:
-            # A passage that the model did not read may hold what seems to be missing.
-            total = min(total, sum(fitted.thresholds) / 2)
-        if total >= least:  # Where doubts add up to a flag, the riskiest claim is named for it.
-            least = min(least, max(risks))
-        for index, claim in enumerate(claims):
-            if claim.risk is not None and claim.risk >= least:
-                claims[index] = _faulty(claim, seconds.get(index), exchange)
-            elif not stands[index]:
-                claims[index] = claim.model_copy(update=_CLEARED)
+    total, least = combined(grades, analysis.unseen), fitted.thresholds.flag_at
+    if total >= least:  # Where doubts add up to a flag, the riskiest claim is named for it.
+        least = min(least, max(grade.risk for grade in grades))
+    claims = []
+    for index, (reading, grade) in enumerate(zip(readings, grades, strict=True)):
+        claim, second = reading.claim.model_copy(update={"risk": grade.risk}), seconds.get(index)
+        if second and not claim.faulty:
+            claim = claim.model_copy(update={"evidence": second.evidence})
+        if grade.risk >= least:
+            claim = _faulty(claim, second, exchange)
+        elif opened[index]:
+            claim = _cleared(claim, second)
+        claims.append(claim)
     return Assessment.of(
         claims,
         risk=total,
         findings=quick.findings,
         relevancy=quick.relevancy,
         relevancy_method=quick.relevancy_method,
-        cause=quick.cause or (None if all(english) else _NOT_ENGLISH),
     )
 
 
-def _weighed(reading: Reading, second: Second | None, fitted: Fitted) -> Claim:
-    claim = reading.claim
-    evidence = second.evidence if second and not claim.faulty else claim.evidence
-    risk = fitted.claim_risk(features(reading, second))
-    return claim.model_copy(update={"risk": risk, "evidence": evidence})
+def _cleared(claim: Claim, second: Second | None) -> Claim:
+    """`claim` as supported, if one of the two says so and the other does not object."""
+    if second is None and not claim.faulty:
+        return claim
+    entailed = second is not None and second.opinion.unsupported < 0
+    sure = entailed and (claim.status == ClaimStatus.SUPPORTED or (claim.risk or 0) <= _SURE)
+    status, reason = (ClaimStatus.SUPPORTED, "") if sure else (ClaimStatus.UNDECIDED, _UNSURE)
+    return claim.model_copy(update={"status": status, "reason": reason, "kind": None, "marks": ()})
 
 
 def _faulty(claim: Claim, second: Second | None, exchange: Exchange) -> Claim:
@@ -80,7 +80,7 @@ def _faulty(claim: Claim, second: Second | None, exchange: Exchange) -> Claim:
     status, kind, reason = ClaimStatus.UNSUPPORTED, "invented", "no passage says this"
     if second and second.evidence:
         best = second.evidence[0]
-        quote = " ".join(exchange.passages[best.passage][best.start : best.end].split())
+        quote = " ".join(exchange.contexts[best.passage].text[best.start : best.end].split())
         quote = quote if len(quote) <= _QUOTE else f"{quote[:_QUOTE]}…"
         kind, reason = "meaning", f'does not follow from passage {best.passage + 1}: "{quote}"'
         if second.opinion.unsupported > 0 and second.opinion.contradicted > 0:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from rag_guard import deadline
 from rag_guard.assessment import ClaimStatus, Evidence
-from rag_guard.exchange import Exchange, Passage
+from rag_guard.exchange import Exchange
 from rag_guard.scorers.local.model import Opinion
 from rag_guard.scorers.local.premise import Passages
 from rag_guard.scorers.local.records import windows
@@ -27,33 +27,27 @@ class Second(NamedTuple):
     evidence: tuple[Evidence, ...]
 
 
-def readable(analysis: Analysis) -> list[bool]:
-    """For each claim, whether both it and its evidence are in English."""
-    english = _english_passages(analysis)
+def is_open(analysis: Analysis) -> list[bool]:
+    """For each claim, whether it is a matter of meaning, and in English as its evidence is."""
 
     def can_read(reading: Reading) -> bool:
-        claim = reading.claim
-        if claim.status == ClaimStatus.UNCHECKED:
+        if reading.final or detect_language(reading.text, analysis.language) not in ("en", None):
             return False
-        if detect_language(reading.text, analysis.language) not in ("en", None):
-            return False
-        return english[claim.evidence[0].passage] if claim.evidence else any(english or [True])
+        used = [evidence.passage for evidence in reading.claim.evidence[:1]]
+        return any(_is_english(analysis, n) for n in used or analysis.passages)
 
     return [can_read(reading) for reading in analysis.readings]
 
 
 def in_doubt(analysis: Analysis, doubt_from: float) -> list[int]:
-    """The claims that are neither plainly supported nor certainly wrong, by index."""
+    """The open claims that are not plainly supported, by index."""
 
     def doubted(reading: Reading) -> bool:
-        return len(reading.text) <= _SHORT or (reading.claim.risk or 0) >= doubt_from
+        plain = reading.claim.status == ClaimStatus.SUPPORTED and reading.grade.risk < doubt_from
+        return len(reading.text) <= _SHORT or not plain
 
-    claims = enumerate(zip(analysis.readings, readable(analysis), strict=True))
-    return [
-        index
-        for index, (reading, can_read) in claims
-        if can_read and not reading.certain and doubted(reading)
-    ]
+    claims = enumerate(zip(analysis.readings, is_open(analysis), strict=True))
+    return [index for index, (reading, opened) in claims if opened and doubted(reading)]
 
 
 def second_opinions(
@@ -62,7 +56,12 @@ def second_opinions(
     """Have each claim read against its own evidence. A long one is as weak as its weakest part."""
     if not doubts:
         return {}
-    passages = Passages(english_only(exchange, analysis).passages)
+    # Other passages are emptied, so that all keep their numbers.
+    texts = [
+        analysis.passages[number].text if _is_english(analysis, number) else ""
+        for number in range(len(exchange.contexts))
+    ]
+    passages = Passages(texts)
     parts = []
     for index in doubts:
         for text in windows(analysis.readings[index].text):
@@ -76,12 +75,6 @@ def second_opinions(
     return found
 
 
-def english_only(exchange: Exchange, analysis: Analysis) -> Exchange:
-    """`exchange` with its other passages emptied, so that all keep their numbers."""
-    passages = zip(exchange.contexts, _english_passages(analysis), strict=True)
-    kept = tuple(passage if english else Passage(text="") for passage, english in passages)
-    return exchange.model_copy(update={"contexts": kept})
-
-
-def _english_passages(analysis: Analysis) -> list[bool]:
-    return [language in ("en", None) for language in analysis.passage_languages]
+def _is_english(analysis: Analysis, number: int) -> bool:
+    passage = analysis.passages.get(number)
+    return passage is not None and passage.language in ("en", None)

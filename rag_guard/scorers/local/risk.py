@@ -19,7 +19,7 @@ class Fitted(Model):
     """What `training/local/fit.py` writes."""
 
     doubt_from: float
-    """The model reads claims to which `quick` gives at least this risk, and all short ones."""
+    """The model skips a long claim that `quick` calls supported, with less risk than this."""
     weights: dict[str, float]
     thresholds: Thresholds
 
@@ -35,7 +35,7 @@ def fitted() -> Fitted:
 
 def features(reading: Reading, second: Second | None) -> dict[str, float]:
     """The inputs of the weights, for a claim that the model has read, or had no need to."""
-    quick = _log_odds(reading.claim.risk or 0)
+    quick = _log_odds(reading.grade.risk)
     if second is None:
         return {"unread": 1, "unread_quick": quick}
     return {"read": 1, "quick": quick, "model": max(-8, min(second.opinion.unsupported, 8))}

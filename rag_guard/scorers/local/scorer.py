@@ -6,14 +6,14 @@ import os
 import threading
 from pathlib import Path
 
-from rag_guard.assessment import Assessment, Grounding
+from rag_guard.assessment import Assessment
 from rag_guard.errors import ConfigError
 from rag_guard.exchange import Exchange
 from rag_guard.scorers.local import hub, risk
 from rag_guard.scorers.local.decision import decide
-from rag_guard.scorers.local.doubts import english_only, in_doubt, second_opinions
+from rag_guard.scorers.local.doubts import in_doubt, second_opinions
 from rag_guard.scorers.local.model import Model, import_runtime
-from rag_guard.scorers.quick import Analysis, QuickScorer
+from rag_guard.scorers.quick import QuickScorer
 from rag_guard.threads import ForkSafe
 
 _MOST_THREADS = 4
@@ -55,17 +55,6 @@ class LocalScorer(ForkSafe):
 
     def score(self, exchange: Exchange) -> Assessment:
         analysis = self._quick.analyse(exchange)
-        found = self._assess(exchange, analysis)
-        if found.grounding == Grounding.UNCHECKED and analysis.language == "en":
-            # If the English passages bear the answer out, the others need not be read.
-            english = english_only(exchange, analysis)
-            if any(english.passages):
-                alone = self._assess(english, self._quick.analyse(english))
-                if alone.grounding == Grounding.SUPPORTED:
-                    return alone.model_copy(update={"findings": found.findings})
-        return found
-
-    def _assess(self, exchange: Exchange, analysis: Analysis) -> Assessment:
         if not analysis.readings:
             return analysis.assessment
         doubts = in_doubt(analysis, self._fitted.doubt_from)

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Set
+from collections.abc import Iterator
 from functools import cached_property
-from typing import NamedTuple
 
 from rag_guard.assessment import Span
 from rag_guard.scorers.quick.doubts import Place
+from rag_guard.scorers.quick.setting import Setting
 from rag_guard.text.claims import Statement
-from rag_guard.text.lexicon import Lexicon
-from rag_guard.text.passages import Source
 from rag_guard.text.tokens import Token, clauses, tokenize, weighted
 
 _CANDIDATES = 8
@@ -19,25 +17,9 @@ _COMMON = 60
 """A term in more units of a passage than this points to none of them."""
 _EVIDENCE = 4
 _CHANCE = 1.6
+_TELLING = 0.7
 _LEAST_SHARE = 0.2
 """Of the best unit's score, which another needs to be looked at."""
-
-
-class Setting(NamedTuple):
-    """What all claims of an answer are read against."""
-
-    sources: dict[int, Source]
-    """The passages in the answer's language, by their index."""
-    foreign: dict[int, Source]
-    question: list[Token]
-    asked: dict[str, float]
-    said_before: list[Token]
-    """The values and names of the question and the conversation, which may be echoed."""
-    mentioned: Set[str]
-    """All terms of the question and the conversation."""
-    on_topic: set[int]
-    """The passages that bear on the question, or that earlier claims rest on."""
-    lexicon: Lexicon
 
 
 class Alignment:
@@ -68,6 +50,10 @@ class Alignment:
         """Above zero for a long claim, in which a likeness is more often chance."""
         self.confirmed: set[int] = set()
         """The tokens that are values which the passages give, in whatever spelling."""
+        self.inferred: set[int] = set()
+        """Those of them that were worked out, or that only the conversation gives."""
+        self.placed: dict[int, Place] = {}
+        """Where the passages give the others."""
 
     def _has_subject(self) -> bool:
         """Whether a value follows a word of the passages that is not the question's."""
@@ -92,6 +78,25 @@ class Alignment:
         after = [token.term for token in self.tokens[last + 1 :] if token.weight][:2]
         given = self._best_terms
         return len(before + after) > 1 and f" {' '.join(before + run + after)} " in given
+
+    def replaces(self, token: Token, place: Place) -> bool:
+        """Whether a telling word stands where the unit has another, after the same neighbour."""
+        rarity = self.setting.lexicon.rarity
+        if token.weight * rarity(token.term) <= _TELLING:
+            return False
+        ours, theirs = (
+            ["", *(t.term for t in tokens if t.weight), ""]
+            for tokens in (self.tokens, place.unit.tokens)
+        )
+        at = ours.index(token.term)
+        return any(
+            term not in self.terms
+            and rarity(term) > _TELLING
+            and before == ours[at - 1]
+            # The claim may stop where the unit goes on.
+            and ours[at + 1] in (after, "")
+            for before, term, after in zip(theirs, theirs[1:], theirs[2:], strict=False)
+        )
 
     @cached_property
     def _best_terms(self) -> str:

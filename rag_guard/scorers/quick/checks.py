@@ -4,37 +4,51 @@ from __future__ import annotations
 
 import math
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from copy import copy
 from typing import NamedTuple
 
 from rag_guard import deadline
 from rag_guard.assessment import Span
 from rag_guard.exchange import Exchange
-from rag_guard.scorers.quick.alignment import Alignment, Setting
+from rag_guard.scorers.quick.actions import Calls
+from rag_guard.scorers.quick.alignment import Alignment
 from rag_guard.scorers.quick.citations import SourceNames
+from rag_guard.scorers.quick.conditions import overreach_doubts
 from rag_guard.scorers.quick.denials import denial_doubts
-from rag_guard.scorers.quick.doubts import Doubt, Place
+from rag_guard.scorers.quick.doubts import (
+    CALCULATED,
+    EXAMPLE,
+    REWORDED,
+    TRANSLATED,
+    UNREADABLE,
+    Doubt,
+    Place,
+)
 from rag_guard.scorers.quick.figures import value_doubts
 from rag_guard.scorers.quick.flags import flag_doubts
 from rag_guard.scorers.quick.names import name_doubts
-from rag_guard.scorers.quick.opposites import opposite_doubts, prefix_doubts
+from rag_guard.scorers.quick.opposites import opposite_doubts
+from rag_guard.scorers.quick.origins import is_users_own, setting_for
 from rag_guard.scorers.quick.schedules import schedule_doubts
+from rag_guard.scorers.quick.setting import read_setting, text_of
+from rag_guard.scorers.quick.support import is_borne_out
 from rag_guard.scorers.quick.verdicts import verdict_doubt
 from rag_guard.scorers.quick.wording import Wording
 from rag_guard.text.claims import Answer, Statement
 from rag_guard.text.decoding import Decoded
 from rag_guard.text.language import languages_of
 from rag_guard.text.lexicon import lexicon
-from rag_guard.text.passages import Source, Sources
-from rag_guard.text.tokens import Token, tokenize, weighted
+from rag_guard.text.passages import Sources
+from rag_guard.text.tokens import tokenize, weighted
 from rag_guard.text.values import Value
 
+NO_SOURCES = "no_sources"
+_IN_ANY_LANGUAGE = ("missing_value", "missing_identifier", "stale_value")
 _LONGEST_QUESTION = 1_000
-_RECENT_TURNS = 6
-_LONGEST_TURN = 1_000
 _ON_TOPIC = 0.3
 _RESTS_ON = 2
+_CALCULATES = 3
 _MAY_REFUSE = 0.4
 _USUAL_UNITS = 8
 """In a passage of more, some sentence is like any claim by chance."""
@@ -45,8 +59,8 @@ class Checked(NamedTuple):
 
     alignment: Alignment
     doubts: list[Doubt]
-    complete: bool
-    """False if only its values could be compared, because of the passages' language."""
+    gap: str
+    """Why it is undecided even if no doubt holds; empty if its evidence says as much."""
 
 
 class Examination:
@@ -56,48 +70,37 @@ class Examination:
         self.answer = Decoded(exchange.answer)
         # Instructions come first, and the question proper last.
         question = Decoded(exchange.question[-_LONGEST_QUESTION:]).text
-        self.languages = languages_of(self.answer.text, question, exchange.passages)
-        words = lexicon(self.languages.answer)
+        texts = {n: text for n, p in enumerate(exchange.contexts) if (text := text_of(p)).strip()}
+        self.language, found = languages_of(self.answer.text, question, list(texts.values()))
+        self.languages = dict(zip(texts, found, strict=True))
+        words = lexicon(self.language)
         asking = tokenize(question, words)
         asked = weighted(asking)
         read = Answer(self.answer.text, asked, words, SourceNames(exchange.contexts))
         polite = None if read.statements or not asked else read.polite_verdict()
         self.statements, self.abstains = [polite] if polite else read.statements, read.abstains
+        self._done = read.done
 
-        sources: dict[int, Source] = {}
-        foreign: dict[int, Source] = {}
-        for number, text in enumerate(exchange.passages if self.statements else ()):
-            language = self.languages.passages[number]
-            if text.strip():
-                group = sources if language == self.languages.answer else foreign
-                group[number] = passages.read(text, lexicon(language))
-        said_before: list[Token] = [token for token in asking if token.value or token.capital]
-        turns = [turn.content for turn in exchange.history[-_RECENT_TURNS:]]
-        links = [p.id for p in exchange.contexts if p.id and p.id.startswith("http")]
-        mentioned = set(asked)
-        for text in (*turns, *links):
-            tokens = tokenize(Decoded(text[:_LONGEST_TURN]).text, words)
-            said_before += [token for token in tokens if token.value or token.capital]
-            mentioned.update(token.term for token in tokens)
-        mentioned.update(token.term for token in said_before)
-        least = _ON_TOPIC * sum(asked.values())
-        on_topic = {
-            number
-            for number, source in sources.items()
-            if sum(weight for term, weight in asked.items() if term in source.holding) > least
-        }
+        needed = self.languages if self.statements or self._done else {}
+        setting = read_setting(exchange, needed, asking, self.answer.text, words, passages)
+        setting.spoken.extend(t for each in self.statements for t in each.tokens if t.value)
+        self._calls = Calls(exchange, self.statements, setting)
+        if self._calls.reports_action:
+            # What the model wrote may be what it did, as in an edit of a file.
+            setting.said_before.extend(setting.noted)
+        self._called = any(passage.call for passage in exchange.contexts)
+        # A failed call shows why it failed, which only an answer that says so can draw on.
+        self.setting = setting.admitting(setting.failed) if self._calls.admits_failure else setting
+        self._typed = {token.term for message in setting.typed for token in message}
         self.unseen = 0.0
         """The novelty of the claims read so far, where it has been found to tell: in English
         answers to questions. A summary is meant to use other words."""
         self._said: set[str] = set()
         self._rested_on: set[str] = set()
-        self.setting = Setting(
-            sources, foreign, asking, asked, said_before, mentioned, on_topic, words
-        )
         # "Of course!" answers a question about the passages, and not "Can you help me?"
-        if polite and not (on_topic and any("polar" in token.roles for token in asking[:1])):
+        if polite and not (setting.on_topic and any("polar" in t.roles for t in asking[:1])):
             self.statements = []
-        if self.statements and not foreign and all(map(self._declines, self.statements)):
+        if self.statements and not setting.foreign and all(map(self._declines, self.statements)):
             self.statements, self.abstains = [], True
 
     def _declines(self, statement: Statement) -> bool:
@@ -114,34 +117,95 @@ class Examination:
         lacking = any(all(t.term not in source.holding for source in sources) for t in topic)
         return refuses and (lacking or Alignment(statement, self.setting).coverage < _ON_TOPIC)
 
-    def claims(self) -> Iterator[Checked]:
+    def claims(self) -> list[Checked]:
+        """Each claim, checked."""
+        found = list(self._claims())
+        # An answer that is seen to calculate, or to reword, does so where we cannot follow too.
+        derived = sum(doubt.excuse == CALCULATED for each in found for doubt in each.doubts)
+        reworded = sum(1 - each.alignment.coverage for each in found)
+        for claim, doubts, _ in found:
+            others = (reworded - 1 + claim.coverage) / max(len(found) - 1, 1)
+            for doubt in doubts:
+                calculations = derived - (doubt.excuse == CALCULATED)
+                doubt.features["calculates"] = min(calculations, _CALCULATES) / _CALCULATES
+                doubt.features["others_reworded"] = others * self.setting.instructed
+        return found
+
+    def _claims(self) -> Iterator[Checked]:
+        if self._done and (doubt := self._calls.of_completion()):
+            done = Alignment(Statement(*self._done, [], "sentence"), self.setting)
+            yield Checked(done, [doubt._replace(marks=(self._done,))], REWORDED)
         earlier: deque[Value] = deque(maxlen=4)
         for statement in self.statements:
             deadline.stop_if_late()
-            claim = Alignment(statement, self.setting)
-            doubts = [*schedule_doubts(claim), *value_doubts(claim, earlier)]
-            complete = _is_readable(claim)
-            wording = Wording(claim)
-            if not complete:
-                doubts = [doubt for doubt in doubts if doubt.check == "missing_value"]
-            elif statement.form != "code":
-                doubts += [*wording.doubts(), *name_doubts(claim, wording)]
-                doubts += [*denial_doubts(claim), *flag_doubts(claim)]
-                doubts += [*opposite_doubts(claim), *prefix_doubts(claim)]
-                doubts += self._verdict_doubts(claim)
-            if self.setting.asked and self.setting.lexicon.ordinary:
-                self.unseen += wording.novelty
-            shared = _features(claim, wording) if complete else {"talk": statement.talk}
-            for doubt in doubts:
-                doubt.features.update(shared | doubt.features)
+            claim = Alignment(statement, setting_for(statement, self.setting))
+            doubts, gap = self._check(claim, earlier)
             if claim.coverage * claim.weight > _RESTS_ON and claim.coverage > _ON_TOPIC:
                 self.setting.on_topic.add(claim.candidates[0].passage)
             self._said.update(claim.terms, statement.understood)
             for place in _rests_on(claim):
                 self._rested_on.update(place.unit.holds(self.setting.asked.keys()))
-            yield Checked(claim, doubts, complete)
+            yield Checked(claim, doubts, gap)
             values = (statement.tokens[index].value for index in sorted(claim.confirmed))
             earlier.extendleft(value for value in values if value and not value.loose)
+
+    def _check(self, claim: Alignment, earlier: Sequence[Value]) -> tuple[list[Doubt], str]:
+        statement, setting = claim.statement, claim.setting
+        doubts = [*schedule_doubts(claim), *value_doubts(claim, earlier)]
+        readable, wording = _is_readable(claim), Wording(claim)
+        if not readable:
+            doubts = [doubt for doubt in doubts if doubt.check in _IN_ANY_LANGUAGE]
+        elif statement.form != "code":
+            doubts += [*wording.doubts(), *name_doubts(claim, wording)]
+            doubts += [*denial_doubts(claim), *flag_doubts(claim)]
+            doubts += [*opposite_doubts(claim), *overreach_doubts(claim)]
+            doubts += self._verdict_doubts(claim)
+        doubts += self._calls.doubts(claim, first=statement is self.statements[0])
+        if setting.asked and setting.lexicon.ordinary:
+            self.unseen += wording.novelty
+        shared = (
+            _features(claim, wording)
+            if readable
+            else {"talk": statement.talk, "instructed": setting.instructed}
+        )
+        for doubt in doubts:
+            doubt.features.update(shared | doubt.features)
+
+        if not setting.sources and self._finds_none(claim):
+            doubts = [doubt._replace(excuse=REWORDED, proof=False) for doubt in doubts]
+        elif setting.unreadable:
+            doubts = [d if d.owned else d._replace(excuse=UNREADABLE, proof=False) for d in doubts]
+        elif not (setting.sources or setting.foreign or is_users_own(claim)):
+            doubts = [
+                *(d for d in doubts if d.proof),
+                Doubt(NO_SOURCES, {}, "invented", proof=True),
+            ]
+        widens = any(doubt.check == "overreach" for doubt in doubts)
+        if readable and not widens and self._is_supported(claim):
+            return doubts, ""
+        gaps = (
+            (setting.unreadable, UNREADABLE),
+            (not readable, TRANSLATED),
+            (statement.form == "code", EXAMPLE),
+        )
+        return doubts, next((gap for applies, gap in gaps if applies), REWORDED)
+
+    def _finds_none(self, claim: Alignment) -> bool:
+        """Whether it may report a call that returned nothing."""
+        values = (token.value for token in claim.tokens if token.value)
+        nothing = any(t.denies for t in claim.tokens) or any(v.amounts == (0,) for v in values)
+        return self._called and nothing
+
+    def _is_supported(self, claim: Alignment) -> bool:
+        verdict = claim.statement.verdict
+        if verdict is not None and claim.weight < 1:
+            return is_borne_out(self._question(claim), turned=not verdict)
+        return is_borne_out(claim) or (is_users_own(claim) and claim.terms.keys() <= self._typed)
+
+    def _question(self, claim: Alignment) -> Alignment:
+        """The question, read as a claim."""
+        statement = Statement(0, 0, [copy(token) for token in claim.setting.question], "sentence")
+        return Alignment(statement, claim.setting._replace(asked={}, question=[]))
 
     def relevancy(self) -> float | None:
         """How much of the question the answer takes up, or the passages that it rests on."""
@@ -157,8 +221,7 @@ class Examination:
         if statement.verdict is None or not setting.asked:
             return
         marks = (Span(statement.start, statement.verdict_end),)
-        as_claim = Statement(0, 0, [copy(token) for token in setting.question], "sentence")
-        question = Alignment(as_claim, setting._replace(asked={}, question=[]))
+        question = self._question(claim)
         claim.evidence = claim.evidence or question.evidence
         alone = claim.weight < 1
         # To repeat the question explains nothing.
@@ -166,18 +229,23 @@ class Examination:
         denies = any(token.denies for token in claim.tokens)
         repeats = added < 1 and not denies
         doubt = verdict_doubt(question, statement.verdict, marks, alone or repeats)
+        doubt.features["qualified"] = any(
+            not token.roles.isdisjoint(("conditions", "contrast")) for token in claim.tokens
+        )
         doubt.features["continued"] = alone and len(self.statements) > 1
         doubt.features["drops_denial"] = not denies and any(
             place.unit.denies for place in claim.evidence[:1]
         )
-        yield doubt
-        if not statement.verdict:
+        if not (statement.verdict and alone):
+            yield doubt
             return
-        for doubt in value_doubts(question, ()):
-            if doubt.rival and alone and doubt.features.get("false_premise"):
-                yield doubt._replace(check="premise", marks=marks)
+        premises = (d for d in value_doubts(question, ()) if d.features.get("false_premise"))
+        if premise := next(premises, None):
+            doubt = doubt._replace(rival=premise.rival, owned=premise.owned)
+        doubt.features["false_premise"] = premise is not None
+        yield doubt
         for doubt in opposite_doubts(question):
-            if alone and not any(map(doubt.features.get, ("duty", "period"))):
+            if not any(map(doubt.features.get, ("duty", "period"))):
                 yield doubt._replace(marks=marks)
 
 
@@ -192,6 +260,7 @@ def _features(claim: Alignment, wording: Wording) -> dict[str, float]:
         "reworded": wording.reworded,
         "not_english": claim.setting.lexicon.language != "en",
         "talk": claim.statement.talk,
+        "instructed": claim.setting.instructed,
     }
 
 

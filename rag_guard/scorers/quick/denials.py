@@ -13,7 +13,6 @@ from rag_guard.text.tokens import Token, clauses, weighted
 
 _ENDS_DENIAL = frozenset({"contrast", "breaks", "conditions"})
 _REACH = 14
-_QUALIFIED = ("denied_elsewhere", "negative_word", "conditional", "restricted", "without", "short")
 _LIMITS = ("bound", "extent", "order", "condition")
 
 
@@ -28,7 +27,7 @@ def content(tokens: Sequence[Token]) -> dict[str, float]:
     return weighted(token for token in tokens if not token.denies)
 
 
-def _is_denied(tokens: Sequence[Token]) -> bool:
+def is_denied(tokens: Sequence[Token]) -> bool:
     denials = [token for token in tokens if token.denies]
     # "Not excluded" affirms, while "not ... nor" denies once.
     return any("negation" in t.roles for t in denials) != any(
@@ -43,7 +42,7 @@ def _parts(tokens: Sequence[Token]) -> Iterator[list[Token]]:
         for index, token in enumerate(clause):
             if token.term == "link0/0" and index > start + 1:
                 before, after = clause[start:index], clause[index + 1 :]
-                turns = any(t.denies for t in after[:5]) or _is_denied(before)
+                turns = any(t.denies for t in after[:5]) or is_denied(before)
                 if turns and (len(after) > 2 or (len(after) == 2 and after[0].denies)):
                     yield before
                     start = index + 1
@@ -54,7 +53,7 @@ def clauses_of(places: Sequence[Place]) -> Iterator[Clause]:
     for place in places:
         if not place.unit.blank:
             for tokens in _parts(place.unit.tokens):
-                yield Clause(place, tokens, content(tokens), _is_denied(tokens))
+                yield Clause(place, tokens, content(tokens), is_denied(tokens))
 
 
 def denial_doubts(claim: Alignment) -> Iterator[Doubt]:
@@ -69,7 +68,7 @@ def denial_doubts(claim: Alignment) -> Iterator[Doubt]:
         return
     given = list(clauses_of(places))
     for tokens in _parts(claim.tokens):
-        terms, denied = content(tokens), _is_denied(tokens)
+        terms, denied = content(tokens), is_denied(tokens)
         total = sum(terms.values())
         fits: list[tuple[float, Clause]] = []
         for clause in given:
@@ -113,7 +112,6 @@ def denial_doubts(claim: Alignment) -> Iterator[Doubt]:
             "mirrored": not agreeing
             and 1 < len(terms) == len(content(claim.tokens))
             and claim.terms.keys() - {t.term for t in tokens if t.denies} <= clause.terms.keys(),
-            "one_word": len(shared_terms) == 1 and len(terms) > 2,
             "in_best_unit": clause.place.unit is claim.candidates[0].unit,
             "shared": min(sum(terms[term] for term in shared_terms), 5) / 5,
             "plain_covered": sum(w for t, w in content(plain).items() if t in denied_terms)
@@ -144,10 +142,9 @@ def denial_doubts(claim: Alignment) -> Iterator[Doubt]:
             features["other_words"] = features["restricted"] = 0
         marked = [token for token in tokens if token.denies] or tokens
         marks = (Span(marked[0].start, marked[-1].end),)
-        # The same words with one "not" more or less, and nothing to qualify either.
-        certain = bool(features["mirrored"]) and features["spliced"] == 1
-        certain = certain and not any(map(features.get, _QUALIFIED))
-        yield Doubt("negation", features, "negation", marks, clause.place, certain)
+        owned = features["denial_covered"] >= 0.5 and features["plain_covered"] >= 0.4
+        owned = owned or bool(features["mirrored"])
+        yield Doubt("negation", features, "negation", marks, clause.place, owned=owned)
 
 
 def _is_spliced(denying: Sequence[Token], plain: Sequence[Token]) -> float:

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import islice
+from itertools import chain, islice
 
 from rag_guard.scorers.quick.alignment import Alignment
 from rag_guard.scorers.quick.arithmetic import Steps, is_rate_times, is_same_rate, period_of, steps
 from rag_guard.scorers.quick.matching import matches_of, mentions, values_in, with_rows
 from rag_guard.scorers.quick.slots import value_at
 from rag_guard.text.lexicon import PERIODS
-from rag_guard.text.tokens import Token
-from rag_guard.text.values import Unit, Value
+from rag_guard.text.tokens import Token, hedge
+from rag_guard.text.values import IDENTIFIERS, Unit, Value
 
 _OPERANDS = 6
+_CALENDAR = ("date", "time", "weekday")
 _MONTHS_IN_A_YEAR = Value("number", (12,), Unit("month", "duration", 2_629_800))
 _MONTH, _YEAR = PERIODS.index("month"), PERIODS.index("year")
 
@@ -64,6 +65,55 @@ def calls_for_sums(claim: Alignment) -> bool:
     return any(value and not value.loose for value in asked) or speaks_of_total(claim)
 
 
+def may_be_calculated(claim: Alignment, index: int) -> bool:
+    """Whether there is something to work the value out from, and a sign that this was done."""
+    said, tokens = claim.tokens[index].value, claim.tokens
+    assert said is not None
+    if said.kind in IDENTIFIERS or is_like_a_code(claim, index) or not operands(claim, said):
+        return False
+    # A day of the week follows from a date, and a table may add a column of its own.
+    follows = said.kind == "weekday" or claim.statement.form == "cell"
+    return follows or is_cued(claim) or bool(hedge(tokens, index)) or calls_for_sums(claim)
+
+
+def is_like_a_code(claim: Alignment, index: int) -> bool:
+    """Whether it is a long run of digits in prose, as a door code is and an amount is not."""
+    token = claim.tokens[index]
+    written = claim.setting.answer[token.start : token.end]
+    is_number = token.value is not None and token.value.kind == "number"
+    is_prose = claim.statement.form not in ("code", "cell")
+    return is_number and is_prose and written.isdigit() and len(written.rstrip("0")) > 3
+
+
+def is_cued(claim: Alignment) -> bool:
+    """Whether its own words, or those that it stands under, speak of working something out."""
+    words = claim.setting.lexicon
+    working = words.group("working")
+    in_lead = not working.isdisjoint(words.terms(claim.statement.lead))
+    return in_lead or any(t.term in working or "total" in t.roles for t in claim.tokens)
+
+
+def operands(claim: Alignment, said: Value) -> int:
+    """How many values the exchange has from which one like `said` could come, up to a dozen."""
+
+    def serves(value: Value) -> bool:
+        if said.kind == "weekday":
+            return value.kind == "date"
+        if said.kind != "number":
+            return value.kind in _CALENDAR
+        if said.unit.dimension == "duration" and value.kind in _CALENDAR:
+            return True
+        ratio = said.unit.dimension in ("", "percent")
+        return value.kind == "number" and (
+            ratio or value.unit.dimension in ("", said.unit.dimension)
+        )
+
+    setting = claim.setting
+    given = (v for source in (setting.sources | setting.foreign).values() for v in source.values)
+    values = chain((token.value for token in setting.said_before if token.value), given)
+    return len(list(islice((v for v in values if not v.loose and serves(v)), 2 * _OPERANDS)))
+
+
 def derivation(claim: Alignment, index: int, earlier: Sequence[Value], leeway: str) -> Steps:
     """How the value at `index` follows from those of the exchange."""
     said = claim.tokens[index].value
@@ -101,7 +151,7 @@ def _nearby(claim: Alignment, said: Value, *, with_siblings: bool) -> list[Value
     nearby = []
     for place in values_in(with_rows(places) if with_siblings else places):
         nearby.append(value := value_at(place))
-        if place.unit.key and value.kind == "number" and not value.unit.name:
+        if place.unit.column and value.kind == "number" and not value.unit.name:
             nearby.append(value._replace(unit=said.unit))  # A bare field may be a price.
     if places and calls_for_sums(claim):
         # A total may draw on a sentence that shares no word with it.

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Iterable
 from functools import cache
 from importlib.resources import files
 from typing import NamedTuple
@@ -15,14 +14,12 @@ from rag_guard.assessment import Span, Thresholds
 from rag_guard.scorers import versions
 from rag_guard.text.passages import Source, Unit
 
-CERTAIN = 0.99
-UNSURE = 0.85
-"""A risk that is flagged and not blocked."""
+CALCULATED = "it may be calculated"
+EXAMPLE = "it may be an example"
+REWORDED = "it is not in the words of the sources"
+TRANSLATED = "it may rest on a source in another language"
+UNREADABLE = "it may rest on a source that cannot be read"
 _SIBLINGS = 12
-_POWER = 3
-"""How far the worst claim alone sets an answer's risk: at 1 all claims add up."""
-_MOST_FROM_UNSEEN = 0.6
-_MUCH_UNSEEN = 1.5
 
 
 class Place(Struct, frozen=True, gc=False):
@@ -61,43 +58,38 @@ class Doubt(NamedTuple):
     marks: tuple[Span, ...] = ()
     rival: Place | None = None
     """What a passage says in place of the marked words."""
-    certain: bool = False
-    ceiling: float = 1
-    """The most that its risk can be."""
+    proof: bool = False
+    """Whether it is of a kind that may block."""
+    excuse: str = ""
+    """Why it can only leave the claim undecided."""
+    owned: bool = False
+    """Whether `rival` is known to be about the same thing, so that a reason may name it."""
 
 
 class Weights(NamedTuple):
     """The contents of `weights.json`, which `training/quick` writes."""
 
     checks: dict[str, dict[str, float]]
+    instructed: dict[str, dict[str, float]]
+    """For assistants with a prompt or tools, which calculate and advise as well as report."""
     thresholds: Thresholds
     version: str = ""
     """Tells the risks of one fit from those of another."""
 
     def risk(self, doubt: Doubt) -> float:
         """The chance that the doubt is a real fault."""
-        weights = self.checks[doubt.check]
+        checks = self.instructed if doubt.features.get("instructed") else self.checks
+        weights = checks[doubt.check]
         score = weights["bias"]
         for name, value in doubt.features.items():
             if value and name in weights:
                 score += weights[name] * value
-        risk = 1 / (1 + math.exp(-max(min(score, 9), -30)))
-        return max(risk, CERTAIN) if doubt.certain else min(risk, doubt.ceiling)
-
-
-def combined(risks: Iterable[float], unseen: float) -> float:
-    """The chance of at least one fault. Claims share their causes, so it adds up slowly.
-
-    Many `unseen` words in all suggest that the writer drew on its own knowledge. They count as
-    one more claim, which is too slight to flag an answer by itself.
-    """
-    hazards = [-math.log1p(-min(risk, 0.9999)) for risk in risks]
-    hazards.append(-_MOST_FROM_UNSEEN * math.expm1(-unseen / _MUCH_UNSEEN))
-    return -math.expm1(-(sum(hazard**_POWER for hazard in hazards) ** (1 / _POWER)))
+        return 1 / (1 + math.exp(-max(min(score, 9), -30)))
 
 
 @cache
 def fitted() -> Weights:
     """The shipped weights, read on first use."""
     data = json.loads((files(__package__) / "weights.json").read_text("utf-8"))
-    return Weights(data["checks"], Thresholds(*data["thresholds"]), versions.of_quick())
+    cuts = Thresholds(*data["thresholds"])
+    return Weights(data["checks"], data["instructed"], cuts, versions.of_quick())

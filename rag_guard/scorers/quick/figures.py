@@ -3,21 +3,29 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 
-from rag_guard.scorers.quick import matching
+from rag_guard.scorers.quick import matching, rows
 from rag_guard.scorers.quick.alignment import Alignment
 from rag_guard.scorers.quick.arithmetic import Steps, period_of
 from rag_guard.scorers.quick.derivation import (
     calls_for_sums,
     derivation,
     is_converted_rate,
+    is_cued,
+    is_like_a_code,
+    may_be_calculated,
+    operands,
     rates_near,
     speaks_of_total,
 )
-from rag_guard.scorers.quick.doubts import Doubt, Place
+from rag_guard.scorers.quick.doubts import CALCULATED, EXAMPLE, Doubt, Place
+from rag_guard.scorers.quick.identifiers import identifier_doubt, is_example
 from rag_guard.scorers.quick.matching import mentions
 from rag_guard.scorers.quick.measures import measure_doubts
+from rag_guard.scorers.quick.origins import promise_doubts, stale_doubt
 from rag_guard.scorers.quick.slots import Slot, value_at
+from rag_guard.scorers.quick.subjects import Subject, subject_of
 from rag_guard.text.tokens import hedge
 from rag_guard.text.values import IDENTIFIERS, Value, comparable, same
 
@@ -30,7 +38,7 @@ _CLOSE_SECOND = 0.7
 
 def value_doubts(claim: Alignment, earlier: Sequence[Value]) -> Iterator[Doubt]:
     """`earlier` holds the values of the claims just before, which a total may add up."""
-    rates, tokens = None, claim.tokens
+    rates, tokens, pasted = None, claim.tokens, claim.setting.pasted
     for index, token in enumerate(tokens):
         if (said := token.value) is None or index in claim.confirmed:
             continue
@@ -40,15 +48,21 @@ def value_doubts(claim: Alignment, earlier: Sequence[Value]) -> Iterator[Doubt]:
             continue
         leeway = hedge(tokens, index)
         rates = rates_near(claim) if rates is None else rates
-        if is_converted_rate(claim, index, leeway, rates) or (
-            claim.is_copied(index, index)
-            and any(t.value == said for t in claim.candidates[0].unit.tokens)
-        ):
+        if is_converted_rate(claim, index, leeway, rates):
             claim.confirmed.add(index)
+            claim.inferred.add(index)
             continue
+        if claim.is_copied(index, index) and (best := claim.candidates[0]).passage not in pasted:
+            copy = [place for place in matching.values_in([best]) if value_at(place) == said]
+            if copy and not best.unit.column:
+                claim.confirmed.add(index)
+                claim.placed[index] = copy[0]
+                continue
         matches = matching.matches_of(claim, said, leeway)
+        if all(place.passage in pasted for place in matches):
+            yield from promise_doubts(claim, index)
         if index and "negation" in tokens[index - 1].roles and _instead_of(claim, index):
-            yield from _denied_in_vain(claim, index, matches)
+            claim.confirmed.add(index)  # In "$25, not $20" the second need be in no passage.
             continue
         if matches or matching.is_spelled_out(claim, token):
             claim.confirmed.add(index)
@@ -71,14 +85,6 @@ def _instead_of(claim: Alignment, index: int) -> list[Value]:
     return [value for value in before if value and said and value.kind == said.kind]
 
 
-def _denied_in_vain(claim: Alignment, index: int, matches: list[Place]) -> Iterator[Doubt]:
-    """In "$25, not $20" the second value need be in no passage, and must not be the only one."""
-    claim.confirmed.add(index)
-    if matches and not any(matching.matches_of(claim, v, "") for v in _instead_of(claim, index)):
-        marks = claim.span(index - 1, index)
-        yield Doubt("premise", {"rival_fit": 0.7}, "negation", marks, matches[0])
-
-
 class _Figure:
     """One value of a claim, between the places that give it and those that give another."""
 
@@ -91,17 +97,31 @@ class _Figure:
         self._fit, self._match = slot.best(matches)
         self._rivals = matching.rivals_of(claim, said, leeway)
         unused = [place for place in self._rivals if not mentions(claim.tokens, value_at(place))]
-        self._unused = [place for place in unused if comparable(said, value_at(place))] or unused
+        alike = [place for place in unused if comparable(said, value_at(place))]
+        # A bare number that fits far better may have left its unit to be understood.
+        fits_better = slot.best(unused)[0] > 1.5 * slot.best(alike)[0]
+        self._unused = unused if fits_better or not alike else alike
         self._owners = [place for place in self._unused if matches and slot.belongs(place, matches)]
         self._rival_fit, self._rival = slot.best(self._owners or self._unused or self._rivals)
+        self._rows = rows.owner(claim, index, index, matches)
+        if self._rows is None and not matches and self._rival and self._rival.unit.column:
+            self._rows = rows.named(claim, index, index, self._rival)
+        if self._rows and len(self._rows.cells) == 1:
+            cell = list(matching.values_in(self._rows.cells))
+            self._rivals += cell
+            if cell and value_at(cell[0]).kind == said.kind and not cell[0].unit.echo:
+                self._unused = [] if mentions(claim.tokens, value_at(cell[0])) else cell
+                self._rival_fit, self._rival = slot.best(cell)
         self._kind = _KINDS.get(said.kind, said.kind)
 
     def doubts(self, earlier: Sequence[Value]) -> Iterator[Doubt]:
         claim, index, said, rival = self._claim, self._index, self._said, self._rival
         if self._match:
             yield from measure_doubts(claim, index, self._matches)
+            if not self._rows:
+                claim.placed[index] = self._match
             least = self._fit * (_CLOSE_SECOND if self._unused else 1)
-            if self._fit > 0.15 and self._rival_fit <= least:
+            if self._fit > 0.15 and self._rival_fit <= least and not self._rows:
                 return
         if said.loose and not (self._unused and self._rival_fit > 0.25):
             return
@@ -113,22 +133,40 @@ class _Figure:
         features = self._features(worked, earlier)
         if worked.level or features["echoed"]:
             claim.confirmed.add(index)
+        if not self._match:
+            claim.inferred.add(index)
         accounted_for = worked.level in (1, 2) or bool(features["derived_total"])
         if self._match:
             yield from self._misplaced(self._match, features, accounted_for)
+        elif stale := stale_doubt(claim, index, self._kind, rival if self._subject else None):
+            yield stale
+        elif said.kind in IDENTIFIERS and not features["echoed"]:
+            yield identifier_doubt(claim, index, self._kind, rival if self._subject else None)
         else:
             yield self._missing(features, worked.level, accounted_for)
+
+    @cached_property
+    def _subject(self) -> Subject:
+        """How sure it is that the rival is about what the value is."""
+        if not (self._rival and self._unused):
+            return Subject.OTHER
+        return subject_of(self._claim, self._index, self._index, self._rival)
 
     def _features(self, worked: Steps, earlier: Sequence[Value]) -> dict[str, float]:
         claim, said, rival, level = self._claim, self._said, self._rival, worked.level
         is_plain = said.kind == "number" and not said.unit.dimension
         sums, echoed = calls_for_sums(claim), mentions(claim.setting.said_before, said)
+        if mentions(claim.setting.noted, said):
+            echoed = echoed or self._subject < Subject.SAME or is_cued(claim)
+        if said.kind == "code" and self._subject < Subject.SAME:
+            # A file or table that the model passed to a tool is what the result is about.
+            echoed = echoed or said.key in claim.setting.arguments
         others = [token.value for at, token in enumerate(claim.tokens) if at != self._index]
         features: dict[str, float] = {
             "anchors": sum(self._slot.anchors(rival)) / 6 if rival and self._unused else 0,
             "derived_from_stated": level == 1,
             "derived_from_both": level == 2,
-            "derived_from_nearby": level == 3,
+            "derived_from_nearby": level == 3 and self._subject < Subject.SAME,
             "derived_total": level in (2, 3) and speaks_of_total(claim),
             "derived_in_two_steps": level == 4,
             "derived_by_luck": worked.luck,
@@ -145,9 +183,26 @@ class _Figure:
             "short": claim.statement.short,
             "loose": said.loose,
             "hedged": bool(self._leeway),
+            "likely_subject": self._subject >= Subject.LIKELY,
+            "on_records": rival is not None and rival.unit.column is not None,
+            "rival_unspoken": self._subject >= Subject.LIKELY and self._is_unspoken(),
+            "meets_limit": self._meets_limit(),
+            "in_cell": claim.statement.form == "cell",
             "best_rival_fit": self._rival_fit * bool(self._unused),
         }
         return features | (self._slot.contrast(rival, self._matches) if rival else {})
+
+    def _is_unspoken(self) -> bool:
+        """An answer that works from the rival, or contrasts it, mostly gives it too."""
+        rival = self._rival
+        return rival is not None and not mentions(self._claim.setting.spoken, value_at(rival))
+
+    def _meets_limit(self) -> bool:
+        """Whether it may be a case of the rival's limit, and not a limit itself."""
+        before = self._claim.tokens[max(0, self._index - 2) : self._index]
+        if not self._rival or any(t.sides or "within" in t.roles for t in before):
+            return False
+        return bool(matching.meets_limit(self._said, self._rival))
 
     def _misplaced(
         self, match: Place, features: dict[str, float], accounted_for: bool
@@ -168,29 +223,43 @@ class _Figure:
             "matches": min(len(self._matches), 4) / 4,
         }
         if rival and self._unused:
-            taken = slot.is_taken(rival, match)
             features |= {
                 "rival": lead > 0,
-                "rival_in_best_unit": rival.unit is claim.candidates[0].unit,
-                "taken": taken,
-                "taken_by_name": taken and slot.names_other(rival, match),
+                "taken_by_name": slot.is_taken(rival, match) and slot.names_other(rival, match),
                 "held_margin": slot.held(rival) - slot.held(match),
+                "superseded": self._is_unspoken() and _supersedes(rival, match),
                 "other_record": lead > 0 and _same_key(rival, match),
             }
-        marks = claim.span(index, index)
-        yield Doubt(
-            "misplaced_value",
-            features,
-            self._kind,
-            marks,
-            rival if self._unused or lead > 0 else None,
+        if self._rows:
+            features |= {"other_row": 1, "row_distance": self._rows.distance / 3}
+        marks, owned = claim.span(index, index), bool(self._subject)
+        if self._rows:
+            placed = owned and self._rows.distance == 0 and len(self._rows.cells) == 1
+            features["own_row"] = placed and self._is_unspoken()
+        else:
+            placed = bool(features["belongs"]) and self._subject == Subject.SAME
+        proof = placed and self._is_as_given(features)
+        excuse = CALCULATED if accounted_for else ""
+        yield Doubt("misplaced_value", features, self._kind, marks, rival, proof, excuse, owned)
+
+    def _is_as_given(self, features: dict[str, float]) -> bool:
+        """Whether the value is put forward as what the source has in the rival's place."""
+        said, rival = self._said, self._rival
+        if not rival or said.loose or self._leeway or said.kind == "weekday" or features["small"]:
+            return False
+        if said.kind == "date" and _precision(said) != _precision(value_at(rival)):
+            return False
+        if features["meets_limit"] or (features["echoed"] and not features.get("false_premise")):
+            return False
+        return not may_be_calculated(self._claim, self._index) or (
+            _only_replaces(self._claim, self._index, rival) or features["anchors"] > 0.6
         )
 
     def _missing(self, features: dict[str, float], level: int, accounted_for: bool) -> Doubt:
         claim, index, said = self._claim, self._index, self._said
         rival, rival_fit, echoed = self._rival, self._rival_fit, features["echoed"]
         affirmed = bool(echoed) and rival is not None and _affirms(claim, index, rival)
-        tight = features["anchors"] >= 2 / 6 or claim.statement.short
+        copied = features["anchors"] > 0.6 and self._subject == Subject.SAME
         if not self._unused or accounted_for or (echoed and not affirmed):
             # A value that is accounted for may well stand where another one does.
             rival_fit = features["anchors"] = 0
@@ -203,23 +272,26 @@ class _Figure:
             "rival_fit": min(rival_fit, 0.7),
             "false_premise": affirmed and rival_fit > 0.3,
             "scaled_field": scaled,
+            "like_a_code": is_like_a_code(claim, index),
+            "near_miss": not accounted_for and matching.has_near_miss(claim, said),
+            "stands_in": self._subject >= Subject.LIKELY
+            and features["anchors"] > 0.3
+            and self._is_unspoken(),
             "bad_sum": level != 1 and _has_operands(claim, index),
             "weekday": said.kind == "weekday",
-            "contact": self._kind == "contact",
-            "code_block": claim.statement.form == "code",
+            "operands": operands(claim, said) / 12,
             "translated": bool(claim.setting.foreign),
         }
-        excused = (
-            level or echoed or self._leeway or scaled or rounds or said.loose or features["plain"]
-        )
-        excused = excused or said.kind == "weekday" or sum(claim.uncovered.values()) > 2
-        # A bare time or date may have been worked out from a sentence that is not in view.
-        excused = excused or (claim.statement.short and self._kind == "date")
-        certain = tight and rival_fit >= 0.35 and not excused
-        rival = rival if rival_fit > 0.15 else None
-        return Doubt(
-            "missing_value", features, self._kind, claim.span(index, index), rival, certain
-        )
+        excuse, calculated = "", may_be_calculated(claim, index)
+        if is_example(claim, index) and not copied:
+            excuse = EXAMPLE
+        elif scaled or rounds or level or (calculated and self._subject < Subject.SAME):
+            excuse = "" if features["false_premise"] else CALCULATED
+        if excuse:
+            claim.confirmed.add(index)
+        proof = not excuse and self._subject == Subject.SAME and self._is_as_given(features)
+        marks, owned = claim.span(index, index), bool(self._subject)
+        return Doubt("missing_value", features, self._kind, marks, rival, proof, excuse, owned)
 
 
 def _only_replaces(claim: Alignment, index: int, rival: Place) -> bool:
@@ -237,18 +309,12 @@ def _only_replaces(claim: Alignment, index: int, rival: Place) -> bool:
 
 def _affirms(claim: Alignment, index: int, rival: Place) -> bool:
     """Whether an echoed value is put forward in the rival's place, and not as the user's case."""
-    token, given = claim.tokens[index], value_at(rival)
+    token = claim.tokens[index]
     clause = [other for other in claim.tokens if other.clause == token.clause]
     if any(t.denies or not t.roles.isdisjoint(("conditions", "breaks")) for t in clause):
         return False
-    said, tokens = token.value, rival.unit.tokens
-    if said and said.kind == given.kind == "number":
-        excess = said.amounts[0] * said.unit.size - given.amounts[0] * given.unit.size
-        for limit in tokens[max(0, rival.first - 2) : rival.first + 2]:
-            if limit.term == "bound0/0":
-                return excess < 0
-            if limit.term == "bound0/1" or "within" in limit.roles:
-                return excess > 0
+    if token.value and (meets := matching.meets_limit(token.value, rival)) is not None:
+        return not meets
     words = {t.term for t in clause if t.weight > 0.5 and not t.value}
     return 2 * len(rival.unit.holds(words)) > len(words)
 
@@ -257,6 +323,20 @@ def _same_key(a: Place, b: Place) -> bool:
     """Whether both are the same column or field, in different rows or records."""
     keys = [[token.term for token in unit.tokens[: unit.key]] for unit in (a.unit, b.unit)]
     return bool(keys[0]) and keys[0] == keys[1] and a.unit is not b.unit
+
+
+def _supersedes(rival: Place, match: Place) -> bool:
+    """Whether a later call gave the same field anew."""
+    ours, theirs = ({t.term for t in p.unit.tokens[: p.unit.key]} for p in (rival, match))
+    later = rival.passage > match.passage and rival.source.about and match.source.about
+    is_single = rival.unit.column and len(rival.source.columns[rival.unit.column]) == 1
+    return bool(later and is_single and ours & theirs)
+
+
+def _precision(value: Value) -> int:
+    """1 for a year, 2 for a month and 3 for a day."""
+    parts = value.dates[0] if value.dates else ()
+    return max((number for number, part in enumerate(parts, 1) if part), default=0)
 
 
 def _has_operands(claim: Alignment, index: int) -> bool:

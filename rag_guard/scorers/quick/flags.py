@@ -40,6 +40,8 @@ def flag_doubts(claim: Alignment) -> Iterator[Doubt]:
                 others = len(source.holding[term]) - len(units)
                 features: dict[str, float] = {
                     "denied": denied,
+                    # In a tool's result, null mostly means that there is none.
+                    "null_of_a_tool": unit.blank and bool(source.about),
                     "said_elsewhere": bool(others) and not denied,
                     "other_key": any(
                         t.weight == 1 and t.term not in claim.terms for t in unit.tokens
@@ -53,5 +55,6 @@ def flag_doubts(claim: Alignment) -> Iterator[Doubt]:
                     "one_of_many": len({u.truth for u in units}) > 1,
                 }
                 place = Place(number, source, unit)
-                found[term] = Doubt("field", features, "field", claim.span(index, index), place)
+                marks, owned = claim.span(index, index), not features["other_key"]
+                found[term] = Doubt("field", features, "field", marks, place, owned=owned)
     yield from (doubt for _, doubt in sorted(found.items(), key=lambda item: item[0]) if doubt)

@@ -11,12 +11,14 @@ from rag_guard.scorers.quick.alignment import Alignment
 from rag_guard.scorers.quick.arithmetic import period_of
 from rag_guard.scorers.quick.doubts import Place
 from rag_guard.scorers.quick.slots import value_at
+from rag_guard.text.passages import Source
 from rag_guard.text.tokens import Token
 from rag_guard.text.values import Value, comparable, same
 
 _MOST_MATCHES = 12
 _MOST_PARTS = 15
 _MOST_VALUES = 40
+_MOST_COMPARED = 300
 _PLACEHOLDER = re.compile(r"<[^<>]+>|\{\w+\}|(?<=\()[a-z_, ]*(?=\))")
 _MOST_PLACEHOLDERS = 3
 _GLUED = re.compile(r"([\d.]+)([a-z]{1,4})")
@@ -25,19 +27,22 @@ _GLUED = re.compile(r"([\d.]+)([a-z]{1,4})")
 def matches_of(claim: Alignment, said: Value, leeway: str) -> list[Place]:
     """Where the passages give `said`: among the likeliest units, and elsewhere."""
     found = [place for place in values_in(claim.candidates) if bears_out(said, place, leeway)]
+    found = [place for place in found if not place.unit.echo]
     if said.loose:
         return found
     units = {place.unit for place in claim.candidates}
     for number, source in (claim.setting.sources | claim.setting.foreign).items():
         limit = len(found) + _MOST_MATCHES
         for value, occurrences in source.values.items():
-            if len(found) < limit and _may_match(said, value) and same(said, value, leeway):
+            if len(found) >= limit or not _may_match(said, value):
+                continue
+            if (plainly := _gives(source, value, said, leeway)) or _is_in_cents(said, value):
                 found += [
                     Place(number, source, source.units[unit], index, index)
                     for unit, index in occurrences[:_MOST_MATCHES]
-                    if source.units[unit] not in units
+                    if source.units[unit] not in units and (plainly or source.units[unit].column)
                 ]
-    return found
+    return [place for place in found if not place.unit.echo]
 
 
 def rivals_of(claim: Alignment, said: Value, leeway: str) -> list[Place]:
@@ -76,7 +81,58 @@ def bears_out(said: Value, place: Place, leeway: str) -> bool:
         ends = (v.amounts for v in after if v and v.kind == "time" and len(v.amounts) == 1)
         if any(early < end < late for (end,) in ends):
             given = given._replace(amounts=(early,))
+    in_cents = place.unit.column is not None and _is_in_cents(said, given)
+    return in_cents or _gives(place.source, given, said, leeway)
+
+
+def _gives(source: Source, given: Value, said: Value, leeway: str) -> bool:
+    """Under a caption such as "(in thousands)", a figure may be meant either way."""
+    if source.scale > 1 and given.kind == "number" and given.unit.name != "percent":
+        scaled = Value("number", (given.amounts[0] * source.scale,), given.unit)
+        if same(said, scaled, leeway):
+            return True
     return same(said, given, leeway)
+
+
+def _is_in_cents(said: Value, given: Value) -> bool:
+    """Payment systems keep money as whole cents, mostly without saying so."""
+    is_whole = given.kind == "number" and given.step == 1 and not given.unit.name
+    return is_whole and said.is_money and math.isclose(said.amounts[0] * 100, given.amounts[0])
+
+
+def has_near_miss(claim: Alignment, said: Value) -> bool:
+    """Whether a source has a value that the answer leaves out, and that differs in one part."""
+    setting, ours = claim.setting, _parts_of(said)
+    for source in (setting.sources | setting.foreign).values() if len(ours) > 1 else ():
+        for value in islice(source.values, _MOST_COMPARED):
+            if value.kind == said.kind and len(theirs := _parts_of(value)) == len(ours):
+                differ = sum(a != b for a, b in zip(ours, theirs, strict=True))
+                if differ == 1 and not mentions(setting.spoken, value):
+                    return True
+    return False
+
+
+def _parts_of(value: Value) -> Sequence[object]:
+    """A date's month and day, a time's hour and minute, or the digits of a long number."""
+    if value.kind == "date":
+        return value.dates[0][1:] if all(value.dates[0][1:]) else ()
+    if value.kind == "time":
+        return divmod(value.amounts[0], 60)
+    digits = f"{value.amounts[0]:.10g}" if value.kind == "number" else ""
+    return digits if len(digits.strip("0.")) > 2 else ()
+
+
+def meets_limit(said: Value, rival: Place) -> bool | None:
+    """Whether `said` is within the limit that `rival` sets, if that sets one."""
+    given = value_at(rival)
+    if said.kind == given.kind == "number":
+        excess = said.amounts[0] * said.unit.size - given.amounts[0] * given.unit.size
+        for limit in rival.unit.tokens[max(0, rival.first - 2) : rival.first + 2]:
+            if limit.term == "bound0/0":
+                return excess >= 0
+            if limit.term == "bound0/1" or "within" in limit.roles:
+                return excess <= 0
+    return None
 
 
 def values_in(places: Sequence[Place]) -> Iterator[Place]:
@@ -91,12 +147,14 @@ def with_rows(places: Sequence[Place]) -> list[Place]:
 
 def _is_rival(said: Value, place: Place, leeway: str) -> bool:
     given = value_at(place)
+    if place.unit.echo:
+        return False
     is_slight = given.loose and not given.unit.dimension and max(given.amounts, default=0) <= 2
     if is_slight and period_of(place.unit.tokens, place.first) is None:
         return False
     alike = comparable(said, given) or _differs_in_unit(said, given)
-    is_bare_field = place.unit.key and given.kind == said.kind and not given.unit.name
-    return bool(alike or is_bare_field) and not same(said, given, leeway)
+    is_bare_field = place.unit.column and given.kind == said.kind and not given.unit.name
+    return bool(alike or is_bare_field) and not bears_out(said, place, leeway)
 
 
 def _differs_in_unit(said: Value, given: Value) -> bool:

@@ -55,7 +55,8 @@ def measure_doubts(claim: Alignment, index: int, matches: Sequence[Place]) -> It
         "in_best_unit": place.unit is likeliest,
     }
     rival = place.at(place.first, theirs.at if theirs else place.last)
-    yield Doubt("measure", features, "number", claim.span(index, ours.at if ours else index), rival)
+    marks = claim.span(index, ours.at if ours else index)
+    yield Doubt("measure", features, "number", marks, rival, owned=place.unit is likeliest)
 
 
 def _measure(tokens: Sequence[Token], index: int) -> _Measure | None:

@@ -7,8 +7,9 @@ import re
 from collections.abc import Iterator
 
 from rag_guard.scorers.quick.alignment import Alignment
-from rag_guard.scorers.quick.doubts import UNSURE, Doubt, Place
+from rag_guard.scorers.quick.doubts import Doubt, Place
 from rag_guard.scorers.quick.slots import Slot
+from rag_guard.scorers.quick.subjects import subject_of
 from rag_guard.scorers.quick.wording import Wording
 from rag_guard.text.tokens import Token, names
 
@@ -86,8 +87,8 @@ class _Name:
             "abbreviated": self._is_abbreviated(),
             "heading": claim.statement.form == "lead-in",
         }
-        rival = rival if rival_fit > 0.25 and not features["rival_opens"] else None
-        return Doubt("missing_name", features, "name", claim.span(self._first, self._last), rival)
+        marks, owned = claim.span(self._first, self._last), self._stands_for(rival)
+        return Doubt("missing_name", features, "name", marks, rival, owned=owned)
 
     def _misplaced(
         self, features: dict[str, float], slot: Slot, rival: Place, rival_fit: float
@@ -118,9 +119,16 @@ class _Name:
             "opens_passage": any(p.unit is p.source.units[0] and p.first < 2 for p in own),
             "echoed": echoed,
         }
-        # Two names may be of one thing, which only a reader can tell.
         marks = claim.span(self._first, self._last)
-        return Doubt("misplaced_name", features, "name", marks, rival, ceiling=UNSURE)
+        return Doubt(
+            "misplaced_name", features, "name", marks, rival, owned=self._stands_for(rival)
+        )
+
+    def _stands_for(self, rival: Place | None) -> bool:
+        claim, first, last = self._claim, self._first, self._last
+        if rival is None or not subject_of(claim, first, last, rival):
+            return False
+        return claim.statement.short or Slot(claim, first, last).is_filled_by(rival)
 
     def _is_plain_word(self) -> bool:
         """Whether it has its capital only as a first word, or as part of a label."""

@@ -1,4 +1,4 @@
-"""Checks for a word turned into its opposite: and/or, may/must, before/after, safe/unsafe."""
+"""Checks for a word turned into its opposite: and/or, may/must, before/after."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from rag_guard.scorers.quick.alignment import Alignment
 from rag_guard.scorers.quick.denials import is_denied_at
 from rag_guard.scorers.quick.doubts import Doubt, Place
 from rag_guard.scorers.quick.slots import Slot
+from rag_guard.scorers.quick.subjects import subject_of
 from rag_guard.text.tokens import Token, weighted
 
 _LEAST_NEIGHBOURS = {"link": 1, "duty": 1, "particle": 2}
@@ -79,31 +80,8 @@ def opposite_doubts(claim: Alignment) -> Iterator[Doubt]:
                 "choices": kind == "link" and any(("duty0", 1) in t.sides for t in claim.tokens),
             }
             features |= slot.contrast(rival, alike)
-            yield Doubt("opposite", features, "condition", claim.span(index, index), rival)
-
-
-def prefix_doubts(claim: Alignment) -> Iterator[Doubt]:
-    """A word that its evidence has with or without a prefix such as "un"."""
-    if not claim.candidates:
-        return
-    prefixes, place = claim.setting.lexicon.negative_prefixes, claim.candidates[0]
-    theirs = place.unit.terms - claim.terms.keys()
-    pairs = [(a, b) for a in claim.uncovered if a.startswith(prefixes) for b in theirs]
-    pairs += [(a, b) for b in theirs if b.startswith(prefixes) for a in claim.uncovered]
-    for term, other in sorted(set(pairs)):
-        at = [i for i, token in enumerate(place.unit.tokens) if token.term == other]
-        if at and any(_negates(term, other, p) or _negates(other, term, p) for p in prefixes):
-            index = next(i for i, token in enumerate(claim.tokens) if token.term == term)
-            if is_denied_at(claim.tokens, index) == is_denied_at(place.unit.tokens, at[0]):
-                rival = place.at(at[0], at[0])
-                features = {"rival_fit": Slot(claim, index, index).fit(rival)}
-                yield Doubt("prefix", features, "negation", claim.span(index, index), rival)
-
-
-def _negates(term: str, plain: str, prefix: str) -> bool:
-    # "In" also starts many short words that deny nothing. A stem may have lost an "e".
-    least = 5 if prefix[0] == "i" else 3
-    return len(plain) >= least and term in (prefix + plain, prefix + plain.removesuffix("e"))
+            marks, owned = claim.span(index, index), bool(subject_of(claim, index, index, rival))
+            yield Doubt("opposite", features, "condition", marks, rival, owned=owned)
 
 
 def _is_negated(tokens: list[Token], index: int) -> bool:

@@ -32,7 +32,7 @@ def schedule_doubts(claim: Alignment) -> Iterator[Doubt]:
                 features = {"day_listed": float(bool(known))}
                 marks = claim.span(wrong[0], wrong[-1])
                 rival = known[0].at(0, -1) if known else None
-                yield Doubt("schedule", features, "date", marks, rival)
+                yield Doubt("schedule", features, "date", marks, rival, owned=True)
                 return
     # Prose may give the hours of several places, so its values are still checked one by one.
     if all(place.unit.key for places in given.values() for place in places):

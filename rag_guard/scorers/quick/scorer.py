@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import NamedTuple
 
 from rag_guard.assessment import (
@@ -17,12 +16,17 @@ from rag_guard.assessment import (
 from rag_guard.exchange import Exchange, Passage
 from rag_guard.scorers.quick.checks import Checked, Examination
 from rag_guard.scorers.quick.citations import citation_findings
-from rag_guard.scorers.quick.doubts import Doubt, Weights, combined, fitted
+from rag_guard.scorers.quick.doubts import REWORDED, Doubt, Place, fitted
+from rag_guard.scorers.quick.grading import UNDECIDED, Grade, combined, faulty_from, grade
+from rag_guard.scorers.quick.setting import text_of
 from rag_guard.text import markup
 from rag_guard.text.passages import Sources
 
-OTHER_LANGUAGE = "the answer and its passages are in different languages"
-_NO_PASSAGES = 0.99
+_Graded = tuple[Checked, Grade]
+_SURE = 0.2
+"""The most risk of a claim that is called supported."""
+_ALIKE = "the sources have its words, but may say them of something else"
+_OF_ORIGIN = ("action", "failed_action", "ignored_failure", "promise", "stale_value")
 _LONGEST_QUOTE = 120
 _MOST_WORDS = 5
 _passages = Sources()
@@ -34,8 +38,17 @@ class Reading(NamedTuple):
     claim: Claim
     text: str
     """The claim without markup, after the lead-in or question that it needs."""
-    certain: bool
-    """Whether its fault is beyond doubt."""
+    grade: Grade
+    final: bool
+    """Whether reading for meaning would add nothing: the claim is proven wrong, or what is in
+    doubt is a calculation, an example, a tool's call or whose word it rests on."""
+
+
+class Text(NamedTuple):
+    """What of a passage is a source for the answer, at the passage's offsets."""
+
+    text: str
+    language: str | None
 
 
 class Analysis(NamedTuple):
@@ -44,7 +57,8 @@ class Analysis(NamedTuple):
     assessment: Assessment
     readings: tuple[Reading, ...]
     language: str | None
-    passage_languages: tuple[str | None, ...]
+    passages: dict[int, Text]
+    """By index."""
     unseen: float
     """How much the answer as a whole says in words that no passage has."""
 
@@ -70,95 +84,67 @@ class QuickScorer:
         """The assessment, and each claim in a form that another scorer can check."""
         assessment, examination, graded = self._grade(exchange)
         readings = tuple(
-            Reading(claim, _standalone(item, examination, exchange), item.certain)
-            for claim, item in zip(assessment.claims, graded, strict=True)
+            Reading(
+                claim, _standalone(checked, examination, exchange), found, _is_final(checked, found)
+            )
+            for claim, (checked, found) in zip(assessment.claims, graded, strict=True)
         )
-        return Analysis(assessment, readings, *examination.languages, examination.unseen)
+        passages = {
+            number: Text(text_of(exchange.contexts[number]), examination.languages[number])
+            for number in sorted(examination.setting.sources | examination.setting.foreign)
+        }
+        return Analysis(assessment, readings, examination.language, passages, examination.unseen)
 
     def _grade(self, exchange: Exchange) -> tuple[Assessment, Examination, list[_Graded]]:
         examination = Examination(exchange, _passages)
-        if not examination.statements:
+        graded = [(each, grade(each.doubts, self._weights)) for each in examination.claims()]
+        if not graded:
             grounding = Grounding.ABSTAINED if examination.abstains else Grounding.NO_CLAIMS
             return Assessment(grounding=grounding, model=self._weights.version), examination, []
-        graded = [_Graded(checked, self._weights) for checked in examination.claims()]
-        flag_at, block_at = self.thresholds
-        risk = combined((item.risk for item in graded if item.checked.complete), examination.unseen)
-        risk = max(risk, *(item.risk for item in graded))
-        if examination.setting.foreign and not any(item.stands(block_at) for item in graded):
-            # A passage in another language may hold what seems to be missing.
-            risk = min(risk, (flag_at + block_at) / 2)
-        # Where only the claims together reach the threshold, the worst of them stand for it.
-        worst = max(item.risk for item in graded)
-        faulty_from = 0.9 * worst if worst < flag_at else flag_at
-        claims = [
-            _claim(item, risk >= flag_at and item.risk >= faulty_from, examination, exchange)
-            for item in graded
-        ]
-        supported = [
-            g.checked.alignment for g, c in zip(graded, claims, strict=True) if not c.faulty
-        ]
-        unchecked = [claim.status == ClaimStatus.UNCHECKED for claim in claims]
+        graded.sort(key=lambda pair: pair[0].alignment.statement.start)
+        grades = [found for _, found in graded]
+        risk = combined(grades, examination.unseen)
+        least = faulty_from(grades, risk, self.thresholds.flag_at)
+        claims = [_claim(*pair, least, examination, exchange) for pair in graded]
+        sound = [g.alignment for (g, _), c in zip(graded, claims, strict=True) if not c.faulty]
         relevancy = examination.relevancy()
         assessment = Assessment.of(
             claims,
-            risk=None if all(unchecked) else risk,
-            findings=tuple(citation_findings(exchange, supported)),
+            risk=risk,
+            findings=tuple(citation_findings(exchange, sound)),
             relevancy=relevancy,
             relevancy_method=None if relevancy is None else "words",
             model=self._weights.version,
-            cause=OTHER_LANGUAGE if any(unchecked) else None,
         )
         return assessment, examination, graded
 
 
-class _Graded:
-    """A claim with the risk of each doubt about it."""
-
-    def __init__(self, checked: Checked, weights: Weights) -> None:
-        self.checked = checked
-        setting = checked.alignment.setting
-        self.sourceless = not (setting.sources or setting.foreign)
-        rated = [(weights.risk(doubt), doubt) for doubt in checked.doubts]
-        self.doubts = sorted(rated, key=lambda pair: -pair[0])
-        self.risk = 1 - math.prod(1 - risk for risk, _ in rated)
-        self.certain = self.sourceless or any(doubt.certain for doubt in checked.doubts)
-        if self.sourceless:
-            self.risk = _NO_PASSAGES
-
-    def stands(self, block_at: float) -> bool:
-        """Whether it is to be blocked, whatever passages in other languages say."""
-        claim = self.checked.alignment
-        contradicted = any(
-            doubt.rival and doubt.rival.passage in claim.setting.sources and risk > 0.5
-            for risk, doubt in self.doubts
-        )
-        return self.certain or (contradicted and self.risk >= block_at)
-
-
-def _claim(item: _Graded, faulty: bool, examination: Examination, exchange: Exchange) -> Claim:
-    alignment, answer = item.checked.alignment, examination.answer
+def _claim(
+    checked: Checked, found: Grade, least: float, examination: Examination, exchange: Exchange
+) -> Claim:
+    """`least` is the risk from which a claim is faulty."""
+    alignment, answer = checked.alignment, examination.answer
     start, end = answer.original(alignment.statement.start, alignment.statement.end)
     status, reason, kind = ClaimStatus.SUPPORTED, "", None
     marks: tuple[Span, ...] = ()
     places = alignment.evidence
-    if item.sourceless:
-        status, reason, kind = ClaimStatus.UNSUPPORTED, "there are no passages", "invented"
-    elif faulty:
-        doubt = _clearest(item.doubts)
-        conflicts = doubt.rival is not None and not doubt.rival.unit.blank
+    if (doubt := found.blame) and found.risk >= least:
+        rival = doubt.rival if doubt.owned else None
+        conflicts = rival is not None and not rival.unit.blank
         status = ClaimStatus.CONTRADICTED if conflicts else ClaimStatus.UNSUPPORTED
-        reason, kind = _reason(doubt, answer.text), doubt.kind
+        reason, kind = _reason(doubt, rival, answer.text), doubt.kind
         marks = tuple(Span(*answer.original(*mark)) for mark in doubt.marks)
-        places = [doubt.rival, *places] if doubt.rival else places
-    elif not item.checked.complete:
-        status, reason, places = ClaimStatus.UNCHECKED, OTHER_LANGUAGE, []
+        places = [rival, *places] if rival else places
+    elif checked.gap or found.risk > _SURE:
+        general = checked.gap in ("", REWORDED)
+        status, reason = ClaimStatus.UNDECIDED, (general and found.excuse) or checked.gap or _ALIKE
     spans = dict.fromkeys((p.passage, *p.source.original(p.unit.start, p.unit.end)) for p in places)
     return Claim(
         text=exchange.answer[start:end],
         start=start,
         end=end,
         status=status,
-        risk=None if status == ClaimStatus.UNCHECKED else item.risk,
+        risk=found.risk,
         reason=reason,
         kind=kind,
         marks=marks,
@@ -166,29 +152,42 @@ def _claim(item: _Graded, faulty: bool, examination: Examination, exchange: Exch
     )
 
 
-def _clearest(doubts: list[tuple[float, Doubt]]) -> Doubt:
-    """The likeliest doubt; one that names the words at fault goes before a general one."""
-    return max(doubts, key=lambda pair: pair[0] * (0.6 if pair[1].kind == "invented" else 1))[1]
+def _is_final(checked: Checked, found: Grade) -> bool:
+    if found.proven or (found.blame and found.blame.check in _OF_ORIGIN):
+        return True
+    beyond = found.excuse or checked.gap not in ("", REWORDED) or checked.alignment.inferred
+    return bool(beyond) and found.risk <= UNDECIDED
 
 
-def _reason(doubt: Doubt, answer: str) -> str:
+def _reason(doubt: Doubt, rival: Place | None, answer: str) -> str:
     words = [_quote(answer[start:end]) for start, end in doubt.marks[:_MOST_WORDS]]
-    if doubt.kind == "invented":
-        lacking = f"; they do not mention {', '.join(words)}" if words else ""
-        return f"the passages do not say this{lacking}"
-    if doubt.check == "verdict":
-        words[0] = f'"{words[0]}"'
-    if doubt.rival is None:
-        if doubt.check == "verdict":
-            return f"the passages do not bear out the answer {words[0]}"
-        known = doubt.check in ("misplaced_value", "schedule")
+    passage, given = (f"passage {rival.passage + 1}", _quote(rival.text)) if rival else ("", "")
+    match doubt.check:
+        case "no_sources":
+            return "there are no passages"
+        case "failed_action" | "ignored_failure" if rival:
+            return f"does not admit that the call in {passage} failed: {given}"
+        case "action" | "failed_action" | "ignored_failure":
+            return "reports an action that no call's result shows"
+        case "promise":
+            return f"promises {words[0]}, which only the user has said"
+        case "stale_value":
+            return f"says {words[0]}, from a result that a later call replaced"
+        case "negation" if rival:
+            return f"{passage} says the opposite: {given}"
+        case "verdict" if not rival:
+            return f'the passages do not bear out the answer "{words[0]}"'
+        case "verdict":
+            return f'says "{words[0]}"; {passage} says {given}'
+    if doubt.kind == "invented" or (doubt.check == "negation"):
+        lacking = f"; they do not mention {', '.join(words)}"
+        return f"the passages do not say this{lacking * (doubt.kind == 'invented' and bool(words))}"
+    if rival is None:
+        absent = doubt.check.startswith("missing")
         return (
-            f"says {words[0]}, which {'no passage says of this' if known else 'is in no passage'}"
+            f"says {words[0]}, which {'is in no passage' if absent else 'no passage says of this'}"
         )
-    passage, given = f"passage {doubt.rival.passage + 1}", _quote(doubt.rival.text)
-    if doubt.check == "negation":
-        return f"{passage} says the opposite: {given}"
-    if doubt.rival.unit.blank:
+    if rival.unit.blank:
         return f"speaks of {words[0]}; {passage} leaves it open: {given}"
     return f"says {words[0]}; {passage} says {given}"
 
@@ -198,10 +197,10 @@ def _quote(text: str) -> str:
     return text if len(text) <= _LONGEST_QUOTE else text[: _LONGEST_QUOTE - 1] + "…"
 
 
-def _standalone(item: _Graded, examination: Examination, exchange: Exchange) -> str:
-    statement = item.checked.alignment.statement
+def _standalone(checked: Checked, examination: Examination, exchange: Exchange) -> str:
+    statement = checked.alignment.statement
     text = markup.plain(examination.answer.text[statement.start : statement.end])
     if statement.form in ("item", "cell", "field") and statement.lead:
         text = f"{markup.plain(statement.lead).rstrip(':：. ')}: {text}"
-    needs_question = statement.short and not item.checked.alignment.restates
+    needs_question = statement.short and not checked.alignment.restates
     return f"{exchange.question.strip()} {text}".strip() if needs_question else text

@@ -92,7 +92,7 @@ class Slot:
         tokens = self._tokens
         rest = [*tokens[: self._first], *tokens[self._last + 1 :]]
         if any(token.value and not token.value.loose for token in rest):
-            rest = _stretch(tokens, self._first, self._last)
+            rest = stretch(tokens, self._first, self._last)
         rest = [token for token in rest if token.weight] or self._question
         said = {token.term for token in rest if token.weight > 0.5}
         apart = not any(m.unit is rival.unit or said <= m.unit.terms for m in matches)
@@ -140,6 +140,12 @@ class Slot:
         left = _alike(ours[: self._first][:-4:-1], theirs[: place.first][:-4:-1])
         return left, _alike(ours[self._last + 1 :][:3], theirs[place.last + 1 :][:3])
 
+    def is_filled_by(self, place: Place) -> bool:
+        """Whether the place has the same neighbours, or is a field, which its key introduces."""
+        left, right = self.anchors(place)
+        opens, ends = not (self._first or place.first), self._last + 1 == len(self._tokens)
+        return bool(place.unit.column or ((left or opens) and (right or ends) and left + right))
+
     def best(self, places: Sequence[Place]) -> tuple[float, Place | None]:
         """The place that fits best, with its fit."""
         most, best = 0.0, None
@@ -162,11 +168,11 @@ def _phrase(place: Place) -> set[str]:
     unit = place.unit
     terms = {token.term for token in unit.tokens[: unit.key]}
     terms.update(*(around for around, closeness in unit.scope if closeness > 0.65))
-    terms.update(token.term for token in _stretch(unit.tokens, place.first, place.last))
+    terms.update(token.term for token in stretch(unit.tokens, place.first, place.last))
     return terms
 
 
-def _stretch(tokens: Sequence[Token], first: int, last: int) -> list[Token]:
+def stretch(tokens: Sequence[Token], first: int, last: int) -> list[Token]:
     """The tokens on both sides, up to the next comma or "and"."""
     clause, found = tokens[first].clause, []
     for side in (reversed(tokens[:first]), tokens[last + 1 :]):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from rag_guard.assessment import Span
 from rag_guard.scorers.quick.alignment import Alignment
 from rag_guard.scorers.quick.denials import clauses_of, content, target_of
-from rag_guard.scorers.quick.doubts import UNSURE, Doubt, Place
+from rag_guard.scorers.quick.doubts import Doubt, Place
 
 
 def verdict_doubt(question: Alignment, verdict: bool, marks: tuple[Span], alone: bool) -> Doubt:
@@ -54,8 +54,7 @@ def verdict_doubt(question: Alignment, verdict: bool, marks: tuple[Span], alone:
         "negative_question": any(token.denies for token in question.tokens),
     }
     rival = found.get(not verdict) if margin > 0 else None
-    # The passages may answer the question in other words.
-    return Doubt("verdict", features, "negation", marks, rival, ceiling=1 if rival else UNSURE)
+    return Doubt("verdict", features, "negation", marks, rival, owned=fits[not verdict] > 0.6)
 
 
 def _supplied(closeness: float) -> float:

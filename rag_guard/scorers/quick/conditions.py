@@ -1,0 +1,52 @@
+"""Checks whether a claim keeps the conditions of its evidence."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from rag_guard.scorers.quick.alignment import Alignment
+from rag_guard.scorers.quick.denials import content
+from rag_guard.scorers.quick.doubts import Doubt, Place
+from rag_guard.text.tokens import clauses
+
+_KEPT = 0.6
+"""The share of a condition's words that must be in the claim or its question."""
+_ALL, _ONLY = "extent0/0", "extent0/1"
+
+
+def keeps_conditions(claim: Alignment, place: Place) -> bool:
+    known = claim.terms.keys() | claim.understood.keys()
+    for clause in clauses(place.unit.tokens):
+        if any("conditions" in token.roles or token.term == _ONLY for token in clause):
+            terms = content(clause)
+            if sum(w for term, w in terms.items() if term in known) < _KEPT * sum(terms.values()):
+                return False
+    return True
+
+
+def overreach_doubts(claim: Alignment) -> Iterator[Doubt]:
+    """A word such as "any" or "whatever", which the evidence lacks."""
+    words, places = claim.setting.lexicon, claim.evidence
+    sweeping = words.group("sweeping")
+    universal = sweeping | words.group("universal") | {_ALL}
+    if not places or any(t.term in universal for t in places[0].unit.tokens):
+        return
+    found = [at for at, token in enumerate(claim.tokens) if token.term in universal]
+    if not found:
+        return
+    index = max(found, key=lambda at: claim.tokens[at].term in sweeping)
+    token = claim.tokens[index]
+    clause = [other for other in claim.tokens if other.clause == token.clause]
+    limited = next((p for p in places if not keeps_conditions(claim, p)), None)
+    features: dict[str, float] = {
+        "sweeping": token.term in sweeping,
+        "dropped": limited is not None,
+        "evidence_denies": any(place.unit.denies for place in places),
+        "denied": any(other.denies for other in clause),
+        "conditional": any("conditions" in other.roles for other in claim.tokens),
+        "before_value": any(other.value for other in claim.tokens[index + 1 : index + 2]),
+        "elsewhere": any(t.term in universal for p in claim.candidates for t in p.unit.tokens),
+        "on_records": places[0].unit.column is not None,
+    }
+    marks = claim.span(index, index)
+    yield Doubt("overreach", features, "wording", marks, limited, owned=limited is places[0])
