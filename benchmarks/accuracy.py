@@ -1,4 +1,4 @@
-"""Print how well each scorer detects unsupported answers, beside a baseline and the targets."""
+"""Print how well each scorer detects unsupported answers, beside a baseline."""
 
 from __future__ import annotations
 
@@ -11,11 +11,10 @@ from typing import NamedTuple
 from benchmarks import figures, report, stats, verdicts
 from benchmarks.cases import EVERYDAY, FIT, RAGTRUTH, SETS, load
 from benchmarks.figures import Figure, Result
-from benchmarks.report import Target
 
 BASELINE = "word count"
 _FIT = "fit"
-_TARGETED = ("quick", "local")
+_KEYLESS = ("quick", "local")
 
 Run = dict[str, dict[str, list[Result]]]
 """Results by detector, then by set."""
@@ -27,7 +26,12 @@ class Measure(NamedTuple):
     style: str
 
 
-RECALL = Measure("faults flagged or blocked (recall)", figures.recall, ".1%")
+WITHHELD = Measure("faults withheld", figures.withheld, ".1%")
+SERVED = Measure("faults flagged, and served", figures.flagged_and_served, ".1%")
+RECALL = Measure("faults flagged or withheld", figures.recall, ".1%")
+MISTAKEN = Measure("faulty answers called supported", figures.called_supported, ".1%")
+CONFIRMED = Measure("good answers' claims called supported", figures.good_claims_supported, ".1%")
+COVERAGE = Measure("coverage", figures.coverage, ".1%")
 PRECISION = Measure("precision", figures.precision, ".1%")
 FLAGGED = Measure("good answers flagged or blocked", figures.good_flagged, ".1%")
 BLOCKED = Measure("good answers blocked", figures.good_blocked, ".1%")
@@ -36,22 +40,8 @@ AUC = Measure("ROC AUC", figures.auc, ".3f")
 SPAN_F1 = Measure("span F1", figures.span_f1, ".1%")
 CALIBRATION = Measure("calibration error", figures.calibration_error, ".3f")
 
-# For `quick` and for `local`.
-TARGETS: dict[tuple[Measure, str], tuple[float, float]] = {
-    **{(RECALL, name): (0.70, 0.85) for name in EVERYDAY},
-    **{(FLAGGED, name): (0.05, 0.05) for name in EVERYDAY},
-    **{(ABSTENTIONS, name): (0.90, 0.90) for name in EVERYDAY},
-    **{(BLOCKED, name): (0.01, 0.01) for name in (*EVERYDAY, "qa", "mtrag")},
-    **{(FLAGGED, name): (0.10, 0.10) for name in ("qa", "mtrag")},
-    (AUC, "qa"): (0.85, 0.88),
-    (AUC, "summary"): (0.70, 0.76),
-    (AUC, "data2text"): (0.68, 0.75),
-    (AUC, "mtrag"): (0.84, 0.88),
-    (AUC, "summedits"): (0.62, 0.78),
-}
 # Prompted GPT-4-turbo on RAGTruth's test split, as listed in arXiv 2502.17125.
 _GPT_4 = {"qa": "45.6%", "summary": "47.6%", "data2text": "78.3%", "overall": "63.4%"}
-_F1_TARGET = Target(0.68)
 
 
 def run(
@@ -69,7 +59,9 @@ def run(
     for name, members in cases.items():
         fit = load(SETS["everyday"] if name in EVERYDAY else FIT, data_dir)
         results[BASELINE][name] = figures.baseline(members, fit)
-    exchanges = [case.exchange for members in cases.values() for case in members]
+    exchanges = [
+        case.conversation or case.exchange for members in cases.values() for case in members
+    ]
     for scorer in scorers:
         found = iter(verdicts.collect(scorer, exchanges, workers))
         results[scorer] = {
@@ -83,23 +75,21 @@ def sections(results: Run) -> Iterator[str]:
     """The report, as markdown."""
     sets = [name for name in SETS if name in results[BASELINE]]
     everyday = [name for name in sets if name in EVERYDAY]
-    public = [name for name in sets if name not in EVERYDAY]
     yield _sizes(results, sets)
+    note = (
+        "At the shipped thresholds. The baseline flags above the count that 95% of good answers"
+        f" stay under: those of the fitted-on everyday set for such sets, else {FIT.title}."
+    )
+    actions = (WITHHELD, SERVED, RECALL, BLOCKED, FLAGGED, PRECISION)
+    yield _table("What is served", note, results, sets, actions)
+    note = "Coverage is the share of all the set's claims that were decided."
+    yield _table("What is decided", note, results, sets, (COVERAGE, CONFIRMED, MISTAKEN))
+    note = "Abstentions and answers without claims have no risk, and rank lowest."
+    yield _table("Ranking", note, results, sets, [AUC])
     if everyday:
-        note = (
-            "Model-written, model-labelled support answers, at the shipped thresholds. The scorers"
-            " were fitted on one set, which flatters them; the held-out set is the fair figure."
-            " The baseline flags above the count that spares 95% of the fitted-on good answers."
-        )
-        measures = (RECALL, FLAGGED, BLOCKED, ABSTENTIONS, PRECISION, AUC)
-        yield _table("Everyday cases", note, results, everyday, measures)
+        note = "Of the answers that are labelled as declining to answer."
+        yield _table("Abstentions", note, results, everyday, [ABSTENTIONS])
         yield _languages(results, everyday)
-    if public:
-        note = "Abstentions and answers without claims have no risk, and rank lowest."
-        yield _table("Ranking", note, results, public, [AUC])
-        note = f"The baseline flags above the count that spares 95% of the good in {FIT.title}."
-        measures_at = (FLAGGED, BLOCKED, PRECISION, RECALL)
-        yield _table("At the shipped thresholds", note, results, public, measures_at)
     if tasks := [name for name in sets if name in RAGTRUTH]:
         yield _example_f1(results, tasks)
     if marked := [*everyday, *tasks]:
@@ -140,29 +130,16 @@ def _sizes(results: Run, sets: Sequence[str]) -> str:
 def _table(
     title: str, note: str, results: Run, sets: Sequence[str], measures: Sequence[Measure]
 ) -> str:
-    has_targets = any((measure, name) in TARGETS for measure in measures for name in sets)
-    targeted = _TARGETED if has_targets else ()
-    header = ["Set", "Figure"]
-    for detector in results:
-        header += [detector, "Target"] if detector in targeted else [detector]
-    rows = []
-    for name in sets:
-        for measure in measures:
-            row = [SETS[name].title, measure.title]
-            for detector, by_set in results.items():
-                estimate = measure.figure(by_set[name])
-                row.append(report.show(estimate, measure.style))
-                if detector in targeted:
-                    row.append(_judge(measure, name, detector, estimate))
-            rows.append(row)
-    return report.section(title, note, header, rows)
-
-
-def _judge(measure: Measure, name: str, scorer: str, estimate: stats.Estimate | None) -> str:
-    if (bounds := TARGETS.get((measure, name))) is None:
-        return ""
-    target = Target(bounds[_TARGETED.index(scorer)], at_most=measure in (FLAGGED, BLOCKED))
-    return target.judge(estimate.value if estimate else None, ".2f" if measure is AUC else ".0%")
+    rows = [
+        [
+            SETS[name].title,
+            measure.title,
+            *(report.show(measure.figure(each[name]), measure.style) for each in results.values()),
+        ]
+        for name in sets
+        for measure in measures
+    ]
+    return report.section(title, note, ["Set", "Figure", *results], rows)
 
 
 def _languages(results: Run, sets: Sequence[str]) -> str:
@@ -187,7 +164,7 @@ def _example_f1(results: Run, tasks: Sequence[str]) -> str:
     if len(tasks) == len(RAGTRUTH):
         groups["overall"] = list(tasks)
     chosen = ["its actions" if t is None else f"{t:.3g}" for t in thresholds.values()]
-    rows = [["Threshold", *chosen, "", ""]]
+    rows = [["Threshold", *chosen, ""]]
     for group, names in groups.items():
         scores = {
             detector: figures.example_f1(
@@ -195,19 +172,14 @@ def _example_f1(results: Run, tasks: Sequence[str]) -> str:
             )
             for detector, by_set in results.items()
         }
-        judged = [
-            f"{detector} {_F1_TARGET.judge(score.value, '.0%')}"
-            for detector, score in scores.items()
-            if group == "overall" and detector in _TARGETED and score
-        ]
         title = SETS[group].title if group in SETS else "RAGTruth overall"
         cells = [report.show(score, ".1%") for score in scores.values()]
-        rows.append([title, *cells, _GPT_4[group], "; ".join(judged)])
+        rows.append([title, *cells, _GPT_4[group]])
     note = (
         f"At one threshold per detector, chosen for F1 on {len(results[BASELINE][_FIT]):,} of"
         f" {FIT.title}. Overall F1 also rewards telling the tasks apart, so judge by the tasks."
     )
-    header = ["Set", *results, "Prompted GPT-4, published", "Aim"]
+    header = ["Set", *results, "Prompted GPT-4, published"]
     return report.section("Example-level F1", note, header, rows)
 
 
@@ -245,7 +217,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--limit", type=report.positive, help="answers per set, a seeded sample")
     parser.add_argument("--workers", type=report.positive, default=1, help="processes that check")
     args = parser.parse_args(argv)
-    scorers = _TARGETED if args.scorer is None else args.scorer
+    scorers = _KEYLESS if args.scorer is None else args.scorer
 
     def measure() -> Iterator[str]:
         if args.limit:

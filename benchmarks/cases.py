@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rag_guard.assessment import Span
-from rag_guard.exchange import Exchange, Passage, Turn
+from rag_guard.exchange import Exchange, Model, Passage, Turn
+from rag_guard.request import Request
 
 ROOT = Path(__file__).resolve().parent.parent
 BUILD = ROOT / "build" / "benchmarks"
@@ -21,10 +22,15 @@ class Dataset(NamedTuple):
     path: Path
     """In the data folder, unless absolute."""
     task: str | None = None
+    agent: str | None = None
+    """For whole conversations: the module whose `replay` plays them through an agent."""
 
 
 _RAGTRUTH = Path("measure/ragtruth.jsonl.gz")
+_ASSISTANTS = Path("measure/assistants.jsonl.gz")
 SETS = {
+    "langchain": Dataset("Assistants, LangChain agent", _ASSISTANTS, agent="langchain_agent"),
+    "llamaindex": Dataset("Assistants, LlamaIndex agent", _ASSISTANTS, agent="llamaindex_agent"),
     "everyday": Dataset("Everyday, fitted on", ROOT / "tests/data/everyday.jsonl"),
     "held-out": Dataset("Everyday, held out", ROOT / "benchmarks/held_out.jsonl"),
     "qa": Dataset("RAGTruth QA", _RAGTRUTH, "qa"),
@@ -42,6 +48,14 @@ class BenchmarkError(Exception):
     """The benchmark cannot run as asked; the message says why."""
 
 
+class Conversation(Model):
+    """What an agent is made to go through."""
+
+    agent: str
+    messages: list[dict[str, Any]]
+    answer: str
+
+
 @dataclass(frozen=True)
 class Case:
     """One labelled answer."""
@@ -53,6 +67,7 @@ class Case:
     abstains: bool = False
     spans: tuple[Span, ...] = ()
     language: str = "en"
+    conversation: Conversation | None = None
 
 
 def load(dataset: Dataset, data_dir: Path, limit: int | None = None) -> list[Case]:
@@ -61,7 +76,7 @@ def load(dataset: Dataset, data_dir: Path, limit: int | None = None) -> list[Cas
     try:
         with (gzip.open if path.suffix == ".gz" else open)(path, "rt", encoding="utf-8-sig") as f:
             rows = [json.loads(line) for line in f if line.strip()]
-        cases = [_case(row) for row in rows if dataset.task in (None, row.get("task"))]
+        cases = [_case(row, dataset) for row in rows if dataset.task in (None, row.get("task"))]
     except KeyError as error:
         raise BenchmarkError(f"{path}: a record lacks the field {error}") from None
     except (OSError, EOFError, ValueError) as error:
@@ -71,7 +86,16 @@ def load(dataset: Dataset, data_dir: Path, limit: int | None = None) -> list[Cas
     return random.Random(0).sample(cases, limit) if limit and limit < len(cases) else cases
 
 
-def _case(row: dict[str, Any]) -> Case:
+def _case(row: dict[str, Any], dataset: Dataset) -> Case:
+    if dataset.agent:
+        messages, answer = row["messages"], row["answer"]
+        return Case(
+            source=row["source_id"],
+            exchange=Request.parse(None, answer, None, {}, messages).exchange,
+            faulty=bool(row["hallucinated"]),
+            language=row["language"],
+            conversation=Conversation(agent=dataset.agent, messages=messages, answer=answer),
+        )
     exchange = Exchange(
         question=row["question"],
         answer=row["answer"],

@@ -11,7 +11,7 @@ import numpy as np
 from benchmarks import stats
 from benchmarks.cases import Case
 from benchmarks.stats import Estimate
-from rag_guard.assessment import Grounding, Span
+from rag_guard.assessment import Claim, ClaimStatus, Grounding, Span
 from rag_guard.exchange import Exchange
 from rag_guard.verdict import Action, Verdict
 
@@ -49,6 +49,10 @@ class Result:
         return self.verdict is not None and self.verdict.grounding == Grounding.UNCHECKED
 
     @property
+    def blocked(self) -> bool:
+        return self.verdict is not None and self.verdict.action == Action.BLOCK
+
+    @property
     def caught(self) -> bool:
         """A fault that was flagged only because it went unchecked earns no credit."""
         return self.case.faulty and self.flagged and not self.unchecked
@@ -84,6 +88,30 @@ def recall(results: Results) -> Estimate | None:
     return _share([r for r in results if r.case.faulty], lambda r: r.caught)
 
 
+def withheld(results: Results) -> Estimate | None:
+    return _share([r for r in results if r.case.faulty and r.verdict], lambda r: r.blocked)
+
+
+def flagged_and_served(results: Results) -> Estimate | None:
+    return _share([r for r in results if r.case.faulty], lambda r: r.caught and not r.blocked)
+
+
+def called_supported(results: Results) -> Estimate | None:
+    return _share(
+        [r for r in results if r.case.faulty and r.verdict],
+        lambda r: r.verdict is not None and r.verdict.grounding == Grounding.SUPPORTED,
+    )
+
+
+def coverage(results: Results) -> Estimate | None:
+    return _share_of_claims(results, lambda c: c.faulty or c.status == ClaimStatus.SUPPORTED)
+
+
+def good_claims_supported(results: Results) -> Estimate | None:
+    good = [r for r in results if r.good]
+    return _share_of_claims(good, lambda claim: claim.status == ClaimStatus.SUPPORTED)
+
+
 def precision(results: Results) -> Estimate | None:
     return _share([r for r in results if r.flagged], lambda r: r.caught)
 
@@ -93,10 +121,7 @@ def good_flagged(results: Results) -> Estimate | None:
 
 
 def good_blocked(results: Results) -> Estimate | None:
-    return _share(
-        [r for r in results if r.good and r.verdict],
-        lambda r: r.verdict is not None and r.verdict.action == Action.BLOCK,
-    )
+    return _share([r for r in results if r.good and r.verdict], lambda r: r.blocked)
 
 
 def abstentions(results: Results) -> Estimate | None:
@@ -162,6 +187,14 @@ def _share(results: Results, holds: Callable[[Result], bool]) -> Estimate | None
     if not results:
         return None
     return stats.ratio(_weights(results), [holds(r) for r in results], np.ones(len(results)))
+
+
+def _share_of_claims(results: Results, holds: Callable[[Claim], bool]) -> Estimate | None:
+    claims = [r.verdict.claims if r.verdict else () for r in results]
+    if not any(claims):
+        return None
+    counts = [sum(map(holds, each)) for each in claims]
+    return stats.ratio(_weights(results), counts, [len(each) for each in claims])
 
 
 def _weights(results: Results) -> stats.Floats:

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 import rag_guard
-from benchmarks.cases import BUILD, BenchmarkError
+from benchmarks.cases import BUILD, ROOT, BenchmarkError, Conversation
 from rag_guard import Guard
 from rag_guard.exchange import Exchange
 from rag_guard.settings import Settings
@@ -27,12 +27,18 @@ DEADLINE = 600.0
 """Generous, so that a busy machine changes no verdict."""
 _PACKAGE = Path(rag_guard.__file__).parent
 
+Input = Exchange | Conversation
 
-def check(guard: Guard, exchange: Exchange) -> Verdict:
+
+def check(guard: Guard, exchange: Input) -> Verdict:
+    if isinstance(exchange, Conversation):
+        replay = pkgutil.resolve_name(f"benchmarks.{exchange.agent}:replay")
+        verdict: Verdict = replay(guard, exchange.messages, exchange.answer)
+        return verdict
     return guard.check(
         question=exchange.question,
         answer=exchange.answer,
-        contexts=exchange.passages,
+        contexts=exchange.contexts,
         history=exchange.history,
     )
 
@@ -45,8 +51,9 @@ def ambient_settings() -> dict[str, Any]:
 def fingerprint(scorer: str) -> str:
     """A hash of all that decides a verdict: code, weights, thresholds and settings."""
     settings = ambient_settings()
-    folders = [_PACKAGE / "text", _PACKAGE / "scorers", settings.get("local_model")]
-    files = [*_PACKAGE.glob("*.py"), *(p for f in folders if f for p in f.rglob("*"))]
+    folders = [_PACKAGE / name for name in ("conversation", "text", "scorers")]
+    folders += [ROOT / "integrations", *filter(None, [settings.get("local_model")])]
+    files = [*_PACKAGE.glob("*.py"), *(p for f in folders for p in f.rglob("*"))]
     digest = hashlib.sha256(repr((scorer, settings, os.getenv("OPENAI_BASE_URL"))).encode())
     for path in sorted(files):
         if path.is_file() and path.suffix != ".pyc":
@@ -55,7 +62,7 @@ def fingerprint(scorer: str) -> str:
     return digest.hexdigest()[:16]
 
 
-def collect(scorer: str, exchanges: Sequence[Exchange], workers: int = 1) -> list[Verdict]:
+def collect(scorer: str, exchanges: Sequence[Input], workers: int = 1) -> list[Verdict]:
     """The verdicts of `Guard(inline=scorer)`. An interrupted run goes on where it stopped."""
     keys = [hashlib.sha256(e.model_dump_json().encode()).hexdigest() for e in exchanges]
     with closing(_open_cache(scorer)) as db:
@@ -90,7 +97,7 @@ def _open_cache(scorer: str) -> sqlite3.Connection:
 
 
 @contextmanager
-def _checking(scorer: str, exchanges: list[Exchange], workers: int) -> Iterator[Iterator[Verdict]]:
+def _checking(scorer: str, exchanges: list[Input], workers: int) -> Iterator[Iterator[Verdict]]:
     if not exchanges:
         yield iter(())
     elif workers == 1:
@@ -106,7 +113,7 @@ def _checking(scorer: str, exchanges: list[Exchange], workers: int) -> Iterator[
             pool.shutdown(cancel_futures=True)
 
 
-def _check_in_worker(scorer: str, exchange: Exchange) -> Verdict:
+def _check_in_worker(scorer: str, exchange: Input) -> Verdict:
     return check(_worker_guard(scorer), exchange)
 
 
