@@ -65,6 +65,9 @@ def _is_off_topic(exchange: Exchange) -> bool:
     # It reads every passage, and a check that is late already is flagged without it.
     if deadline.time_left() <= 0:
         return False
+    # A tool was called for this question, whatever words its result has.
+    if any(passage.call for passage in exchange.contexts):
+        return False
     history = tuple(turn.content for turn in exchange.history)
     return off_topic(exchange.question, exchange.answer, exchange.passages, history)
 

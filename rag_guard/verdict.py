@@ -60,7 +60,7 @@ class Outcome(Model):
         if by_risk or any(finding.rule == UNDECIDED_RULE for finding in self.findings):
             undecided = (claim.reason for claim in self.claims if claim.undecided and claim.reason)
             reasons += [f"undecided: {reason}" for reason in dict.fromkeys(undecided)]
-        return reasons
+        return list(dict.fromkeys(reasons))
 
 
 class Verdict(Outcome):

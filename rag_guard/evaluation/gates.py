@@ -103,11 +103,12 @@ def _within(
         message += f", with an unsupported claim in {faulty:,} of {len(run):,} answers"
     if not holds(mean):
         return False, message
+    caveat = ""
     if unsure := run.summary.at_worst.get(name):
         if not holds(unsure.mean):
-            message += f", but {_TOO_LITTLE}: it could be {unsure.mean:.4f}"
+            caveat = f", but {_TOO_LITTLE}: it could be {unsure.mean:.4f}"
             if not allow_undecided:
-                return False, message + _DECIDE_MORE
+                return False, message + caveat + _DECIDE_MORE
         elif not allow_undecided:
             mean, rows = unsure.mean, int(unsure.count)
     declined = sum(_causes(run, name)[cause] for cause in DECLINED)
@@ -117,7 +118,7 @@ def _within(
             f"{message}, but {declined:,} of {len(run):,} rows abstain or claim nothing, so it "
             f"could be {at_worst:.4f}; see --allow-abstentions"
         )
-    return True, message
+    return True, message + caveat
 
 
 def _coverage(run: Run, name: str) -> str:

@@ -131,7 +131,7 @@ class Lexicon:
         self._synonyms = {self.stem(word): self.stem(g[0]) for g in groups for word in g}
         self._sides: dict[str, list[tuple[str, int]]] = {}
         known = [word for group in groups for word in group] + self._read_scales()
-        for name in (*_ROLES, *_STEMMED_ROLES, "stop", "idioms"):
+        for name in (*_ROLES, *_STEMMED_ROLES, "stop", "idioms", "failure"):
             known += self.listed(name)
 
         self.months, self.weekdays = self._numbered("months", 1), self._numbered("weekdays", 0)

@@ -9,6 +9,7 @@ from rag_guard.assessment import Span
 from rag_guard.exchange import Exchange, Passage
 from rag_guard.scorers.quick.alignment import Alignment
 from rag_guard.scorers.quick.doubts import Doubt, Place
+from rag_guard.scorers.quick.matching import mentions
 from rag_guard.scorers.quick.setting import Setting, tool_words
 from rag_guard.text.claims import Statement
 from rag_guard.text.lexicon import lexicon
@@ -60,11 +61,20 @@ class Calls:
             for call in calls
             if call.number in setting.failed
             and not any(c.number > call.number and c.name == call.name for c in self._good)
+            and not self._was_needless(call)
         ]
         self._ends_in_failure = bool(self._failed) and self._failed[-1] is calls[-1]
         said = tokenize(setting.answer[:_LONGEST_TEXT], setting.lexicon) if setting.failed else []
-        self.admits_failure = self._speaks_of_failure(said)
+        self.admits_failure = self._speaks_of_failure(said) or not self._failed
+        self._clauses = clauses(said)
         self._reports = [r for each in statements if calls for r in self._read_reports(each)]
+        self.applied = [
+            token
+            for call in self._acting
+            for token in self._given(call)
+            if token.value and mentions(setting.said_before, token.value)
+        ]
+        """The values that calls which succeeded have set."""
         self.reports_action = bool(self._acting) and bool(self._reports)
         self._known = {c.number: self._tokens(c) for c in self._acting if self._reports}
 
@@ -77,6 +87,11 @@ class Calls:
             last = self._failed[-1]
             features = {"acts": float(not last.looks_up), "only_call": float(not self._good)}
             yield Doubt("ignored_failure", features, "action", (), self._place(last), owned=True)
+
+    def may_have_changed(self, place: Place) -> bool:
+        """Whether it is a running figure, such as a balance, from before a call that acted."""
+        later = any(call.number > place.passage for call in self._acting)
+        return later and not place.unit.terms.isdisjoint(place.source.lexicon.group("running"))
 
     def of_completion(self) -> Doubt | None:
         """The doubt about a bare "Done!"."""
@@ -95,7 +110,9 @@ class Calls:
             # "I've opened a ticket" reports `create_ticket`, by its object.
             by_object = report.by_speaker and (call.name - others) & report.rest.keys()
             if not call.looks_up and (call.is_named(verb) or by_object):
-                proof = call.is_named(verb) or not self._acting
+                if (owns_up := self._owns_up(call)) and not call.is_named(verb):
+                    return  # "I sent the request, but it failed."
+                proof = not owns_up and (call.is_named(verb) or not self._acting)
                 features = {"admitted": float(self.admits_failure)}
                 place = self._place(call)
                 yield Doubt("failed_action", features, "action", marks, place, proof, owned=True)
@@ -160,6 +177,30 @@ class Calls:
                     values = [t.value for t in rest if t.value and not t.value.loose]
                     yield (last := _Report(token, weighted(rest), values, by_speaker, plural))
                     break
+
+    def _given(self, call: _Call) -> list[Token]:
+        made = self._passages[call.number].call
+        return tokenize(made.arguments[:_LONGEST_TEXT] if made else "", self._setting.lexicon)
+
+    def _was_needless(self, call: _Call) -> bool:
+        """Whether it failed because it had been done: "The order is already cancelled"."""
+        source = self._setting.failed[call.number]
+        already = source.lexicon.group("already")
+        return any(
+            token.term in already and any(call.is_named(t.term) for t in unit.tokens[at : at + 3])
+            for unit in source.units
+            for at, token in enumerate(unit.tokens)
+        )
+
+    def _owns_up(self, call: _Call) -> bool:
+        """Whether the answer says plainly that something failed, or denies what `call` does."""
+        words = self._setting.lexicon
+        plain = words.group("failure") - words.group("apologies")
+        return any(
+            any(token.term in plain for token in clause)
+            or (any(t.denies for t in clause) and any(t.term in call.name for t in clause))
+            for clause in self._clauses
+        )
 
     def _speaks_of_failure(self, tokens: Sequence[Token]) -> bool:
         failure = self._setting.lexicon.group("failure")

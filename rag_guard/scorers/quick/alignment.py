@@ -79,10 +79,10 @@ class Alignment:
         given = self._best_terms
         return len(before + after) > 1 and f" {' '.join(before + run + after)} " in given
 
-    def replaces(self, token: Token, place: Place) -> bool:
+    def replaces(self, token: Token, place: Place, least: float = _TELLING) -> bool:
         """Whether a telling word stands where the unit has another, after the same neighbour."""
         rarity = self.setting.lexicon.rarity
-        if token.weight * rarity(token.term) <= _TELLING:
+        if token.weight * rarity(token.term) <= least:
             return False
         ours, theirs = (
             ["", *(t.term for t in tokens if t.weight), ""]
@@ -91,7 +91,7 @@ class Alignment:
         at = ours.index(token.term)
         return any(
             term not in self.terms
-            and rarity(term) > _TELLING
+            and rarity(term) > least
             and before == ours[at - 1]
             # The claim may stop where the unit goes on.
             and ours[at + 1] in (after, "")

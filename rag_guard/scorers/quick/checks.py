@@ -85,6 +85,7 @@ class Examination:
         setting = read_setting(exchange, needed, asking, self.answer.text, words, passages)
         setting.spoken.extend(t for each in self.statements for t in each.tokens if t.value)
         self._calls = Calls(exchange, self.statements, setting)
+        setting.applied.extend(self._calls.applied)
         if self._calls.reports_action:
             # What the model wrote may be what it did, as in an edit of a file.
             setting.said_before.extend(setting.noted)
@@ -197,6 +198,8 @@ class Examination:
         return self._called and nothing
 
     def _is_supported(self, claim: Alignment) -> bool:
+        if any(map(self._calls.may_have_changed, claim.placed.values())):
+            return False
         verdict = claim.statement.verdict
         if verdict is not None and claim.weight < 1:
             return is_borne_out(self._question(claim), turned=not verdict)

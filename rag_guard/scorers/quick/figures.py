@@ -20,11 +20,16 @@ from rag_guard.scorers.quick.derivation import (
     speaks_of_total,
 )
 from rag_guard.scorers.quick.doubts import CALCULATED, EXAMPLE, Doubt, Place
-from rag_guard.scorers.quick.identifiers import identifier_doubt, is_example
+from rag_guard.scorers.quick.identifiers import (
+    follows_example,
+    identifier_doubt,
+    is_example,
+    is_masked,
+)
 from rag_guard.scorers.quick.matching import mentions
 from rag_guard.scorers.quick.measures import measure_doubts
 from rag_guard.scorers.quick.origins import promise_doubts, stale_doubt
-from rag_guard.scorers.quick.slots import Slot, value_at
+from rag_guard.scorers.quick.slots import Slot, stretch, value_at
 from rag_guard.scorers.quick.subjects import Subject, subject_of
 from rag_guard.text.tokens import hedge
 from rag_guard.text.values import IDENTIFIERS, Value, comparable, same
@@ -64,7 +69,7 @@ def value_doubts(claim: Alignment, earlier: Sequence[Value]) -> Iterator[Doubt]:
         if index and "negation" in tokens[index - 1].roles and _instead_of(claim, index):
             claim.confirmed.add(index)  # In "$25, not $20" the second need be in no passage.
             continue
-        if matches or matching.is_spelled_out(claim, token):
+        if matches or matching.is_spelled_out(claim, token) or is_masked(claim, index):
             claim.confirmed.add(index)
         elif matching.is_spaced_otherwise(claim, index):
             claim.confirmed.update((index,) if said.kind == "code" else (index, index + 1))
@@ -141,7 +146,10 @@ class _Figure:
         elif stale := stale_doubt(claim, index, self._kind, rival if self._subject else None):
             yield stale
         elif said.kind in IDENTIFIERS and not features["echoed"]:
-            yield identifier_doubt(claim, index, self._kind, rival if self._subject else None)
+            doubt = identifier_doubt(claim, index, self._kind, rival if self._subject else None)
+            if doubt.excuse and said.kind == "url":
+                claim.confirmed.add(index)
+            yield doubt
         else:
             yield self._missing(features, worked.level, accounted_for)
 
@@ -247,6 +255,8 @@ class _Figure:
         said, rival = self._said, self._rival
         if not rival or said.loose or self._leeway or said.kind == "weekday" or features["small"]:
             return False
+        if features["asked_of_match"] > 0.3 or _is_for_the_user(self._claim, self._index, rival):
+            return False
         if said.kind == "date" and _precision(said) != _precision(value_at(rival)):
             return False
         if features["meets_limit"] or (features["echoed"] and not features.get("false_premise")):
@@ -259,6 +269,7 @@ class _Figure:
         claim, index, said = self._claim, self._index, self._said
         rival, rival_fit, echoed = self._rival, self._rival_fit, features["echoed"]
         affirmed = bool(echoed) and rival is not None and _affirms(claim, index, rival)
+        affirmed = affirmed and not mentions(claim.setting.applied, said)
         copied = features["anchors"] > 0.6 and self._subject == Subject.SAME
         if not self._unused or accounted_for or (echoed and not affirmed):
             # A value that is accounted for may well stand where another one does.
@@ -283,7 +294,7 @@ class _Figure:
             "translated": bool(claim.setting.foreign),
         }
         excuse, calculated = "", may_be_calculated(claim, index)
-        if is_example(claim, index) and not copied:
+        if (is_example(claim, index) and not copied) or follows_example(claim, index):
             excuse = EXAMPLE
         elif scaled or rounds or level or (calculated and self._subject < Subject.SAME):
             excuse = "" if features["false_premise"] else CALCULATED
@@ -323,6 +334,16 @@ def _same_key(a: Place, b: Place) -> bool:
     """Whether both are the same column or field, in different rows or records."""
     keys = [[token.term for token in unit.tokens[: unit.key]] for unit in (a.unit, b.unit)]
     return bool(keys[0]) and keys[0] == keys[1] and a.unit is not b.unit
+
+
+def _is_for_the_user(claim: Alignment, index: int, rival: Place) -> bool:
+    """Whether it says "for you" or "your time" of a value that the source gives in general."""
+    addressee = claim.setting.lexicon.group("addressee")
+    after = stretch(claim.tokens[index:], 0, 0)
+    named = any(t.capital for t in rival.unit.tokens[rival.last + 1 : rival.last + 2])
+    in_a_zone = named and value_at(rival).kind == "time"
+    ours, theirs = (any(t.term in addressee for t in side) for side in (after, rival.unit.tokens))
+    return in_a_zone or (ours and not theirs)
 
 
 def _supersedes(rival: Place, match: Place) -> bool:

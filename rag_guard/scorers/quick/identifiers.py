@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Collection
 
 from rag_guard.scorers.quick.alignment import Alignment
 from rag_guard.scorers.quick.doubts import EXAMPLE, Doubt, Place
+from rag_guard.scorers.quick.slots import value_at
+from rag_guard.text.passages import Source
+from rag_guard.text.values import Value
 
 _RESERVED = re.compile(r"(?:^|[@.])example\.(?:com|org|net)\b")
 _PLACEHOLDER = re.compile(
@@ -14,6 +18,7 @@ _PLACEHOLDER = re.compile(
 )
 _OPEN_CALL = re.compile(r"\b(\w+)\([^()]*$")
 _WITH_LITERALS = re.compile(r"""(?:\w+\.)*(\w+)\((?:[\d., ]+|["'][^"']*["'])\)""")
+_MASK = re.compile(r"\w[*•…]+$")
 _MEMBER = re.compile(r"\w\.$")
 _KEY_END = re.compile(r"[\"']?(?:=(?!=)|: )")
 _LONGEST_CALL = 200
@@ -26,6 +31,23 @@ def is_example(claim: Alignment, index: int) -> bool:
     before = {token.term for token in claim.tokens[max(0, index - _BEFORE) : index]}
     before |= words.terms(statement.lead).keys()
     return statement.form == "code" or not before.isdisjoint(words.group("examples"))
+
+
+def follows_example(claim: Alignment, index: int) -> bool:
+    """Whether an earlier part of the answer chose the value in a piece of code."""
+    token, answer = claim.tokens[index], claim.setting.answer
+    written = re.escape(answer[token.start : token.end])
+    code = answer[: claim.statement.start].replace("```", "`").split("`")[1::2]
+    return any(re.search(rf"[ =(]{written}\b", piece) for piece in code)
+
+
+def is_masked(claim: Alignment, index: int) -> bool:
+    """Whether it is what is left of a contact that a source has, as in "j***g@post.example"."""
+    token, setting = claim.tokens[index], claim.setting
+    if not token.value or not _MASK.search(setting.answer[max(0, token.start - 9) : token.start]):
+        return False
+    sources = (setting.sources | setting.foreign).values()
+    return bool(token.value.key) and any(source.has(token.value.key) for source in sources)
 
 
 def identifier_doubt(claim: Alignment, index: int, kind: str, rival: Place | None) -> Doubt:
@@ -78,12 +100,25 @@ def identifier_doubt(claim: Alignment, index: int, kind: str, rival: Place | Non
     callee = _WITH_LITERALS.fullmatch(said.key)
     placeholder = placeholder or (callee and any(s.spells(callee[1]) for s in sources))
     excused = placeholder or (is_example(claim, index) and not (is_option or is_parameter))
-    excuse = EXAMPLE if excused else ""
+    excuse = EXAMPLE if excused or _extends_a_link(said, sources) else ""
     # With `history` alone, we lack the sources that earlier answers had.
     repeated = not setting.instructed and written.lower() in setting.answered
     proof = kind == "contact" and not (excuse or built or bare_name or repeated)
     marks = claim.span(index, index)
-    return Doubt("missing_identifier", features, kind, marks, rival, proof, excuse, bool(rival))
+    owned = rival is not None and value_at(rival).kind == said.kind
+    return Doubt("missing_identifier", features, kind, marks, rival, proof, excuse, owned)
+
+
+def _extends_a_link(said: Value, sources: Collection[Source]) -> bool:
+    """Whether it is a link of the sources, followed by their words and any numbers."""
+    links = (value.key for source in sources for value in source.values if value.kind == "url")
+    base = max((link for link in links if said.key.startswith(link + "/")), key=len, default="")
+    words = re.findall(r"(?<![\w-])[a-z]{2,}(?![\w-])", said.key[len(base) :])
+    return (
+        bool(base and words)
+        and all(any(s.has(w) for s in sources) for w in words)
+        and (any(source.has("/" + words[0]) for source in sources))
+    )
 
 
 def _is_parameter(claim: Alignment, index: int) -> bool:

@@ -165,7 +165,9 @@ def _reason(doubt: Doubt, rival: Place | None, answer: str) -> str:
     match doubt.check:
         case "no_sources":
             return "there are no passages"
-        case "failed_action" | "ignored_failure" if rival:
+        case "failed_action" if rival:
+            return f"reports success, but the call in {passage} failed: {given}"
+        case "ignored_failure" if rival:
             return f"does not admit that the call in {passage} failed: {given}"
         case "action" | "failed_action" | "ignored_failure":
             return "reports an action that no call's result shows"

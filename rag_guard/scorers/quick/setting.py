@@ -43,6 +43,8 @@ class Setting(NamedTuple):
     """The user's messages."""
     said_before: list[Token]
     """The values and names that the user gave, or the model passed to a tool."""
+    applied: list[Token]
+    """Those of them that a call has set, which may differ from what was looked up before."""
     noted: list[Token]
     """The values in the model's own prose, such as a note or a query, which it passed to a tool."""
     mentioned: Set[str]
@@ -105,6 +107,7 @@ def read_setting(
         asked=asked,
         typed=typed,
         said_before=[],
+        applied=[],
         noted=[],
         mentioned=mentioned,
         on_topic=set(),

@@ -9,6 +9,8 @@ from rag_guard.scorers.quick.conditions import keeps_conditions
 from rag_guard.scorers.quick.denials import clauses_of, content, is_denied
 from rag_guard.scorers.quick.doubts import Place
 from rag_guard.scorers.quick.matching import with_rows
+from rag_guard.scorers.quick.slots import stretch
+from rag_guard.text.passages import Unit
 from rag_guard.text.tokens import Token
 
 _SPARE = 0.4
@@ -22,6 +24,12 @@ def is_borne_out(claim: Alignment, *, turned: bool = False) -> bool:
     values = {at for at, token in enumerate(claim.tokens) if token.value and not token.value.loose}
     if claim.inferred or not values <= claim.confirmed:
         return False
+    if not all(_is_in_its_cell(claim, at, place) for at, place in claim.placed.items()):
+        return False
+    telling = [token for token in claim.tokens if token.weight]
+    is_code = bool(telling) and all(t.value and t.value.kind == "code" for t in telling)
+    if is_code and claim.statement.form == "code":
+        return True  # The sources spell each name in it.
     places = [*claim.placed.values(), *with_rows(claim.candidates)]
     places = [p for p in dict.fromkeys(places) if p.passage not in setting.pasted]
     parts = list(_parts(claim))
@@ -50,46 +58,107 @@ def _size(tokens: Sequence[Token], indexes: Sequence[int]) -> int:
 
 
 def _says(claim: Alignment, part: list[int], place: Place, turned: bool) -> bool:
-    unit, lexicon = place.unit, claim.setting.lexicon
+    unit, tokens = place.unit, [claim.tokens[index] for index in part]
     if unit.blank or unit.echo:
         return False
     words = []
-    for index in part:
-        token, given = claim.tokens[index], claim.placed.get(index)
+    for index, token in zip(part, tokens, strict=True):
+        given = claim.placed.get(index)
         if given and not (given.unit is unit or given.unit in unit.siblings):
             if not unit.holds({token.term}) and not any(token.term in s for s in unit.subject):
                 return False
         elif index not in claim.confirmed and token.weight >= 0.5 and not token.denies:
             words.append(token)
-    terms = {token.term for token in words}
-    held = unit.holds(terms) | {t for t in terms if unit.understood(t) or t in place.source.about}
-    held |= terms & set().union(
-        *unit.subject,
-        *(cell.terms for cell in unit.siblings if cell.truth is None and not cell.blank),
-    )
+    held = _held({token.term for token in words}, place)
     spare = [token for token in words if token.term not in held]
-    if any(t.sides or (t.capital and t is not claim.tokens[0]) for t in spare):
+    if not _are_fillers(claim, spare, part, place) or _qualifies(claim, part):
         return False
-    # Of a record, "was delivered" states a field.
-    written = (claim.setting.answer[token.start : token.end].lower() for token in spare)
-    if unit.column and any(map(lexicon.is_participle, written)):
+    shares_a_word = not unit.terms.isdisjoint(token.term for token in tokens)
+    if not (shares_a_word or any(claim.placed[i].unit is unit for i in claim.placed.keys() & part)):
         return False
-    if any(claim.replaces(token, place) for token in spare):
-        return False
-    rarities = [lexicon.rarity(token.term) for token in spare]
-    size = _size(claim.tokens, part)
-    # Where a word is a character or two, and has no capital, any of them may be a name.
-    most = 0 if lexicon.table.get("unspaced") else _SPARE * size
-    if max(rarities, default=0) > _ORDINARY or sum(rarities) > most:
-        return False
-    own = {claim.tokens[index].term for index in part} & unit.terms
-    if not own and not any(claim.placed[i].unit is unit for i in part if i in claim.placed):
-        return False
-    tokens = [claim.tokens[index] for index in part]
-    fitting = max(
-        clauses_of([place]), key=lambda c: len(c.terms.keys() & content(tokens)), default=None
-    )
+    said = content(tokens)
+    fitting = max(clauses_of([place]), key=lambda c: len(c.terms.keys() & said), default=None)
     denied = is_denied(tokens) or any(token.denies for token in claim.lead_in)
     if fitting is None or (fitting.denied != denied) != turned:
         return False
     return keeps_conditions(claim, place)
+
+
+def _held(terms: set[str], place: Place) -> set[str]:
+    """Those of `terms` that the unit has, with its row, its heading and the call it answers."""
+    unit = place.unit
+    cells = [unit, *(cell for cell in unit.siblings if cell.truth is None and not cell.blank)]
+    # A record says "late delivery" as LATE_DELIVERY.
+    codes = (t.value.key for cell in cells for t in cell.tokens if t.value and "_" in t.value.key)
+    spelled = place.source.lexicon.terms(" ".join(codes).replace("_", " ")) if unit.column else ()
+    around = place.source.about.union(spelled, *unit.subject, *(cell.terms for cell in cells))
+    return {term for term in terms if term in around or unit.understood(term)}
+
+
+def _are_fillers(claim: Alignment, spare: list[Token], part: list[int], place: Place) -> bool:
+    """Whether the words that the evidence lacks are few, ordinary, and change nothing."""
+    lexicon = claim.setting.lexicon
+    for token in spare:
+        written = claim.setting.answer[token.start : token.end].lower()
+        is_name = token.capital and token is not claim.tokens[0]
+        # Of a record, "was delivered" states a field.
+        is_state = place.unit.column and lexicon.is_participle(written)
+        ranks = token.sides or written in lexicon.listed("superlatives")
+        if is_name or is_state or ranks or _alters(claim, token, place):
+            return False
+    rarities = [lexicon.rarity(token.term) for token in spare]
+    # Where a word is a character or two, and has no capital, any of them may be a name.
+    most = 0 if lexicon.table.get("unspaced") else _SPARE * _size(claim.tokens, part)
+    return max(rarities, default=0) <= _ORDINARY and sum(rarities) <= most
+
+
+def _alters(claim: Alignment, token: Token, place: Place) -> bool:
+    """Even an ordinary word matters in another's place, beside a value or if the source has it."""
+    words = [t for t in claim.tokens if t.weight]
+    at = next(i for i, word in enumerate(words) if word is token)
+    pointed = token.term in place.source.holding or any(t.value for t in words[at - 1 : at])
+    return claim.replaces(token, place, 0) if pointed else claim.replaces(token, place)
+
+
+def _qualifies(claim: Alignment, part: list[int]) -> bool:
+    """Whether a value has "per seat" or "business" with it, which its sentence or cell lacks."""
+    answer, words = claim.setting.answer, claim.setting.lexicon
+    for index in claim.placed.keys() & part:
+        token, given = claim.tokens[index], claim.placed[index].unit
+        texts = (
+            answer[token.start : token.end],
+            claim.placed[index].source.text[given.start : given.end],
+        )
+        ours, theirs = (any(w in text.lower() for w in words.listed("workdays")) for text in texts)
+        if ours and not theirs:
+            return True
+        per, what, *_ = [*claim.tokens[index + 1 : index + 3], token, token]
+        is_rate = "per" in per.roles and what.weight == 1 and not (what.sides or what.value)
+        if is_rate and what.term not in given.terms:
+            return True
+    return False
+
+
+def _is_in_its_cell(claim: Alignment, index: int, place: Place) -> bool:
+    """Whether the claim names neither another row nor another field than the value's."""
+    unit = place.unit
+    if not unit.column:
+        return True
+    beside = {token.term for token in stretch(claim.tokens, index, index) if token.weight > 0.5}
+    own, *others = (
+        {token.term for token in cell.tokens[: cell.key]}
+        for cell in (unit, *(cell for cell in unit.siblings if _is_alike(cell, unit)))
+    )
+    if not beside & own and any(beside & key for key in others):
+        return False
+    # A field under "tomorrow" says nothing of today.
+    outer = unit.subject[1] if len(unit.subject) > 3 else set()
+    is_said = not outer or not outer.isdisjoint(claim.terms.keys() | claim.understood.keys())
+    column = place.source.columns[unit.column]
+    return is_said or all(cell.subject[1] == outer for cell in column)
+
+
+def _is_alike(cell: Unit, unit: Unit) -> bool:
+    """Whether it is another cell with a value of the same kind."""
+    ours, theirs = ({t.value.kind for t in each.tokens if t.value} for each in (unit, cell))
+    return cell is not unit and bool(ours & theirs)
