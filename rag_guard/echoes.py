@@ -9,7 +9,7 @@ import html
 import json
 import re
 from bisect import bisect_left
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -33,7 +33,9 @@ _FIELD = re.compile(r"""(\w+)["']?\s*[:=]\s*\[?["']\W*\Z""")
 _INTRODUCES = re.compile(r"(?i)\b(?:for|matching|about|on|für|pour|para|per|запросу)\W+\Z")
 _CONTENT_KEY = re.compile(r"(?i)title|name|heading|text|content|body|snippet|answer|question")
 _CUT_SHORT = re.compile(r"\W{0,3}\w{0,30} ?(?:\.\.\.|…)")
+_RUNS_IN, _RUNS_ON = re.compile(r"[^\W\d],? *\Z"), re.compile(r" *[^\W\d]")
 _AROUND = 60
+_LONG_NOTE = 60  # In characters.
 _PHRASE, _SENTENCE = 3, 6  # In words.
 
 
@@ -54,7 +56,8 @@ class _Node:
 
 
 def find_echoes(text: str, tool: str, arguments: str) -> tuple[Echo, ...]:
-    root = _tree(arguments)
+    root = _Node()
+    _grow(root, _values(arguments))
     if not root.next:
         return ()
     plain, place = _unescaped(text)
@@ -76,14 +79,53 @@ def is_free_text(echo: str) -> bool:
     return len(words) > 4 or (len(words) > 1 and lower)
 
 
-def _tree(arguments: str) -> _Node:
-    root = _Node()
-    for key, value in _values(arguments):
+class Notes:
+    """The prose that a model has given to its calls, which another call may read back."""
+
+    def __init__(self) -> None:
+        self._root = _Node()
+
+    def add(self, tool: str, arguments: str, sources: Sequence[str]) -> bool:
+        """Whether there was any. What the model copied from `sources` is not its own."""
+        own = [
+            ("query" if _SEARCHING.search(tool) else key, value)
+            for key, value in _values(arguments)
+            if _is_prose(value) and not any(value.strip() in source for source in sources)
+        ]
+        _grow(self._root, own)
+        return bool(own)
+
+    def find(self, text: str) -> Iterator[Echo]:
+        plain, place = _unescaped(text)
+        for start, end, words, key in _occurrences(plain, self._root):
+            query = _SEARCHING.search(key)
+            if (
+                _repeats_query(plain, start, end, words, key)
+                if query
+                else _apart(plain, start, end)
+            ):
+                yield Echo(place(start), place(end))
+
+
+def _is_prose(text: str) -> bool:
+    """A name, an address or a link that a tool has saved is a fact of the record from then on."""
+    words = text.split()
+    plain = sum(word.rstrip(".,:;!?").isalpha() and word.islower() for word in words)
+    return (len(words) > 3 and plain > 1) or text.rstrip().endswith("。")
+
+
+def _apart(text: str, start: int, end: int) -> bool:
+    """A few words may be part of a document's sentence by chance."""
+    inside = _RUNS_IN.search(text, max(start - _AROUND, 0), start) or _RUNS_ON.match(text, end)
+    return not inside or end - start >= _LONG_NOTE
+
+
+def _grow(root: _Node, values: Iterable[tuple[str, str]]) -> None:
+    for key, value in values:
         node = root
         for word in _WORD.findall(_unescaped(value)[0]):
             node = node.next.setdefault(word.casefold(), _Node())
         node.key = key
-    return root
 
 
 def _values(arguments: str) -> Iterator[tuple[str, str]]:

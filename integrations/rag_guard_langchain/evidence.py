@@ -142,7 +142,7 @@ class Evidence:
     def read(self, messages: Sequence[Any], documents: Sequence[Passage]) -> Found:
         kept: list[Any] = []
         behind: list[Passage] = []
-        for message in written.without_notes(messages):
+        for message in messages:
             if not isinstance(message, ToolMessage):
                 kept.append(message)
             elif (sources := message.response_metadata.get(SOURCES)) is not None:

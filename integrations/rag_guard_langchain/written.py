@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
-from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
+from langchain_core.messages import BaseMessage
 
 from rag_guard_langchain.trail import ModelCall, fields_of
 
@@ -60,34 +59,6 @@ def with_text(message: BaseMessage, change: Callable[[str], str]) -> BaseMessage
     old = message.content
     new = change(old) if isinstance(old, str) else [block(each) for each in old]
     return message if new == old else message.model_copy(update={"content": new})
-
-
-def without_notes(messages: Sequence[Any]) -> Iterator[Any]:
-    """A tool's result loses the prose that the model gave to another call, as a note or a file.
-
-    The guard itself finds where a result repeats the arguments of its own call.
-    """
-    given: dict[str | None, list[str]] = {}
-    notes: list[str] = []
-    sources: list[str] = []
-    for message in messages:
-        if isinstance(message, AIMessage):
-            for call in message.tool_calls:
-                given[call["id"]] = prose = list(filter(_is_prose, pieces(call["args"])))
-                notes += (p for p in prose if not any(p in source for source in sources))
-        elif isinstance(message, BaseMessage):
-            if isinstance(message, ToolMessage):
-                others = [n for n in notes if n not in given.get(message.tool_call_id, ())]
-                message = with_text(message, partial(without, written=others))
-            sources.append(message.text)
-        yield message
-
-
-def _is_prose(text: str) -> bool:
-    """A name, an address or a link that a tool has saved is a fact of the record from then on."""
-    words = text.split()
-    plain = sum(word.isalpha() and word.islower() for word in words)
-    return (len(words) > 3 and plain > 1) or text.endswith("。")
 
 
 def _is_quoted(text: str, at: int, piece: str) -> bool:

@@ -17,6 +17,7 @@ from rag_guard.conversation.blocks import (
     parts_of,
     text_of,
 )
+from rag_guard.conversation.notes import without_notes
 from rag_guard.conversation.results import Result, mark_replaced, reports_failure
 from rag_guard.documents import as_json, is_document, to_passage
 from rag_guard.errors import InputError
@@ -83,7 +84,7 @@ class _Said(NamedTuple):
 
 class _Reader:
     def __init__(self, contexts: Sequence[Passage]) -> None:
-        self.sources: list[Passage | Result | _Said] = []
+        self.sources: list[Passage | ToolCall | Result | _Said] = []
         """In the order of the conversation. A user's message is split once the last is known."""
         self.understood = False
         self._contexts = prompts.Known(contexts)
@@ -178,7 +179,9 @@ class _Reader:
             with suppress(ValueError, RecursionError):
                 arguments = json.loads(arguments)
         written = as_json({} if arguments in (None, "") else arguments)
-        self._calls[str(get(item, *_CALL_IDS) or name)] = ToolCall(name=name, arguments=written)
+        call = ToolCall(name=name, arguments=written)
+        self._calls[str(get(item, *_CALL_IDS) or name)] = call
+        self.sources.append(call)
 
     def _result(self, item: Any, content: Any, extra: Any, *, hosted: bool = False) -> None:
         name = str(get(item, "name") or get(extra, "name") or "")
@@ -214,11 +217,11 @@ class _Reader:
         asked = [
             at for at, s in enumerate(self.sources) if isinstance(s, _Said) and s.role == "user"
         ]
-        documents: list[Passage] = []
+        documents: list[Passage | ToolCall] = []
         typed: list[Passage] = []
         history: list[Turn] = []
         for at, source in enumerate(self.sources):
-            if isinstance(source, Passage):
+            if isinstance(source, Passage | ToolCall):
                 documents.append(source)
             elif isinstance(source, Result):
                 about = {"origin": "tool", "call": source.call}
@@ -237,7 +240,8 @@ class _Reader:
                 history.append(Turn(role=source.role, content=source.text))
         rests = (prompts.remainder(self._contexts.cut(clean(t))[0]) for t in self._system)
         system = [Passage(text=text, origin="system") for text in rests if text]
-        passages = _merged(self._contexts.passages, [*documents, *system])
+        found = without_notes(documents, [*self._contexts.passages, *system])
+        passages = _merged(self._contexts.passages, [*found, *system])
         return Conversation(question, tuple(history), (*passages, *dict.fromkeys(typed)))
 
 
