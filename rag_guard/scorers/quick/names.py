@@ -128,7 +128,9 @@ class _Name:
         claim, first, last = self._claim, self._first, self._last
         if rival is None or not subject_of(claim, first, last, rival):
             return False
-        return claim.statement.short or Slot(claim, first, last).is_filled_by(rival)
+        others = [*claim.tokens[:first], *claim.tokens[last + 1 :]]
+        is_bare = claim.statement.short and all(token.weight <= 0.5 for token in others)
+        return is_bare or Slot(claim, first, last).is_filled_by(rival)
 
     def _is_plain_word(self) -> bool:
         """Whether it has its capital only as a first word, or as part of a label."""

@@ -143,7 +143,8 @@ class Slot:
     def is_filled_by(self, place: Place) -> bool:
         """Whether the place has the same neighbours, or is a field, which its key introduces."""
         left, right = self.anchors(place)
-        opens, ends = not (self._first or place.first), self._last + 1 == len(self._tokens)
+        opens = not (self._first or place.first)
+        ends = self._last + 1 == len(self._tokens) and not _goes_on(place)
         return bool(place.unit.column or ((left or opens) and (right or ends) and left + right))
 
     def best(self, places: Sequence[Place]) -> tuple[float, Place | None]:
@@ -154,6 +155,12 @@ class Slot:
             if best is None or fit > most:
                 most, best = fit, place
         return most, best
+
+
+def _goes_on(place: Place) -> bool:
+    """Whether the next word belongs with it, as in "the Acme console"."""
+    tokens = place.unit.tokens[place.last : place.last + 2]
+    return len(tokens) == 2 and tokens[1].weight > 0.5 and tokens[1].start - tokens[0].end == 1
 
 
 def value_at(place: Place) -> Value:
