@@ -17,6 +17,7 @@ from rag_guard.scorers.judge.excerpts import Excerpts
 from rag_guard.scorers.judge.failure import LATE, JudgeError
 from rag_guard.scorers.judge.quotes import Shown
 from rag_guard.scorers.quick import Analysis, QuickScorer, Reading
+from rag_guard.scorers.quick.doubts import TRANSLATED
 from rag_guard.threads import Pool
 
 if TYPE_CHECKING:
@@ -128,7 +129,9 @@ class Judge:
         quick = analysis.assessment
         if self._min_risk is None or quick.risk is None:
             return False
-        return not any(claim.faulty for claim in quick.claims) and quick.risk < self._min_risk
+        # A low risk says nothing about a claim whose sources `quick` could not read.
+        doubted = any(claim.faulty or claim.reason == TRANSLATED for claim in quick.claims)
+        return not doubted and quick.risk < self._min_risk
 
     def _left_to_quick(self, quick: Assessment) -> Assessment:
         # Without passages, its risk blocks the answer just as `quick` alone would.
