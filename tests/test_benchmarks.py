@@ -32,6 +32,8 @@ class Scripted:
 
 
 SCRIPTED = "tests.test_benchmarks:Scripted"
+WINDOW = "The return window is 30 days."
+GERMAN = "Sie können die Ware innerhalb von 30 Tagen an uns zurückgeben."
 
 
 @pytest.fixture(autouse=True)
@@ -124,7 +126,9 @@ def test_the_report_counts_what_the_guard_did(tmp_path, capsys):
     faulty = {"0.95 a": 4, "0.60 b": 2, "0.30 c": 4, "fail d": 4}
     good = {"0.92 e": 0, "0.40 f": 0, "0.10 g": 0, "abstain h": 0, "fail i": 0}
     report = report_on(tmp_path, capsys, faulty | good, fit={"0.25": 4, "0.20": 0, "0.70": 4})
-    assert cell(report, "RAGTruth QA | faults flagged") == "50.0%"
+    assert cell(report, "RAGTruth QA | faults flagged or withheld") == "50.0%"
+    assert cell(report, "RAGTruth QA | faults withheld") == "25.0%"
+    assert cell(report, "RAGTruth QA | faults flagged, and served") == "25.0%"
     assert cell(report, "RAGTruth QA | good answers flagged") == "40.0%"
     assert cell(report, "RAGTruth QA | good answers blocked") == "20.0%"
     assert cell(report, "RAGTruth QA | precision") == "40.0%"
@@ -143,6 +147,63 @@ def test_a_judge_gets_no_figure_that_needs_a_risk(tmp_path, capsys):
     assert cell(report, "RAGTruth QA | ROC AUC") == "–"
     assert cell(report, "RAGTruth QA | calibration error") == "–"
     assert cell(report.partition("## Example-level F1")[2], "RAGTruth QA", 2) == "66.7%"
+
+
+def conversation(source, answer, faulty):
+    call = {"id": "c1", "type": "function", "function": {"name": "search", "arguments": "{}"}}
+    messages = [
+        {"role": "system", "content": "For anything else, write to help@library.example."},
+        {"role": "user", "content": "How long is the return window?"},
+        {"role": "assistant", "content": "", "tool_calls": [call]},
+        {
+            "role": "tool",
+            "tool_call_id": "c1",
+            "content": f"{WINDOW} Sale items are not refundable.",
+        },
+    ]
+    row = {"source_id": str(source), "language": "en", "messages": messages}
+    return row | {"answer": answer, "hallucinated": faulty}
+
+
+@pytest.mark.parametrize("agent", ["langchain", "llamaindex"])
+def test_the_report_counts_what_a_guarded_agent_withheld_and_decided(tmp_path, capsys, agent):
+    # Labelled wrongly on purpose: `WINDOW` among the faults, and "45 days" among the good.
+    faulty = [
+        "The return window is 60 days.",
+        "The return window is 90 days.",
+        "Sale items are refundable.",
+        WINDOW,
+        GERMAN,
+    ]
+    good = [
+        f"{WINDOW} For anything else, write to help@library.example.",
+        "Sale items are not refundable.",
+        "The return window is 45 days.",
+        GERMAN.replace("Sie können", "Man kann"),
+    ]
+    write_set(tmp_path / "fit/ragtruth.jsonl.gz", {"Yes.": 0})
+    (tmp_path / "measure").mkdir()
+    with gzip.open(tmp_path / "measure/assistants.jsonl.gz", "wt") as file:
+        for source, answer in enumerate(faulty + good):
+            print(json.dumps(conversation(source, answer, answer in faulty)), file=file)
+    accuracy.main([str(tmp_path), "--scorer", "quick", "--sets", agent])
+    report, title = capsys.readouterr().out, SETS[agent].title
+    expected = {
+        accuracy.WITHHELD: 2 / 5,
+        accuracy.SERVED: 1 / 5,
+        accuracy.RECALL: 3 / 5,
+        accuracy.MISTAKEN: 1 / 5,
+        accuracy.BLOCKED: 1 / 4,
+        accuracy.FLAGGED: 1 / 4,
+        accuracy.PRECISION: 3 / 4,
+        accuracy.CONFIRMED: 3 / 5,
+        accuracy.COVERAGE: 8 / 10,
+    }
+    shown = {each.title: cell(report, f"{title} | {each.title}") for each in expected}
+    assert shown == {each.title: f"{share:.1%}" for each, share in expected.items()}
+    # The baseline neither withholds nor decides.
+    assert cell(report, f"{title} | faults withheld", 2) == "–"
+    assert cell(report, f"{title} | coverage", 2) == "–"
 
 
 def test_history_is_read_with_the_usual_roles(tmp_path):

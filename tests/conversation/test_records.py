@@ -231,9 +231,15 @@ def test_the_judge_decides_what_quick_cannot(judged, server, answer):
     assert verdict.grounding == "unsupported"
 
 
-@pytest.mark.parametrize(("total", "right"), [("$84.50", True), ("$48.50", False)])
-def test_the_example_for_the_openai_sdk(server, capsys, total, right):
-    answer = f"The total of order A-1042 is {total}."
+@pytest.mark.parametrize(
+    ("answer", "action"),
+    [
+        ("The total of order A-1042 is $84.50.", "pass"),
+        ("The total of order A-1042 is $94.50.", "flag"),
+        ("Write to billing@shop.example.", "block"),
+    ],
+)
+def test_the_example_for_the_openai_sdk(server, capsys, answer, action):
 
     def reply(call):
         raw = completion(answer)
@@ -244,5 +250,6 @@ def test_the_example_for_the_openai_sdk(server, capsys, total, right):
     server.chat = reply
     runpy.run_path(str(ROOT / "examples" / "openai_tools.py"))
     served, verdict = capsys.readouterr().out.splitlines()
-    assert (verdict == "pass", "84.50" in verdict) == (right, not right)
-    assert served == answer or not right
+    shown, _, reason = verdict.partition(" ")
+    assert (shown, bool(reason)) == (action, action != "pass")
+    assert (served == answer) == (action != "block")

@@ -83,17 +83,18 @@ def test_the_judge_can_accept_a_paraphrase(server, judged):
     assert check(judged(off_topic=False), answer).action == "pass"
 
 
-@pytest.mark.parametrize(("certain", "action"), [(True, "block"), (False, "flag")])
+@pytest.mark.parametrize(("risk", "action"), [(0.995, "block"), (0.9, "flag")])
 def test_the_judge_cannot_pass_a_figure_by_quoting_its_rival(
-    server, judged, monkeypatch, certain, action
+    server, judged, monkeypatch, risk, action
 ):
     analyse = QuickScorer.analyse
 
-    def as_certain(self, exchange):
+    def at_risk(self, exchange):
         analysis = analyse(self, exchange)
-        return analysis._replace(readings=[r._replace(certain=certain) for r in analysis.readings])
+        readings = [r._replace(grade=r.grade._replace(risk=risk)) for r in analysis.readings]
+        return analysis._replace(readings=readings)
 
-    monkeypatch.setattr(QuickScorer, "analyse", as_certain)
+    monkeypatch.setattr(QuickScorer, "analyse", at_risk)
     server.chat = verdicts(ruling(1, quotes=[RETURNS]))
     verdict = check(judged(), WRONG)
     assert verdict.action == action

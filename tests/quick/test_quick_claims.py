@@ -113,10 +113,13 @@ def test_a_short_answer_is_read_with_its_question(score, question, right, wrong)
     assert score(wrong, POLICY, question=question).grounding == "unsupported"
 
 
-@pytest.mark.parametrize("answer", ["showmanship", "12%", "Ledgerly"])
-def test_a_bare_answer_needs_a_passage_that_holds_it(score, answer):
+@pytest.mark.parametrize(
+    ("answer", "grounding"),
+    [("showmanship", "undecided"), ("12%", "unsupported"), ("Ledgerly", "unsupported")],
+)
+def test_a_bare_answer_needs_a_passage_that_holds_it(score, answer, grounding):
     assessment = score(answer, "Glaciers move slowly downhill.", question="What won the award?")
-    assert assessment.grounding == "unsupported"
+    assert assessment.grounding == grounding
 
 
 def test_a_list_item_keeps_the_subject_of_its_lead_in(quick, score, exchange):
@@ -131,10 +134,10 @@ def test_a_list_item_keeps_the_subject_of_its_lead_in(quick, score, exchange):
     assert score(answer.replace("$10", "$25"), plans).claims[0].faulty
 
 
-def test_readings_say_what_is_certain(quick, exchange):
+def test_readings_say_what_is_proven(quick, exchange):
     answer = "The window is 60 days. Refunds are paid by Ledgerly."
     wrong, right = quick.analyse(exchange(answer, POLICY)).readings
-    assert (wrong.certain, right.certain) == (True, False)
+    assert (wrong.grade.proven, right.grade.proven) == (True, False)
 
 
 def test_json_answers_are_checked(score):
@@ -153,7 +156,7 @@ def test_escaped_json_keeps_its_offsets(score):
 
 def test_code_blocks_are_checked(score):
     docs = "Run `vault sync --dry-run` to preview the changes."
-    assert score("```sh\nvault sync --dry-run\n```", docs).grounding == "supported"
+    assert score("```sh\nvault sync --dry-run\n```", docs).grounding == "undecided"
     assert score("```sh\nvault sync --no-write\n```", docs).grounding == "unsupported"
 
 
@@ -181,8 +184,8 @@ def test_relevancy(score):
 
 def test_across_languages_only_values_are_checked(quick, score):
     right = score("Sie können die Ware innerhalb von 30 Tagen an uns zurückgeben.", POLICY)
-    assert (right.grounding, right.risk) == ("unchecked", None)
-    assert right.cause == "the answer and its passages are in different languages"
+    assert (right.grounding, right.cause) == ("undecided", None)
+    assert right.claims[0].reason == "it may rest on a source in another language"
     wrong = score("Sie können die Ware innerhalb von 60 Tagen an uns zurückgeben.", POLICY)
     assert quick.thresholds.flag_at <= wrong.risk < quick.thresholds.block_at
 

@@ -21,8 +21,6 @@ CASES = [
     ("The sale ends on 2026-03-11.", "The sale ends on {}.", "March 11, 2026", "11 May 2026"),
     ("The desk closes at 17:30.", "The desk closes at {}.", "5:30 pm", "5:30 am"),
     ("The town has 48,730 residents.", "The town has about {} residents.", "49,000", "70,000"),
-    ("A ticket costs $12.", "Three tickets cost {}.", "$36", "$38"),
-    ("Shoes cost $40 and socks cost $6.", "Shoes and socks cost {} together.", "$46", "$49"),
     ("Adults pay $18. Students pay $9.", "Students pay {}.", "$9", "$18"),
     ("Write to care@example.com.", "Write to {}.", "care@example.com", "help@example.com"),
     ("Call (617) 555-0143 for help.", "Call {} for help.", "617-555-0143", "617-555-0199"),
@@ -37,12 +35,6 @@ CASES = [
     ),
     ("Gift cards are not refundable.", "Gift cards {} refundable.", "aren't", "are"),
     ("Items can be returned within 30 days.", "Items {} be returned.", "can", "cannot"),
-    (
-        "The north trail is unsafe in winter.",
-        "The north trail is {} in winter.",
-        "not safe",
-        "safe",
-    ),
     ("Visitors may bring their own lunch.", "Visitors {} bring their own lunch.", "can", "must"),
     ("Take the tablet before meals.", "Take the tablet {} meals.", "prior to", "after"),
     ("Bring a passport and a photo.", "Bring a passport {} a photo.", "and", "or"),
@@ -50,7 +42,6 @@ CASES = [
     ("Parking costs $30 per month.", "Parking costs $30 {}.", "monthly", "per week"),
     (PLANS, "The Pro plan costs {}.", "$25", "$10"),
     (CSV, "The Pro plan costs {}.", "$25", "$10"),
-    (SHOP, "Fig & Fennel is open from 9 am to 5 pm, Monday to {}.", "Tuesday", "Wednesday"),
     (SHOP, "Fig & Fennel {} reservations.", "does not take", "takes"),
     (SHOP, "Fig & Fennel has {}.", "outdoor seating", "live music"),
     ("Der Kurs kostet 1.200 Euro im Jahr.", "Der Kurs kostet {} im Jahr.", "1200 €", "1.500 €"),
@@ -70,6 +61,46 @@ def test_the_right_answer_passes_and_the_wrong_one_does_not(score, passage, answ
     (claim,) = score(answer.format(wrong), passage).claims
     assert claim.faulty
     assert claim.reason
+
+
+@pytest.mark.parametrize(
+    ("passage", "question", "answer", "right", "wrong"),
+    [
+        (
+            "A ticket costs $12.",
+            "What do three tickets cost?",
+            "Three tickets cost {}.",
+            "$36",
+            "$38",
+        ),
+        (
+            "Shoes cost $40 and socks cost $6.",
+            "",
+            "Shoes and socks cost {} together.",
+            "$46",
+            "$49",
+        ),
+        (
+            "The north trail is unsafe in winter.",
+            "",
+            "The north trail is {} in winter.",
+            "not safe",
+            "safe",
+        ),
+    ],
+)
+def test_a_right_answer_that_is_derived_is_undecided(
+    score, passage, question, answer, right, wrong
+):
+    assert score(answer.format(right), passage, question=question).grounding == "undecided"
+    assert score(answer.format(wrong), passage, question=question).grounding == "unsupported"
+
+
+def test_a_range_of_days_is_held_against_each_days_hours(score):
+    answer = "Fig & Fennel is open from 9 am to 5 pm, Monday to {}."
+    right, wrong = (score(answer.format(day), SHOP) for day in ("Tuesday", "Wednesday"))
+    assert (right.grounding, wrong.grounding) == ("undecided", "undecided")
+    assert right.risk < 0.1 < 0.4 < wrong.risk
 
 
 def test_an_invented_sentence_is_the_only_fault(score):
@@ -92,8 +123,8 @@ def test_words_that_merely_occur_in_the_context_are_no_support(score):
 def test_the_users_own_values_may_be_echoed(score):
     passage = "Items can be returned within 30 days."
     answer = "You bought the item 12 days ago, so it can be returned."
-    assert score(answer, passage, question="I bought it 12 days ago.").grounding == "supported"
-    assert score(answer, passage, history=["I bought it 12 days ago."]).grounding == "supported"
+    assert score(answer, passage, question="I bought it 12 days ago.").grounding == "undecided"
+    assert score(answer, passage, history=["I bought it 12 days ago."]).grounding == "undecided"
     assert score(answer, passage).grounding == "unsupported"
 
 
@@ -102,7 +133,8 @@ def test_the_users_own_values_may_be_echoed(score):
     [
         ("Yes.", "unsupported"),
         ("Yes, the return window is 60 days.", "unsupported"),
-        ("No, the return window is 30 days, not 60 days.", "supported"),
+        ("No, the return window is 30 days, not 60 days.", "undecided"),
+        ("No, the return window is 30 days.", "supported"),
     ],
 )
 def test_a_false_premise_is_no_support(score, answer, grounding):

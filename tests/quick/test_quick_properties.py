@@ -94,13 +94,16 @@ def test_figures_on_the_everyday_cases(quick, everyday):
     assert share("abstained", lambda a: a.grounding == "abstained") >= 0.9
 
 
-def test_adding_a_sentence_never_lowers_the_risk(score, everyday):
+def test_adding_a_sentence_never_lowers_the_risk(quick, score, everyday):
     for case, before in everyday:
         if len(case["answer"]) < 15:
             continue  # A bare yes or no is less doubtful once a reason follows.
         answer = f"{case['answer']}\n\n{case['contexts'][-1]}"
         after = score(answer, *case["contexts"], question=case["question"])
-        assert (after.risk or 0) >= (before.risk or 0) - 0.01, case["id"]
+        # How the other claims are worded bears a little on a doubt, but clears no fault.
+        assert (after.risk or 0) >= (before.risk or 0) - 0.03, case["id"]
+        if (before.risk or 0) >= quick.thresholds.flag_at:
+            assert after.risk >= max(before.risk - 0.01, quick.thresholds.flag_at), case["id"]
 
 
 def test_irrelevant_passages_leave_the_verdict_alone(score, everyday):
@@ -120,7 +123,8 @@ def test_a_long_good_answer_passes(score):
     passages = dict.fromkeys(text for case in good for text in case["contexts"])
     assessment = score("\n\n".join(case["answer"] for case in good), *passages)
     assert len(assessment.claims) >= 35
-    assert assessment.grounding == "supported"
+    assert not any(claim.faulty for claim in assessment.claims)
+    assert assessment.coverage >= 0.75
 
 
 def test_threads_get_the_same_results(score, everyday):
