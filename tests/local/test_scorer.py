@@ -77,7 +77,7 @@ def test_everyday_cases_are_caught_and_explained(scorer):
     assert bad.count(0) <= 0.2 * len(bad)
 
 
-def test_a_certain_fault_stands_whatever_the_model_says(own_folder):
+def test_a_proven_fault_stands_whatever_the_model_says(own_folder):
     scorer, asked = (
         LocalScorer(own_folder),
         exchange("Items can be returned within 60 days.", POLICY),
@@ -87,6 +87,19 @@ def test_a_certain_fault_stands_whatever_the_model_says(own_folder):
     assert found.claims[0].status == "contradicted"
     assert action(scorer, found) == action(QuickScorer(), quick) == 2
     assert found.model.startswith("my-model+")
+
+
+def test_the_models_word_alone_flags_and_never_blocks(own_folder):
+    scorer = LocalScorer(own_folder)
+    found = scorer.score(exchange("A zebra collects bulky furniture from your home.", POLICY))
+    assert (found.grounding, action(scorer, found)) == ("unsupported", 1)
+
+
+def test_a_calculation_is_left_as_quick_left_it(own_folder):
+    asked = exchange("Shoes and socks cost $46 together.", "Shoes cost $40 and socks cost $6.")
+    found = LocalScorer(own_folder).score(asked)
+    assert (found.grounding, found.cause) == ("undecided", None)
+    assert found.claims[0].reason == "it may be calculated"
 
 
 def test_without_passages_a_claim_is_unsupported(own_folder):
@@ -103,12 +116,14 @@ def test_without_passages_a_claim_is_unsupported(own_folder):
         ("退货运费由商家承担。", "商品可在三十天内退货。退货运费由商家承担。"),
     ],
 )
-def test_another_language_gets_quicks_verdict_and_a_cause(own_folder, answer, passage):
+def test_another_language_gets_quicks_verdict(own_folder, answer, passage):
     scorer, asked = LocalScorer(own_folder), exchange(answer, passage)
     quick, found = QuickScorer().score(asked), scorer.score(asked)
-    assert found.cause
+    assert found.cause is None
     assert not found.retryable
-    assert [c.status for c in found.claims] == [c.status for c in quick.claims]
+    assert [(c.status, c.reason) for c in found.claims] == [
+        (c.status, c.reason) for c in quick.claims
+    ]
     assert action(scorer, found) == action(QuickScorer(), quick)
 
 
