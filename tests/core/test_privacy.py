@@ -12,7 +12,7 @@ KEY = "a key for these tests"
 mask = Masker(KEY)
 PRIVATE = {
     "question": "Where do I write? I am buyer@example.com, card 4111 1111 1111 1111.",
-    "answer": "For help, write to wrongdesk@example.org. Returns take 30 days.",
+    "answer": "For help, write to wrongdesk@shop.example. Returns take 30 days.",
     "contexts": ["For help, write to rightdesk@example.net. Returns take 30 days."],
     "history": [("user", "Call me on +44 20 7946 0958")],
     "metadata": {"from": {"buyer@example.com": 4111111111111111}},
@@ -58,7 +58,7 @@ def test_nothing_private_is_stored_sent_or_logged(make_guard, redact, caplog):
     verdict = guard.check(**PRIVATE)
     assert guard.flush()
     assert verdict.action != "pass"
-    assert "wrongdesk@example.org" in verdict.claims[0].text
+    assert "wrongdesk@shop.example" in verdict.claims[0].text
     stored = b"".join(path.read_bytes() for path in Path(".rag_guard").iterdir())
     for place in (stored, background.seen, sink.scores, told, caplog.text):
         assert not LEAK.search(repr(place))

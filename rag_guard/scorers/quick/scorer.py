@@ -104,7 +104,8 @@ class QuickScorer:
         graded.sort(key=lambda pair: pair[0].alignment.statement.start)
         grades = [found for _, found in graded]
         risk = combined(grades, examination.unseen)
-        least = faulty_from(grades, risk, self.thresholds.flag_at)
+        flag_at, _ = self.thresholds  # A subclass may give a plain pair.
+        least = faulty_from(grades, risk, flag_at)
         claims = [_claim(*pair, least, examination, exchange) for pair in graded]
         sound = [g.alignment for (g, _), c in zip(graded, claims, strict=True) if not c.faulty]
         relevancy = examination.relevancy()
