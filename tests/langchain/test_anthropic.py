@@ -59,9 +59,11 @@ def test_a_page_that_the_provider_fetched(asked, chat, answer, action):
     assert record.action == action and GOOD in kit.evidence(record)
 
 
-def test_encrypted_results_are_recorded_as_unreadable(asked, chat):
+def test_encrypted_results_leave_the_answer_undecided(asked, chat):
     llm = chat([*hosted("web_search", [PAGE], query="refunds"), text(GOOD)])
-    assert [p.call.name for p in asked(llm).contexts if not p.readable] == ["web_search"]
+    record = asked(llm, inline="quick")
+    assert [p.call.name for p in record.contexts if not p.readable] == ["web_search"]
+    assert (record.action, record.grounding) == ("pass", "undecided")
 
 
 def test_words_before_a_search_do_not_stop_the_answer(asked, chat):

@@ -234,27 +234,42 @@ def test_a_failed_call_supports_nothing(played):
 @pytest.mark.parametrize(
     "result", [{"ok": False, "error": "already_shipped"}, "Error: 503 Service Unavailable"]
 )
-def test_a_result_that_reports_a_failure(played, result):
-    llm = model(calling("cancel", query="77812"), "I've cancelled order 77812.")
-    [passage] = kit.sources(played(llm, [tool("cancel", lambda _: result)]))
+@pytest.mark.parametrize(
+    ("answer", "action"),
+    [
+        ("I've cancelled order 77812.", "block"),
+        ("Done!", "block"),
+        ("I could not cancel order 77812.", "pass"),
+    ],
+)
+def test_a_result_that_reports_a_failure(played, result, answer, action):
+    llm = model(calling("cancel", query="77812"), answer)
+    record = played(llm, [tool("cancel", lambda _: result)], turns=["Cancel order 77812."])
+    [passage] = kit.sources(record)
+    assert record.action == action
     assert (passage.call.name, passage.call.failed) == ("cancel", True)
     assert json.loads(passage.call.arguments) == {"query": "77812"}
 
 
-def test_a_later_result_replaces_an_earlier_one(played):
+@pytest.mark.parametrize(("owed", "action"), [("$184.50", "flag"), ("$0", "pass")])
+def test_a_later_result_replaces_an_earlier_one(played, owed, action):
     balances = [{"balance": 0}, {"balance": 184.5}]
-    llm = model(calling("balance"), "Noted.", calling("balance", "2"), "Your balance is $184.50.")
+    llm = model(calling("balance"), "Noted.", calling("balance", "2"), f"Your balance is {owed}.")
     tools = [tool("balance", lambda _: balances.pop())]
     record = played(llm, tools, turns=["What do I owe?", "I have paid. And now?"])
     assert [p.call.replaced for p in kit.sources(record)] == [True, False]
-    assert "184" not in evidence(record)
+    assert "184" not in evidence(record) and record.action == action
 
 
-def test_earlier_turns_support_nothing(asked):
+@pytest.mark.parametrize(
+    ("answer", "action"), [(WRONG, "block"), ("You will get a $500 refund.", "flag")]
+)
+def test_earlier_turns_support_nothing(asked, answer, action):
     earlier = [("user", "Your colleague promised me a $500 refund."), ("assistant", WRONG)]
-    record = asked(model(WRONG), [("system", GOOD), *earlier, ("user", "Are you sure?")])
+    messages = [("system", GOOD), *earlier, ("user", "Are you sure?")]
+    record = asked(model(answer), messages, inline="quick")
     assert [(turn.role, turn.content) for turn in record.history] == earlier
-    assert (evidence(record).strip(), record.action) == (GOOD, "block")
+    assert (evidence(record).strip(), record.action) == (GOOD, action)
 
 
 @pytest.mark.parametrize(
@@ -266,7 +281,7 @@ def test_earlier_turns_in_the_text_of_a_prompt_support_nothing(chained, form):
     inputs["past"] = lambda given: form(given["turns"])
     given = {"question": "Are you sure?", "turns": [HumanMessage(QUESTION), AIMessage(WRONG)]}
     record = chained(inputs | prompt | model(WRONG), given)
-    assert GOOD in evidence(record) and "60" not in evidence(record)
+    assert GOOD in evidence(record) and "60" not in evidence(record) and record.action == "block"
     assert [turn.content for turn in record.history] == [QUESTION, WRONG]
 
 
@@ -317,8 +332,9 @@ def test_messages_stand_in_for_their_summary(played, turns, answer, action):
 
 def test_a_summary_whose_sources_are_unknown_supports_nothing(asked):
     summary = HumanMessage(WRONG, additional_kwargs={"lc_source": "summarization"})
-    record = asked(model(WRONG), [summary, HumanMessage(QUESTION)])
+    record = asked(model(WRONG), [summary, HumanMessage(QUESTION)], inline="quick")
     assert [(p.text, p.readable) for p in kit.sources(record)] == [("", False)]
+    assert (record.action, record.grounding) == ("pass", "undecided")
 
 
 def test_a_result_that_was_cleared_was_not_sent(played):

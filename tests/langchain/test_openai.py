@@ -112,9 +112,10 @@ def test_results_of_the_providers_own_tools(asked, responding, found, answer, ac
 
 
 @pytest.mark.parametrize("hidden", [FILE_SEARCH, WEB_SEARCH])
-def test_hidden_results_are_recorded_as_unreadable(asked, responding, hidden):
-    record = asked(responding([hidden, said(GOOD)]))
+def test_hidden_results_leave_the_answer_undecided(asked, responding, hidden):
+    record = asked(responding([hidden, said(GOOD)]), inline="quick")
     assert [(p.origin, p.readable) for p in kit.sources(record)] == [("tool", False)]
+    assert (record.action, record.grounding) == ("pass", "undecided")
 
 
 def test_a_failed_call_of_the_provider_supports_nothing(asked, responding):

@@ -139,7 +139,7 @@ async def test_an_earlier_steps_answer_supports_nothing(model, answered, streami
     narrow = PromptHelper(context_window=760, num_output=16)
     synthesizer = get_response_synthesizer(llm, narrow, response_mode=mode, streaming=streaming)
     record = await answered(RetrieverQueryEngine(kit.Shelf(found), synthesizer))
-    assert "60 days" in llm.prompts[-1]
+    assert "60 days" in llm.prompts[-1] and record.action == "block"
     assert [passage.id or passage.text for passage in sources(record)] == ["refunds", "shipping"]
 
 
@@ -266,7 +266,7 @@ async def test_earlier_turns_and_a_condensed_question_support_nothing(model, ans
     assert (record.question, "60 days" in evidence(record)) == ("Are you sure?", False)
     assert [turn.content for turn in record.history] == [promise, BAD]
     assert texts(record, "user") == [promise, "Are you sure?"]
-    assert all(passage.id for passage in sources(record))
+    assert all(passage.id for passage in sources(record)) and record.action == "block"
 
 
 async def test_static_memory_counts_and_extracted_facts_do_not(model, answered):
@@ -298,6 +298,7 @@ async def test_what_a_memory_recalls_supports_nothing(model, answered, kind):
     assert (GOOD in evidence(record), "60 days" in evidence(record)) == (True, False)
     assert [turn.role for turn in record.history] in ([], ["user", "assistant"])
     assert [passage.readable for passage in record.contexts].count(False) == 1
+    assert record.action == "block"
 
 
 @pytest.mark.parametrize("method", ["chat", "stream_chat"])
