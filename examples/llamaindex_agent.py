@@ -13,14 +13,14 @@ from rag_guard_llamaindex import acheck_agent_result
 
 SCRIPT = {
     "How long is the refund window?": "The refund window is 30 days.",
-    "When is shipping free?": "Shipping is free on orders above 20 euros.",  # An invention.
+    "What does shipping cost?": "Shipping costs 2 euros.",  # An invention.
     "Who can help me further?": "Please write to help@shop.example.",  # From the system prompt.
 }
 
 
 def search(query: str) -> str:
     """Search the shop's policies."""
-    return "The refund window is 30 days. Shipping is free on orders above 50 euros."
+    return "The refund window is 30 days. Shipping costs 5 euros."
 
 
 def reply(messages, **_):

@@ -9,7 +9,7 @@ from rag_guard_llamaindex import GuardedQueryEngine, check_options
 
 SCRIPT = {
     "How long is the refund window?": "The refund window is 30 days.",
-    "When is shipping free?": "Shipping is free on orders above 20 euros.",  # An invention.
+    "What does shipping cost?": "Shipping costs 2 euros.",  # An invention.
     "Do you repair lamps?": "I don't know.",
 }
 
@@ -21,7 +21,7 @@ def reply(messages, **_):
 
 documents = [
     Document(text="The refund window is 30 days. Items must be unused."),
-    Document(text="Shipping is free on orders above 50 euros."),
+    Document(text="Shipping costs 5 euros."),
 ]
 index = VectorStoreIndex(documents, embed_model=MockEmbedding(embed_dim=8))
 llm = MockFunctionCallingLLM(response_generator=reply, is_chat_model=True)

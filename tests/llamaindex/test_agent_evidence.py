@@ -273,7 +273,7 @@ async def test_a_summary_gives_way_to_the_results_that_it_replaced(turns):
     writer = kit.Scripted(replies=[BAD])
     memory = ChatSummaryMemoryBuffer.from_defaults(llm=writer, token_limit=25)
     shop = function_agent([function(lambda input: GOOD)], SEARCH, "Anything else?", BAD)
-    longer = "Would you be so kind as to tell me once more how long the refund window is?"
+    longer = "Would you be so kind as to tell me once again how long the refund window is?"
     record = await turns(shop, QUESTION, longer, memory=memory)
     assert writer.prompts
     assert (record.action, evidence(record).strip()) == ("block", GOOD)

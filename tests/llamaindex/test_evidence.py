@@ -139,7 +139,9 @@ async def test_an_earlier_steps_answer_supports_nothing(model, answered, streami
     narrow = PromptHelper(context_window=760, num_output=16)
     synthesizer = get_response_synthesizer(llm, narrow, response_mode=mode, streaming=streaming)
     record = await answered(RetrieverQueryEngine(kit.Shelf(found), synthesizer))
-    assert "60 days" in llm.prompts[-1] and record.action == "block"
+    assert "60 days" in llm.prompts[-1]
+    # A bare value names no subject, so its conflict is not proven.
+    assert record.action == ("block" if BAD in draft else "flag")
     assert [passage.id or passage.text for passage in sources(record)] == ["refunds", "shipping"]
 
 

@@ -81,10 +81,11 @@ async def test_raise_trim_and_observe(make_guard, ask):
 
 
 async def test_retry_names_the_claim_and_does_not_retrieve_again(make_guard, ask):
-    guard, inner = make_guard(on_block="retry"), engine(BAD, GOOD)
+    invented = "For a refund, write to refunds@lamps.shop."
+    guard, inner = make_guard(on_block="retry"), engine(invented, GOOD)
     response = await ask(GuardedQueryEngine(inner, guard), QUESTION + " {context_str}")
     assert (str(response), response.metadata["rag_guard"].served) == (GOOD, "repaired")
-    assert BAD in kit.Settings.llm.prompts[1]
+    assert invented in kit.Settings.llm.prompts[1]
     assert "Items must be unused" in kit.Settings.llm.prompts[1]
     assert inner.retriever.calls == 1
     assert [each.stage for each in record_of(guard, response).assessments] == ["inline", "repair"]
@@ -128,13 +129,13 @@ async def test_no_nodes_is_an_abstention(guard, ask):
 
 @pytest.mark.parametrize(("hidden", "action"), [([], "pass"), (["note"], "block")])
 def test_metadata_counts_only_where_the_model_saw_it(guard, hidden, action):
-    text = "The refund window is 30 days for new customers."
-    about = {"note": "The refund window is 90 days for members."}
+    text = "The refund window is 30 days."
+    about = {"note": "For a refund, write to refunds@lamps.shop."}
     node = TextNode(text=text, metadata=about, excluded_llm_metadata_keys=hidden)
     inner = engine(about["note"], found=[NodeWithScore(node=node)])
     record = record_of(guard, GuardedQueryEngine(inner, guard).query(QUESTION))
     assert record.action == action
-    assert ("90 days" in record.contexts[0].text) == (not hidden)
+    assert (about["note"] in record.contexts[0].text) == (not hidden)
     assert record.metadata == {}
 
 
