@@ -6,6 +6,7 @@ import asyncio
 import atexit
 import contextvars
 import os
+import sys
 import threading
 import time
 import weakref
@@ -13,7 +14,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -51,6 +52,16 @@ def _tell_all(method: str) -> None:
             getattr(each, method)()
 
 
+def _unlock_properties() -> None:
+    """Before Python 3.12, each `cached_property` has one lock for all instances and threads."""
+    ours = [module for name, module in sys.modules.items() if name.startswith("rag_guard")]
+    members = (member for module in filter(None, ours) for member in vars(module).values())
+    for kind in (member for member in members if issubclass(type(member), type)):
+        for attribute in vars(kind).values():
+            if type(attribute) is cached_property:
+                vars(attribute)["lock"] = threading.RLock()
+
+
 atexit.register(_tell_all, "_at_exit")
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
@@ -58,6 +69,21 @@ if hasattr(os, "register_at_fork"):
         after_in_parent=partial(_tell_all, "_after_fork"),
         after_in_child=partial(_tell_all, "_reset"),
     )
+    if sys.version_info < (3, 12):
+        os.register_at_fork(after_in_child=_unlock_properties)
+
+
+class Lock(ForkSafe):
+    """A lock that is free in a forked child, where no thread would ever release it."""
+
+    def _reset(self) -> None:
+        self._lock = threading.Lock()
+
+    def __enter__(self) -> None:
+        self._lock.acquire()
+
+    def __exit__(self, *_: object) -> None:
+        self._lock.release()
 
 
 def spawn(name: str, target: Callable[[], object]) -> threading.Thread:

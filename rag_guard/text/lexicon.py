@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import threading
 import tomllib
 import unicodedata
 from collections.abc import Iterable
@@ -13,6 +12,8 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 import Stemmer
+
+from rag_guard.threads import Lock
 
 UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3041-\u30ff\u3400-\u9fff"
 """The scripts that put no space between words, for use in a character class."""
@@ -116,7 +117,7 @@ class Lexicon:
         self.table = table(language) if language in languages() else {}
         algorithm = self.table.get("stemmer")
         self._stemmer = Stemmer.Stemmer(algorithm, 0) if algorithm else None
-        self._stemmer_lock = threading.Lock()
+        self._stemmer_lock = Lock()
         self.negative_prefixes = tuple(self.listed("negative_prefixes"))
         self._elision = re.compile(rf"^{any_of(self.listed('elisions'))}'|'s$")
         self._denies = re.compile(self.table.get("negative_forms", "(?!)"))

@@ -5,18 +5,18 @@ Each file in `versions/` is named `<revision>_<subject>.py`, and revisions sort 
 
 from __future__ import annotations
 
-import threading
 from pathlib import Path
 
 import sqlalchemy as sa
 
 from rag_guard.errors import StoreError
+from rag_guard.threads import Lock
 
 VERSION_TABLE = "rg_version"
 
 _FOLDER = Path(__file__).parent
 # Alembic keeps the running migration in module globals.
-_ALEMBIC = threading.Lock()
+_ALEMBIC = Lock()
 
 
 class NewerStoreError(StoreError):
