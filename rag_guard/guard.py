@@ -194,13 +194,11 @@ class Guard:
         self._worker.work(stop)
 
     def close(self) -> None:
-        """Give due work two seconds, then stop. The next process resumes what remains."""
+        """Write what waits, and give due work two seconds. The next process resumes the rest."""
         self._server.threads.drain(_CLOSE_SECONDS)
         self._saver.close()
-        if self._worker.started and self._worker.resident:
+        if self._writer.finish(_CLOSE_SECONDS) and self._worker.started and self._worker.resident:
             self.flush(_CLOSE_SECONDS)
-        else:
-            self._writer.drain(_CLOSE_SECONDS)
         self._worker.stop()
         for part in (self._writer, self._server.threads, self._server.checker, self._store):
             part.close()

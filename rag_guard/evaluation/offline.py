@@ -17,6 +17,7 @@ from rag_guard.request import Request
 from rag_guard.serving import Case, Server
 from rag_guard.settings import Settings, TagThresholds
 from rag_guard.store import Store
+from rag_guard.store.entry import commit_once
 from rag_guard.threads import Pool
 from rag_guard.verdict import Verdict
 
@@ -74,9 +75,7 @@ class Offline:
     ) -> str | None:
         if self._recorder is None:
             return None
-        entry = self._recorder.entry(request, verdict, decisions, check_ms)
-        with self.store.write() as connection:
-            return entry.write_once(connection, self.store.guard)
+        return commit_once(self.store, self._recorder.entry(request, verdict, decisions, check_ms))
 
 
 def in_order(function: Callable[[A], B], items: Iterable[A], workers: int) -> Iterator[B]:

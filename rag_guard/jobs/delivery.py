@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from rag_guard.exchange import Exchange
 from rag_guard.logs import Warnings, describe
 from rag_guard.sinks import Delivery, Score, Sink
-from rag_guard.store import Store, counters, leases, records
+from rag_guard.store import Store, counters, leases, locks, records
 from rag_guard.store.tables import outbox
 from rag_guard.threads import Pool
 
@@ -33,8 +33,8 @@ def mark_tried(store: Store, table: sa.Table, tasks: Sequence[leases.Task]) -> N
     `attempts` cannot tell: a process that ends in mid-request gives its attempt back.
     """
     if fresh := [task.pk for task in tasks if task.error is None]:
-        with store.write() as connection:
-            tried = sa.update(table).where(table.c.pk.in_(fresh))
+        with store.write(shared=True) as connection:
+            tried = sa.update(table).where(locks.in_order(table, table.c.pk.in_(fresh)))
             connection.execute(tried.values(error="no reply yet"))
 
 
@@ -141,7 +141,8 @@ class Courier:
             rest = min((task.attempts - 1) ** 2, _LONGEST_BACKOFF) if works else 0
             alike[delivery, rest].append(task)
         name = self._sink.name
-        with self._store.write() as connection:
+        with self._store.write(shared=True) as connection:
+            leases.lock(connection, outbox, tasks)
             for (delivery, rest), group in alike.items():
                 if delivery.status == "accepted":
                     done = leases.finish(connection, outbox, group)

@@ -61,7 +61,7 @@ class Mirrorer:
                 return False
             new = records.load(connection, connection.scalars(mirror.unseen(guard, name)).all())
         targets = {pk: self._other.target(record) for pk, record in new.items()}
-        with self._store.write() as connection:
+        with self._store.write(shared=True) as connection:
             mirror.plan(connection, guard, name, targets)
         with self._leases.take(mirrored, name, _BATCH) as tasks:
             mark_tried(self._store, mirrored, tasks)
@@ -79,7 +79,7 @@ class Mirrorer:
                 self._push_one(left[0], left[0].item or found.get(left[0].target))
                 del left[0]
         except Exception as error:
-            with self._store.write() as connection:
+            with self._store.write(shared=True) as connection:
                 leases.postpone(connection, mirrored, left, 0, describe(error))
             raise
 
@@ -95,13 +95,13 @@ class Mirrorer:
             item = item or self._other.add(task.target)
         elif item:
             self._other.complete(item)
-        with self._store.write() as connection:
+        with self._store.write(shared=True) as connection:
             mirror.settle(connection, task, item, shown=waits and item is not None)
 
     def _pull(self) -> None:
         """Compare all labels by content. No time tells of an edit or a deletion in Langfuse."""
         guard, name, began = self._store.guard, self._name, time.time()
-        with self._store.write() as connection:
+        with self._store.write(shared=True) as connection:
             if not mirror.claim_pull(connection, guard, name, PULL_SECONDS):
                 return
         with self._store.read() as connection:
@@ -115,7 +115,7 @@ class Mirrorer:
                 self._follow(target, label, began)
         for target in known.keys() - labels.keys():
             self._follow(target, None, began)
-        with self._store.write() as connection:
+        with self._store.write(shared=True) as connection:
             delay = PULL_SECONDS * len(labels) / _LABELS_PER_REST
             mirror.delay_pull(connection, guard, name, delay)
 
@@ -142,7 +142,7 @@ class Mirrorer:
                 correction=label.correction,
                 note=label.note,
             )
-        with self._store.write() as connection:
+        with self._store.write(shared=True) as connection:
             mirror.mark_labelled(connection, rows[0].pk, read_at, _hash(label) if label else None)
 
     def _withdraw(self, record: Record, pulled: Sequence[Label]) -> None:

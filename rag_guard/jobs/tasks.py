@@ -89,7 +89,7 @@ class Tasks:
             return self._fail(task, describe(error))
         if isinstance(result, _Retry):
             return self._fail(task, *result)
-        with self._store.write() as connection:
+        with self._store.write(shared=True) as connection:
             if leases.finish(connection, jobs, [task]):
                 result(connection)
                 records.expire_texts(connection, only=task.record)
@@ -121,6 +121,7 @@ class Tasks:
     ) -> None:
         guard, pk = self._store.guard, task.record
         decision = self._policy.decide(assessment, scorer, _STAGES[Job(task.lane)], record.tags)
+        records.lock(connection, [pk])
         # A job that was set aside and then resent has left its failure here.
         earlier = assessments.c.record == pk, assessments.c.stage == decision.stage
         connection.execute(sa.delete(assessments).where(*earlier))
@@ -143,7 +144,7 @@ class Tasks:
         pause = RETRY_SECONDS[task.attempts - 1] if task.attempts <= len(RETRY_SECONDS) else None
         then = "is set aside" if pause is None else "will be tried again"
         self._warn(f"A {task.lane} job failed and {then}: {cause}")
-        with self._store.write() as connection:
+        with self._store.write(shared=True) as connection:
             ours = leases.postpone(connection, jobs, [task], pause, cause)
             if ours and pause is None and if_last:
                 if_last(connection)

@@ -6,7 +6,7 @@ import time
 
 import sqlalchemy as sa
 
-from rag_guard.store import Store, audits, records, rollups
+from rag_guard.store import Store, audits, locks, records, rollups
 from rag_guard.store.tables import cache
 
 _EVERY_SECONDS = 600.0
@@ -15,10 +15,12 @@ _COUNT_SECONDS = 5.0
 
 def expire(store: Store) -> float:
     """Delete one batch. Returns the seconds to rest, so that requests get their turn between."""
-    with store.write() as connection:
+    with store.write(shared=True) as connection:
         if records.expire_texts(connection):
             return 0.2
-        connection.execute(sa.delete(cache).where(cache.c.expires_at <= time.time()))
+        expired = locks.in_order(cache, cache.c.expires_at <= time.time())
+        connection.execute(sa.delete(cache).where(expired))
+    with store.write() as connection:
         audits.lapse(connection, store.guard)
         rollups.forget_minutes(connection, store.guard)
     return _EVERY_SECONDS

@@ -112,7 +112,9 @@ class Worker(ForkSafe):
         self._store.open()
         if not self._load(stop):
             return
-        self.resident, self._dispatched = True, self._store.on_postgres
+        # Procrastinate needs a session of its own. Behind a pooler, the lanes look for jobs.
+        self.resident = True
+        self._dispatched = self._store.on_postgres and not self._store.backend.pooled
         self.start()
         if self._dispatched:
             from rag_guard.jobs.fleet import Fleet
@@ -196,7 +198,7 @@ class Worker(ForkSafe):
         if self.resident or self._flushing or self._spare_tickets:
             self._spare_tickets = False
             for job in self._tasks.kinds:
-                with self._store.write() as connection:
+                with self._store.write(shared=True) as connection:
                     tickets.reconcile(connection, self._store.guard, job)
         return _RECONCILE_SECONDS
 

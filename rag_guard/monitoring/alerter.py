@@ -83,7 +83,7 @@ class Alerter(ForkSafe):
         with self._store.read() as connection:
             if connection.scalar(first) is None:
                 return None
-        with self._store.write() as connection:
+        with self._store.write(shared=True) as connection:
             pk = connection.scalar(first.with_for_update(skip_locked=True))
             held = {"due_at": time.time() + 2 * TIME_LIMIT, "attempts": notices.c.attempts + 1}
             taken = sa.update(notices).where(notices.c.pk == pk).values(held)
@@ -97,7 +97,7 @@ class Alerter(ForkSafe):
             cause = describe(error)
             self._warn(f"An alert has not reached {notice.channel} yet: {cause}")
         this = notices.c.pk == notice.pk
-        with self._store.write() as connection:
+        with self._store.write(shared=True) as connection:
             if cause and notice.created_at > time.time() - _KEPT_SECONDS:
                 pause = min(5 * 2 ** min(notice.attempts, 10), _LONGEST_PAUSE)
                 later = {"due_at": time.time() + pause, "error": cause}

@@ -92,7 +92,7 @@ def evaluate(store: Store, rules: Mapping[str, Rule], channels: Collection[str])
         return
 
     now = time.time()
-    with store.write() as connection:
+    with store.write(shared=True) as connection:
         for name in sorted(broken | firing.keys()):
             this = (alerts.c.guard == guard, alerts.c.rule == name)
             if name not in firing:

@@ -214,7 +214,7 @@ class ReviewQueue:
         feedback = self._remark(Feedback, **fields)
         if all(value is None for value in fields.values()):
             raise InputError("feedback needs helpful, rating or comment")
-        with self._store.write() as connection:
+        with self._store.write(shared=True) as connection:
             pk, record = self._add(connection, tables.feedback, id, feedback)
             queued = feedback.helpful is False and queue.add_complaint(connection, pk)
             own_hook = self._settings.on_flag is not None
@@ -256,6 +256,7 @@ class ReviewQueue:
         self, connection: sa.Connection, table: sa.Table, id: str, remark: Label | Feedback
     ) -> tuple[int, Record]:
         pk = records.key_of(connection, self._store.guard, id)
+        records.lock(connection, [pk])
         row = {name: value for name, value in remark if name in table.c}
         row |= {"record": pk, "created_at": remark.created_at.timestamp()}
         connection.execute(sa.insert(table), row)

@@ -8,7 +8,6 @@ label counts only when all audits before it have been dealt with.
 from __future__ import annotations
 
 import time
-import zlib
 from enum import StrEnum
 from typing import Any
 
@@ -42,13 +41,7 @@ def draw(
     connection: sa.Connection, guard: str, record: Record, candidate: Candidate
 ) -> float | None:
     """The candidate's chance, if it is drawn. Call `add` next, in the same transaction."""
-    group = _group(guard, record)
-    chance = _chance(connection, group, candidate)
-    if candidate.ticket < chance and connection.dialect.name == "postgresql":
-        # Only the few answers that are drawn take turns.
-        lock = zlib.crc32(f"rag-guard audits {guard}".encode())
-        connection.execute(sa.select(sa.func.pg_advisory_xact_lock(lock)))
-        chance = _chance(connection, group, candidate)
+    chance = _chance(connection, _group(guard, record), candidate)
     return chance if candidate.ticket < chance else None
 
 

@@ -129,7 +129,7 @@ def _forget_tags(store: Store, which: Which) -> None:
 
 
 def _clear_cache(store: Store, guard: str | None) -> None:
-    with store.write() as connection:
+    with store.write(shared=True) as connection:
         ledger.clear_cache(connection, guard)
 
 

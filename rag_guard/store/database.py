@@ -72,6 +72,7 @@ class Store(ForkSafe):
         if self._opened is not None:
             if self._opened == self.backend.identity():
                 return
+            self._opened = None  # The new file may get the number of the old one.
             self.close()
         with self._errors():
             self.backend.create()
@@ -84,7 +85,7 @@ class Store(ForkSafe):
                 if migrations.is_behind(connection):
                     migrations.upgrade(connection)
                 connection.commit()
-        self._opened = self.backend.identity()
+            self._opened = self.backend.identity(connection)
 
     @contextmanager
     def read(self) -> Iterator[sa.Connection]:
@@ -94,16 +95,19 @@ class Store(ForkSafe):
             yield connection
 
     @contextmanager
-    def write(self, *, one_statement: bool = False) -> Iterator[sa.Connection]:
+    def write(
+        self, *, shared: bool = False, one_statement: bool = False
+    ) -> Iterator[sa.Connection]:
         """A transaction that commits at the end of the block. Do not nest them.
 
-        `one_statement` is for a block that has only one on PostgreSQL. It saves two round trips.
+        It runs alone, unless it is `shared` and so keeps to the order in `locks`. `one_statement`
+        is for a block that only adds a record on PostgreSQL. It saves two round trips.
         """
         self.open()
         with self._connect(write=True) as connection:
             connection.begin()
             if not (one_statement and self.on_postgres):
-                self.backend.begin(connection, write=True)
+                self.backend.begin(connection, write=True, shared=shared)
             yield connection
             connection.commit()
 
@@ -145,11 +149,14 @@ class Store(ForkSafe):
         failures += self.backend.errors
         try:
             yield
-        except (sa.exc.IntegrityError, sa.exc.DataError) as error:
-            kind = type(error.orig).__name__
-            raise RejectedError(f"the store rejected a value ({kind})") from None
         except failures as error:
-            cause = str(getattr(error, "orig", error)).partition("\n")[0]
+            original = getattr(error, "orig", error)
+            # PostgreSQL's class 54 is for what exceeds one of its limits, and always will.
+            too_large = str(getattr(original, "sqlstate", None)).startswith("54")
+            if too_large or isinstance(error, sa.exc.IntegrityError | sa.exc.DataError):
+                kind = type(original).__name__
+                raise RejectedError(f"the store rejected a value ({kind})") from None
+            cause = str(original).partition("\n")[0]
             raise StoreError(f"the store failed: {cause}") from None
 
     def _reset(self) -> None:

@@ -12,10 +12,13 @@ from pydantic_core import to_json
 from rag_guard.record import Record
 from rag_guard.review.sampling import Candidate
 from rag_guard.sinks import Score
-from rag_guard.store import audits, leases, queue, records, work
+from rag_guard.store import audits, counters, leases, queue, records, work
+from rag_guard.store.database import RejectedError, Store
 from rag_guard.store.owners import ANYBODY, Owner
 from rag_guard.store.work import Job
 from rag_guard.verdict import Action
+
+LOST = "records_lost"
 
 
 @dataclass(frozen=True)
@@ -50,41 +53,83 @@ class Entry:
         more = self.audit or self.jobs or self.scores or len(self.record.assessments) > 1
         return self.record.action == Action.PASS and not more
 
-    def write(self, connection: sa.Connection, guard: str) -> str:
-        """Insert it all, and return the record's id."""
+    def _insert(self, connection: sa.Connection, guard: str) -> int | None:
+        """Insert it. Returns the record's key if it is still to be queued."""
         record, expires_at, audit = self.record, self.expires_at, self.audit
         chance = audits.draw(connection, guard, record, audit) if audit else None
         if chance:
             record, expires_at = (self.whole or record).model_copy(update={"id": record.id}), None
         pk = records.add(connection, guard, record, self.fingerprint, expires_at, self.owner)
-        if record.action != Action.PASS:
-            queue.add_inline(connection, guard, pk, self.fingerprint, record, alone=bool(chance))
-        if audit and chance:
-            if record.action == Action.PASS:
-                queue.add_audit(connection, guard, pk, self.fingerprint, record, audit.turn)
-            audits.add(connection, guard, pk, record, audit, chance, self.expires_at)
         for job in self.jobs:
             work.add_job(connection, guard, pk, job, self.rank)
         work.add_scores(connection, guard, pk, self.scores)
-        return record.id
+        if not (audit and chance):
+            return None if record.action == Action.PASS else pk
+        if record.action == Action.PASS:
+            queue.add_audit(connection, guard, pk, self.fingerprint, record, audit.turn)
+        else:
+            queue.add_inline(connection, guard, [(pk, self.fingerprint, record)], alone=True)
+        audits.add(connection, guard, pk, record, audit, chance, self.expires_at)
+        return None
 
-    def write_once(self, connection: sa.Connection, guard: str) -> str:
-        """Like `write`, when the id may be taken.
+    def _with_free_id(self, connection: sa.Connection, guard: str) -> tuple[Entry, bool]:
+        """The entry as it is to be stored, and whether it has been.
 
         The same check again, as from a retried request, adds nothing. Another answer under the
         same id must be neither lost nor mistaken for the first, so its id gets a suffix.
         """
         record = self.record
         taken = records.find(connection, guard, record.id)
-        if taken is None:
-            return self.write(connection, guard)
         ours = (self.fingerprint, record.action.value, record.served.value)
-        if (taken.fingerprint, taken.action, taken.served) == ours:
-            return record.id
+        if taken is None or (taken.fingerprint, taken.action, taken.served) == ours:
+            return self, taken is not None
         id = f"{record.id}~{hashlib.sha256(repr(ours).encode()).hexdigest()[:8]}"
         scores = {
             sink: [score.model_copy(update={"record_id": id}) for score in batch]
             for sink, batch in self.scores.items()
         }
         renamed = replace(self, record=record.model_copy(update={"id": id}), scores=scores)
-        return renamed.write_once(connection, guard)
+        return renamed._with_free_id(connection, guard)
+
+
+def commit(store: Store, entries: Sequence[Entry], lost: int = 0) -> None:
+    """Write the entries, and count `lost` ones, in one transaction. A taken id rejects them all."""
+    guard, entries = store.guard, [_drawn_or_not(store, entry) for entry in entries]
+    shared = not any(entry.audit for entry in entries)
+    simple = len(entries) == 1 and entries[0].is_plain and not lost
+    with store.write(shared=shared, one_statement=simple) as connection:
+        by_id = sorted(enumerate(entries), key=lambda pair: pair[1].record.id)
+        keys = {index: entry._insert(connection, guard) for index, entry in by_id}
+        doubtful = [
+            (pk, entry.fingerprint, entry.record)
+            for index, entry in enumerate(entries)
+            if (pk := keys[index]) is not None
+        ]
+        queue.add_inline(connection, guard, doubtful)
+        counters.add(connection, guard, LOST, lost)
+
+
+def commit_once(store: Store, entry: Entry) -> str:
+    """Like `commit`, when the id may be taken. Returns the one under which it is stored."""
+    tried = None
+    while True:
+        with store.read() as connection:
+            entry, stored = entry._with_free_id(connection, store.guard)
+        try:
+            if not stored:
+                commit(store, [entry])
+            return entry.record.id
+        except RejectedError:
+            # Another process may have taken the id since we looked.
+            if tried == entry.record.id:
+                raise
+            tried = entry.record.id
+
+
+def _drawn_or_not(store: Store, entry: Entry) -> Entry:
+    """Drops a candidate that has no chance, since only an audit needs the store to itself."""
+    if entry.audit:
+        with store.read() as connection:
+            if not audits.draw(connection, store.guard, entry.record, entry.audit):
+                return replace(entry, audit=None)
+    return entry

@@ -22,7 +22,7 @@ def take(connection: sa.Connection, guard: str, reviewer: str, audit_share: floa
     pending = (items.c.guard == guard, items.c.status == "pending")
     # An index on the holder finds this at once; asking for the status too would mislead SQLite.
     held = sa.select(items.c.pk, items.c.guard).where(items.c.held_by == reviewer)
-    key = next((pk for pk, of in connection.execute(held.with_for_update()) if of == guard), None)
+    key = next((pk for pk, of in connection.execute(held) if of == guard), None)
     if key is None:
         now = time.time()
         skipped = sa.exists().where(
@@ -41,8 +41,7 @@ def take(connection: sa.Connection, guard: str, reviewer: str, audit_share: floa
                 )
                 for lane in (audits.skipped_items(guard), audits.items_in_turn(guard))
             ]
-        firsts = (lane.limit(1).with_for_update(of=items, skip_locked=True) for lane in lanes)
-        key = next(filter(None, map(connection.scalar, firsts)), None)
+        key = next(filter(None, (connection.scalar(lane.limit(1)) for lane in lanes)), None)
         if key is None:
             return None
         counters.add(connection, guard, TAKEN)
@@ -56,7 +55,7 @@ def resume(connection: sa.Connection, guard: str, reviewer: str, item: int) -> N
         sa.func.coalesce(items.c.held_until, 0) <= time.time(), items.c.held_by == reviewer
     )
     query = sa.select(items.c.pk).where(items.c.pk == item, items.c.closed_day.is_(None), free)
-    if connection.scalar(query.with_for_update()):
+    if connection.scalar(query):
         hold(connection, guard, reviewer, item)
 
 

@@ -15,6 +15,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from rag_guard.store import locks
 from rag_guard.store.database import Store
 from rag_guard.threads import ForkSafe
 
@@ -29,6 +30,11 @@ def task(guard: str, lane: str, record: int, rank: int = URGENT) -> dict[str, An
     now = time.time()
     row = {"guard": guard, "lane": lane, "record": record, "rank": rank}
     return {**row, "created_at": now, "due_at": now, "attempts": 0}
+
+
+def lock(connection: sa.Connection, table: sa.Table, tasks: Sequence[Task]) -> None:
+    """Call before settling tasks in several steps."""
+    connection.execute(locks.locked(table, table.c.pk.in_([each.pk for each in tasks])))
 
 
 def finish(connection: sa.Connection, table: sa.Table, tasks: Sequence[Task]) -> int:
@@ -56,7 +62,8 @@ def revive(connection: sa.Connection, table: sa.Table, guard: str) -> int:
 
 
 def _ours(table: sa.Table, tasks: Sequence[Task]) -> sa.ColumnElement[bool]:
-    return sa.and_(table.c.pk.in_([each.pk for each in tasks]), table.c.lease == tasks[0].lease)
+    keys = [each.pk for each in tasks]
+    return locks.in_order(table, table.c.pk.in_(keys), table.c.lease == tasks[0].lease)
 
 
 class Leases(ForkSafe):
@@ -80,7 +87,7 @@ class Leases(ForkSafe):
     ) -> Iterator[Sequence[Task]]:
         """Hold up to `limit` due tasks for the block. The attempt counts even if we crash."""
         lease = uuid.uuid4().hex
-        with self._store.write() as connection:
+        with self._store.write(shared=True) as connection:
             due = self._due(table, lane, limit).with_for_update(skip_locked=True)
             if only is not None:
                 due = due.where(table.c.pk == only)
@@ -101,14 +108,14 @@ class Leases(ForkSafe):
 
     def renew(self) -> None:
         for table, tasks in self._all():
-            with self._store.write() as connection:
+            with self._store.write(shared=True) as connection:
                 held = sa.update(table).where(_ours(table, tasks))
                 connection.execute(held.values(due_at=time.time() + SECONDS))
 
     def give_back(self) -> None:
         """Let the next process start at once on what this one leaves unfinished."""
         for table, tasks in self._all():
-            with self._store.write() as connection:
+            with self._store.write(shared=True) as connection:
                 held = sa.update(table).where(_ours(table, tasks))
                 untried = {"lease": None, "due_at": time.time(), "attempts": table.c.attempts - 1}
                 connection.execute(held.values(untried))

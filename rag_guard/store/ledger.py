@@ -18,7 +18,7 @@ from rag_guard import deadline
 from rag_guard.logs import Warnings, describe
 from rag_guard.scorers.judge.ledger import Settle, Usage
 from rag_guard.settings import Settings
-from rag_guard.store import counters, tables
+from rag_guard.store import counters, locks, tables
 from rag_guard.store.database import Store, upsert
 from rag_guard.store.tables import cache
 from rag_guard.threads import ForkSafe, Pool
@@ -36,7 +36,7 @@ _ROWS_IN_MEMORY = 5_000
 def clear_cache(connection: sa.Connection, guard: str | None) -> int:
     """Delete the cached replies of one guard or all, which quote users' texts. Returns how many."""
     theirs = sa.true() if guard is None else cache.c.key.startswith(_scope(guard))
-    return connection.execute(sa.delete(cache).where(theirs)).rowcount
+    return connection.execute(sa.delete(cache).where(locks.in_order(cache, theirs))).rowcount
 
 
 class StoreLedger(ForkSafe):
@@ -138,7 +138,7 @@ class StoreLedger(ForkSafe):
     def _write(self, key: str, value: str) -> None:
         now = time.time()
         row = {"value": value, "created_at": now, "expires_at": now + self._keep_seconds}
-        with self._store.write() as connection:
+        with self._store.write(shared=True) as connection:
             insert = upsert(connection, cache).values(key=key, **row)
             connection.execute(insert.on_conflict_do_update(index_elements=[cache.c.key], set_=row))
             # No worker tidies a store in memory.
@@ -149,7 +149,7 @@ class StoreLedger(ForkSafe):
 
     def _reserve(self, day: int, cost: Amounts) -> bool:
         self._flush()
-        with self._store.write() as connection:
+        with self._store.write(shared=True) as connection:
             # Adding first locks the rows, so that no other process decides on the same totals.
             self._add(connection, {(day, name): amount for name, amount in cost.items()})
             totals = self._look(connection, day)
@@ -165,7 +165,7 @@ class StoreLedger(ForkSafe):
             due = dict(self._unwritten)
         if not due:
             return
-        with self._store.write() as connection:
+        with self._store.write(shared=True) as connection:
             self._add(connection, due)
             seen = self._look(connection, counters.today()) if self._limits else {}
         with self._lock:
@@ -176,7 +176,6 @@ class StoreLedger(ForkSafe):
                     del self._unwritten[row]
 
     def _add(self, connection: sa.Connection, amounts: Mapping[tuple[int, str], float]) -> None:
-        # In one order everywhere, or two transactions could wait for each other.
         for (day, name), amount in sorted(amounts.items()):
             counters.add(connection, self._store.guard, name, amount, day)
 

@@ -28,7 +28,7 @@ FREE = {"held_by": None, "held_until": None}
 # The place in the queue of a decision that has no risk. It orders, and is never shown as a score.
 _PRIORITY = {Action.PASS: 0.0, Action.FLAG: 0.5, Action.BLOCK: 1.0}
 _URGENT = 2.0
-_BY_CAUSE = "unchecked: "
+_BY_CAUSE, _AUDIT = "unchecked: ", "audit: "
 # PostgreSQL refuses an index entry of more than about 2,700 bytes.
 _TAG_BYTES = 2_000
 _FOLD_CHARACTERS = 400
@@ -52,9 +52,27 @@ class Reason(StrEnum):
 
 
 def add_inline(
-    connection: sa.Connection, guard: str, pk: int, fingerprint: str, record: Record, *, alone: bool
+    connection: sa.Connection,
+    guard: str,
+    answers: Sequence[tuple[int, str, Record]],
+    *,
+    alone: bool = False,
 ) -> None:
-    """Queue a new answer that did not pass. `alone` lets it fold only with its own repeats."""
+    """Queue new answers that did not pass, each given with its key and fingerprint.
+
+    `alone` lets each fold only with its own repeats.
+    """
+    new = [(pk, _inline_item(guard, mark, record, alone)) for pk, mark, record in answers]
+    for pk, item in sorted(new, key=lambda pair: lock_order(pair[1]["fold"])):
+        _add(connection, pk, item)
+
+
+def lock_order(fold: str) -> tuple[bool, str]:
+    """First the items that an answer can leave for that of its own repeats. Then by fold."""
+    return not fold.startswith((_BY_CAUSE, _AUDIT)), fold
+
+
+def _inline_item(guard: str, fingerprint: str, record: Record, alone: bool) -> dict[str, Any]:
     decision = record.assessments[0]
     blocked = decision.action == Action.BLOCK
     reason, fold = Reason.BLOCKED if blocked else Reason.FLAGGED, fingerprint
@@ -65,7 +83,7 @@ def add_inline(
         reason = Reason.UNCHECKED
         fold = fingerprint if alone else f"{_BY_CAUSE}{decision.cause}"[:_FOLD_CHARACTERS]
     item = _item(guard, fold, reason, record.tags, record.created_at.timestamp())
-    _add(connection, pk, item | _order(_priority(decision), urgent=blocked))
+    return item | _order(_priority(decision), urgent=blocked)
 
 
 def add_audit(
@@ -73,7 +91,7 @@ def add_audit(
 ) -> None:
     """Queue a new answer that passed, behind all that are in doubt."""
     since = record.created_at.timestamp()
-    item = _item(guard, f"audit: {fingerprint}", Reason.AUDIT, record.tags, since)
+    item = _item(guard, _AUDIT + fingerprint, Reason.AUDIT, record.tags, since)
     _add(connection, pk, item | {"urgent": False, "place": 1 + turn})
 
 
@@ -83,7 +101,7 @@ def drop_audit(connection: sa.Connection, pk: int) -> bool:
     if item is None or item.reason != Reason.AUDIT or item.status == "resolved":
         return False
     if item.status == "pending":
-        _leave(connection, pk, item)
+        _leave(connection, [pk], item)
     return not _is_labelled(connection, record)
 
 
@@ -155,10 +173,12 @@ def after_undo(connection: sa.Connection, pk: int) -> int | None:
 
 def forget(connection: sa.Connection, pks: Sequence[int]) -> None:
     """Call before deleting records, so that the answers folded with them keep their items."""
-    queued = sa.select(records.c.pk).where(records.c.pk.in_(pks), records.c.item.is_not(None))
-    for pk in connection.scalars(queued).all():
-        if (item := _with_item(connection, pk)[1]) is not None:
-            _leave(connection, pk, item)
+    others = records.alias()
+    stays = sa.exists().where(others.c.item == items.c.pk, others.c.pk.not_in(pks))
+    theirs = sa.select(records.c.item).where(records.c.pk.in_(pks))
+    # Any other item goes with the answer that it shows.
+    for item in connection.execute(sa.select(items).where(items.c.pk.in_(theirs), stays)).all():
+        _leave(connection, pks, item)
 
 
 def pending(guard: str) -> sa.Select[Any]:
@@ -274,21 +294,22 @@ def _move(
     connection: sa.Connection, record: Row, item: Row | None, reason: Reason, order: dict[str, Any]
 ) -> None:
     if item is not None and item.status == "pending":
-        _leave(connection, record.pk, item)
+        _leave(connection, [record.pk], item)
     keep_texts(connection, record.pk)
     new = _item(record.guard, record.fingerprint, reason, record.tags, time.time())
     _add(connection, record.pk, new | order)
 
 
-def _leave(connection: sa.Connection, pk: int, item: Row) -> None:
-    """Take one answer out of an item. If it was the one shown, another takes its place."""
-    connection.execute(sa.update(records).where(records.c.pk == pk).values(item=None))
+def _leave(connection: sa.Connection, pks: Sequence[int], item: Row) -> None:
+    """Take answers out of an item. If the one shown is among them, another takes its place."""
+    leaving = sa.update(records).where(records.c.pk.in_(pks), records.c.item == item.pk)
+    left = connection.execute(leaving.values(item=None)).rowcount
     shown = item.record
-    if shown == pk:
+    if shown in pks:
         shown = connection.scalar(sa.select(records.c.pk).where(records.c.item == item.pk).limit(1))
     if shown is None:
         connection.execute(sa.delete(items).where(items.c.pk == item.pk))
     else:
-        change = {"record": shown, "count": items.c["count"] - 1}
+        change = {"record": shown, "count": items.c["count"] - left}
         tags = connection.scalar(sa.select(records.c.tags).where(records.c.pk == shown))
         _change(connection, item, change | {"tags": _tags(tags or ())})

@@ -13,6 +13,7 @@ import sqlalchemy as sa
 from rag_guard.errors import InputError
 from rag_guard.exchange import clean
 from rag_guard.record import Decision, Feedback, Label, Record, Stage
+from rag_guard.store import locks
 from rag_guard.store.owners import Owner
 from rag_guard.store.prepared import Prepared
 from rag_guard.store.tables import (
@@ -140,6 +141,11 @@ def load(connection: sa.Connection, pks: Sequence[int]) -> dict[int, Record]:
     return found
 
 
+def lock(connection: sa.Connection, pks: Sequence[int]) -> None:
+    """Call before changing stored records, their texts or their assessments."""
+    connection.execute(locks.locked(records, records.c.pk.in_(pks)))
+
+
 def keep_texts(connection: sa.Connection, pk: int) -> None:
     connection.execute(sa.update(texts).where(texts.c.record == pk).values(expires_at=None))
 
@@ -147,13 +153,17 @@ def keep_texts(connection: sa.Connection, pk: int) -> None:
 def expire_texts(connection: sa.Connection, only: int | None = None) -> bool:
     """Delete one batch of the texts that are due and that no job needs. True if there is more."""
     needed = sa.exists().where(jobs.c.record == texts.c.record, jobs.c.due_at.is_not(None))
-    due = sa.select(texts.c.record).where(texts.c.expires_at <= time.time(), ~needed)
+    due = (texts.c.expires_at <= time.time()) & ~needed
+    found = sa.select(texts.c.record).where(due)
     if only is not None:
-        due = due.where(texts.c.record == only)
-    pks = connection.scalars(due.limit(_CHUNK)).all()
+        found = found.where(texts.c.record == only)
+    pks = connection.scalars(found.limit(_CHUNK)).all()
     if pks:
-        connection.execute(sa.delete(texts).where(texts.c.record.in_(pks)))
-        emptied = sa.update(assessments).where(assessments.c.record.in_(pks)).values(detail=None)
+        lock(connection, pks)
+        # Asked again, since an answer may have been queued in the meantime.
+        expired = sa.delete(texts).where(texts.c.record.in_(pks), due)
+        gone = connection.scalars(expired.returning(texts.c.record)).all()
+        emptied = sa.update(assessments).where(assessments.c.record.in_(gone)).values(detail=None)
         connection.execute(emptied)
     return len(pks) == _CHUNK
 

@@ -56,7 +56,7 @@ def count_batch(store: Store) -> bool:
     batch = records.c.pk.in_(new.limit(_BATCH).with_for_update(key_share=True).correlate(None))
     mark = sa.update(records).where(batch).values(counted=True)
     read = [*records.c[_READ], records.c.pipeline["total_ms"].as_float().label("total_ms")]
-    with store.write() as connection:
+    with store.write(shared=True) as connection:
         rows = connection.execute(mark.returning(*read)).all()
         _add(connection, store.guard, rows)
     if more := len(rows) >= _BATCH:
@@ -121,7 +121,6 @@ def _add(connection: sa.Connection, guard: str, rows: Any) -> None:
         totals[MINUTE, ALL, minute].update(sums)
         for tag in {ALL, *tags}:
             totals[DAY, tag, minute * MINUTE // DAY].update(sums)
-    # In order, so that two processes cannot deadlock.
     changes = [
         {"guard": guard, "span": span, "tag": tag, "period": period} | {n: sums[n] for n in SUMS}
         for (span, tag, period), sums in sorted(totals.items())

@@ -6,9 +6,10 @@ import os
 import sqlite3
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 import sqlalchemy as sa
 
@@ -22,6 +23,7 @@ LOG_BYTES = 32_000_000
 LOG_SECONDS = 600.0
 """The log is folded into the database once it is this long or this old."""
 
+_IDENTITY = "identity"
 _BEGIN, _BEGIN_WRITE = Prepared(sa.text("BEGIN")), Prepared(sa.text("BEGIN IMMEDIATE"))
 # The connection that was used last has its pages and statements at hand.
 _POOL = {"max_overflow": -1, "pool_use_lifo": True}
@@ -42,6 +44,7 @@ class SQLite:
     """One SQLite file, or a database in memory."""
 
     one_writer = True
+    pooled = False
     errors: tuple[type[Exception], ...] = ()
 
     def __init__(self, url: sa.URL, **options: Any) -> None:
@@ -59,10 +62,27 @@ class SQLite:
             **options,
         )
         sa.event.listen(self.engine, "connect", _configure)
+        if self.path:
+            sa.event.listen(self.engine, "do_connect", self._connect)
+            sa.event.listen(self.engine, "checkout", self._check)
         self._emptied_at = time.monotonic()
 
-    def identity(self) -> int | None:
-        """Changes when the file is deleted or replaced. Open connections would never notice."""
+    def _connect(self, _: object, pooled: Any, __: object, options: dict[str, Any]) -> Any:
+        pooled.info[_IDENTITY] = self.identity()
+        # "rw" leaves making the file to `create`. SQLite would make it readable by everyone.
+        uri = f"file:{quote(os.fsencode(str(self.path)), safe='')}?mode=rw"
+        options["uri"] = True
+        return sqlite3.connect(uri, **options)
+
+    def _check(self, _: object, pooled: Any, __: object) -> None:
+        # A connection would never notice, and go on writing to a file that is gone.
+        if pooled.info[_IDENTITY] != self.identity():
+            raise sa.exc.DisconnectionError
+
+    def identity(self, connection: sa.Connection | None = None) -> int | None:
+        """That of the file, or of the one that `connection` has open. A new file has another."""
+        if connection is not None and self.path:
+            return connection.info[_IDENTITY]  # type: ignore[no-any-return]
         try:
             return self.path.stat().st_ino if self.path else 0
         except OSError:
@@ -76,7 +96,8 @@ class SQLite:
         if folder.name == FOLDER or not folder.exists():
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             (folder / ".gitignore").write_text("*\n")
-        self.path.touch(mode=0o600)
+        with suppress(FileExistsError):
+            self.path.resolve().touch(mode=0o600, exist_ok=False)
 
     def prepare(self, connection: sa.Connection) -> None:
         # When several processes switch a new file at once, SQLite skips its busy timeout.
@@ -91,7 +112,7 @@ class SQLite:
             else:
                 return
 
-    def begin(self, connection: sa.Connection, *, write: bool) -> None:
+    def begin(self, connection: sa.Connection, *, write: bool, shared: bool = False) -> None:
         # A transaction that reads first cannot wait for the write lock later: it would fail.
         (_BEGIN_WRITE if write else _BEGIN)(connection)
 

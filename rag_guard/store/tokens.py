@@ -68,7 +68,7 @@ def sign_in(store: Store, token: str) -> str | None:
     if holder(store, token, *kinds) is None:
         return None
     with store.write() as connection:
-        query = sa.select(tokens).where(_is(store, token, *kinds)).with_for_update()
+        query = sa.select(tokens).where(_is(store, token, *kinds))
         row = connection.execute(query).first()
         if row is None:
             return None
@@ -85,9 +85,7 @@ def revoke(store: Store, name: str) -> int:
     """End all of someone's tokens, links and sessions. Returns how many there were."""
     theirs = sa.delete(tokens).where(_of(store), tokens.c.name == clean(name).strip())
     with store.write() as connection:
-        # In two steps, so that the second sees the session of a sign-in that the first waited for.
-        ended = connection.execute(theirs.where(tokens.c.kind != Kind.SESSION)).rowcount
-        return ended + connection.execute(theirs).rowcount
+        return connection.execute(theirs).rowcount
 
 
 def grants(store: Store) -> list[Grant]:

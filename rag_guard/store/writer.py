@@ -8,26 +8,28 @@ import time
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from rag_guard.errors import StoreError
 from rag_guard.logs import Warnings, describe, log
-from rag_guard.store import counters
 from rag_guard.store.database import RejectedError, Store
-from rag_guard.store.entry import Entry
+from rag_guard.store.entry import Entry, commit, commit_once
 from rag_guard.threads import IDLE_SECONDS, ForkSafe, Turnstile, spawn
 from rag_guard.verdict import Action
 
+T = TypeVar("T")
+
 WAIT_SECONDS = 0.25
 BUFFER_BYTES = 64_000_000
-LOST = "records_lost"
 
 _BATCH = 100
 _TURN_SECONDS = 0.04
 _RETRY_SECONDS = 0.5
 _EXIT_SECONDS = 2.0
+_HUNG_SECONDS = 20.0
 
 
-@dataclass
+@dataclass(eq=False)
 class _Waiting:
     entry: Entry
     size: int
@@ -50,8 +52,9 @@ class Writer(ForkSafe):
         self._changed = threading.Condition()
         self._doubtful: deque[_Waiting] = deque()
         self._passed: deque[_Waiting] = deque()
-        self._bytes = self._unwritten = self._lost = 0
-        self._running = self._news = False
+        self._bytes = self._unwritten = self._lost = self._settled = 0
+        self._batch = _BATCH
+        self._running = self._news = self._failing = False
         self._linger = IDLE_SECONDS
         self._writing_since: float | None = None
 
@@ -96,6 +99,18 @@ class Writer(ForkSafe):
             self._changed.notify_all()
             return self._changed.wait_for(lambda: not self._unwritten, timeout)
 
+    def finish(self, grace: float) -> bool:
+        """Wait for what waits now, as long as the store works. One that fails gets `grace`."""
+        with self._changed:
+            goal = self._settled + self._unwritten
+            while (before := self._settled) < goal:
+                self.drain(grace)
+                since = None if self._failing else self._writing_since
+                under_way = since is not None and time.monotonic() - since < _HUNG_SECONDS
+                if self._settled == before and not under_way:
+                    return False
+            return True
+
     def close(self) -> None:
         """Let the thread end as soon as all is written."""
         with self._changed:
@@ -103,7 +118,7 @@ class Writer(ForkSafe):
             self._changed.notify_all()
 
     def _at_exit(self) -> None:
-        if not self.drain(_EXIT_SECONDS):
+        if not self.finish(_EXIT_SECONDS):
             log.error("%d records were lost: the store failed until the exit.", self._unwritten)
 
     def _line_of(self, waiting: _Waiting) -> deque[_Waiting]:
@@ -123,13 +138,17 @@ class Writer(ForkSafe):
     def _done(self, waiting: _Waiting) -> None:
         self._bytes -= waiting.size
         self._unwritten -= 1
+        self._settled += 1
         waiting.tried.set()
 
     def _run(self) -> None:
         while batch := self._next_batch():
             try:
                 self._commit(batch)
+                self._batch, self._failing = min(2 * self._batch, _BATCH), False
             except StoreError as error:
+                # The same batch might fail for ever, as on a nearly full disk or at a time limit.
+                self._batch, self._failing = 1, True
                 self._warn(f"Records wait in memory, because {error}. Answers are still checked.")
                 self._put_back(batch)
 
@@ -139,7 +158,7 @@ class Writer(ForkSafe):
             self._writing_since = None
             self._changed.notify_all()
             self._changed.wait_for(lambda: self._unwritten or not self._linger, self._linger)
-            while len(batch) < _BATCH and (line := self._doubtful or self._passed):
+            while len(batch) < self._batch and (line := self._doubtful or self._passed):
                 batch.append(line.popleft())
             self._running, self._news = bool(batch), False
             self._writing_since = time.monotonic() if batch else None
@@ -161,34 +180,34 @@ class Writer(ForkSafe):
 
     def _commit(self, batch: deque[_Waiting]) -> None:
         """Write `batch`. If the store fails, what remains in `batch` was not written."""
-        if self._try(list(batch), Entry.write) is None:
-            batch.clear()
+        # An audit needs the store to itself, so it does not hold that for a whole batch.
+        lost, together = self._lost, [waiting for waiting in batch if not waiting.entry.audit]
+        entries = [waiting.entry for waiting in together]
+        if (entries or lost) and not isinstance(self._try(commit, entries, lost), Exception):
+            with self._changed:
+                self._lost -= lost
+            for waiting in together:
+                batch.remove(waiting)
+                self._stored(waiting, waiting.entry.record.id)
         # A taken id or a value that the database rejects must not take the others with it.
         while batch:
-            # The second try finds an id that another process took during the first.
-            if self._try([batch[0]], Entry.write_once) and (
-                cause := self._try([batch[0]], Entry.write_once)
-            ):
-                self._lose(batch[0], cause)
-            batch.popleft()
+            result = self._try(commit_once, batch[0].entry)
+            if isinstance(result, Exception):
+                self._lose(batch.popleft(), describe(result))
+            else:
+                self._stored(batch.popleft(), result)
 
-    def _try(self, batch: list[_Waiting], write: Callable[..., str]) -> str | None:
-        """One transaction. Returns why its data was rejected, if it was."""
-        lost = self._lost
-        simple = len(batch) == 1 and batch[0].entry.is_plain and not lost
+    def _try(self, write: Callable[..., T], *args: object) -> T | Exception:
+        """The result, or why the data was rejected. Raises if the store is at fault."""
         try:
-            with self._store.write(one_statement=simple) as connection:
-                ids = [write(waiting.entry, connection, self._store.guard) for waiting in batch]
-                counters.add(connection, self._store.guard, LOST, lost)
+            return write(self._store, *args)
         except Exception as error:
             if isinstance(error, StoreError) and not isinstance(error, RejectedError):
                 raise
-            return describe(error)
-        for waiting in batch:
-            self._on_commit(waiting.entry)
+            return error
+
+    def _stored(self, waiting: _Waiting, id: str) -> None:
+        self._on_commit(waiting.entry)
         with self._changed:
-            self._lost -= lost
-            for waiting, id in zip(batch, ids, strict=True):
-                waiting.stored_as = id
-                self._done(waiting)
-        return None
+            waiting.stored_as = id
+            self._done(waiting)

@@ -13,8 +13,9 @@ import sqlalchemy as sa
 
 from rag_guard import StoreError
 from rag_guard.jobs.backlog import SHED, Backlog
-from rag_guard.store import Store, bulk, counters, tables, writer
+from rag_guard.store import Store, bulk, counters, entry, tables, writer
 from rag_guard.store.database import DEFAULT_PATH, DEFAULT_URL
+from rag_guard.store.sqlite import SQLite
 from tests.core.doubles import ASKED, RIGHT, WRONG, ByWord, Collect, eventually
 from tests.postgres import Server
 
@@ -139,7 +140,7 @@ def test_a_full_buffer_gives_up_passed_answers_first_and_counts_them(guard, monk
     assert guard.flush()
     kept = [verdict for verdict in verdicts if guard.get(verdict.id)]
     with Store(DEFAULT_URL).read() as connection:
-        lost = counters.totals(connection, "default")[writer.LOST]
+        lost = counters.totals(connection, "default")[entry.LOST]
     assert kept[:5] == verdicts[:5]
     assert lost == len(verdicts) - len(kept) > 0
     assert "being lost" in caplog.text
@@ -168,6 +169,93 @@ def test_a_store_that_is_deleted_is_made_anew(guard):
     with closing(sqlite3.connect(DEFAULT_PATH)) as fresh:
         assert fresh.execute("SELECT id FROM rg_records").fetchall() == [(verdict.id,)]
     assert Path(DEFAULT_PATH).stat().st_mode & 0o077 == 0
+
+
+def test_a_store_that_is_deleted_just_before_a_connection_is_made_is_still_private(monkeypatch):
+    store = Store(DEFAULT_URL)
+    store.open()
+    store.close()
+    Path(DEFAULT_PATH).unlink()
+    with monkeypatch.context() as patch, pytest.raises(StoreError):
+        patch.setattr(store, "open", lambda: None)  # As if it had just looked.
+        bulk.count(store, sa.true())
+    assert bulk.count(store, sa.true()) == 0
+    assert Path(DEFAULT_PATH).stat().st_mode & 0o077 == 0
+
+
+def test_a_store_that_is_deleted_while_it_opens_takes_no_record_with_it(make_guard, monkeypatch):
+    prepare, seen = SQLite.prepare, []
+
+    def delete_once(backend, connection):
+        prepare(backend, connection)
+        if not seen:
+            seen.append(shutil.rmtree(".rag_guard"))
+
+    Store(DEFAULT_URL).open()
+    monkeypatch.setattr(SQLite, "prepare", delete_once)
+    guard = make_guard()
+    verdict = guard.check(**ASKED, answer=WRONG)
+    assert guard.flush()
+    assert make_guard().get(verdict.id).answer == WRONG
+
+
+@pytest.mark.parametrize("name", ["a b?c#d%20.db", "例.db"])
+def test_any_file_name_will_do(name):
+    store = Store(sa.URL.create("sqlite", database=name))
+    assert bulk.count(store, sa.true()) == 0
+    store.close()
+    assert [path.name for path in Path().iterdir()] == [name]
+
+
+def test_a_batch_that_always_fails_is_written_in_smaller_ones(guard, monkeypatch):
+    def only_small(store, entries, lost):
+        if len(entries) > 2:
+            raise StoreError("the store failed: transaction timeout")
+        entry.commit(store, entries, lost)
+
+    monkeypatch.setattr(writer, "commit", only_small)
+    monkeypatch.setattr(writer, "_RETRY_SECONDS", 0.01)
+    with read_only(guard):
+        verdicts = [guard.check(**ASKED, answer=WRONG) for _ in range(12)]
+    assert guard.flush()
+    assert all(guard.get(verdict.id) for verdict in verdicts)
+
+
+def test_closing_waits_for_a_backlog_as_long_as_it_shrinks(make_guard, monkeypatch):
+    monkeypatch.setattr(writer, "_BATCH", 1)
+    guard, drain, permits = make_guard(worker=False), writer.Writer.drain, threading.Semaphore(0)
+
+    def when_permitted(*arguments):
+        permits.acquire(timeout=60)
+        entry.commit(*arguments)
+
+    def time_for_one(self, timeout):
+        before = self._unwritten
+        permits.release()
+        assert self._changed.wait_for(lambda: self._unwritten < before, 60)
+        return drain(self, 0)
+
+    monkeypatch.setattr(writer, "commit", when_permitted)
+    monkeypatch.setattr(writer, "WAIT_SECONDS", 0)
+    for _ in range(5):
+        guard.check(**ASKED, answer=WRONG)
+    with monkeypatch.context() as patch:
+        patch.setattr(writer.Writer, "drain", time_for_one)
+        guard.close()
+    assert bulk.count(Store(DEFAULT_URL), sa.true()) == 5
+
+
+@pytest.mark.postgres
+def test_a_record_beyond_a_limit_of_postgres_holds_up_no_other(postgres, make_guard):
+    guard = make_guard(database_url=(url := postgres.new_database()))
+    postgres.sql("CREATE INDEX ON rg_texts (question)", url)
+    guard.check(**ASKED | {"question": secrets.token_hex(9_000)}, answer=WRONG)
+    assert guard.flush()
+    later = guard.check(**ASKED, answer=RIGHT)
+    assert guard.flush()
+    assert guard.get(later.id)
+    with Store(url).read() as connection:
+        assert counters.total(connection, "default", entry.LOST) == 1
 
 
 def test_a_purge_that_a_reader_holds_up_says_so(make_guard, monkeypatch):
