@@ -11,8 +11,10 @@ import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
+from rag_guard.evaluation import Run
 from rag_guard.review.browse import Filter, browse
-from rag_guard.store import Store, bulk, tables
+from rag_guard.store import Store, bulk, leases, tables, tokens
+from rag_guard.store.ledger import StoreLedger
 from tests.core.doubles import ASKED, ByWord, Collect
 
 FOLDER = Path(__file__).parent.parent / "data" / "format-1"
@@ -59,6 +61,59 @@ def test_every_record_is_as_it_was_and_has_no_coverage(database, released):
         assert compare_metadata(context, tables.metadata) == []
 
 
+def test_every_value_of_every_table_outlasts_the_migrations(database, released):
+    store, old = Store(database), sa.MetaData()
+
+    def rows():
+        with store.backend.engine.connect() as connection:  # Which does not migrate.
+            return {
+                name: connection.execute(sa.select(table).order_by(*table.primary_key)).all()
+                for name, table in old.tables.items()
+                if name != "rg_version"
+            }
+
+    old.reflect(store.backend.engine)
+    if store.on_postgres:
+        columns = [sa.Column("id", sa.BigInteger, primary_key=True), sa.Column("args", sa.JSON)]
+        sa.Table("procrastinate_jobs", old, *columns, schema="rg_public_tickets")
+    before = rows()
+    assert [name for name, found in before.items() if not found] == []
+    store.open()
+    assert rows() == before
+
+
+def test_failed_work_alerts_tokens_and_the_cache_go_on(released, make_guard):
+    sink, flagged, alerts = Collect(), [], []
+    guard = make_guard(
+        name="busy",
+        sinks=[sink],
+        on_flag=flagged.append,
+        on_alert=alerts.append,
+        keep_texts_days=36_500,
+        worker=False,
+    )
+    with guard._store.write() as connection:
+        for table in (tables.jobs, tables.outbox):
+            assert leases.revive(connection, table, "busy") == 3
+        connection.execute(sa.update(tables.jobs).values(due_at=0))
+        connection.execute(sa.update(tables.notices).values(due_at=0))
+    assert guard.flush()
+    assert sorted(record.id for record in flagged) == ["archived", "held", "skipped", "untold"]
+    assert [score.name for score in sink.scores] == ["risk"] * 3
+    assert ("low", "started") in [(alert.rule, alert.state) for alert in alerts]
+    assert {item.id for item in guard.queue.pending()} == {"held", "skipped", "untold"}
+    assert guard.queue.take("first").id == "held"
+    assert tokens.holder(guard._store, f"rg_{'0' * 48}", tokens.Kind.PERSONAL) == "first"
+    assert StoreLedger(guard._store, guard.settings).recall("prompt") == "reply"
+
+
+def test_every_value_of_a_saved_run_is_read():
+    header, *saved, _ = map(json.loads, (FOLDER / "run.jsonl").read_text().splitlines())
+    run = Run(FOLDER / "run.jsonl")
+    assert as_before([result.model_dump(mode="json") for result in run], saved) == saved
+    assert run.methods == header["methods"]
+
+
 def test_old_answers_enter_no_mean_of_coverage_and_match_no_limit_on_it(
     database, released, make_guard
 ):
@@ -101,4 +156,4 @@ def test_it_moves_to_postgres_with_old_and_new_records(postgres, make_guard):
     bulk.move(source, target)
     moved = list(bulk.export(target, bulk.selection(None)))
     assert moved == list(bulk.export(source, bulk.selection(None)))
-    assert [record["coverage"] for record in moved] == [None] * 8 + [0.5]
+    assert [record["coverage"] for record in moved] == [None] * 12 + [0.5]

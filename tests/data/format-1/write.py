@@ -13,9 +13,14 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from unittest.mock import patch
 
 import rag_guard
 from rag_guard import Delivery, Guard, QuickScorer
+from rag_guard.jobs import tasks
+from rag_guard.scorers.judge.ledger import Usage
+from rag_guard.store import tokens, writer
+from rag_guard.store.ledger import StoreLedger
 from tests import postgres
 
 FOLDER = Path(__file__).absolute().parent
@@ -43,8 +48,63 @@ class Away:
         return [Delivery(status="retry")] * len(scores)
 
 
+class Elsewhere:
+    """A review queue that shows all items, and has no labels."""
+
+    def target(self, record):
+        return record.id
+
+    def find(self, targets):
+        return {}
+
+    def add(self, target):
+        return f"item of {target}"
+
+    def complete(self, item):
+        pass
+
+    def labels(self, since):
+        return {}
+
+
+class Refusing:
+    name, mirror = "collect", Elsewhere()
+
+    def send(self, scores):
+        return [Delivery(status="refused" if s.name == "risk" else "accepted") for s in scores]
+
+
+def fail(_):
+    raise RuntimeError
+
+
+def fill_the_other_tables(shared):
+    """Under a name of its own: work that failed, an alert, a cache, tokens and a queue in use."""
+    tasks.RETRY_SECONDS = ()
+    shared = shared | {"name": "busy", "audit_rate": 0}
+    rule = {"metric": "faithfulness", "below": 0.5, "min_answers": 1}
+    hooks = {"on_flag": fail, "on_alert": fail, "alerts": {"low": rule}}
+    with Guard(**shared | {"worker": True}, **hooks, sinks=[Refusing()]) as guard:
+        for days, id in ((61, "archived"), (62, "skipped"), (63, "held")):
+            guard.check(**ASKED, answer=WRONG.replace("60", str(days)), id=id)
+            if id == "archived":
+                guard.queue.archive(older_than_days=0)
+        assert guard.flush()
+        guard.queue.skip("skipped", reviewer="first")
+        assert guard.queue.take("first").id == "held"
+        ledger = StoreLedger(guard._store, guard.settings)
+        ledger.remember("prompt", "reply")
+        ledger.reserve(Usage(10, 5))(Usage(10, 5))
+        # Of all tokens only a digest is stored, so a test needs to know this one.
+        with patch("secrets.token_hex", return_value="0" * 48):
+            tokens.issue(guard._store, "first", tokens.Kind.PERSONAL)
+    with Guard(**shared, on_flag=fail) as guard:
+        guard.check(**ASKED, answer=WRONG, id="untold")
+
+
 def fill(url):
     shared = {"database_url": url, "keep_texts_days": 36_500, "audit_rate": 1, "worker": False}
+    shared["deadline"], writer.WAIT_SECONDS = 60, 60  # For a busy machine.
     with Guard(**shared | {"worker": True}, background="quick", sample_rate=1) as guard:
         guard.check(**ASKED, answer=RIGHT, id="passed", user_id="u1", tags=["returns"])
         guard.check(**ASKED, answer=WRONG, id="blocked", history=[("user", "Hi")])
@@ -64,6 +124,7 @@ def fill(url):
         guard.check(answer="Die Frist beträgt 30 Tage.", contexts=["Die Frist beträgt 30 Tage."])
     with Guard(**shared, background="quick", sample_rate=1, sinks=[Away()]) as guard:
         guard.check(**ASKED, answer="Refunds are paid to the original card.", id="waiting")
+    fill_the_other_tables(shared)
 
 
 def keep(name, text):
