@@ -6,7 +6,7 @@ BIN := .venv/bin
 # The tests start many processes, and each would compile the package anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-phoenix lint floors fuzz bench bench-accuracy bench-speed bench-load
+.PHONY: demo test test-phoenix lint floors fuzz soak bench bench-accuracy bench-speed bench-load
 
 demo: .venv/with-demo
 	$(BIN)/python examples/demo.py
@@ -29,6 +29,10 @@ floors: .venv/with-dev
 fuzz: .venv/with-fuzz
 	$(BIN)/python -m tests.fuzz.target
 	$(BIN)/python -m tests.fuzz -max_total_time=$(FUZZ_SECONDS) $(ARGS)
+
+soak: .venv/with-dev
+	$(BIN)/python -m tests.soak postgres $(ARGS)
+	$(BIN)/python -m tests.soak sqlite $(ARGS)
 
 bench: bench-accuracy bench-speed bench-load
 

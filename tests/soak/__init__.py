@@ -1,0 +1,1 @@
+"""Many processes use one store while they and its server are killed: `python -m tests.soak`."""
