@@ -54,7 +54,10 @@ class Crowd:
     def start(self, slot):
         self._starts[slot] += 1
         self._running[slot] = _processes.Process(target=self._live, args=[slot], daemon=True)
+        # Blocked in the child from its first moment, so that only its listener takes it.
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
         self._running[slot].start()
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
 
     def kill(self, slot):
         self.see_that_all_live()
@@ -162,8 +165,6 @@ def soak(options, stack):
     store.open()
     store.close()
     stack.callback(crowd.abandon)
-    # Blocked in the children from their first moment, so that only their listener takes it.
-    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
     for slot in range(len(ROLES)):
         crowd.start(slot)
     faults = disturb(crowd, lambda: down(server) if server else locked("store.db"), options)
@@ -211,6 +212,7 @@ def main():
     print(f"The journals and the log are in {folder}, and stay if it fails.", file=sys.stderr)
     os.chdir(folder)
     logging.basicConfig(filename="log", format="%(asctime)s %(process)d %(message)s")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # Leave no process behind.
     with ExitStack() as stack:
         report = soak(options, stack)
     print(json.dumps(report, indent=2))
