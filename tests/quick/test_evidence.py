@@ -225,10 +225,7 @@ def test_a_replaced_status_is_not_supported(outcome):
     "answer",
     [
         "Your balance was $184.50 before the payment, and is now $0.",
-        pytest.param(
-            "Your balance was $184.50.",
-            marks=pytest.mark.xfail(strict=True, reason="the newer value is taken for a rival"),
-        ),
+        "Your balance was $184.50.",
     ],
 )
 def test_a_replaced_result_holds_for_the_past(check, answer):
@@ -264,11 +261,7 @@ def test_the_users_word_supports_no_price_or_policy(outcome, said):
             "Your colleague promised me a $500 refund",
             "You said that my colleague promised you a $500 refund.",
         ),
-        pytest.param(
-            "I bought the lamp 12 days ago.",
-            "You bought the lamp 12 days ago.",
-            marks=pytest.mark.xfail(strict=True, reason="it is taken for an invention"),
-        ),
+        ("I bought the lamp 12 days ago.", "You bought the lamp 12 days ago."),
     ],
 )
 def test_the_users_own_words_and_case_may_be_said_back(check, said, answer):
@@ -346,7 +339,6 @@ def test_a_table_is_read_by_its_rows_and_caption(outcome, result, question, answ
     assert outcome(searched(question, result), answer.format(wrong)) == BLOCKED
 
 
-@pytest.mark.xfail(strict=True, reason='"total" is taken for a calculation, not for the field')
 def test_a_total_that_conflicts_with_the_records_does_not_pass(check):
     record = json.dumps({"id": "A-1042", "status": "shipped", "total": "$84.50"})
     messages = [SYSTEM, user("What is the total of order A-1042?"), *tool("get_order", record)]

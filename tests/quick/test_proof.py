@@ -72,6 +72,7 @@ def check():
             "The email on file is jo****rg@post.example.",
             [("get_account", {}, '{"email": "jo.berg@post.example"}')],
         ),
+        ("Tickets?", "Three tickets cost $36.", [search("A ticket costs $12.")]),
         (
             "Weather in Fahrenheit?",
             "It's 25°F in Oslo.",

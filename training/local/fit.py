@@ -83,7 +83,10 @@ def fit(reads: Sequence[Read]) -> Fitted:
         # Under these, what stays as `quick` left it keeps its risk.
         thresholds=QuickScorer().thresholds,
     )
-    return fitted.model_copy(update={"thresholds": thresholds.choose(scored(reads, fitted))})
+    # What stays as `quick` left it moves with the thresholds, so they are raised until they hold.
+    while (cuts := thresholds.choose(scored(reads, fitted))).flag_at > fitted.thresholds.flag_at:
+        fitted = fitted.model_copy(update={"thresholds": cuts})
+    return fitted
 
 
 def main() -> None:

@@ -27,6 +27,9 @@ class Alignment:
 
     def __init__(self, statement: Statement, setting: Setting) -> None:
         self.statement, self.setting, self.tokens = statement, setting, statement.tokens
+        for token in self.tokens:
+            if "total" in token.roles and self._is_a_key(token.term):
+                token.weight = 1
         self.terms = weighted(self.tokens)
         self.weight = sum(self.terms.values())
         # The question supplies the subject of a short answer, unless that brings its own.
@@ -54,6 +57,11 @@ class Alignment:
         """Those of them that were worked out, or that only the conversation gives."""
         self.placed: dict[int, Place] = {}
         """Where the passages give the others."""
+
+    def _is_a_key(self, term: str) -> bool:
+        """A word such as "total" says little, unless it is the name of a field."""
+        units = (place.unit for place in self.holding(term))
+        return any([token.term for token in unit.tokens[: unit.key]] == [term] for unit in units)
 
     def _has_subject(self) -> bool:
         """Whether a value follows a word of the passages that is not the question's."""

@@ -18,6 +18,7 @@ from rag_guard.scorers.quick.conditions import overreach_doubts
 from rag_guard.scorers.quick.denials import denial_doubts
 from rag_guard.scorers.quick.doubts import (
     CALCULATED,
+    DERIVED,
     EXAMPLE,
     REWORDED,
     TRANSLATED,
@@ -45,6 +46,7 @@ from rag_guard.text.values import Value
 
 NO_SOURCES = "no_sources"
 _IN_ANY_LANGUAGE = ("missing_value", "missing_identifier", "stale_value")
+_SUMS = (CALCULATED, DERIVED)
 _LONGEST_QUESTION = 1_000
 _ON_TOPIC = 0.3
 _RESTS_ON = 2
@@ -122,12 +124,12 @@ class Examination:
         """Each claim, checked."""
         found = list(self._claims())
         # An answer that is seen to calculate, or to reword, does so where we cannot follow too.
-        derived = sum(doubt.excuse == CALCULATED for each in found for doubt in each.doubts)
+        derived = sum(doubt.excuse in _SUMS for each in found for doubt in each.doubts)
         reworded = sum(1 - each.alignment.coverage for each in found)
         for claim, doubts, _ in found:
             others = (reworded - 1 + claim.coverage) / max(len(found) - 1, 1)
             for doubt in doubts:
-                calculations = derived - (doubt.excuse == CALCULATED)
+                calculations = derived - (doubt.excuse in _SUMS)
                 doubt.features["calculates"] = min(calculations, _CALCULATES) / _CALCULATES
                 doubt.features["others_reworded"] = others * self.setting.instructed
         return found
@@ -172,7 +174,9 @@ class Examination:
         for doubt in doubts:
             doubt.features.update(shared | doubt.features)
 
-        if not setting.sources and self._finds_none(claim):
+        if self._repeats_the_user(claim):
+            doubts = [doubt for doubt in doubts if doubt.kind != "invented"]
+        elif not setting.sources and self._finds_none(claim):
             doubts = [doubt._replace(excuse=REWORDED, proof=False) for doubt in doubts]
         elif setting.unreadable:
             doubts = [d if d.owned else d._replace(excuse=UNREADABLE, proof=False) for d in doubts]
@@ -203,7 +207,10 @@ class Examination:
         verdict = claim.statement.verdict
         if verdict is not None and claim.weight < 1:
             return is_borne_out(self._question(claim), turned=not verdict)
-        return is_borne_out(claim) or (is_users_own(claim) and claim.terms.keys() <= self._typed)
+        return is_borne_out(claim) or self._repeats_the_user(claim)
+
+    def _repeats_the_user(self, claim: Alignment) -> bool:
+        return claim.terms.keys() <= self._typed and is_users_own(claim)
 
     def _question(self, claim: Alignment) -> Alignment:
         """The question, read as a claim."""

@@ -15,6 +15,7 @@ from rag_guard.scorers import versions
 from rag_guard.text.passages import Source, Unit
 
 CALCULATED = "it may be calculated"
+DERIVED = "it follows from other values"
 EXAMPLE = "it may be an example"
 REWORDED = "it is not in the words of the sources"
 TRANSLATED = "it may rest on a source in another language"

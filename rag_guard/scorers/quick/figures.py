@@ -19,7 +19,7 @@ from rag_guard.scorers.quick.derivation import (
     rates_near,
     speaks_of_total,
 )
-from rag_guard.scorers.quick.doubts import CALCULATED, EXAMPLE, Doubt, Place
+from rag_guard.scorers.quick.doubts import CALCULATED, DERIVED, EXAMPLE, Doubt, Place
 from rag_guard.scorers.quick.identifiers import (
     follows_example,
     identifier_doubt,
@@ -37,6 +37,7 @@ from rag_guard.text.values import IDENTIFIERS, Value, comparable, same
 _KINDS = {"weekday": "date", "time": "date", "code": "identifier"} | dict.fromkeys(
     ("url", "email", "phone"), "contact"
 )
+_LUCK = 0.1
 _CLOSE_SECOND = 0.7
 """The share of a match's fit from which an unused rival raises a doubt."""
 
@@ -123,6 +124,8 @@ class _Figure:
         claim, index, said, rival = self._claim, self._index, self._said, self._rival
         if self._match:
             yield from measure_doubts(claim, index, self._matches)
+            if self._match.passage in claim.setting.replaced:
+                return  # The claim is about the past, or that result would not be a source.
             if not self._rows:
                 claim.placed[index] = self._match
             least = self._fit * (_CLOSE_SECOND if self._unused else 1)
@@ -296,6 +299,8 @@ class _Figure:
         excuse, calculated = "", may_be_calculated(claim, index)
         if (is_example(claim, index) and not copied) or follows_example(claim, index):
             excuse = EXAMPLE
+        elif level in (1, 2) and features["derived_by_luck"] < _LUCK and _gives_a_count(claim):
+            excuse = DERIVED
         elif scaled or rounds or level or (calculated and self._subject < Subject.SAME):
             excuse = "" if features["false_premise"] else CALCULATED
         if excuse:
@@ -358,6 +363,12 @@ def _precision(value: Value) -> int:
     """1 for a year, 2 for a month and 3 for a day."""
     parts = value.dates[0] if value.dates else ()
     return max((number for number, part in enumerate(parts, 1) if part), default=0)
+
+
+def _gives_a_count(claim: Alignment) -> bool:
+    """Whether it has a bare number to multiply by, as in "three tickets"."""
+    values = [token.value for token in claim.tokens if token.value and not token.value.loose]
+    return len(values) > 1 and any(v.kind == "number" and not v.unit.name for v in values)
 
 
 def _has_operands(claim: Alignment, index: int) -> bool:

@@ -34,7 +34,7 @@ def subject_of(claim: Alignment, first: int, last: int, rival: Place) -> Subject
     if not ours and statement.short:
         ours = _telling(claim.setting.question)
     context = claim.terms.keys() | claim.understood.keys()
-    key = _telling(unit.tokens[: unit.key])
+    key = _telling(unit.tokens[: unit.key]) or {t.term for t in unit.tokens[: unit.key]}
     theirs = key | (
         _telling(stretch(unit.tokens, rival.first, rival.last)) if rival.last >= 0 else key
     )
