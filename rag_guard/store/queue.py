@@ -293,7 +293,7 @@ _POINT_TO_ITEM = Prepared(sa.update(records).where(records.c.pk == sa.bindparam(
 def _move(
     connection: sa.Connection, record: Row, item: Row | None, reason: Reason, order: dict[str, Any]
 ) -> None:
-    if item is not None and item.status == "pending":
+    if item is not None:
         _leave(connection, [record.pk], item)
     keep_texts(connection, record.pk)
     new = _item(record.guard, record.fingerprint, reason, record.tags, time.time())

@@ -238,6 +238,18 @@ def test_deleting_the_shown_answer_keeps_its_repeats_in_the_queue(guard):
     assert [(i.id, i.count) for i in guard.queue.pending()] == [(repeat, 1)]
 
 
+def test_a_complaint_takes_an_answer_out_of_its_archived_item(guard):
+    shown, repeat = ask(guard, 0.8), ask(guard, 0.8)
+    guard.queue.archive(older_than_days=0)
+    guard.feedback(shown, helpful=False)
+    items = tables.review_items
+    query = items.join(tables.records, tables.records.c.pk == items.c.record).select()
+    query = query.with_only_columns(tables.records.c.id, items.c.status, items.c["count"])
+    with guard._store.read() as connection:
+        found = set(map(tuple, connection.execute(query)))
+    assert found == {(shown, "pending", 1), (repeat, "archived", 1)}
+
+
 def test_many_long_tags_do_not_cost_the_record(guard):
     id = ask(guard, 0.8, tags=[f"{n}{hash(str(n))}" * 5 for n in range(90)])
     assert ids(guard) == [id]
