@@ -117,6 +117,17 @@ def test_success_claimed_for_a_failed_call_is_blocked(check, answer):
     assert any(reason.startswith("reports success, but the call") for reason in verdict.reasons)
 
 
+@pytest.mark.parametrize(
+    ("question", "source", "right", "wrong"),
+    [
+        ("What is the refund window for order 77812?", "The refund window is {} days.", 30, 60),
+        ("When is shipping free?", "Shipping is free on orders above {} euros.", 50, 20),
+    ],
+)
+def test_a_changed_value_is_blocked(check, question, source, right, wrong):
+    assert check(question, source.format(wrong), search(source.format(right))).action == "block"
+
+
 def test_an_invented_path_under_a_known_link_is_blocked(check):
     answer = "The URL is https://api.shop.example/v2/purchases/export."
     assert check("Where do I export?", answer, search(API)).action == "block"

@@ -8,6 +8,7 @@ from functools import cached_property
 from rag_guard.scorers.quick import matching, rows
 from rag_guard.scorers.quick.alignment import Alignment
 from rag_guard.scorers.quick.arithmetic import Steps, period_of
+from rag_guard.scorers.quick.conflicts import affirms, conflicts, only_replaces
 from rag_guard.scorers.quick.derivation import (
     calls_for_sums,
     derivation,
@@ -29,7 +30,7 @@ from rag_guard.scorers.quick.identifiers import (
 from rag_guard.scorers.quick.matching import mentions
 from rag_guard.scorers.quick.measures import measure_doubts
 from rag_guard.scorers.quick.origins import promise_doubts, stale_doubt
-from rag_guard.scorers.quick.slots import Slot, stretch, value_at
+from rag_guard.scorers.quick.slots import Slot, value_at
 from rag_guard.scorers.quick.subjects import Subject, subject_of
 from rag_guard.text.tokens import hedge
 from rag_guard.text.values import IDENTIFIERS, Value, comparable, same
@@ -38,6 +39,9 @@ _KINDS = {"weekday": "date", "time": "date", "code": "identifier"} | dict.fromke
     ("url", "email", "phone"), "contact"
 )
 _LUCK = 0.1
+_ASKED = 0.3
+_COPY = 0.6
+"""The share of the six tokens around a value that must be the rival's too."""
 _CLOSE_SECOND = 0.7
 """The share of a match's fit from which an unused rival raises a doubt."""
 
@@ -136,7 +140,7 @@ class _Figure:
         worked = Steps()
         if said.kind not in IDENTIFIERS:
             worked = derivation(claim, index, earlier, self._leeway)
-        if worked.level and rival and self._unused and _only_replaces(claim, index, rival):
+        if worked.level and rival and self._unused and only_replaces(claim, index, rival):
             worked = Steps()
         features = self._features(worked, earlier)
         if worked.level or features["echoed"]:
@@ -255,25 +259,21 @@ class _Figure:
 
     def _is_as_given(self, features: dict[str, float]) -> bool:
         """Whether the value is put forward as what the source has in the rival's place."""
-        said, rival = self._said, self._rival
-        if not rival or said.loose or self._leeway or said.kind == "weekday" or features["small"]:
+        rival = self._rival
+        if not rival or features["small"] or features["meets_limit"]:
             return False
-        if features["asked_of_match"] > 0.3 or _is_for_the_user(self._claim, self._index, rival):
+        if features["echoed"] and not features.get("false_premise"):
             return False
-        if said.kind == "date" and _precision(said) != _precision(value_at(rival)):
-            return False
-        if features["meets_limit"] or (features["echoed"] and not features.get("false_premise")):
-            return False
-        return not may_be_calculated(self._claim, self._index) or (
-            _only_replaces(self._claim, self._index, rival) or features["anchors"] > 0.6
-        )
+        is_copy = features["anchors"] > _COPY
+        asked_of_match = features["asked_of_match"] > _ASKED
+        return not asked_of_match and conflicts(self._claim, self._index, rival, is_copy=is_copy)
 
     def _missing(self, features: dict[str, float], level: int, accounted_for: bool) -> Doubt:
         claim, index, said = self._claim, self._index, self._said
         rival, rival_fit, echoed = self._rival, self._rival_fit, features["echoed"]
-        affirmed = bool(echoed) and rival is not None and _affirms(claim, index, rival)
+        affirmed = bool(echoed) and rival is not None and affirms(claim, index, rival)
         affirmed = affirmed and not mentions(claim.setting.applied, said)
-        copied = features["anchors"] > 0.6 and self._subject == Subject.SAME
+        copied = features["anchors"] > _COPY and self._subject == Subject.SAME
         if not self._unused or accounted_for or (echoed and not affirmed):
             # A value that is accounted for may well stand where another one does.
             rival_fit = features["anchors"] = 0
@@ -310,45 +310,10 @@ class _Figure:
         return Doubt("missing_value", features, self._kind, marks, rival, proof, excuse, owned)
 
 
-def _only_replaces(claim: Alignment, index: int, rival: Place) -> bool:
-    """Whether nothing calls for arithmetic: the value just stands where the rival does."""
-    asking = claim.setting.question
-    # Two things or a comparison in the question call for it; "how old" does not.
-    if speaks_of_total(claim) or any(token.value or token.sides for token in asking[2:]):
-        return False
-    rest = {token.term for i, token in enumerate(claim.tokens) if token.weight > 0.5 and i != index}
-    least = 0.75 if rest else 0.5
-    rest = rest or {token.term for token in asking if token.weight > 0.5}
-    is_rate = period_of(claim.tokens, index) != period_of(rival.unit.tokens, rival.first)
-    return bool(rest) and not is_rate and len(rival.unit.holds(rest)) >= least * len(rest)
-
-
-def _affirms(claim: Alignment, index: int, rival: Place) -> bool:
-    """Whether an echoed value is put forward in the rival's place, and not as the user's case."""
-    token = claim.tokens[index]
-    clause = [other for other in claim.tokens if other.clause == token.clause]
-    if any(t.denies or not t.roles.isdisjoint(("conditions", "breaks")) for t in clause):
-        return False
-    if token.value and (meets := matching.meets_limit(token.value, rival)) is not None:
-        return not meets
-    words = {t.term for t in clause if t.weight > 0.5 and not t.value}
-    return 2 * len(rival.unit.holds(words)) > len(words)
-
-
 def _same_key(a: Place, b: Place) -> bool:
     """Whether both are the same column or field, in different rows or records."""
     keys = [[token.term for token in unit.tokens[: unit.key]] for unit in (a.unit, b.unit)]
     return bool(keys[0]) and keys[0] == keys[1] and a.unit is not b.unit
-
-
-def _is_for_the_user(claim: Alignment, index: int, rival: Place) -> bool:
-    """Whether it says "for you" or "your time" of a value that the source gives in general."""
-    addressee = claim.setting.lexicon.group("addressee")
-    after = stretch(claim.tokens[index:], 0, 0)
-    named = any(t.capital for t in rival.unit.tokens[rival.last + 1 : rival.last + 2])
-    in_a_zone = named and value_at(rival).kind == "time"
-    ours, theirs = (any(t.term in addressee for t in side) for side in (after, rival.unit.tokens))
-    return in_a_zone or (ours and not theirs)
 
 
 def _supersedes(rival: Place, match: Place) -> bool:
@@ -357,12 +322,6 @@ def _supersedes(rival: Place, match: Place) -> bool:
     later = rival.passage > match.passage and rival.source.about and match.source.about
     is_single = rival.unit.column and len(rival.source.columns[rival.unit.column]) == 1
     return bool(later and is_single and ours & theirs)
-
-
-def _precision(value: Value) -> int:
-    """1 for a year, 2 for a month and 3 for a day."""
-    parts = value.dates[0] if value.dates else ()
-    return max((number for number, part in enumerate(parts, 1) if part), default=0)
 
 
 def _gives_a_count(claim: Alignment) -> bool:
