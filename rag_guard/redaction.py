@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import ast
 import hashlib
 import json
 import re
 import unicodedata
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from difflib import SequenceMatcher
 from functools import partial
 from itertools import accumulate
@@ -23,6 +25,12 @@ A = TypeVar("A", bound=Assessment)
 _WORD = re.compile(r"\w+")
 _USER_KEY = re.compile(r"(?:^|\.)[\s_\ufeff]*(?:langfuse.?)?user[\W_]*id\s*$", re.IGNORECASE)
 _PIECE = re.compile(r"\s*\w+|\s*[^\w\s]|\s+")
+# In an object that was written as text: a key, a value, a brace, or a value that was cut short.
+_MEMBER = re.compile(
+    r"""(?P<value>'(?:[^'\\]++|\\.)*+'|"(?:[^"\\]++|\\.)*+"|-?\d[\d.]*+)(?P<key>\s*+:)?(?!…)"""
+    r"""|[{}]|['"].*|\w++""",
+    re.DOTALL,
+)
 
 # The fields of the vocabulary that hold what users or models wrote.
 _TEXT_FIELDS = frozenset(
@@ -50,7 +58,7 @@ def redacted(model: M, redact: Redact | None) -> M:
     changes: dict[str, Any] = {}
     for name, value in model:
         if name == "metadata":
-            changes[name] = _masked(value, redact, with_users=True)
+            changes[name] = _masked(value, redact, under="")
         elif name in _TEXT_FIELDS or (name == "id" and isinstance(model, Passage | Retrieved)):
             changes[name] = _masked(value, redact)
         elif name == "arguments":
@@ -116,34 +124,64 @@ def spellings(user: str, redact: Redact | None) -> set[str]:
 
 
 def names_user(name: str) -> bool:
-    """Whether a column, or a key of the metadata, holds a user's id."""
+    """Whether a column, or a key of the metadata, holds a user's id. A dot nests: "user.id"."""
     return _USER_KEY.search(unicodedata.normalize("NFKC", name)) is not None
 
 
-def users_in(metadata: Any, *, named: bool = False) -> Iterator[str]:
+def users_in(metadata: Any, under: str = "") -> Iterator[str]:
     """The ids under such keys, at any depth."""
     if isinstance(metadata, dict):
         for key, value in metadata.items():
-            yield from users_in(value, named=names_user(key))
-    elif isinstance(metadata, list):
+            yield from users_in(value, f"{under}.{key}")
+    elif isinstance(metadata, list | tuple):
         for value in metadata:
-            yield from users_in(value, named=named)
-    elif named and metadata is not None:
-        yield str(metadata).removesuffix(".0") if isinstance(metadata, float) else str(metadata)
+            yield from users_in(value, under)
+    elif metadata is not None:
+        if isinstance(metadata, str) and metadata.lstrip().startswith(("{", "[", "(")):
+            yield from _users_in_text(metadata, under)
+        if names_user(under):
+            yield str(metadata).removesuffix(".0") if isinstance(metadata, float) else str(metadata)
 
 
-def _masked(value: Any, redact: Redact, *, with_users: bool = False) -> Any:
+def _users_in_text(text: str, under: str) -> Iterator[str]:
+    """For an object as JSON or Python writes it. No parser reads one that a run has cut short."""
+    keys = [under]
+    for token in _MEMBER.finditer(text):
+        if token[0] == "{":
+            keys.append("")
+        elif token[0] == "}" and len(keys) > 1:
+            keys.pop()
+        elif token["key"]:
+            keys[-1] = _unquoted(token["value"])
+        elif token["value"] and names_user(".".join(keys[-2:])):
+            yield _unquoted(token["value"])
+
+
+def _unquoted(value: str) -> str:
+    if value[0] not in "'\"":
+        return value.removesuffix(".0")
+    if "\\" in value:
+        for read in (json.loads, ast.literal_eval):
+            with suppress(ValueError, SyntaxError):
+                return str(read(value))
+    return value[1:-1]
+
+
+def _masked(value: Any, redact: Redact, *, under: str | None = None) -> Any:
+    """`under` is the value's place in the metadata, where users' ids get their pseudonyms."""
+    if under and names_user(under):
+        return _masked(value, partial(masked_id, redact=redact))
     if isinstance(value, str):
         return clean(redact(value))
     if isinstance(value, dict):
         return {
-            _masked(key, redact): _masked(each, partial(masked_id, redact=redact))
-            if with_users and names_user(str(key))
-            else _masked(each, redact, with_users=with_users)
+            _masked(key, redact): _masked(
+                each, redact, under=None if under is None else f"{under}.{key}"
+            )
             for key, each in value.items()
         }
     if isinstance(value, list | tuple):
-        return type(value)(_masked(each, redact, with_users=with_users) for each in value)
+        return type(value)(_masked(each, redact, under=under) for each in value)
     if isinstance(value, int) and (masked := redact(str(value))) != str(value):
         return masked
     return value

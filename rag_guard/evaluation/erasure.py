@@ -13,9 +13,9 @@ from pydantic import ValidationError
 from rag_guard.errors import GuardError
 from rag_guard.evaluation import journal
 from rag_guard.evaluation.results import Result
-from rag_guard.evaluation.run import groups_of
+from rag_guard.files import cells
 from rag_guard.files.writer import private, reporting
-from rag_guard.redaction import Redact, names_user, spellings
+from rag_guard.redaction import Redact, spellings, users_in
 from rag_guard.store import Store, bulk
 from rag_guard.store.tables import records
 
@@ -29,7 +29,7 @@ class Erasure:
     """The rows that a purge with these arguments stands for.
 
     A row is found by the id of a stored answer, so erase before purging. Runs belong to no guard,
-    and without one, a row is also found by its `user_id` column and its run's age.
+    and without one, a row is also found by the users that it names and its run's age.
     """
 
     def __init__(
@@ -119,10 +119,9 @@ class Erasure:
             return set(connection.scalars(query))
 
     def _is_theirs(self, result: Result) -> bool:
-        return self._user is None or any(
-            names_user(name) and self._user.intersection(groups_of(value))
-            for name, value in result.columns.items()
-        )
+        # Earlier releases saved no `users`.
+        named = [*result.users, *map(cells.name, users_in(result.columns))]
+        return self._user is None or not self._user.isdisjoint(named)
 
 
 def _runs() -> list[Path]:

@@ -87,6 +87,8 @@ class Result(_Stored):
     """The start of the first passages, for rows with a diagnosis."""
     columns: dict[str, Any] = {}  # noqa: RUF012
     """The row's short extra columns, to break results down by."""
+    users: tuple[str, ...] = ()
+    """A hash of each user's id in the row, for `purge`: `columns` are cut short and masked."""
     error: Text | None = None
     """Why the row could not be read."""
 

@@ -15,9 +15,9 @@ from rag_guard.evaluation.metrics import Metric
 from rag_guard.evaluation.metrics.case import Case, Scores, Tools, Unscored
 from rag_guard.evaluation.results import UNREADABLE, Result
 from rag_guard.exchange import Passage, clean
-from rag_guard.files import Row, RowError
+from rag_guard.files import Row, RowError, cells
 from rag_guard.logs import Warnings, describe
-from rag_guard.redaction import Redact, masked_id, names_user, redacted
+from rag_guard.redaction import Redact, masked_id, names_user, pseudonym, redacted, users_in
 from rag_guard.request import MAX_ANSWER
 from rag_guard.scorers.judge import BUDGET_SPENT, JudgeError
 
@@ -105,6 +105,7 @@ class Scoring:
                     clean(mask(name)): _cell(value, mask_id if names_user(name) else mask)
                     for name, value in row.columns.items()
                 },
+                "users": sorted({pseudonym(cells.name(id)) for id in users_in(row.columns)}),
             }
         except Exception as error:
             self._warn(f"redact failed ({describe(error)}); results are saved without texts.")

@@ -1,5 +1,6 @@
 """What `purge` reaches outside the tables of answers."""
 
+import json
 import stat
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import pytest
 
 from rag_guard import Masker
 from rag_guard.evaluation import Run, journal
+from rag_guard.redaction import pseudonym
 from tests.evaluation.support import BAD, GOOD, saved
 from tests.review.traffic import DAY, later
 
@@ -65,13 +67,60 @@ def test_a_user_is_found_in_the_metadata(cli, database, make_guard, masking):
     theirs = [
         *({"user_id": user}, {"userId": user}, {"langfuse_user_id": user}),
         *({"request": {"User ID": user}}, {"user": 1, "user_id": [user, "another"]}),
+        *({"user": {"id": user}}, {"a": [{"User": {"name": "J", "ID": user}}]}),
     ]
     others = [{"user_id": f"a.{user}"}, {"superuser_id": user}, {"user_id": 7}, {"user_id": None}]
+    others += [{"user": {"team": {"id": user}}}, {"user": {"name": user}, "id": user}]
     ids = [guard.check(**BAD, metadata=each).id for each in theirs + others]
-    assert len(cli("export", "--user", user).lines) == 5
-    assert cli("purge", "--user", user, "--json").json["deleted"] == 5
-    assert [bool(guard.get(id)) for id in ids] == [False] * 5 + [True] * 4
+    assert len(cli("export", "--user", user).lines) == 7
+    assert cli("purge", "--user", user, "--json").json["deleted"] == 7
+    assert [bool(guard.get(id)) for id in ids] == [False] * 7 + [True] * 6
     assert cli("purge", "--user", "7", "--json").json["deleted"] == 1
+
+
+@pytest.mark.parametrize("key", ["", "k" * 16])
+@pytest.mark.parametrize("user", ["ann@mail.example", 447946095800])
+def test_a_run_is_purged_of_a_user_at_any_depth(cli, monkeypatch, key, user):
+    theirs = [
+        *({"a": {"user_id": user}}, {"a": {"b": {"userId": user}}}, {"a": [{"user_id": user}]}),
+        *({"user": {"id": user}}, {"a": {"long": "x" * 300, "user": {"id": user}}}),
+        *({"user_id": [*range(30), user]}, json.dumps([{"long": "x" * 300, "user_id": user}])),
+    ]
+    others = [{"a": {"user_id": "bob", "manager": user}}, {"user": {"team": {"id": user}}}]
+    rows = [about("Zebrawood") | {"metadata": each} for each in theirs]
+    rows += [about("Oakwood") | {"metadata": each} for each in others]
+    with monkeypatch.context() as keyed:
+        if key:
+            keyed.setenv("RAG_GUARD_REDACT_KEY", key)
+        cli("eval", saved("a.jsonl", rows), "--save", "s")
+    assert not (key and holders(str(user).encode()))
+    assert cli("purge", "--user", user, "--json").json["run_rows"] == len(theirs)
+    assert not holders(b"Zebrawood") + holders(pseudonym(str(user)).encode())
+    assert [bool(row.answer) for row in Run("s")] == [False] * len(theirs) + [True] * 2
+
+
+@pytest.mark.parametrize("mask", [str, Masker("k" * 16)])
+@pytest.mark.parametrize(
+    ("user", "cell", "found"),
+    [
+        ("ann@mail.example", "{'b': {'userId': 'ann@mail.example'}}", True),
+        ("ann@mail.example", "{'user': {'id': 'ann@mail.example'}, 'note': 'cut sh…", True),
+        ("7", "{'at': datetime.date(2026, 1, 2), 'b': [{'x': {}, 'user_id': 7}]}", True),
+        ("o'neil\\x", str({"user_id": "o'neil\\x"}), True),
+        ("7", "{'user_id': 8, 'items': 7}", False),
+        ("7", "{'user_id': 7…", False),
+        ("7", "{'user_id': '7 of…", False),
+    ],
+)
+def test_a_run_of_the_earlier_release_is_purged_by_its_columns(
+    cli, monkeypatch, mask, user, cell, found
+):
+    cli("eval", saved("a.jsonl", [about("Zebrawood") | {"a": "CELL"}]), "--save", "s")
+    path = journal.path_of("s")
+    path.write_bytes(path.read_bytes().replace(b'"CELL"', json.dumps(mask(cell)).encode()))
+    monkeypatch.setenv("RAG_GUARD_REDACT_KEY", "k" * 16)
+    assert cli("purge", "--user", user, "--json").json["run_rows"] == found
+    assert [row.answer is None for row in Run("s")] == [found]
 
 
 def test_a_masked_id_in_metadata_of_format_1_is_found_with_the_key(cli, guard, monkeypatch):
