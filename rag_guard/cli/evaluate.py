@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
@@ -35,6 +36,7 @@ def _gate(help: str, metavar: str | None = None) -> Any:
 
 
 def evaluate_file(
+    context: typer.Context,
     file: options.File,
     metrics: options.Metrics = None,
     k: options.TopK = None,
@@ -71,6 +73,8 @@ def evaluate_file(
     from rag_guard.evaluation import Run, check_gates, compare, engine, gates, journal
     from rag_guard.evaluation.run import no_such_column
 
+    unwritten = [path for path in (html, csv, junit) if path]
+    context.call_on_close(lambda: _warn_of_stale(unwritten))
     under, over, groups = _limits(fail_under, "under"), _limits(fail_over, "over"), listed(by)
     if max_drop is not None and not (baseline and 0 <= max_drop <= 1):
         raise InputError("--max-drop needs --baseline, and a number between 0 and 1")
@@ -145,15 +149,23 @@ def evaluate_file(
             warn(line)
     if html:
         run.to_html(html, by=groups, comparison=comparison, gates=results)
+        unwritten.remove(html)
     if csv:
         run.to_csv(csv)
+        unwritten.remove(csv)
     if junit:
         gates.write_junit(junit, run, results)
+        unwritten.remove(junit)
     if run.errors:
         warn("some rows could not be read, and are unscored.")
         raise typer.Exit(BAD_INPUT)
     if not all(gate.passed for gate in results):
         raise GateFailed
+
+
+def _warn_of_stale(reports: Sequence[Path]) -> None:
+    for path in filter(os.path.isfile, reports):
+        warn(f"{path} was not written; the file that is there is not of this run.")
 
 
 def _limits(given: list[str] | None, side: str) -> dict[str, float]:

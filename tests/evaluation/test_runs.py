@@ -204,6 +204,18 @@ def test_a_baseline(cli):
     assert "10 of its rows are missing" in against(0, "--baseline", "main", rows=30).out
 
 
+@pytest.mark.parametrize("baseline", ["main", "nowhere"])
+def test_reports_that_a_refused_baseline_leaves_stale_are_named(cli, baseline):
+    reports = "--csv", "o.csv", "--junit", "o.xml"
+    assert (
+        "not written" not in cli("eval", saved("a.jsonl", [GOOD]), "--save", "main", *reports).err
+    )
+    other = saved("b.jsonl", [GOOD | {"question": "Another?"}])
+    done = cli("eval", other, "--baseline", baseline, *reports, "--html", "new.html")
+    named = [f"{name} was not written" in done.err for name in ("o.csv", "o.xml", "new.html")]
+    assert (done.code, named) == (2, [True, True, False])
+
+
 def test_declining_more_than_the_baseline_fails(cli):
     def against(declined, *more):
         saved("a.jsonl", [(DECLINED if n < declined else GOOD) | {"id": n} for n in range(40)])
