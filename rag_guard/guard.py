@@ -59,8 +59,6 @@ class Guard:
         tasks = Tasks(self._store, self.settings, checker.policy, scorers, self._sinks)
         owner = owners.identify(self.settings, self._store)
         self._worker = worker = Worker(self._store, self.settings, tasks, self._sinks, owner)
-        # A guard that leaves its work to others cannot tell in which module they are made.
-        owner = owner if worker.resident else owner._replace(app=None)
         self._writer = Writer(self._store, checker.turnstile, lambda entry: worker.wake(entry.jobs))
         recorder = Recorder(self.settings, self._sinks, owner)
         self._saver = Saver(self.settings, recorder, self._writer)

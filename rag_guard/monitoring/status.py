@@ -38,8 +38,8 @@ _LOSSES = {
     "alert_notices_lost": "Alerts given up after three days of failed delivery: {}.",
 }
 _ABSENT = (
-    "Work is overdue for the application {}. If it was moved, or its on_flag renamed, "
-    "run `rag-guard resend --adopt {}`."
+    "Work is overdue for the application {}. Start it, or its `rag-guard worker --app`. "
+    "If it was moved, or its on_flag renamed, run `rag-guard resend --adopt {}`."
 )
 _UNCOUNTED = (
     "The rates are out of date: many answers are not counted yet. "

@@ -11,6 +11,7 @@ import os
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -116,4 +117,16 @@ def _module(variables: Mapping[str, Any], settings: Settings, store: Store) -> s
             return clean(os.path.relpath(path, backend.path.parent.parent.resolve()))
     if settings.settings_file and (home := settings.settings_file.parent.resolve()) in path.parents:
         return clean(path.relative_to(home).as_posix())
-    return clean(getattr(variables.get("__spec__"), "name", path.stem))
+    return clean(getattr(variables.get("__spec__"), "name", None) or _imported_as(path))
+
+
+def _imported_as(script: Path) -> str:
+    """`python shop/main.py` is the application that `worker --app shop.main:guard` loads."""
+
+    def is_package(folder: Path) -> bool:
+        with suppress(OSError):
+            return (folder / "__init__.py").is_file() and not folder.samefile(".")
+        return False
+
+    packages = [folder.name for folder in takewhile(is_package, script.parents)]
+    return ".".join([*reversed(packages), script.stem])

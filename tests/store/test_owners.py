@@ -1,10 +1,12 @@
 """Applications in one folder, under the default name, get only their own records."""
 
 import runpy
+import sys
 from pathlib import Path
 
 import pytest
 
+from rag_guard.cli.common import imported
 from rag_guard.jobs.backlog import Backlog
 from tests.commands import cli  # noqa: F401
 from tests.core.doubles import Collect, scoring
@@ -95,9 +97,46 @@ def test_scorer_and_sink_objects_get_only_their_own_applications_records(databas
         assert (bool(guard.get(id).background), bool(given["sinks"][0].scores)) == (own, own)
 
 
-@pytest.mark.parametrize("settings", [{"name": "shop"}, {"worker": False}])
-def test_one_application_in_two_modules_shares_its_work(database, start, settings):
-    told = []
+def to(told):
+    def send(record):
+        told.append(record.id)
+
+    return send
+
+
+def test_work_that_is_left_to_a_worker_waits_for_its_own_application(database, start, cli):  # noqa: F811
+    def objects(told):
+        return {"on_flag": to(told), "sinks": [Collect()], "worker": False}
+
+    told, told_other = [], []
+    id = start("m.py", **objects([]))[0].check(**BAD).id
+    assert start("n.py", **(other := objects(told_other)))[0].flush()
+    assert (told_other, other["sinks"][0].scores) == ([], [])
+    with later(700):
+        assert "rag-guard resend --adopt m`" in " ".join(cli("status").out.split())
+    assert start("m.py", **objects(told))[0].flush()
+    assert told == [id]
+
+
+@pytest.mark.parametrize("folder", [".", "store_app"])
+def test_a_worker_does_the_work_of_the_script_that_it_loads(database, start, monkeypatch, folder):
+    Path("store_app").mkdir()
+    Path("store_app/__init__.py").touch()
+    monkeypatch.chdir(folder)
+    file = Path("store_app/served.py" if folder == "." else "served.py")
+    id = start(str(file), code="settings = {'worker': False}" + APP)[0].check(**BAD).id
+    monkeypatch.syspath_prepend(Path.cwd())
+    name = ".".join(file.with_suffix("").parts)
+    with imported("--app", f"{name}:guard") as guard:
+        assert guard.flush()
+    told = sys.modules.pop(name).told
+    sys.modules.pop("store_app", None)
+    assert told == [id]
+
+
+@pytest.mark.parametrize("worker", [True, False])
+def test_one_application_in_two_modules_shares_its_work(database, start, worker):
+    told, settings = [], {"name": "shop", "worker": worker}
     id = start("web.py", idle=True, on_flag=told.append, **settings)[0].check(**BAD).id
     assert start("work.py", on_flag=told.append, **settings | {"worker": True})[0].flush()
     assert [record.id for record in told] == [id]
