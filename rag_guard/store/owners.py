@@ -114,10 +114,15 @@ def _module(variables: Mapping[str, Any], settings: Settings, store: Store) -> s
     path, backend = Path(os.path.realpath(file)), store.backend
     if settings.database_url is None and isinstance(backend, SQLite) and backend.path:
         with suppress(ValueError):  # On Windows, another drive.
-            return clean(os.path.relpath(path, backend.path.parent.parent.resolve()))
+            return _dotted(Path(os.path.relpath(path, backend.path.parent.parent.resolve())))
     if settings.settings_file and (home := settings.settings_file.parent.resolve()) in path.parents:
-        return clean(path.relative_to(home).as_posix())
+        return _dotted(path.relative_to(home))
     return clean(getattr(variables.get("__spec__"), "name", None) or _imported_as(path))
+
+
+def _dotted(file: Path) -> str:
+    """As an import names it, so that waiting work keeps its owner when the store moves."""
+    return clean(".".join(file.with_suffix("").parts).removesuffix(".__init__"))
 
 
 def _imported_as(script: Path) -> str:

@@ -27,7 +27,7 @@ def test_work_that_no_process_takes_up_and_work_set_aside(database, make):
     ask(guard, 0.6)
     assert problems(guard) == {}
     with later(600):
-        assert problems(guard).keys() == {"jobs_neglected", "scores_neglected"}
+        assert problems(guard).keys() == {"jobs_neglected", "scores_neglected", "app_neglected"}
     with guard._store.write() as connection:
         connection.execute(tables.jobs.update().values(due_at=None, error="it crashed"))
     assert "Score jobs set aside: 1 (it crashed)" in problems(guard)["jobs_set_aside"]

@@ -129,6 +129,7 @@ def test_export_writes_everything_privately_and_overwrites_nothing(database, mak
 
 @pytest.mark.postgres
 def test_a_store_moves_whole_and_goes_on_working(postgres, make_guard, monkeypatch):
+    monkeypatch.setenv("RAG_GUARD_NAME", "shop")
     with make_guard(background=ByWord(), sinks=[Refusing()], audit_rate=1) as guard:
         fill(guard, "someone", "Oakwood")
     with make_guard(background=ByWord(), sinks=[Collect()], worker=False) as guard:

@@ -142,6 +142,17 @@ def test_one_application_in_two_modules_shares_its_work(database, start, worker)
     assert [record.id for record in told] == [id]
 
 
+def test_waiting_work_keeps_its_owner_in_a_move(postgres, start, cli, monkeypatch):  # noqa: F811
+    with start("shop.py", worker=False)[0] as guard:
+        id = guard.check(**BAD).id
+    monkeypatch.setenv("RAG_GUARD_DATABASE_URL", postgres.new_database())
+    assert cli("move").code == 0
+    (other, told_other), (moved, told) = start("clinic.py"), start("shop.py")
+    assert other.flush()
+    assert moved.flush()
+    assert (told_other, told) == ([], [id])
+
+
 def test_work_of_a_renamed_application_is_named_and_can_be_adopted(database, start, cli, caplog):  # noqa: F811
     id = start("old.py", idle=True)[0].check(**BAD).id
     guard, told = start("new.py")
