@@ -58,5 +58,5 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/with-%: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[$*]"
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile --editable ".[$*]"
 	touch $@

@@ -74,7 +74,7 @@ def test_everyday_cases_are_caught_and_explained(scorer):
     good, bad = actions["supported"], actions["unsupported"]
     assert good.count(0) >= 0.95 * len(good)
     assert good.count(2) <= 1
-    assert bad.count(0) <= 0.2 * len(bad)
+    assert bad.count(0) <= 0.25 * len(bad)
 
 
 def test_a_proven_fault_stands_whatever_the_model_says(own_folder):

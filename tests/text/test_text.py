@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from rag_guard.text import RELEVANT, detect_language, off_topic, relevance, sentences
 from rag_guard.text.lexicon import languages, lexicon
-from rag_guard.text.passages import Sources
+from rag_guard.text.passages import Caption, Sources
 from rag_guard.text.tokens import tokenize
 from rag_guard.text.values import same
 
@@ -112,9 +112,9 @@ def test_what_is_never_off_topic(question, answer, history):
 
 def test_passages_are_remembered_within_a_bound():
     sources, english = Sources(), lexicon("en")
-    sources.read(RETURNS, english)  # A passage is kept once it recurs.
-    first = sources.read(RETURNS, english)
-    assert sources.read(RETURNS, english) is first
+    sources.read(RETURNS, english, Caption())  # A passage is kept once it recurs.
+    first = sources.read(RETURNS, english, Caption())
+    assert sources.read(RETURNS, english, Caption()) is first
     for number in (0, 0, 1, 1, 2, 2):
-        sources.read(f"{number}{' ' * 100_000}", english)
-    assert sources.read(RETURNS, english) is not first
+        sources.read(f"{number}{' ' * 100_000}", english, Caption())
+    assert sources.read(RETURNS, english, Caption()) is not first
