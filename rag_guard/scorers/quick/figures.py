@@ -245,10 +245,9 @@ class _Figure:
                 "superseded": self._is_unspoken() and _supersedes(rival, match),
                 "other_record": lead > 0 and _same_key(rival, match),
             }
-        if self._rows:
-            features |= {"other_row": 1, "row_distance": self._rows.distance / 3}
         marks, owned = claim.span(index, index), bool(self._subject)
         if self._rows:
+            features |= {"other_row": 1, "row_distance": self._rows.distance / 3}
             placed = owned and self._rows.distance == 0 and len(self._rows.cells) == 1
             features["own_row"] = placed and self._is_unspoken()
         else:

@@ -30,14 +30,13 @@ def stale_doubt(claim: Alignment, index: int, kind: str, rival: Place | None) ->
     """For a value that no source gives now, if a replaced result does."""
     said, setting = claim.tokens[index].value, claim.setting
     assert said is not None
-    old = (value for source in setting.replaced.values() for value in source.values)
+    old = {value for source in setting.replaced.values() for value in source.values}
     if said.loose or mentions(setting.said_before, said) or not any(same(said, v) for v in old):
         return None
-    before = {value for source in setting.replaced.values() for value in source.values}
     now = (value for source in setting.sources.values() if source.about for value in source.values)
     features: dict[str, float] = {
         "rival": rival is not None,
-        "gives_update": any(v not in before and mentions(setting.spoken, v) for v in now),
+        "gives_update": any(v not in old and mentions(setting.spoken, v) for v in now),
         "small": said.kind == "number" and not said.unit.name and said.amounts[0] <= 10,
         "current_too": any(claim.tokens[at].value for at in claim.confirmed - {index}),
     }
