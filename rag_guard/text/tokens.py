@@ -143,6 +143,11 @@ def weighted(tokens: Iterable[Token]) -> dict[str, float]:
     return {token.term: token.weight for token in tokens if token.weight}
 
 
+def telling(tokens: Iterable[Token]) -> set[str]:
+    """The terms that say enough to tell one subject from another."""
+    return {token.term for token in tokens if token.weight > 0.5}
+
+
 def surroundings(tokens: Sequence[Token], first: int, last: int) -> dict[str, float]:
     """The terms around `tokens[first : last + 1]`, each with its closeness from 0 to 1."""
     near: dict[str, float] = {}

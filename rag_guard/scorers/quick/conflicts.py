@@ -8,7 +8,7 @@ from rag_guard.scorers.quick.arithmetic import period_of
 from rag_guard.scorers.quick.derivation import may_be_calculated, speaks_of_total
 from rag_guard.scorers.quick.doubts import Place
 from rag_guard.scorers.quick.slots import stretch, value_at
-from rag_guard.text.tokens import hedge
+from rag_guard.text.tokens import hedge, telling
 from rag_guard.text.values import IDENTIFIERS, Value
 
 _LARGEST_COUNT = 9_999
@@ -36,9 +36,9 @@ def only_replaces(claim: Alignment, index: int, rival: Place) -> bool:
     # Two things or a comparison in the question call for it; "how old" does not.
     if speaks_of_total(claim) or any(_is_amount(t.value) or t.sides for t in asking[2:]):
         return False
-    rest = {token.term for i, token in enumerate(claim.tokens) if token.weight > 0.5 and i != index}
+    rest = telling(token for i, token in enumerate(claim.tokens) if i != index)
     least = 0.75 if rest else 0.5
-    rest = rest or {token.term for token in asking if token.weight > 0.5}
+    rest = rest or telling(asking)
     is_rate = period_of(claim.tokens, index) != period_of(rival.unit.tokens, rival.first)
     return bool(rest) and not is_rate and len(rival.unit.holds(rest)) >= least * len(rest)
 
@@ -51,7 +51,7 @@ def affirms(claim: Alignment, index: int, rival: Place) -> bool:
         return False
     if token.value and (meets := matching.meets_limit(token.value, rival)) is not None:
         return not meets
-    words = {t.term for t in clause if t.weight > 0.5 and not t.value}
+    words = telling(t for t in clause if not t.value)
     return 2 * len(rival.unit.holds(words)) > len(words)
 
 

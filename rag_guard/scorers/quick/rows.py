@@ -9,7 +9,7 @@ from rag_guard.scorers.quick.alignment import Alignment
 from rag_guard.scorers.quick.doubts import Place
 from rag_guard.scorers.quick.slots import stretch
 from rag_guard.text.passages import Unit
-from rag_guard.text.tokens import Token
+from rag_guard.text.tokens import telling
 
 _MOST_ROWS = 2_000
 _MOST_TEXTS = 6
@@ -73,9 +73,6 @@ def _names(unit: Unit, terms: set[str]) -> frozenset[str]:
 
 
 def _contexts(claim: Alignment, first: int, last: int) -> Iterator[set[str]]:
-    def telling(tokens: Sequence[Token]) -> set[str]:
-        return {token.term for token in tokens if token.weight > 0.5}
-
     statement = claim.statement
     beside = telling([*stretch(claim.tokens, first, last), *claim.tokens[: statement.label]])
     yield beside | (set(statement.understood) if statement.form == "cell" else set())

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from rag_guard.scorers.quick.alignment import Alignment
 from rag_guard.scorers.quick.doubts import Place
-from rag_guard.text.tokens import Token, surroundings
+from rag_guard.text.tokens import Token, surroundings, telling
 from rag_guard.text.values import Value
 
 _LONG_SENTENCE = 20
@@ -94,7 +94,7 @@ class Slot:
         if any(token.value and not token.value.loose for token in rest):
             rest = stretch(tokens, self._first, self._last)
         rest = [token for token in rest if token.weight] or self._question
-        said = {token.term for token in rest if token.weight > 0.5}
+        said = telling(rest)
         apart = not any(m.unit is rival.unit or said <= m.unit.terms for m in matches)
 
         def about(place: Place) -> set[str]:
@@ -108,7 +108,7 @@ class Slot:
         if not said or not said <= theirs:
             return False
         # "The price is $25" may well be about something else than "the price of Basic".
-        subject = {token.term for token in _before(rival) if token.weight > 0.5} & theirs
+        subject = telling(_before(rival)) & theirs
         if not rival.unit.key and subject - self._near.keys():
             return False
         shared = {token.term for token in rest if token.weight} & theirs

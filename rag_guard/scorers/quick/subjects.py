@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from enum import IntEnum
 
 from rag_guard.scorers.quick import rows
 from rag_guard.scorers.quick.alignment import Alignment
 from rag_guard.scorers.quick.doubts import Place
 from rag_guard.scorers.quick.slots import Slot, stretch
-from rag_guard.text.tokens import Token
+from rag_guard.text.tokens import telling
 
 _HALF = 0.5
 _NEARLY_ALL = 0.75
@@ -26,18 +25,16 @@ class Subject(IntEnum):
 def subject_of(claim: Alignment, first: int, last: int, rival: Place) -> Subject:
     """Compares what is said around the tokens `first` to `last` with what is around `rival`."""
     unit, statement, tokens = rival.unit, claim.statement, claim.tokens
-    ours = _telling(stretch(tokens, first, last))
+    ours = telling(stretch(tokens, first, last))
     if not ours or statement.label:
-        ours |= _telling([*tokens[:first], *tokens[last + 1 :]])
+        ours |= telling([*tokens[:first], *tokens[last + 1 :]])
     if not ours and statement.form != "sentence":
         ours = {t for t, w in claim.setting.lexicon.terms(statement.lead).items() if w > 0.5}
     if not ours and statement.short:
-        ours = _telling(claim.setting.question)
+        ours = telling(claim.setting.question)
     context = claim.terms.keys() | claim.understood.keys()
-    key = _telling(unit.tokens[: unit.key]) or {t.term for t in unit.tokens[: unit.key]}
-    theirs = key | (
-        _telling(stretch(unit.tokens, rival.first, rival.last)) if rival.last >= 0 else key
-    )
+    key = telling(unit.tokens[: unit.key]) or {t.term for t in unit.tokens[: unit.key]}
+    theirs = key | telling(stretch(unit.tokens, rival.first, rival.last) if rival.last >= 0 else ())
 
     held = unit.holds(ours) | {t for t in ours if unit.understood(t)} | (ours & rival.source.about)
     rarity = claim.setting.lexicon.rarity
@@ -50,7 +47,7 @@ def subject_of(claim: Alignment, first: int, last: int, rival: Place) -> Subject
         cells = rows.named(claim, first, last, rival).cells
         if not any(cell.unit is unit for cell in cells):
             return Subject.OTHER
-        spoken = ours | (_telling(claim.setting.question) if statement.short else set())
+        spoken = ours | (telling(claim.setting.question) if statement.short else set())
         if statement.form != "sentence":
             spoken |= claim.setting.lexicon.terms(statement.lead).keys()
         names_key = bool(key) and len(key & spoken) >= _HALF * len(key)
@@ -65,7 +62,3 @@ def subject_of(claim: Alignment, first: int, last: int, rival: Place) -> Subject
     if share >= _NEARLY_ALL and known >= _HALF and (ours & unit.terms or not ours):
         return Subject.SAME
     return Subject.LIKELY if share >= _HALF and (known or left + right >= 2) else Subject.OTHER
-
-
-def _telling(tokens: Iterable[Token]) -> set[str]:
-    return {token.term for token in tokens if token.weight > 0.5}

@@ -11,7 +11,7 @@ from rag_guard.scorers.quick.doubts import Place
 from rag_guard.scorers.quick.matching import with_rows
 from rag_guard.scorers.quick.slots import stretch
 from rag_guard.text.passages import Unit
-from rag_guard.text.tokens import Token
+from rag_guard.text.tokens import Token, telling
 
 _SPARE = 0.4
 """The share of a clause that may be in other words, if those are ordinary ones."""
@@ -26,8 +26,8 @@ def is_borne_out(claim: Alignment, *, turned: bool = False) -> bool:
         return False
     if not all(_is_in_its_cell(claim, at, place) for at, place in claim.placed.items()):
         return False
-    telling = [token for token in claim.tokens if token.weight]
-    is_code = bool(telling) and all(t.value and t.value.kind == "code" for t in telling)
+    said = [token for token in claim.tokens if token.weight]
+    is_code = bool(said) and all(t.value and t.value.kind == "code" for t in said)
     if is_code and claim.statement.form == "code":
         return True  # The sources spell each name in it.
     places = [*claim.placed.values(), *with_rows(claim.candidates)]
@@ -144,7 +144,7 @@ def _is_in_its_cell(claim: Alignment, index: int, place: Place) -> bool:
     unit = place.unit
     if not unit.column:
         return True
-    beside = {token.term for token in stretch(claim.tokens, index, index) if token.weight > 0.5}
+    beside = telling(stretch(claim.tokens, index, index))
     own, *others = (
         {token.term for token in cell.tokens[: cell.key]}
         for cell in (unit, *(cell for cell in unit.siblings if _is_alike(cell, unit)))
