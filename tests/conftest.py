@@ -30,6 +30,7 @@ os.environ.update(
 def pytest_addoption(parser):
     parser.addoption("--data", default=ROOT.parent / "shared" / "data", help="the public data")
     parser.addoption("--complete", action="store_true", help="fail where a service is missing")
+    parser.addoption("--update-snapshots", action="store_true", help="rewrite tests/snapshots")
 
 
 @pytest.hookimpl(wrapper=True)
