@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rag_guard.assessment import Span
-from rag_guard.exchange import Exchange, Model, Passage, Turn
-from rag_guard.request import Request
+from rag_guard.check.request import Request
+from rag_guard.types.assessment import Span
+from rag_guard.types.exchange import Exchange, Model, Passage, Turn
 
 ROOT = Path(__file__).resolve().parent.parent
 BUILD = ROOT / "build" / "benchmarks"

@@ -11,9 +11,9 @@ import numpy as np
 from benchmarks import stats
 from benchmarks.cases import Case
 from benchmarks.stats import Estimate
-from rag_guard.assessment import Claim, ClaimStatus, Grounding, Span
-from rag_guard.exchange import Exchange
-from rag_guard.verdict import Action, Verdict
+from rag_guard.types.assessment import Claim, ClaimStatus, Grounding, Span
+from rag_guard.types.exchange import Exchange
+from rag_guard.types.verdict import Action, Verdict
 
 _WORD = re.compile(r"\w+")
 _LOWEST = -1.0

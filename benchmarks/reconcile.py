@@ -20,8 +20,8 @@ from benchmarks import report
 from benchmarks.cases import SETS, BenchmarkError, load
 from benchmarks.runners import isolate
 from rag_guard import Exchange, Guard, Record, Verdict
-from rag_guard.review.sampling import ticket
-from rag_guard.sinks import scores_of
+from rag_guard.store.sampling import ticket
+from rag_guard.types.sinks import scores_of
 from rag_guard_langchain import GuardedRunnable
 from tests.sinks.langfuse_server import LangfuseServer
 

@@ -17,7 +17,7 @@ from typing import NamedTuple
 from benchmarks.cases import BUILD, BenchmarkError
 from benchmarks.verdicts import DEADLINE, check
 from rag_guard import Guard
-from rag_guard.exchange import Exchange
+from rag_guard.types.exchange import Exchange
 
 SCORERS = ("quick", "local")
 

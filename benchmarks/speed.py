@@ -20,7 +20,7 @@ from benchmarks import report, stats
 from benchmarks.cases import FIT, SETS, BenchmarkError, Case, load
 from benchmarks.report import Target
 from benchmarks.runners import SCORERS, Timing, runner
-from rag_guard.exchange import Exchange, Passage
+from rag_guard.types.exchange import Exchange, Passage
 
 XSMALL = "cross-encoder/nli-deberta-v3-xsmall"
 GROWTH = 10

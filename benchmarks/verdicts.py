@@ -19,9 +19,9 @@ from typing import Any
 import rag_guard
 from benchmarks.cases import BUILD, ROOT, BenchmarkError, Conversation
 from rag_guard import Guard
-from rag_guard.exchange import Exchange
 from rag_guard.settings import Settings
-from rag_guard.verdict import Verdict
+from rag_guard.types.exchange import Exchange
+from rag_guard.types.verdict import Verdict
 
 DEADLINE = 600.0
 """Generous, so that a busy machine changes no verdict."""

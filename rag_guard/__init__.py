@@ -2,7 +2,25 @@
 
 from typing import TYPE_CHECKING, Any
 
-from rag_guard.assessment import (
+from rag_guard.check.request import CheckOptions, current_trace, read_messages, to_passages
+from rag_guard.check.streams import AsyncGuardedStream, GuardedStream
+from rag_guard.errors import (
+    ConfigError,
+    GuardError,
+    InputError,
+    MissingExtraError,
+    StoreError,
+    needs_extra,
+)
+from rag_guard.evaluation.variants import assign_variant
+from rag_guard.guard import Guard
+from rag_guard.privacy.masking import Masker
+from rag_guard.review.queue import ReviewItem
+from rag_guard.scorers.judge import Judge
+from rag_guard.scorers.quick import QuickScorer
+from rag_guard.scorers.text import RELEVANT, relevance
+from rag_guard.types.alerts import Alert
+from rag_guard.types.assessment import (
     Assessment,
     Claim,
     ClaimStatus,
@@ -12,29 +30,11 @@ from rag_guard.assessment import (
     Scorer,
     Thresholds,
 )
-from rag_guard.errors import (
-    ConfigError,
-    GuardError,
-    InputError,
-    MissingExtraError,
-    StoreError,
-    needs_extra,
-)
-from rag_guard.exchange import Exchange, Passage, ToolCall, Turn
-from rag_guard.guard import Guard
-from rag_guard.masking import Masker
-from rag_guard.monitoring.rules import Alert
-from rag_guard.reasoning import without_reasoning
-from rag_guard.record import Hop, Label, Pipeline, Record, Retrieved
-from rag_guard.request import CheckOptions, current_trace, read_messages, to_passages
-from rag_guard.review.queue import ReviewItem
-from rag_guard.scorers.judge import Judge
-from rag_guard.scorers.quick import QuickScorer
-from rag_guard.sinks import Delivery, Mirror, Score, Sink
-from rag_guard.streaming import AsyncGuardedStream, GuardedStream
-from rag_guard.text import RELEVANT, relevance
-from rag_guard.variants import assign_variant
-from rag_guard.verdict import Action, AnswerBlocked, Served, Verdict
+from rag_guard.types.exchange import Exchange, Passage, ToolCall, Turn
+from rag_guard.types.reasoning import without_reasoning
+from rag_guard.types.record import Hop, Label, Pipeline, Record, Retrieved
+from rag_guard.types.sinks import Delivery, Mirror, Score, Sink
+from rag_guard.types.verdict import Action, AnswerBlocked, Served, Verdict
 
 if TYPE_CHECKING:
     from rag_guard.evaluation import evaluate

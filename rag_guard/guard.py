@@ -10,28 +10,28 @@ from concurrent.futures import Future
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
-from rag_guard.checker import Checker
+from rag_guard._util.logs import describe, log
+from rag_guard._util.threads import Pool
+from rag_guard.check.checker import Checker
+from rag_guard.check.registry import find_scorer, find_sinks
+from rag_guard.check.request import CheckOptions, Contexts, Messages, Request
+from rag_guard.check.serving import Case, Server
+from rag_guard.check.streams import AsyncGuardedStream, GuardedStream
+from rag_guard.check.streams.gate import Refresh
+from rag_guard.check.streams.streams import Tokens
 from rag_guard.errors import StoreError
-from rag_guard.jobs.tasks import Tasks
-from rag_guard.jobs.worker import Worker
-from rag_guard.logs import describe, log
-from rag_guard.record import Decision, Feedback, Record
-from rag_guard.recorder import Recorder
-from rag_guard.registry import find_scorer, find_sinks
-from rag_guard.request import CheckOptions, Contexts, Messages, Request
 from rag_guard.review.queue import ReviewQueue
-from rag_guard.saver import Saver
-from rag_guard.serving import Case, Server
 from rag_guard.settings import Settings
 from rag_guard.store import Store, owners, records
 from rag_guard.store.migrations import NewerStoreError
+from rag_guard.store.recorder import Recorder
+from rag_guard.store.saver import Saver
 from rag_guard.store.work import Job
 from rag_guard.store.writer import WAIT_SECONDS, Writer
-from rag_guard.streaming import AsyncGuardedStream, GuardedStream
-from rag_guard.streaming.gate import Refresh
-from rag_guard.streaming.streams import Tokens
-from rag_guard.threads import Pool
-from rag_guard.verdict import Verdict
+from rag_guard.types.record import Decision, Feedback, Record
+from rag_guard.types.verdict import Verdict
+from rag_guard.worker.tasks import Tasks
+from rag_guard.worker.worker import Worker
 
 if TYPE_CHECKING:
     from rag_guard.monitoring.status import Status

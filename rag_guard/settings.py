@@ -33,15 +33,15 @@ from pydantic_settings import (
     TomlConfigSettingsSource,
 )
 
-from rag_guard import locations
-from rag_guard.assessment import Scorer, Share
+from rag_guard._util import locations
+from rag_guard.check.request import OnBlock
 from rag_guard.errors import ConfigError
-from rag_guard.exchange import Model
-from rag_guard.masking import Masker
-from rag_guard.monitoring.rules import DEFAULTS, Alert, Rule, with_defaults
-from rag_guard.record import Record
-from rag_guard.request import OnBlock
-from rag_guard.sinks import Sink
+from rag_guard.privacy.masking import Masker
+from rag_guard.types.alerts import DEFAULTS, Alert, Rule, with_defaults
+from rag_guard.types.assessment import Scorer, Share
+from rag_guard.types.exchange import Model
+from rag_guard.types.record import Record
+from rag_guard.types.sinks import Sink
 
 _PREFIX = "RAG_GUARD_"
 # Kubernetes gives every pod such variables for a service whose name starts with "rag-guard".

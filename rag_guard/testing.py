@@ -6,13 +6,13 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing
 from typing import Any
 
-from rag_guard.assessment import Grounding, Scorer
+from rag_guard.check.request import Contexts, Messages, Request
 from rag_guard.evaluation.offline import Offline, offline_settings
-from rag_guard.exchange import Exchange
 from rag_guard.guard import Guard
-from rag_guard.request import Contexts, Messages, Request
 from rag_guard.settings import Settings
-from rag_guard.verdict import Action, Verdict
+from rag_guard.types.assessment import Grounding, Scorer
+from rag_guard.types.exchange import Exchange
+from rag_guard.types.verdict import Action, Verdict
 
 __all__ = ["assert_grounded"]
 

@@ -10,8 +10,8 @@ from sklearn import metrics
 from benchmarks import accuracy, figures, speed, stats, verdicts
 from benchmarks.cases import ROOT, SETS, Case, load
 from benchmarks.report import Target
-from rag_guard.assessment import Assessment, Claim, Span, Thresholds
-from rag_guard.exchange import Exchange, Passage
+from rag_guard.types.assessment import Assessment, Claim, Span, Thresholds
+from rag_guard.types.exchange import Exchange, Passage
 
 
 class Scripted:

@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from rag_guard.assessment import Span
-from rag_guard.exchange import Exchange, Passage, Turn
-from rag_guard.request import Request
+from rag_guard.check.request import Request
+from rag_guard.types.assessment import Span
+from rag_guard.types.exchange import Exchange, Passage, Turn
 
 FIT_SETS = (
     "ragtruth",

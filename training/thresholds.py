@@ -10,7 +10,7 @@ import numpy as np
 from scipy.stats import beta
 from sklearn.metrics import roc_auc_score
 
-from rag_guard.assessment import Thresholds
+from rag_guard.types.assessment import Thresholds
 from training.datasets import FIT_SETS, Case
 
 _CONFIDENCE = 0.8

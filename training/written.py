@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from rag_guard.assessment import Span
-from rag_guard.exchange import Exchange, Passage, Turn
+from rag_guard.types.assessment import Span
+from rag_guard.types.exchange import Exchange, Passage, Turn
 from training.datasets import Case, conversation, load_everyday
 
 _FOLDER = Path(__file__).parent / "cases"

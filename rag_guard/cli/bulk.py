@@ -11,9 +11,9 @@ from typing import Annotated
 
 import typer
 
-from rag_guard import locations
+from rag_guard._util import locations
+from rag_guard._util.display import counted
 from rag_guard.cli.common import AsJson, existing_store, print_json, say, settings_of, stderr, warn
-from rag_guard.display import counted
 from rag_guard.errors import InputError
 from rag_guard.files.writer import line_of, private
 from rag_guard.settings import Settings

@@ -12,6 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 from rag_guard import files
+from rag_guard._util.display import DASH, counted
 from rag_guard.cli.common import (
     AsJson,
     GateFailed,
@@ -25,7 +26,6 @@ from rag_guard.cli.common import (
     warn,
 )
 from rag_guard.cli.rows import ColumnNames, ScorerName, chosen_columns, progress
-from rag_guard.display import DASH, counted
 from rag_guard.errors import InputError, StoreError
 from rag_guard.evaluation.offline import Offline, offline_settings
 from rag_guard.review.calibration import plot, saving, sources

@@ -11,7 +11,7 @@ import typer
 from rich.text import Text
 
 from rag_guard import files
-from rag_guard.assessment import Grounding
+from rag_guard._util.display import counted, score
 from rag_guard.cli.common import (
     BAD_INPUT,
     GateFailed,
@@ -25,10 +25,10 @@ from rag_guard.cli.common import (
     warn,
 )
 from rag_guard.cli.rows import ColumnNames, File, ScorerName, chosen_columns, progress
-from rag_guard.display import counted, score
 from rag_guard.evaluation.offline import REMOTE_WORKERS, Offline, in_order, offline_settings
 from rag_guard.files import Row, RowError
-from rag_guard.verdict import Action, Verdict
+from rag_guard.types.assessment import Grounding
+from rag_guard.types.verdict import Action, Verdict
 
 _STYLES = {Action.PASS: "green", Action.FLAG: "yellow", Action.BLOCK: "bold red"}
 _HEADER = f"{'row':>5}  {'action':<6}  {'grounding':<11}  risk  coverage  "

@@ -12,11 +12,11 @@ import typer
 from rich.console import Console
 from rich.text import Text
 
-from rag_guard.assessment import Claim
 from rag_guard.errors import InputError
 from rag_guard.files.writer import CONTROL, line_of
 from rag_guard.settings import Settings
 from rag_guard.store import Store
+from rag_guard.types.assessment import Claim
 
 GATE_FAILED, BAD_INPUT, CRASHED = 1, 2, 3
 

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from rag_guard._util.display import counted
 from rag_guard.cli import rows as options
 from rag_guard.cli.common import BAD_INPUT, AsJson, GuardName, existing_store, print_json, say, warn
 from rag_guard.cli.rows import listed, pairs, progress, refuse_overwriting
 from rag_guard.cli.scores import show_comparison, show_differences
-from rag_guard.display import counted
 from rag_guard.errors import InputError
 
 if TYPE_CHECKING:

@@ -11,10 +11,10 @@ from typing import Annotated, Any
 import typer
 
 from rag_guard import files
+from rag_guard._util.display import counted
 from rag_guard.cli import rows as options
 from rag_guard.cli.common import AsJson, GuardName, existing_store, print_json, say, warn
 from rag_guard.cli.rows import chosen_columns, listed
-from rag_guard.display import counted
 from rag_guard.errors import InputError
 from rag_guard.files.writer import line_of, write_new
 from rag_guard.store import Store

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
+from rag_guard._util.display import counted
 from rag_guard.cli import rows as options
 from rag_guard.cli.common import (
     BAD_INPUT,
@@ -24,7 +25,6 @@ from rag_guard.cli.common import (
 )
 from rag_guard.cli.rows import listed, pairs, progress, refuse_overwriting
 from rag_guard.cli.scores import show_comparison, show_run, unscored
-from rag_guard.display import counted
 from rag_guard.errors import InputError
 from rag_guard.files import Row
 

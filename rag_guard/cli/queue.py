@@ -10,6 +10,7 @@ import typer
 from rich.table import Table
 from rich.text import Text
 
+from rag_guard._util.display import counted, score, source
 from rag_guard.cli.common import (
     AsJson,
     GuardName,
@@ -20,11 +21,10 @@ from rag_guard.cli.common import (
     shown,
     stdout,
 )
-from rag_guard.display import counted, score, source
 from rag_guard.errors import InputError
-from rag_guard.record import Issue, Record
 from rag_guard.review.queue import ReviewItem, ReviewQueue
 from rag_guard.store.queue import Reason
+from rag_guard.types.record import Issue, Record
 
 app = typer.Typer(help="List, show and resolve the answers that wait for review.")
 

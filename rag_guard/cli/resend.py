@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
+from rag_guard._util.display import counted
 from rag_guard.cli.common import AsJson, GuardName, existing_store, print_json, say, stdout
-from rag_guard.display import counted
 from rag_guard.errors import InputError
 from rag_guard.store import leases, owners, tables
 

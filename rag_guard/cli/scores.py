@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 from rich.table import Table
 from rich.text import Text
 
+from rag_guard._util.display import DASH, counted
 from rag_guard.cli.common import say, shown, stdout
-from rag_guard.display import DASH, counted
 
 if TYPE_CHECKING:
     from rag_guard.evaluation.comparison import Comparison, Difference

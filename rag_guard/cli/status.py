@@ -8,6 +8,9 @@ from typing import Annotated
 import typer
 from rich.table import Table
 
+from rag_guard._util.display import counted, duration, milliseconds, percent, score
+from rag_guard.check.policy import Policy
+from rag_guard.check.registry import find_scorer, find_sinks
 from rag_guard.cli.common import (
     AsJson,
     GateFailed,
@@ -18,13 +21,10 @@ from rag_guard.cli.common import (
     shown,
     stdout,
 )
-from rag_guard.display import counted, duration, milliseconds, percent, score
 from rag_guard.errors import GuardError
 from rag_guard.monitoring import status as monitoring
 from rag_guard.monitoring.status import ESTIMATE_DAYS, Problem, Status
 from rag_guard.monitoring.trends import Rates
-from rag_guard.policy import Policy
-from rag_guard.registry import find_scorer, find_sinks
 from rag_guard.scorers.quick import QuickScorer
 from rag_guard.settings import Settings
 from rag_guard.store import Store

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from rag_guard.errors import InputError
-from rag_guard.text import detect_language
-from rag_guard.text.lexicon import lexicon
+from rag_guard.scorers.text import detect_language
+from rag_guard.scorers.text.lexicon import lexicon
 
 SIMILAR = 0.5
 """The cosine between two questions' words from which one covers the other."""

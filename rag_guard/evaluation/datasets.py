@@ -18,15 +18,15 @@ from rag_guard.errors import InputError
 from rag_guard.evaluation.grader import Grader, Pair
 from rag_guard.evaluation.offline import REMOTE_WORKERS, in_order
 from rag_guard.evaluation.run import groups_of, no_such_column
-from rag_guard.exchange import Passage
 from rag_guard.files import Row
 from rag_guard.files.writer import reporting
-from rag_guard.record import Record
 from rag_guard.scorers.judge import JudgeError
+from rag_guard.scorers.text import sentences
 from rag_guard.store import Store, records, tables
 from rag_guard.store.counters import DAY
 from rag_guard.store.tables.review import STANDS
-from rag_guard.text import sentences
+from rag_guard.types.exchange import Passage
+from rag_guard.types.record import Record
 
 Data = dict[str, Any]
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from rag_guard.assessment import ClaimStatus, Grounding
 from rag_guard.evaluation.metrics import METRICS
 from rag_guard.evaluation.metrics.case import Case
 from rag_guard.evaluation.results import ABSTAINED
-from rag_guard.text import RELEVANT, off_topic, relevance
+from rag_guard.scorers.text import RELEVANT, off_topic, relevance
+from rag_guard.types.assessment import ClaimStatus, Grounding
 
 ADVICE = {
     "retrieval_missed": (

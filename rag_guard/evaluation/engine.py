@@ -15,7 +15,8 @@ from itertools import chain, dropwhile, islice
 from pathlib import Path
 
 from rag_guard import files
-from rag_guard.assessment import Scorer
+from rag_guard._util.logs import log
+from rag_guard.check.registry import find_judge, is_judge
 from rag_guard.errors import InputError
 from rag_guard.evaluation import journal
 from rag_guard.evaluation.grader import Grader
@@ -27,10 +28,9 @@ from rag_guard.evaluation.run import UNSAVED, Place, Run
 from rag_guard.evaluation.scoring import Scoring, digest
 from rag_guard.files import Row, RowError, Source
 from rag_guard.guard import Guard
-from rag_guard.logs import log
-from rag_guard.registry import find_judge, is_judge
 from rag_guard.scorers.judge import Judge
 from rag_guard.settings import Settings
+from rag_guard.types.assessment import Scorer
 
 AUTOMATIC = ""
 """As `save`: in the runs folder, under the date and time."""

@@ -15,7 +15,7 @@ from rag_guard.evaluation import journal
 from rag_guard.evaluation.results import Result
 from rag_guard.files import cells
 from rag_guard.files.writer import private, reporting
-from rag_guard.redaction import Redact, spellings, users_in
+from rag_guard.privacy.redaction import Redact, spellings, users_in
 from rag_guard.store import Store, bulk
 from rag_guard.store.tables import records
 

@@ -7,10 +7,10 @@ from typing import Literal, TypeVar
 
 from pydantic import BaseModel
 
-from rag_guard.exchange import Exchange, Passage, Turn
-from rag_guard.redaction import Redact
+from rag_guard.privacy.redaction import Redact
 from rag_guard.scorers.judge import Judge, JudgeError
 from rag_guard.scorers.judge.prompt import labelled
+from rag_guard.types.exchange import Exchange, Passage, Turn
 
 T = TypeVar("T", bound=BaseModel)
 

@@ -11,7 +11,7 @@ from typing import BinaryIO
 
 from pydantic import ValidationError
 
-from rag_guard import locations
+from rag_guard._util import locations
 from rag_guard.errors import InputError
 from rag_guard.evaluation.results import VERSION, Header, Result
 from rag_guard.files.writer import private, reporting

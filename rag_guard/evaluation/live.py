@@ -12,15 +12,15 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from rag_guard.assessment import Grounding
 from rag_guard.errors import InputError
 from rag_guard.evaluation import stats
 from rag_guard.evaluation.comparison import NOT_MEASURED, Difference
-from rag_guard.record import Stage
 from rag_guard.store import Store
 from rag_guard.store.counters import DAY
 from rag_guard.store.tables import assessments, feedback, records
-from rag_guard.verdict import Action
+from rag_guard.types.assessment import Grounding
+from rag_guard.types.record import Stage
+from rag_guard.types.verdict import Action
 
 
 @dataclass

@@ -7,19 +7,19 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
-from rag_guard.assessment import Scorer
-from rag_guard.checker import Checker
+from rag_guard._util.threads import Pool
+from rag_guard.check.checker import Checker
+from rag_guard.check.registry import find_scorer
+from rag_guard.check.request import Request
+from rag_guard.check.serving import Case, Server
 from rag_guard.errors import InputError
-from rag_guard.record import Decision
-from rag_guard.recorder import Recorder
-from rag_guard.registry import find_scorer
-from rag_guard.request import Request
-from rag_guard.serving import Case, Server
 from rag_guard.settings import Settings, TagThresholds
 from rag_guard.store import Store
 from rag_guard.store.entry import commit_once
-from rag_guard.threads import Pool
-from rag_guard.verdict import Verdict
+from rag_guard.store.recorder import Recorder
+from rag_guard.types.assessment import Scorer
+from rag_guard.types.record import Decision
+from rag_guard.types.verdict import Verdict
 
 A = TypeVar("A")
 B = TypeVar("B")

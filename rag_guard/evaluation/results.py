@@ -7,8 +7,8 @@ from typing import Any, Literal, NamedTuple
 
 from pydantic import ConfigDict
 
-from rag_guard.assessment import Share, Span
-from rag_guard.exchange import Model, Text
+from rag_guard.types.assessment import Share, Span
+from rag_guard.types.exchange import Model, Text
 
 VERSION = 1
 """Of the format. Raise it when an older release would misread a new run."""

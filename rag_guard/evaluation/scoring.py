@@ -8,18 +8,18 @@ from dataclasses import fields
 from functools import partial
 from typing import Any
 
-from rag_guard import display
-from rag_guard.assessment import Span
+from rag_guard._util import display
+from rag_guard._util.logs import Warnings, describe
+from rag_guard.check.request import MAX_ANSWER
 from rag_guard.evaluation.diagnosis import diagnose
 from rag_guard.evaluation.metrics import Metric
 from rag_guard.evaluation.metrics.case import Case, Scores, Tools, Unscored
 from rag_guard.evaluation.results import UNREADABLE, Result
-from rag_guard.exchange import Passage, clean
 from rag_guard.files import Row, RowError, cells
-from rag_guard.logs import Warnings, describe
-from rag_guard.redaction import Redact, masked_id, names_user, pseudonym, redacted, users_in
-from rag_guard.request import MAX_ANSWER
+from rag_guard.privacy.redaction import Redact, masked_id, names_user, pseudonym, redacted, users_in
 from rag_guard.scorers.judge import BUDGET_SPENT, JudgeError
+from rag_guard.types.assessment import Span
+from rag_guard.types.exchange import Passage, clean
 
 _PASSAGES, _EXCERPT = 5, 400
 _CELL, _ITEMS = 200, 20

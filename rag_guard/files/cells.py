@@ -9,7 +9,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from rag_guard.exchange import clean
+from rag_guard.types.exchange import clean
 
 _NOTHING = {"", "nan", "none", "null", "na", "n/a", "#n/a", "<na>"}
 _TRUTH = {

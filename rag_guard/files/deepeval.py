@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from rag_guard.conversation import role_of
+from rag_guard.check.evidence import role_of
 from rag_guard.files.rows import RowError
 
 _CASES, _CONVERSATIONS = "testCases", "conversationalTestCases"

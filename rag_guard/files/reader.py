@@ -11,12 +11,12 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from rag_guard._util.logs import log
 from rag_guard.errors import InputError, needs_extra
 from rag_guard.files import cells, formats
 from rag_guard.files.columns import Columns
 from rag_guard.files.formats import Raw
 from rag_guard.files.rows import Row, RowError, to_row
-from rag_guard.logs import log
 
 Source = str | os.PathLike[str] | Iterable[Any]
 """A path ("-" is standard input), a data frame, or any iterable of mappings."""

@@ -11,13 +11,13 @@ from functools import cached_property, partial
 from itertools import pairwise
 from typing import Any, NamedTuple, TypeVar
 
-from rag_guard.conversation import ROLES, get, role_of
+from rag_guard.check.evidence import ROLES, get, role_of
+from rag_guard.check.request import MAX_ID, Request, read_messages, to_passages
 from rag_guard.errors import InputError
-from rag_guard.exchange import Passage, Turn, clean
 from rag_guard.files import cells
 from rag_guard.files.columns import NAMES, Columns, key
-from rag_guard.redaction import users_in
-from rag_guard.request import MAX_ID, Request, read_messages, to_passages
+from rag_guard.privacy.redaction import users_in
+from rag_guard.types.exchange import Passage, Turn, clean
 
 T = TypeVar("T")
 

@@ -13,15 +13,15 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from rag_guard import hooks
+from rag_guard._util import hooks
+from rag_guard._util.logs import Warnings, describe
+from rag_guard._util.threads import ForkSafe, Pool
 from rag_guard.errors import GuardError, StoreError
-from rag_guard.logs import Warnings, describe
 from rag_guard.monitoring import alerts
-from rag_guard.monitoring.rules import Alert
 from rag_guard.settings import Settings
 from rag_guard.store import Store, counters
 from rag_guard.store.tables import notices
-from rag_guard.threads import ForkSafe, Pool
+from rag_guard.types.alerts import Alert
 
 EVERY_SECONDS = 30.0
 TIME_LIMIT = 30.0

@@ -13,12 +13,12 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from rag_guard.monitoring import backlog
-from rag_guard.monitoring.rules import Alert, Rule
 from rag_guard.store import Store, rollups
 from rag_guard.store.counters import DAY
 from rag_guard.store.database import upsert
 from rag_guard.store.rollups import Sums
 from rag_guard.store.tables import alerts, notices
+from rag_guard.types.alerts import Alert, Rule
 
 _LOWEST_USUAL_BLOCK_RATE = 0.005
 _ORPHAN_SECONDS = 3_600

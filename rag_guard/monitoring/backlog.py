@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from rag_guard.exchange import Model
 from rag_guard.store import Store, counters, queue
 from rag_guard.store.counters import DAY
 from rag_guard.store.queue import Reason
 from rag_guard.store.rollups import ALL
 from rag_guard.store.tables import review_items as items
+from rag_guard.types.exchange import Model
 
 
 class Backlog(Model):

@@ -7,13 +7,13 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from rag_guard._util.logs import Warnings
 from rag_guard.errors import StoreError, needs_extra
-from rag_guard.logs import Warnings
 from rag_guard.monitoring.status import Status, status
 from rag_guard.settings import Settings
 from rag_guard.store import Store
 from rag_guard.store.queue import Reason
-from rag_guard.verdict import Action, Served
+from rag_guard.types.verdict import Action, Served
 
 with needs_extra("prometheus"):
     from prometheus_client import CONTENT_TYPE_LATEST, Metric, generate_latest

@@ -10,19 +10,19 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from rag_guard.assessment import Grounding
 from rag_guard.errors import StoreError
-from rag_guard.exchange import Model
 from rag_guard.monitoring import alerts
 from rag_guard.monitoring.backlog import Backlog, backlog
-from rag_guard.monitoring.rules import Alert
 from rag_guard.monitoring.trends import Rates, Spend
-from rag_guard.record import Stage
 from rag_guard.review.estimates import Sample, UngroundedRate
 from rag_guard.settings import Settings
 from rag_guard.store import Store, counters, owners, rollups, tables
 from rag_guard.store.counters import DAY
-from rag_guard.verdict import Action, Served
+from rag_guard.types.alerts import Alert
+from rag_guard.types.assessment import Grounding
+from rag_guard.types.exchange import Model
+from rag_guard.types.record import Stage
+from rag_guard.types.verdict import Action, Served
 
 ESTIMATE_DAYS = 30
 NEGLECTED_SECONDS = 300

@@ -11,13 +11,13 @@ from typing import NamedTuple
 import numpy as np
 import sqlalchemy as sa
 
-from rag_guard.exchange import Model
 from rag_guard.review import statistics
 from rag_guard.review.statistics import Estimate, Tally
 from rag_guard.store import rollups
 from rag_guard.store.audits import State
 from rag_guard.store.tables import audits, records
-from rag_guard.verdict import Action, Served
+from rag_guard.types.exchange import Model
+from rag_guard.types.verdict import Action, Served
 
 
 class Audit(NamedTuple):

@@ -11,11 +11,8 @@ import sqlalchemy as sa
 from pydantic import ValidationError
 
 from rag_guard.errors import InputError
-from rag_guard.exchange import Model, clean
-from rag_guard.record import Feedback, Label, Record
-from rag_guard.redaction import redacted
+from rag_guard.privacy.redaction import redacted
 from rag_guard.settings import Settings
-from rag_guard.sinks import Score, score_of
 from rag_guard.store import Store, audits, counters, holds, owners, queue, records, tables, work
 from rag_guard.store.counters import DAY
 from rag_guard.store.pacing import make_room
@@ -23,6 +20,9 @@ from rag_guard.store.queue import Reason
 from rag_guard.store.tables import review_items as items
 from rag_guard.store.tables.review import STANDS
 from rag_guard.store.work import Job
+from rag_guard.types.exchange import Model, clean
+from rag_guard.types.record import Feedback, Label, Record
+from rag_guard.types.sinks import Score, score_of
 
 Remark = TypeVar("Remark", bound=Model)
 

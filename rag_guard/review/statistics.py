@@ -9,8 +9,8 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from rag_guard.exchange import Model
-from rag_guard.quantiles import beta_odds
+from rag_guard._util.quantiles import beta_odds
+from rag_guard.types.exchange import Model
 
 CONFIDENCE = 0.95
 TAIL = (1 - CONFIDENCE) / 2

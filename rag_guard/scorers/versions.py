@@ -18,7 +18,7 @@ def of_quick() -> str:
     """Of all that `quick` reads: its weights, and the tables and fitted files of the languages."""
     files = [
         path
-        for folder in ("scorers/quick", "text")
+        for folder in ("scorers/quick", "scorers/text")
         for path in (_PACKAGE / folder).rglob("*")
         if path.suffix in _DATA
     ]

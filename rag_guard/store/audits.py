@@ -13,13 +13,13 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from rag_guard.record import Record
-from rag_guard.review.sampling import Candidate, capped_chance, opening_chance
 from rag_guard.store import queue
 from rag_guard.store.counters import DAY, today
 from rag_guard.store.prepared import Prepared
+from rag_guard.store.sampling import Candidate, capped_chance, opening_chance
 from rag_guard.store.tables import audits, records, skips, texts
-from rag_guard.verdict import Action
+from rag_guard.types.record import Record
+from rag_guard.types.verdict import Action
 
 LAPSE_DAYS = 14
 

@@ -10,7 +10,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from rag_guard.errors import InputError, StoreError
-from rag_guard.redaction import Redact, spellings, users_in
+from rag_guard.privacy.redaction import Redact, spellings, users_in
 from rag_guard.store import ledger, migrations, queue, records, rollups, tables
 from rag_guard.store.counters import DAY
 from rag_guard.store.database import Store, upsert

@@ -10,14 +10,14 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from rag_guard import locations
+from rag_guard._util import locations
+from rag_guard._util.threads import ForkSafe
 from rag_guard.errors import ConfigError, StoreError
 from rag_guard.settings import Settings
 from rag_guard.store import migrations
 from rag_guard.store.postgres import PostgreSQL
 from rag_guard.store.prepared import json_text
 from rag_guard.store.sqlite import BUSY_SECONDS, FOLDER, SQLite
-from rag_guard.threads import ForkSafe
 
 DEFAULT_PATH = f"{FOLDER}/store.db"
 DEFAULT_URL = f"sqlite:///{DEFAULT_PATH}"

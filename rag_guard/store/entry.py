@@ -9,14 +9,14 @@ from dataclasses import dataclass, field, replace
 import sqlalchemy as sa
 from pydantic_core import to_json
 
-from rag_guard.record import Record
-from rag_guard.review.sampling import Candidate
-from rag_guard.sinks import Score
 from rag_guard.store import audits, counters, leases, queue, records, work
 from rag_guard.store.database import RejectedError, Store
 from rag_guard.store.owners import ANYBODY, Owner
+from rag_guard.store.sampling import Candidate
 from rag_guard.store.work import Job
-from rag_guard.verdict import Action
+from rag_guard.types.record import Record
+from rag_guard.types.sinks import Score
+from rag_guard.types.verdict import Action
 
 LOST = "records_lost"
 

@@ -15,9 +15,9 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from rag_guard._util.threads import ForkSafe
 from rag_guard.store import locks
 from rag_guard.store.database import Store
-from rag_guard.threads import ForkSafe
 
 SECONDS = 10.0
 URGENT, ROUTINE = 0, 1

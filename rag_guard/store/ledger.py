@@ -14,14 +14,14 @@ from typing import Any, TypeVar
 
 import sqlalchemy as sa
 
-from rag_guard import deadline
-from rag_guard.logs import Warnings, describe
+from rag_guard._util import deadline
+from rag_guard._util.logs import Warnings, describe
+from rag_guard._util.threads import ForkSafe, Pool
 from rag_guard.scorers.judge.ledger import Settle, Usage
 from rag_guard.settings import Settings
 from rag_guard.store import counters, locks, tables
 from rag_guard.store.database import Store, upsert
 from rag_guard.store.tables import cache
-from rag_guard.threads import ForkSafe, Pool
 
 T = TypeVar("T")
 Amounts = Mapping[str, float]

@@ -17,13 +17,13 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from rag_guard import locations
-from rag_guard.exchange import clean
+from rag_guard._util import locations
 from rag_guard.settings import Settings
 from rag_guard.store.database import Store
 from rag_guard.store.sqlite import SQLite
 from rag_guard.store.tables import jobs, outbox, records
 from rag_guard.store.work import Job
+from rag_guard.types.exchange import clean
 
 _SETTINGS = {Job.SCORE: "background", Job.RECHECK: "inline", Job.NOTIFY: "on_flag"}
 

@@ -10,8 +10,6 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from rag_guard.assessment import UNDECIDED_RULE, Grounding
-from rag_guard.record import Decision, Record
 from rag_guard.store import counters
 from rag_guard.store.counters import DAY, today
 from rag_guard.store.database import upsert
@@ -20,7 +18,9 @@ from rag_guard.store.records import keep_texts
 from rag_guard.store.tables import audits, labels, records
 from rag_guard.store.tables import review_items as items
 from rag_guard.store.tables.review import PENDING, STANDS
-from rag_guard.verdict import Action
+from rag_guard.types.assessment import UNDECIDED_RULE, Grounding
+from rag_guard.types.record import Decision, Record
+from rag_guard.types.verdict import Action
 
 ARCHIVED_ITEMS, ARCHIVED_ANSWERS = "archived_items", "archived_answers"
 FREE = {"held_by": None, "held_until": None}

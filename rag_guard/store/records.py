@@ -11,8 +11,6 @@ from typing import Any
 import sqlalchemy as sa
 
 from rag_guard.errors import InputError
-from rag_guard.exchange import clean
-from rag_guard.record import Decision, Feedback, Label, Record, Stage
 from rag_guard.store import locks
 from rag_guard.store.owners import Owner
 from rag_guard.store.prepared import Prepared
@@ -26,6 +24,8 @@ from rag_guard.store.tables import (
     texts,
     undos,
 )
+from rag_guard.types.exchange import clean
+from rag_guard.types.record import Decision, Feedback, Label, Record, Stage
 
 _RECORD_COLUMNS = tuple(c.name for c in records.c if c.name in Record.model_fields)
 _DECISION_COLUMNS = tuple(c.name for c in assessments.c if c.name in Decision.model_fields)

@@ -11,10 +11,10 @@ from enum import StrEnum
 import sqlalchemy as sa
 
 from rag_guard.errors import InputError
-from rag_guard.exchange import Model, clean
 from rag_guard.store.counters import DAY
 from rag_guard.store.database import Store
 from rag_guard.store.tables import tokens
+from rag_guard.types.exchange import Model, clean
 
 _LONGEST_NAME = 200
 

@@ -7,10 +7,10 @@ from enum import StrEnum
 
 import sqlalchemy as sa
 
-from rag_guard.sinks import Score
 from rag_guard.store import leases, locks, tickets
 from rag_guard.store.prepared import Prepared
 from rag_guard.store.tables import jobs, outbox
+from rag_guard.types.sinks import Score
 
 _INSERT_JOB = Prepared(sa.insert(jobs).returning(jobs.c.pk))
 _INSERT_SCORE = sa.insert(outbox)

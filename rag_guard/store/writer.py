@@ -10,12 +10,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TypeVar
 
+from rag_guard._util.logs import Warnings, describe, log
+from rag_guard._util.threads import IDLE_SECONDS, ForkSafe, Turnstile, spawn
 from rag_guard.errors import StoreError
-from rag_guard.logs import Warnings, describe, log
 from rag_guard.store.database import RejectedError, Store
 from rag_guard.store.entry import Entry, commit, commit_once
-from rag_guard.threads import IDLE_SECONDS, ForkSafe, Turnstile, spawn
-from rag_guard.verdict import Action
+from rag_guard.types.verdict import Action
 
 T = TypeVar("T")
 

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 from fastapi import APIRouter, Depends, Request, Response
 
-from rag_guard import display
+from rag_guard._util import display
 from rag_guard.monitoring.prometheus import exposition
 from rag_guard.monitoring.status import health
 from rag_guard.monitoring.trends import Day, trends
-from rag_guard.verdict import Action
+from rag_guard.types.verdict import Action
 from rag_guard.web.access import reviewer, scraper
 from rag_guard.web.charts import Chart, Series, chart
 from rag_guard.web.site import page, site_of

@@ -8,14 +8,14 @@ from typing import Any
 from fastapi import APIRouter, Depends, Request, Response
 from pydantic import ValidationError
 
-from rag_guard.assessment import Grounding
-from rag_guard.display import words
+from rag_guard._util.display import words
 from rag_guard.errors import InputError
-from rag_guard.exchange import Model
 from rag_guard.review.browse import Filter, browse
 from rag_guard.review.queue import Archived
 from rag_guard.store.queue import Reason
-from rag_guard.verdict import Action, Served
+from rag_guard.types.assessment import Grounding
+from rag_guard.types.exchange import Model
+from rag_guard.types.verdict import Action, Served
 from rag_guard.web.access import reviewer
 from rag_guard.web.site import page, site_of
 

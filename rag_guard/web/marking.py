@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
-from rag_guard.assessment import Claim, ClaimStatus
-from rag_guard.exchange import Passage
-from rag_guard.reasoning import reasoning_spans
-from rag_guard.record import Decision, Record
-from rag_guard.verdict import Action
+from rag_guard.types.assessment import Claim, ClaimStatus
+from rag_guard.types.exchange import Passage
+from rag_guard.types.reasoning import reasoning_spans
+from rag_guard.types.record import Decision, Record
+from rag_guard.types.verdict import Action
 
 # In characters. A longer passage is folded, but for its start and the text around its evidence.
 _WHOLE = 2_000

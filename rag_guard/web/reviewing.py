@@ -9,11 +9,11 @@ from fastapi.responses import JSONResponse
 from pydantic import StrictBool
 
 from rag_guard.errors import InputError
-from rag_guard.exchange import Model, Text
 from rag_guard.monitoring import backlog
-from rag_guard.record import Issue, Label, Record
 from rag_guard.review.browse import browse
 from rag_guard.review.queue import ReviewItem
+from rag_guard.types.exchange import Model, Text
+from rag_guard.types.record import Issue, Label, Record
 from rag_guard.web import marking
 from rag_guard.web.access import Reviewer
 from rag_guard.web.site import page, site_of

@@ -9,7 +9,7 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from rag_guard.logs import describe, log
+from rag_guard._util.logs import describe, log
 
 LOOPBACK = ("localhost", "127.0.0.1", "::1")
 

@@ -10,8 +10,8 @@ import jinja2
 from fastapi import Request
 from fastapi.responses import HTMLResponse
 
-from rag_guard import display
-from rag_guard.logs import Warnings
+from rag_guard._util import display
+from rag_guard._util.logs import Warnings
 from rag_guard.review.queue import ReviewQueue
 from rag_guard.settings import Settings
 from rag_guard.store import Store

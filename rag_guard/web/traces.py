@@ -7,7 +7,7 @@ import os
 import re
 from urllib.parse import quote
 
-from rag_guard.record import Record
+from rag_guard.types.record import Record
 
 _FIELD = re.compile(r"\{(\w+)\}")
 _BASE = re.compile(r"https?://[\w.:\[\]-]+(/[\w./~-]*)?", re.ASCII)

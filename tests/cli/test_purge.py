@@ -8,7 +8,7 @@ import pytest
 
 from rag_guard import Masker
 from rag_guard.evaluation import Run, journal
-from rag_guard.redaction import pseudonym
+from rag_guard.privacy.redaction import pseudonym
 from tests.evaluation.support import BAD, GOOD, saved
 from tests.review.traffic import DAY, later
 

@@ -4,7 +4,7 @@ import threading
 import time
 
 from rag_guard import Assessment, Claim, Delivery
-from rag_guard.text import sentences
+from rag_guard.scorers.text import sentences
 
 PASSAGE = "The return window is 30 days. Refunds are paid to the original card."
 ASKED = {"question": "How long is the return window?", "contexts": [PASSAGE]}

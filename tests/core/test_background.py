@@ -3,8 +3,8 @@ import threading
 import pytest
 
 from rag_guard import Assessment
-from rag_guard.jobs import tasks
-from rag_guard.review.sampling import ticket
+from rag_guard.store.sampling import ticket
+from rag_guard.worker import tasks
 from tests.core.doubles import (
     ASKED,
     RIGHT,

@@ -7,7 +7,7 @@ import uvloop
 from pydantic import BaseModel
 
 from rag_guard import AnswerBlocked, Assessment, Claim, InputError, Passage
-from rag_guard.request import MAX_ANSWER, MAX_CONTEXT, MAX_PASSAGES
+from rag_guard.check.request import MAX_ANSWER, MAX_CONTEXT, MAX_PASSAGES
 from tests.core.doubles import ASKED, PASSAGE, RIGHT, WRONG, ByWord, Calls, Held, fail, scoring
 
 

@@ -3,10 +3,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from rag_guard import deadline
-from rag_guard.request import Request
+from rag_guard._util import deadline
+from rag_guard._util.threads import Turnstile
+from rag_guard.check.request import Request
 from rag_guard.scorers.quick import QuickScorer
-from rag_guard.threads import Turnstile
 from tests.core.doubles import ASKED, RIGHT, WRONG, Calls, fail
 
 

@@ -11,9 +11,10 @@ import weakref
 
 import pytest
 
-from rag_guard import Assessment, InputError, rules
+from rag_guard import Assessment, InputError
+from rag_guard._util.threads import Pool
+from rag_guard.check import rules
 from rag_guard.store import Store, bulk, rollups
-from rag_guard.threads import Pool
 from tests.core.doubles import ASKED, PASSAGE, RIGHT, WRONG, ByWord, Calls, Held, fail
 
 

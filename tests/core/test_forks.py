@@ -8,7 +8,7 @@ import pytest
 
 PROGRAM = """
 import faulthandler, os, threading
-from rag_guard.text.lexicon import Lexicon
+from rag_guard.scorers.text.lexicon import Lexicon
 
 lexicon, inside = Lexicon("en"), threading.Event()
 

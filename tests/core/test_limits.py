@@ -7,7 +7,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from rag_guard import Guard
-from rag_guard.exchange import clean
+from rag_guard.types.exchange import clean
 from tests.core.doubles import ASKED, RIGHT
 
 PIECES = [

@@ -11,7 +11,7 @@ from tests.core.doubles import ASKED, RIGHT, WRONG, Calls, Collect, Held, scorin
 COLD = f"""
 import sys, types
 from rag_guard import Guard
-from rag_guard.text import lexicon
+from rag_guard.scorers.text import lexicon
 
 def late(exchange):
     raise TimeoutError

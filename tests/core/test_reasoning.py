@@ -2,7 +2,7 @@
 
 import pytest
 
-from rag_guard.reasoning import without_reasoning
+from rag_guard.types.reasoning import without_reasoning
 
 RIGHT = "Shoes can be returned within 30 days."
 WRONG = "Shoes can be returned within 60 days."

@@ -6,7 +6,7 @@ import threading
 
 import pytest
 
-from rag_guard import saver
+from rag_guard.store import saver
 from tests.core.doubles import ASKED, RIGHT, WRONG, ByWord
 
 

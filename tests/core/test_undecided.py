@@ -6,8 +6,8 @@ import pytest
 
 from rag_guard.monitoring.prometheus import exposition
 from rag_guard.review.browse import Filter, browse
-from rag_guard.review.sampling import BackgroundSample, ticket
 from rag_guard.store import Store
+from rag_guard.store.sampling import BackgroundSample, ticket
 from tests.core.doubles import ASKED, ByWord, Collect, scoring
 
 OPEN = "One is so. Two is PERHAPS so."

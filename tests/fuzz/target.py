@@ -7,11 +7,11 @@ from itertools import pairwise
 from pathlib import Path
 
 from rag_guard import Evidence, Masker, QuickScorer
-from rag_guard.repair import trim
-from rag_guard.request import MAX_ANSWER, Request
+from rag_guard.check.repair import trim
+from rag_guard.check.request import MAX_ANSWER, Request
+from rag_guard.check.streams.splitter import Splitter, Surroundings
 from rag_guard.scorers.judge.quotes import Shown
-from rag_guard.streaming.splitter import Splitter, Surroundings
-from rag_guard.text import off_topic, sentences
+from rag_guard.scorers.text import off_topic, sentences
 
 APART = "\x1e"
 HUGE_LINES = ("word ", "1,", "a.", "x", "\x00", "\udc80", "三十", "*_`[(")

@@ -13,7 +13,7 @@ from pydantic import BaseModel
 
 import rag_guard
 from rag_guard import ConfigError, Guard, Judge
-from rag_guard.registry import find_judge
+from rag_guard.check.registry import find_judge
 from rag_guard.scorers.judge import JudgeClient, JudgeError, prompt
 from rag_guard.settings import Settings
 from rag_guard.store import Store

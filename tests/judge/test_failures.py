@@ -9,12 +9,13 @@ import pytest
 import sqlalchemy as sa
 from typer.testing import CliRunner
 
-from rag_guard import Judge, deadline
+from rag_guard import Judge
+from rag_guard._util import deadline
 from rag_guard.cli.app import app
-from rag_guard.jobs import tasks
 from rag_guard.scorers.judge import breaker, client
 from rag_guard.store import Store
 from rag_guard.store.tables import cache, jobs
+from rag_guard.worker import tasks
 from tests.judge.openai_server import (
     KEY,
     Raw,

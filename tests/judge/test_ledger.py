@@ -13,14 +13,15 @@ import pytest
 from openai import OpenAI
 
 import rag_guard
-from rag_guard import Assessment, Judge, deadline
-from rag_guard.jobs import upkeep
-from rag_guard.registry import find_judge
+from rag_guard import Assessment, Judge
+from rag_guard._util import deadline
+from rag_guard.check.registry import find_judge
 from rag_guard.scorers.judge import BUDGET_SPENT, prompt
 from rag_guard.scorers.judge.ledger import Usage
 from rag_guard.settings import Settings
 from rag_guard.store import Store, counters
 from rag_guard.store.ledger import StoreLedger, clear_cache
+from rag_guard.worker import upkeep
 from tests.judge.openai_server import OpenAIServer, completion, error, literal_judge
 from tests.judge.shop import INVENTED, JUDGE, PASSAGES, REFUNDS, RETURNS, WRONG, check, exchange
 

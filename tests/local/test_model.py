@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
-from rag_guard import deadline
+from rag_guard._util import deadline
 from rag_guard.errors import ConfigError
 from rag_guard.scorers.local import LocalScorer, ModelError, hub
 from rag_guard.scorers.local.model import Model

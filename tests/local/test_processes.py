@@ -14,7 +14,7 @@ ROOT = Path(__file__).parents[2]
 PULL = "import typer; from rag_guard.cli.pull import pull; typer.run(pull)"
 BUSY = """
 import itertools, os, sys, threading, time
-from rag_guard.exchange import Exchange, Passage
+from rag_guard.types.exchange import Exchange, Passage
 from rag_guard.scorers.local import LocalScorer
 
 scorer = LocalScorer(threads=2)

@@ -8,11 +8,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rag_guard import deadline
-from rag_guard.assessment import Thresholds
-from rag_guard.exchange import Exchange, Passage
+from rag_guard._util import deadline
 from rag_guard.scorers.local import LocalScorer, risk
 from rag_guard.scorers.quick import QuickScorer
+from rag_guard.types.assessment import Thresholds
+from rag_guard.types.exchange import Exchange, Passage
 
 POLICY = (
     "Items can be returned within 30 days of delivery. Return postage is paid by the shop. "

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from rag_guard import ConfigError, Pipeline
-from rag_guard.monitoring.rules import DEFAULTS
 from rag_guard.settings import Settings
+from rag_guard.types.alerts import DEFAULTS
 from tests.review.traffic import DAY, ask, later, store_at
 
 ONLY_QUEUE = dict.fromkeys(DEFAULTS, False) | {"full": {"metric": "queue_size", "above": 0}}

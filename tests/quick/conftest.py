@@ -1,7 +1,7 @@
 import pytest
 
-from rag_guard.exchange import Exchange, Passage, Turn
 from rag_guard.scorers.quick import QuickScorer
+from rag_guard.types.exchange import Exchange, Passage, Turn
 
 
 @pytest.fixture(scope="session")

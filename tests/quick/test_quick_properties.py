@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rag_guard import deadline
+from rag_guard._util import deadline
 
 CASES = [
     json.loads(line)

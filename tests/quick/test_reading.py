@@ -5,14 +5,14 @@ import unicodedata
 
 import pytest
 
-from rag_guard.exchange import Exchange, Passage, Turn
 from rag_guard.scorers.quick.citations import SourceNames
-from rag_guard.text.claims import Answer
-from rag_guard.text.decoding import Decoded
-from rag_guard.text.language import languages_of
-from rag_guard.text.lexicon import lexicon
-from rag_guard.text.tokens import names, tokenize
-from rag_guard.text.values import same
+from rag_guard.scorers.text.claims import Answer
+from rag_guard.scorers.text.decoding import Decoded
+from rag_guard.scorers.text.language import languages_of
+from rag_guard.scorers.text.lexicon import lexicon
+from rag_guard.scorers.text.tokens import names, tokenize
+from rag_guard.scorers.text.values import same
+from rag_guard.types.exchange import Exchange, Passage, Turn
 
 RIGHT = "Shoes can be returned within 30 days"
 OTHER = "Gift cards are sold at every counter of the shop."

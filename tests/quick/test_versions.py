@@ -13,7 +13,7 @@ from rag_guard.scorers.local import hub
 def ids_after(tmp_path, monkeypatch):
     """Edits a copy of the package, and says which of quick's and local's ids that changed."""
     copy, local = tmp_path / "copy", tmp_path / "copy/scorers/local"
-    for folder in ("scorers", "text"):
+    for folder in ("scorers",):
         shutil.copytree(versions._PACKAGE / folder, copy / folder)
     monkeypatch.setattr(versions, "_PACKAGE", copy)
     monkeypatch.setattr(versions, "of_quick", versions.of_quick.__wrapped__)
@@ -37,15 +37,15 @@ def with_key(data):
     ("path", "edit", "changes"),
     [
         ("scorers/quick/weights.json", with_key, (True, True)),
-        ("text/languages/de.toml", lambda data: b'more = "x"\n' + data, (True, True)),
-        ("text/languages/en-ordinary.txt", lambda data: data + b"0.5 more\n", (True, True)),
-        ("text/voices/fr.txt", lambda data: data + b"1,1,plus\n", (True, True)),
+        ("scorers/text/languages/de.toml", lambda data: b'more = "x"\n' + data, (True, True)),
+        ("scorers/text/languages/en-ordinary.txt", lambda data: data + b"0.5 more\n", (True, True)),
+        ("scorers/text/voices/fr.txt", lambda data: data + b"1,1,plus\n", (True, True)),
         ("scorers/local/fitted.json", with_key, (False, True)),
         ("scorers/local/adapter.safetensors", lambda data: data + b"\0", (False, True)),
         ("scorers/local/weights.py", lambda data: data + b"EPSILON = 1e-3\n", (False, True)),
         ("scorers/local/weights.py", lambda data: data + b'# More.\n"""More."""\n', (False, False)),
-        ("text/languages/de.toml", lambda data: b"# More.\n" + data, (False, False)),
-        ("text/voices/fr.txt", lambda data: data.replace(b"\n", b"\r\n"), (False, False)),
+        ("scorers/text/languages/de.toml", lambda data: b"# More.\n" + data, (False, False)),
+        ("scorers/text/voices/fr.txt", lambda data: data.replace(b"\n", b"\r\n"), (False, False)),
         ("scorers/quick/weights.json", lambda data: data.replace(b",", b",\n"), (False, False)),
     ],
 )

@@ -7,9 +7,8 @@ import sqlalchemy as sa
 from benchmarks.simulation import Lottery
 from rag_guard import Action, InputError
 from rag_guard.monitoring.trends import trends
-from rag_guard.review import sampling
 from rag_guard.settings import Settings
-from rag_guard.store import audits, records, tables
+from rag_guard.store import audits, records, sampling, tables
 from tests.review.traffic import DAY, ask, later, store_at
 
 

@@ -5,7 +5,8 @@ from datetime import UTC, datetime
 from types import SimpleNamespace
 from unittest import mock
 
-from rag_guard import Assessment, recorder
+from rag_guard import Assessment
+from rag_guard.store import recorder
 from rag_guard.store.counters import DAY
 
 __all__ = ["DAY", "Stated", "ask", "later", "store_at"]

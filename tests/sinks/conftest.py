@@ -1,6 +1,6 @@
 import pytest
 
-from rag_guard.jobs import delivery
+from rag_guard.worker import delivery
 from tests.sinks.langfuse_server import LangfuseServer
 
 

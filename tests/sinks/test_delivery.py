@@ -13,9 +13,9 @@ from typer.testing import CliRunner
 
 from rag_guard import Delivery
 from rag_guard.cli.app import app
-from rag_guard.jobs import delivery
 from rag_guard.store import Store, counters, tables
 from rag_guard.store.database import DEFAULT_URL
+from rag_guard.worker import delivery
 from tests.sinks.helpers import TRACE, after_a_kill, change, check, named, rows, start, until
 
 
@@ -151,7 +151,7 @@ def test_a_refused_score_is_kept_and_can_be_sent_again(server, make_guard):
 
 
 def test_resend_revives_jobs_too(make_guard, monkeypatch):
-    monkeypatch.setattr("rag_guard.jobs.tasks.RETRY_SECONDS", ())
+    monkeypatch.setattr("rag_guard.worker.tasks.RETRY_SECONDS", ())
     calls = []
     guard = make_guard(on_flag=lambda record: calls.append(record.id) or 1 / (len(calls) - 1))
     check(guard, 60)

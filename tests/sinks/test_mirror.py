@@ -7,9 +7,9 @@ from datetime import UTC, datetime, timedelta
 import pytest
 import sqlalchemy as sa
 
-from rag_guard.jobs import mirroring
 from rag_guard.store import mirror, tables
 from rag_guard.store.counters import DAY
+from rag_guard.worker import mirroring
 from rag_guard_langfuse import LangfuseSink
 from tests.sinks.helpers import SPAN, TRACE, after_a_kill, change, check, named, start, until
 

@@ -7,8 +7,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from rag_guard import Assessment, Delivery, Guard, InputError, StoreError
-from rag_guard.jobs import fleet, lane, tasks
 from rag_guard.store import Store, bulk, leases, writer
+from rag_guard.worker import fleet, lane, tasks
 
 # Only so that a dead process's work is taken up sooner, and none is set aside for bad luck.
 leases.SECONDS, tasks.RETRY_SECONDS, lane._AFTER_FAILURE_SECONDS = 3, (0,) * 50, 0.5

@@ -6,8 +6,8 @@ import time
 from pathlib import Path
 
 from rag_guard import Assessment, Delivery, Guard
-from rag_guard.jobs import fleet, tasks
 from rag_guard.store import leases, writer
+from rag_guard.worker import fleet, tasks
 
 # Only so that the tests need not wait long for a dead process's work.
 leases.SECONDS, tasks.RETRY_SECONDS = 3, (0,) * int(os.environ.get("RETRIES", 20))

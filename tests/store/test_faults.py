@@ -12,10 +12,10 @@ import pytest
 import sqlalchemy as sa
 
 from rag_guard import StoreError
-from rag_guard.jobs.backlog import SHED, Backlog
 from rag_guard.store import Store, bulk, counters, entry, tables, writer
 from rag_guard.store.database import DEFAULT_PATH, DEFAULT_URL
 from rag_guard.store.sqlite import SQLite
+from rag_guard.worker.backlog import SHED, Backlog
 from tests.core.doubles import ASKED, RIGHT, WRONG, ByWord, Collect, eventually
 from tests.postgres import Server
 
@@ -270,7 +270,7 @@ def test_a_purge_that_a_reader_holds_up_says_so(make_guard, monkeypatch):
 
 
 def test_a_sink_that_hangs_gives_up_its_batch(make_guard, monkeypatch):
-    monkeypatch.setattr("rag_guard.jobs.delivery.TIME_LIMIT", 0.1)
+    monkeypatch.setattr("rag_guard.worker.delivery.TIME_LIMIT", 0.1)
     release, hanging, working = threading.Event(), Collect(), Collect()
     hanging.send = lambda scores: release.wait(60)
     first = make_guard(sinks=[hanging])

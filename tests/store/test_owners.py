@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from rag_guard.cli.common import imported
-from rag_guard.jobs.backlog import Backlog
+from rag_guard.worker.backlog import Backlog
 from tests.commands import cli  # noqa: F401
 from tests.core.doubles import Collect, scoring
 from tests.evaluation.support import BAD, GOOD

@@ -5,8 +5,8 @@ from contextlib import contextmanager
 
 import pytest
 
-from rag_guard.jobs import backlog, fleet, worker
 from rag_guard.store import leases
+from rag_guard.worker import backlog, fleet, worker
 from tests.core.doubles import ASKED, RIGHT, ByWord, Calls, Held, eventually
 
 TICKETS = "rg_public_tickets.procrastinate_jobs"

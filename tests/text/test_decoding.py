@@ -3,7 +3,7 @@ import unicodedata
 
 import pytest
 
-from rag_guard.text.decoding import Decoded
+from rag_guard.scorers.text.decoding import Decoded
 
 WORDS = ["Gebühr", "배송비는", "ガイド", "việc", "йод", "😀"]
 

@@ -4,12 +4,12 @@ from pathlib import Path
 
 import pytest
 
-from rag_guard.text.language import languages_of
-from rag_guard.text.lexicon import entries, languages, lexicon
-from rag_guard.text.markup import blank
-from rag_guard.text.segmentation import sentences
-from rag_guard.text.tokens import hedge, tokenize
-from rag_guard.text.values import same
+from rag_guard.scorers.text.language import languages_of
+from rag_guard.scorers.text.lexicon import entries, languages, lexicon
+from rag_guard.scorers.text.markup import blank
+from rag_guard.scorers.text.segmentation import sentences
+from rag_guard.scorers.text.tokens import hedge, tokenize
+from rag_guard.scorers.text.values import same
 
 LINES = Path(__file__).with_name("spellings.txt").read_text("utf-8").splitlines()[1:]
 

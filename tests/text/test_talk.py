@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from rag_guard.exchange import Exchange, Passage
 from rag_guard.scorers.quick import QuickScorer
+from rag_guard.types.exchange import Exchange, Passage
 
 UNRELATED = Passage(text="Glaciers move slowly downhill, and they carve the valleys as they go.")
 

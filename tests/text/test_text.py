@@ -2,11 +2,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rag_guard.text import RELEVANT, detect_language, off_topic, relevance, sentences
-from rag_guard.text.lexicon import languages, lexicon
-from rag_guard.text.passages import Caption, Sources
-from rag_guard.text.tokens import tokenize
-from rag_guard.text.values import same
+from rag_guard.scorers.text import RELEVANT, detect_language, off_topic, relevance, sentences
+from rag_guard.scorers.text.lexicon import languages, lexicon
+from rag_guard.scorers.text.passages import Caption, Sources
+from rag_guard.scorers.text.tokens import tokenize
+from rag_guard.scorers.text.values import same
 
 RETURNS = "Items can be returned within 30 days. Refunds go to the original card."
 

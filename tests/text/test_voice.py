@@ -4,9 +4,9 @@ from importlib.resources import files
 
 import pytest
 
-from rag_guard.text.claims import Answer
-from rag_guard.text.lexicon import languages, lexicon
-from rag_guard.text.voice import voice
+from rag_guard.scorers.text.claims import Answer
+from rag_guard.scorers.text.lexicon import languages, lexicon
+from rag_guard.scorers.text.voice import voice
 
 
 def read(text, language="en"):
@@ -84,7 +84,7 @@ def test_no_chance_without_weights():
 
 
 def test_every_file_of_weights_is_of_a_known_language_and_loads():
-    codes = [path.name[:2] for path in (files("rag_guard.text") / "voices").iterdir()]
+    codes = [path.name[:2] for path in (files("rag_guard.scorers.text") / "voices").iterdir()]
     assert "en" in codes
     assert set(codes) <= set(languages())
     assert all(0 < voice(code).chances("", []).idle < 1 for code in codes)

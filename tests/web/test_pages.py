@@ -8,7 +8,8 @@ from urllib.parse import quote
 import pytest
 from fastapi.testclient import TestClient
 
-from rag_guard import Assessment, Claim, Evidence, Record, display
+from rag_guard import Assessment, Claim, Evidence, Record
+from rag_guard._util import display
 from rag_guard.store import counters
 from rag_guard.web import console, marking
 from rag_guard.web.charts import Series, chart

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from random import Random
 
-from rag_guard.text.lexicon import lexicon
+from rag_guard.scorers.text.lexicon import lexicon
 from training.local.pair import Label, Pair
 
 _OPPOSITES = """before/after more/less more/fewer most/least increase/decrease increased/decreased

@@ -10,7 +10,7 @@ from random import Random
 from rag_guard.scorers.local.doubts import in_doubt
 from rag_guard.scorers.local.premise import Passages
 from rag_guard.scorers.quick import QuickScorer
-from rag_guard.text import markup, segmentation
+from rag_guard.scorers.text import markup, segmentation
 from training.datasets import Case, claim_label, fold, load_fit
 from training.local import contrasts
 from training.local.edits import Editor

@@ -17,12 +17,12 @@ from pathlib import Path
 import numpy as np
 from sklearn.linear_model import LogisticRegression
 
-from rag_guard.assessment import Assessment, Grounding
 from rag_guard.scorers.local import hub, risk
 from rag_guard.scorers.local.decision import decide
 from rag_guard.scorers.local.doubts import in_doubt
 from rag_guard.scorers.local.risk import Fitted
 from rag_guard.scorers.quick import QuickScorer
+from rag_guard.types.assessment import Assessment, Grounding
 from training import thresholds
 from training.datasets import claim_label
 from training.local.opinions import Notebook, Read, held_out_cases, read_cases

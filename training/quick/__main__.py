@@ -6,8 +6,8 @@ import argparse
 import json
 from pathlib import Path
 
-from rag_guard.assessment import Thresholds
 from rag_guard.scorers.quick.doubts import Weights
+from rag_guard.types.assessment import Thresholds
 from training import thresholds
 from training.datasets import FIT_SETS, load_fit
 from training.quick import ablation

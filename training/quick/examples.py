@@ -7,11 +7,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from typing import NamedTuple
 
-from rag_guard.assessment import Span
 from rag_guard.scorers.quick.checks import Examination
 from rag_guard.scorers.quick.doubts import Doubt, Weights
 from rag_guard.scorers.quick.grading import combined, grade
-from rag_guard.text.passages import Sources
+from rag_guard.scorers.text.passages import Sources
+from rag_guard.types.assessment import Span
 from training.datasets import FIT_SETS, Case, claim_label, masked
 
 # Sets that count for little and are slow to read are thinned to every nth case.

@@ -7,7 +7,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
-from rag_guard.text.lexicon import lexicon
+from rag_guard.scorers.text.lexicon import lexicon
 from training.datasets import Case
 
 _SAMPLE = 1_500

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from rag_guard.text import RELEVANT, relevance
+from rag_guard.scorers.text import RELEVANT, relevance
 
 _QUESTIONS = 300
 

@@ -1,4 +1,4 @@
-"""Rebuilds `rag_guard/text/voices/`, and prints cross-validated figures."""
+"""Rebuilds `rag_guard/scorers/text/voices/`, and prints cross-validated figures."""
 
 from __future__ import annotations
 
@@ -7,15 +7,15 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from rag_guard.text.lexicon import lexicon, lower
-from rag_guard.text.talk import SURE
-from rag_guard.text.tokens import tokenize
-from rag_guard.text.voice import Voice
+from rag_guard.scorers.text.lexicon import lexicon, lower
+from rag_guard.scorers.text.talk import SURE
+from rag_guard.scorers.text.tokens import tokenize
+from rag_guard.scorers.text.voice import Voice
 from training.datasets import fold
 from training.talk.examples import Example, load_examples
 from training.talk.fitting import fit, written
 
-_VOICES = Path(__file__).parents[2] / "rag_guard/text/voices"
+_VOICES = Path(__file__).parents[2] / "rag_guard/scorers/text/voices"
 _FOLDS = 4
 
 

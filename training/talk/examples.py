@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from rag_guard.text import markup
-from rag_guard.text.lexicon import lexicon
-from rag_guard.text.segmentation import sentences
+from rag_guard.scorers.text import markup
+from rag_guard.scorers.text.lexicon import lexicon
+from rag_guard.scorers.text.segmentation import sentences
 from training.written import load_written
 
 LABELS = ("statement", "talk", "refusal")

@@ -12,9 +12,9 @@ from scipy import sparse
 from sklearn.feature_extraction import DictVectorizer
 from sklearn.linear_model import LogisticRegression
 
-from rag_guard.text import voice
-from rag_guard.text.lexicon import lexicon, lower
-from rag_guard.text.tokens import tokenize
+from rag_guard.scorers.text import voice
+from rag_guard.scorers.text.lexicon import lexicon, lower
+from rag_guard.scorers.text.tokens import tokenize
 from training.talk.examples import LABELS, Example
 
 _LOOSENESS = 10

@@ -6,15 +6,15 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from rag_guard.assessment import Assessment, Grounding
-from rag_guard.checker import Checker
+from rag_guard.check.checker import Checker
+from rag_guard.check.rules import is_empty
 from rag_guard.evaluation.grader import Grader
 from rag_guard.evaluation.results import ABSTAINED, NO_CLAIMS
-from rag_guard.exchange import Exchange, Passage
 from rag_guard.files import Row
-from rag_guard.rules import is_empty
 from rag_guard.scorers.quick import QuickScorer
-from rag_guard.text import RELEVANT, relevance
+from rag_guard.scorers.text import RELEVANT, relevance
+from rag_guard.types.assessment import Assessment, Grounding
+from rag_guard.types.exchange import Exchange, Passage
 
 TestRunner = Callable[[str, Row], bool | float | None]
 """Given the code of an answer and its row, the share of its tests that pass."""

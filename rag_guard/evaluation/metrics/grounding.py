@@ -5,14 +5,14 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 
-from rag_guard.assessment import Assessment, Grounding
 from rag_guard.evaluation.metrics.case import Case, Scores, Unscored
 from rag_guard.evaluation.results import UNDECIDED
-from rag_guard.exchange import Exchange
 from rag_guard.scorers.quick import QuickScorer
-from rag_guard.text import RELEVANT, detect_language, relevance
-from rag_guard.text.lexicon import lexicon
-from rag_guard.text.tokens import tokenize
+from rag_guard.scorers.text import RELEVANT, detect_language, relevance
+from rag_guard.scorers.text.lexicon import lexicon
+from rag_guard.scorers.text.tokens import tokenize
+from rag_guard.types.assessment import Assessment, Grounding
+from rag_guard.types.exchange import Exchange
 
 _BARE = 4
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from rag_guard.evaluation.metrics.case import Case, Scores, Unscored, share
-from rag_guard.exchange import Exchange
 from rag_guard.files import Step
-from rag_guard.text import RELEVANT, detect_language, relevance, sentences
-from rag_guard.text.lexicon import lexicon
+from rag_guard.scorers.text import RELEVANT, detect_language, relevance, sentences
+from rag_guard.scorers.text.lexicon import lexicon
+from rag_guard.types.exchange import Exchange
 
 _SHORT = 6
 # An answer is from a sentence that holds this much of it.

@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from rag_guard.assessment import Assessment, Grounding, Thresholds
-from rag_guard.policy import action_of
+from rag_guard.check.policy import action_of
 from rag_guard.review.estimates import Sample
 from rag_guard.review.statistics import Floats
 from rag_guard.settings import Settings
-from rag_guard.verdict import Action
+from rag_guard.types.assessment import Assessment, Grounding, Thresholds
+from rag_guard.types.verdict import Action
 
 PASS, FLAG, BLOCK = range(3)
 LEVELS = {action.value: level for level, action in enumerate(Action)}

@@ -11,11 +11,8 @@ from functools import partial
 import numpy as np
 from pydantic import Field
 
-from rag_guard.assessment import Thresholds
-from rag_guard.display import counted
-from rag_guard.exchange import Model
+from rag_guard._util.display import counted
 from rag_guard.review.calibration.evidence import BLOCK, PASS, Answers, Evidence, Levels, Mask, Pace
-from rag_guard.review.sampling import PART_OF_CAP
 from rag_guard.review.statistics import (
     CONFIDENCE,
     Estimate,
@@ -25,7 +22,10 @@ from rag_guard.review.statistics import (
     upper_bound,
 )
 from rag_guard.settings import Settings
-from rag_guard.verdict import Action
+from rag_guard.store.sampling import PART_OF_CAP
+from rag_guard.types.assessment import Thresholds
+from rag_guard.types.exchange import Model
+from rag_guard.types.verdict import Action
 
 FEWEST_GROUNDED = 30
 FEWEST_UNGROUNDED = 30

@@ -12,9 +12,9 @@ from typing import Any
 
 import tomlkit
 
+from rag_guard._util.locations import FILE
 from rag_guard.errors import ConfigError
 from rag_guard.files.writer import private
-from rag_guard.locations import FILE
 from rag_guard.review.calibration.proposal import Proposal
 from rag_guard.settings import Settings
 

@@ -11,18 +11,18 @@ from typing import Any
 import sqlalchemy as sa
 from pydantic import TypeAdapter
 
-from rag_guard.assessment import Assessment, Finding, Grounding
 from rag_guard.errors import InputError
 from rag_guard.evaluation.offline import REMOTE_WORKERS, Offline, in_order
 from rag_guard.files import Row, RowError
-from rag_guard.record import Stage
 from rag_guard.review.calibration.evidence import LEVELS, NO_RISK, Answer, Answers, Evidence, Pace
 from rag_guard.review.estimates import Sample
 from rag_guard.settings import Settings
 from rag_guard.store import Store, rollups
 from rag_guard.store.counters import DAY, today
 from rag_guard.store.tables import assessments, audits, records
-from rag_guard.verdict import Action
+from rag_guard.types.assessment import Assessment, Finding, Grounding
+from rag_guard.types.record import Stage
+from rag_guard.types.verdict import Action
 
 LABEL = "hallucinated"
 MOST_REPLAYED = 200_000

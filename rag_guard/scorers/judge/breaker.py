@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 import time
 
-from rag_guard.threads import ForkSafe
+from rag_guard._util.threads import ForkSafe
 
 FAILURES = 5
 PAUSE_SECONDS = 20.0

@@ -15,17 +15,17 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from pydantic import BaseModel
 
-from rag_guard import deadline
+from rag_guard._util import deadline
+from rag_guard._util.logs import Warnings
+from rag_guard._util.threads import ForkSafe
 from rag_guard.errors import ConfigError
-from rag_guard.exchange import clean
-from rag_guard.logs import Warnings
 from rag_guard.scorers.judge import replies
 from rag_guard.scorers.judge.breaker import Breaker
 from rag_guard.scorers.judge.endpoint import Endpoint, Failure, Operation
 from rag_guard.scorers.judge.failure import BUDGET_SPENT, LATE, JudgeError
 from rag_guard.scorers.judge.fence import fenced
 from rag_guard.scorers.judge.ledger import Ledger, NoLedger, Usage
-from rag_guard.threads import ForkSafe
+from rag_guard.types.exchange import clean
 
 if TYPE_CHECKING:
     import numpy as np

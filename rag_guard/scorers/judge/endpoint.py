@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from pydantic import SecretStr
 
+from rag_guard._util.threads import ForkSafe, Pool
 from rag_guard.errors import ConfigError
 from rag_guard.scorers.judge.failure import FILTERED, LATE
-from rag_guard.threads import ForkSafe, Pool
 
 if TYPE_CHECKING:
     from openai import APIStatusError, OpenAI

@@ -7,13 +7,13 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import chain, zip_longest
 
-from rag_guard import deadline, display
-from rag_guard.assessment import Evidence
-from rag_guard.exchange import Exchange
+from rag_guard._util import deadline, display
 from rag_guard.scorers.judge import prompt
 from rag_guard.scorers.quick import Reading
-from rag_guard.text import sentences
-from rag_guard.text.lexicon import lexicon
+from rag_guard.scorers.text import sentences
+from rag_guard.scorers.text.lexicon import lexicon
+from rag_guard.types.assessment import Evidence
+from rag_guard.types.exchange import Exchange
 
 _PIECE_CHARS = 700
 _LABEL_CHARS = 60

@@ -7,7 +7,7 @@ import json
 import re
 from collections.abc import Mapping
 
-from rag_guard.exchange import clean
+from rag_guard.types.exchange import clean
 
 # Self-hosted servers read these as the end of a message, wherever they stand.
 _CONTROL_TOKEN = re.compile(

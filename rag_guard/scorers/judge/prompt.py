@@ -7,9 +7,9 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from rag_guard import display
-from rag_guard.exchange import Exchange, Passage, Text
+from rag_guard._util import display
 from rag_guard.scorers.judge.failure import JudgeError
+from rag_guard.types.exchange import Exchange, Passage, Text
 
 INSTRUCTIONS = """\
 Check each numbered claim of an answer against the passages alone. What askers say of their own \

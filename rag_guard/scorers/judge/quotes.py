@@ -7,8 +7,8 @@ import unicodedata
 from collections.abc import Sequence
 from functools import cached_property, lru_cache
 
-from rag_guard.assessment import Evidence
-from rag_guard.text import relevance, sentences
+from rag_guard.scorers.text import relevance, sentences
+from rag_guard.types.assessment import Evidence
 
 # Shorter quotes, such as "the", occur in any passage. In bytes, since Chinese says more per sign.
 _TELLING_BYTES = 12

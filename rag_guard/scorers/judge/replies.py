@@ -7,8 +7,8 @@ from typing import TypeVar
 
 from pydantic import BaseModel, FiniteFloat, NonNegativeInt, ValidationError
 
-from rag_guard.reasoning import reasoning_length
 from rag_guard.scorers.judge.failure import FILTERED, GARBLED, JudgeError
+from rag_guard.types.reasoning import reasoning_length
 
 T = TypeVar("T", bound=BaseModel)
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from rag_guard.assessment import Claim, ClaimStatus, Evidence
 from rag_guard.scorers.judge.prompt import Ruling
+from rag_guard.types.assessment import Claim, ClaimStatus, Evidence
 
 UNVERIFIED = "the judge's quote is not in the passages"
 DISPUTED = "disputed"

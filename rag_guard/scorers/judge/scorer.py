@@ -8,9 +8,8 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import TYPE_CHECKING, Any, Self
 
-from rag_guard.assessment import Assessment, Claim, ClaimStatus, Evidence, Grounding
+from rag_guard._util.threads import Pool
 from rag_guard.errors import ConfigError
-from rag_guard.exchange import Exchange
 from rag_guard.scorers.judge import prompt, rulings
 from rag_guard.scorers.judge.client import JudgeClient
 from rag_guard.scorers.judge.excerpts import Excerpts
@@ -18,7 +17,8 @@ from rag_guard.scorers.judge.failure import LATE, JudgeError
 from rag_guard.scorers.judge.quotes import Shown
 from rag_guard.scorers.quick import Analysis, QuickScorer, Reading
 from rag_guard.scorers.quick.doubts import TRANSLATED
-from rag_guard.threads import Pool
+from rag_guard.types.assessment import Assessment, Claim, ClaimStatus, Evidence, Grounding
+from rag_guard.types.exchange import Exchange
 
 if TYPE_CHECKING:
     from openai import OpenAI

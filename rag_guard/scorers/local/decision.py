@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from rag_guard.assessment import Assessment, Claim, ClaimStatus, Thresholds
-from rag_guard.exchange import Exchange
 from rag_guard.scorers.local.doubts import Second, is_open
 from rag_guard.scorers.local.risk import Fitted, features, rescaled
 from rag_guard.scorers.quick import Analysis, Grade, Reading, combined, unproven
+from rag_guard.types.assessment import Assessment, Claim, ClaimStatus, Thresholds
+from rag_guard.types.exchange import Exchange
 
 _QUOTE = 160
 _SURE = 0.1

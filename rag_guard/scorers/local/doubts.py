@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from rag_guard import deadline
-from rag_guard.assessment import ClaimStatus, Evidence
-from rag_guard.exchange import Exchange
+from rag_guard._util import deadline
 from rag_guard.scorers.local.model import Opinion
 from rag_guard.scorers.local.premise import Passages
 from rag_guard.scorers.local.records import windows
 from rag_guard.scorers.quick import Analysis, Reading
-from rag_guard.text import detect_language
+from rag_guard.scorers.text import detect_language
+from rag_guard.types.assessment import ClaimStatus, Evidence
+from rag_guard.types.exchange import Exchange
 
 Reader = Callable[[Iterable[tuple[str, str]]], list[Opinion]]
 

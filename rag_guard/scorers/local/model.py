@@ -14,10 +14,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rag_guard import deadline
+from rag_guard._util import deadline
+from rag_guard._util.threads import ForkSafe, Pool
 from rag_guard.errors import needs_extra
 from rag_guard.scorers.local.hub import ModelError
-from rag_guard.threads import ForkSafe, Pool
 
 _GRAPHS = ("model.onnx", "onnx/model.onnx")
 _MOST_TOKENS = 510

@@ -12,10 +12,10 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from rag_guard import deadline
-from rag_guard.assessment import Evidence
+from rag_guard._util import deadline
 from rag_guard.scorers.local.records import Piece, pieces
-from rag_guard.text.lexicon import lexicon, lower
+from rag_guard.scorers.text.lexicon import lexicon, lower
+from rag_guard.types.assessment import Evidence
 
 _WORD = re.compile(r"\d+(?:[.,]\d+)*|[^\W\d_]+(?:'[^\W\d_]+)?")
 _NUMBER_WEIGHT = 1.5

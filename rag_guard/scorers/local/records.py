@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from rag_guard.text import markup, segmentation
+from rag_guard.scorers.text import markup, segmentation
 
 _LONGEST = 360
 """Characters. A longer sentence is read in overlapping windows."""

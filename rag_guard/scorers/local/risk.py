@@ -7,10 +7,10 @@ from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 
-from rag_guard.assessment import Thresholds
-from rag_guard.exchange import Model
 from rag_guard.scorers.local.doubts import Second
 from rag_guard.scorers.quick import Reading
+from rag_guard.types.assessment import Thresholds
+from rag_guard.types.exchange import Model
 
 FITTED = Path(__file__).with_name("fitted.json")
 

@@ -6,15 +6,15 @@ import os
 import threading
 from pathlib import Path
 
-from rag_guard.assessment import Assessment
+from rag_guard._util.threads import ForkSafe
 from rag_guard.errors import ConfigError
-from rag_guard.exchange import Exchange
 from rag_guard.scorers.local import hub, risk
 from rag_guard.scorers.local.decision import decide
 from rag_guard.scorers.local.doubts import in_doubt, second_opinions
 from rag_guard.scorers.local.model import Model, import_runtime
 from rag_guard.scorers.quick import QuickScorer
-from rag_guard.threads import ForkSafe
+from rag_guard.types.assessment import Assessment
+from rag_guard.types.exchange import Exchange
 
 _MOST_THREADS = 4
 

@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from rag_guard.assessment import Span
-from rag_guard.exchange import Exchange, Passage
 from rag_guard.scorers.quick.alignment import Alignment
 from rag_guard.scorers.quick.doubts import Doubt, Place
 from rag_guard.scorers.quick.matching import mentions
 from rag_guard.scorers.quick.setting import Setting, tool_words
-from rag_guard.text.claims import Statement
-from rag_guard.text.lexicon import lexicon
-from rag_guard.text.tokens import Token, clauses, tokenize, weighted
-from rag_guard.text.values import Value, same
+from rag_guard.scorers.text.claims import Statement
+from rag_guard.scorers.text.lexicon import lexicon
+from rag_guard.scorers.text.tokens import Token, clauses, tokenize, weighted
+from rag_guard.scorers.text.values import Value, same
+from rag_guard.types.assessment import Span
+from rag_guard.types.exchange import Exchange, Passage
 
 _LONGEST_TEXT = 4_000
 _REACH = 3

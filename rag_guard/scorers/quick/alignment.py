@@ -6,11 +6,11 @@ import math
 from collections.abc import Iterator
 from functools import cached_property
 
-from rag_guard.assessment import Span
 from rag_guard.scorers.quick.doubts import Place
 from rag_guard.scorers.quick.setting import Setting
-from rag_guard.text.claims import Statement
-from rag_guard.text.tokens import Token, clauses, tokenize, weighted
+from rag_guard.scorers.text.claims import Statement
+from rag_guard.scorers.text.tokens import Token, clauses, tokenize, weighted
+from rag_guard.types.assessment import Span
 
 _CANDIDATES = 8
 _COMMON = 60

@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 from itertools import combinations, permutations
 from typing import NamedTuple
 
-from rag_guard.text.lexicon import PERIODS
-from rag_guard.text.tokens import Token
-from rag_guard.text.values import Value, close
+from rag_guard.scorers.text.lexicon import PERIODS
+from rag_guard.scorers.text.tokens import Token
+from rag_guard.scorers.text.values import Value, close
 
 _DAY = 86_400
 _NEAR = 0.3

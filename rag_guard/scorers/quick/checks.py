@@ -8,9 +8,7 @@ from collections.abc import Iterator, Sequence
 from copy import copy
 from typing import NamedTuple
 
-from rag_guard import deadline
-from rag_guard.assessment import Span
-from rag_guard.exchange import Exchange
+from rag_guard._util import deadline
 from rag_guard.scorers.quick.actions import Calls
 from rag_guard.scorers.quick.alignment import Alignment
 from rag_guard.scorers.quick.citations import SourceNames
@@ -36,13 +34,15 @@ from rag_guard.scorers.quick.setting import read_setting, text_of
 from rag_guard.scorers.quick.support import is_borne_out
 from rag_guard.scorers.quick.verdicts import verdict_doubt
 from rag_guard.scorers.quick.wording import Wording
-from rag_guard.text.claims import Answer, Statement
-from rag_guard.text.decoding import Decoded
-from rag_guard.text.language import languages_of
-from rag_guard.text.lexicon import lexicon
-from rag_guard.text.passages import Sources
-from rag_guard.text.tokens import tokenize, weighted
-from rag_guard.text.values import Value
+from rag_guard.scorers.text.claims import Answer, Statement
+from rag_guard.scorers.text.decoding import Decoded
+from rag_guard.scorers.text.language import languages_of
+from rag_guard.scorers.text.lexicon import lexicon
+from rag_guard.scorers.text.passages import Sources
+from rag_guard.scorers.text.tokens import tokenize, weighted
+from rag_guard.scorers.text.values import Value
+from rag_guard.types.assessment import Span
+from rag_guard.types.exchange import Exchange
 
 NO_SOURCES = "no_sources"
 _IN_ANY_LANGUAGE = ("missing_value", "missing_identifier", "stale_value")

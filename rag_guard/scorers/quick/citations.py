@@ -6,11 +6,11 @@ import re
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 
-from rag_guard.assessment import Finding
-from rag_guard.exchange import Exchange, Passage
 from rag_guard.scorers.quick.alignment import Alignment
-from rag_guard.text import markup
-from rag_guard.text.decoding import Decoded
+from rag_guard.scorers.text import markup
+from rag_guard.scorers.text.decoding import Decoded
+from rag_guard.types.assessment import Finding
+from rag_guard.types.exchange import Exchange, Passage
 
 _ADVICE = "Number the passages in the prompt, and tell the model to cite only those numbers."
 _MOST = 5

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from rag_guard.scorers.quick.alignment import Alignment
 from rag_guard.scorers.quick.denials import content
 from rag_guard.scorers.quick.doubts import Doubt, Place
-from rag_guard.text.tokens import clauses
+from rag_guard.scorers.text.tokens import clauses
 
 _KEPT = 0.6
 """The share of a condition's words that must be in the claim or its question."""

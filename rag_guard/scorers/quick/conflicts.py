@@ -8,8 +8,8 @@ from rag_guard.scorers.quick.arithmetic import period_of
 from rag_guard.scorers.quick.derivation import may_be_calculated, speaks_of_total
 from rag_guard.scorers.quick.doubts import Place
 from rag_guard.scorers.quick.slots import stretch, value_at
-from rag_guard.text.tokens import hedge, telling
-from rag_guard.text.values import IDENTIFIERS, Value
+from rag_guard.scorers.text.tokens import hedge, telling
+from rag_guard.scorers.text.values import IDENTIFIERS, Value
 
 _LARGEST_COUNT = 9_999
 

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from rag_guard.assessment import Span
 from rag_guard.scorers.quick.alignment import Alignment
 from rag_guard.scorers.quick.doubts import Doubt, Place
-from rag_guard.text.tokens import Token, clauses, weighted
+from rag_guard.scorers.text.tokens import Token, clauses, weighted
+from rag_guard.types.assessment import Span
 
 _ENDS_DENIAL = frozenset({"contrast", "breaks", "conditions"})
 _REACH = 14

@@ -9,9 +9,9 @@ from rag_guard.scorers.quick.alignment import Alignment
 from rag_guard.scorers.quick.arithmetic import Steps, is_rate_times, is_same_rate, period_of, steps
 from rag_guard.scorers.quick.matching import matches_of, mentions, values_in, with_rows
 from rag_guard.scorers.quick.slots import value_at
-from rag_guard.text.lexicon import PERIODS
-from rag_guard.text.tokens import Token, hedge
-from rag_guard.text.values import IDENTIFIERS, Unit, Value
+from rag_guard.scorers.text.lexicon import PERIODS
+from rag_guard.scorers.text.tokens import Token, hedge
+from rag_guard.scorers.text.values import IDENTIFIERS, Unit, Value
 
 _OPERANDS = 6
 _CALENDAR = ("date", "time", "weekday")

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from rag_guard.assessment import Span, Thresholds
 from rag_guard.scorers import versions
-from rag_guard.text.passages import Source, Unit
+from rag_guard.scorers.text.passages import Source, Unit
+from rag_guard.types.assessment import Span, Thresholds
 
 CALCULATED = "it may be calculated"
 DERIVED = "it follows from other values"

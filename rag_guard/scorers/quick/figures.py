@@ -32,8 +32,8 @@ from rag_guard.scorers.quick.measures import measure_doubts
 from rag_guard.scorers.quick.origins import promise_doubts, stale_doubt
 from rag_guard.scorers.quick.slots import Slot, value_at
 from rag_guard.scorers.quick.subjects import Subject, subject_of
-from rag_guard.text.tokens import hedge
-from rag_guard.text.values import IDENTIFIERS, Value, comparable, same
+from rag_guard.scorers.text.tokens import hedge
+from rag_guard.scorers.text.values import IDENTIFIERS, Value, comparable, same
 
 _KINDS = {"weekday": "date", "time": "date", "code": "identifier"} | dict.fromkeys(
     ("url", "email", "phone"), "contact"

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from rag_guard.scorers.quick.alignment import Alignment
 from rag_guard.scorers.quick.denials import is_denied_at
 from rag_guard.scorers.quick.doubts import Doubt, Place
-from rag_guard.text.tokens import surroundings
+from rag_guard.scorers.text.tokens import surroundings
 
 _MOST_FIELDS = 200
 

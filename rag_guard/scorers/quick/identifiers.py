@@ -8,8 +8,8 @@ from collections.abc import Collection
 from rag_guard.scorers.quick.alignment import Alignment
 from rag_guard.scorers.quick.doubts import EXAMPLE, Doubt, Place
 from rag_guard.scorers.quick.slots import value_at
-from rag_guard.text.passages import Source
-from rag_guard.text.values import Value
+from rag_guard.scorers.text.passages import Source
+from rag_guard.scorers.text.values import Value
 
 _RESERVED = re.compile(r"(?:^|[@.])example\.(?:com|org|net)\b")
 _PLACEHOLDER = re.compile(

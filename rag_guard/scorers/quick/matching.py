@@ -11,9 +11,9 @@ from rag_guard.scorers.quick.alignment import Alignment
 from rag_guard.scorers.quick.arithmetic import period_of
 from rag_guard.scorers.quick.doubts import Place
 from rag_guard.scorers.quick.slots import value_at
-from rag_guard.text.passages import Source
-from rag_guard.text.tokens import Token
-from rag_guard.text.values import Value, comparable, same
+from rag_guard.scorers.text.passages import Source
+from rag_guard.scorers.text.tokens import Token
+from rag_guard.scorers.text.values import Value, comparable, same
 
 _MOST_MATCHES = 12
 _MOST_PARTS = 15

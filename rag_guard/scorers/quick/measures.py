@@ -8,7 +8,7 @@ from typing import NamedTuple
 from rag_guard.scorers.quick.alignment import Alignment
 from rag_guard.scorers.quick.doubts import Doubt, Place
 from rag_guard.scorers.quick.slots import value_at
-from rag_guard.text.tokens import Token
+from rag_guard.scorers.text.tokens import Token
 
 
 class _Measure(NamedTuple):

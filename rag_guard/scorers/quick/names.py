@@ -11,7 +11,7 @@ from rag_guard.scorers.quick.doubts import Doubt, Place
 from rag_guard.scorers.quick.slots import Slot
 from rag_guard.scorers.quick.subjects import subject_of
 from rag_guard.scorers.quick.wording import Wording
-from rag_guard.text.tokens import Token, names
+from rag_guard.scorers.text.tokens import Token, names
 
 _PART = 5
 _LONGEST_ACRONYM = 4

@@ -11,7 +11,7 @@ from rag_guard.scorers.quick.denials import is_denied_at
 from rag_guard.scorers.quick.doubts import Doubt, Place
 from rag_guard.scorers.quick.slots import Slot
 from rag_guard.scorers.quick.subjects import subject_of
-from rag_guard.text.tokens import Token, weighted
+from rag_guard.scorers.text.tokens import Token, weighted
 
 _LEAST_NEIGHBOURS = {"link": 1, "duty": 1, "particle": 2}
 """Such words are everywhere, so they are compared only between the same neighbours."""

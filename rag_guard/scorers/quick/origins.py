@@ -8,9 +8,9 @@ from rag_guard.scorers.quick.alignment import Alignment
 from rag_guard.scorers.quick.doubts import Doubt, Place
 from rag_guard.scorers.quick.matching import mentions
 from rag_guard.scorers.quick.setting import Setting
-from rag_guard.text.claims import Statement
-from rag_guard.text.tokens import Token, surroundings, weighted
-from rag_guard.text.values import same
+from rag_guard.scorers.text.claims import Statement
+from rag_guard.scorers.text.tokens import Token, surroundings, weighted
+from rag_guard.scorers.text.values import same
 
 _NEAR = 0.75
 _MOST = 0.7

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from rag_guard.scorers.quick.alignment import Alignment
 from rag_guard.scorers.quick.doubts import Place
 from rag_guard.scorers.quick.slots import stretch
-from rag_guard.text.passages import Unit
-from rag_guard.text.tokens import telling
+from rag_guard.scorers.text.passages import Unit
+from rag_guard.scorers.text.tokens import telling
 
 _MOST_ROWS = 2_000
 _MOST_TEXTS = 6

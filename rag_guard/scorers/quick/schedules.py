@@ -8,8 +8,8 @@ from rag_guard.scorers.quick.alignment import Alignment
 from rag_guard.scorers.quick.arithmetic import period_of
 from rag_guard.scorers.quick.doubts import Doubt, Place
 from rag_guard.scorers.quick.matching import bears_out
-from rag_guard.text.lexicon import PERIODS
-from rag_guard.text.tokens import Token
+from rag_guard.scorers.text.lexicon import PERIODS
+from rag_guard.scorers.text.tokens import Token
 
 _WEEK = range(7)
 _MOST_UNITS = 40

@@ -4,7 +4,14 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from rag_guard.assessment import (
+from rag_guard.scorers.quick.checks import Checked, Examination
+from rag_guard.scorers.quick.citations import citation_findings
+from rag_guard.scorers.quick.doubts import REWORDED, Doubt, Place, fitted
+from rag_guard.scorers.quick.grading import UNDECIDED, Grade, combined, faulty_from, grade
+from rag_guard.scorers.quick.setting import text_of
+from rag_guard.scorers.text import markup
+from rag_guard.scorers.text.passages import Sources
+from rag_guard.types.assessment import (
     Assessment,
     Claim,
     ClaimStatus,
@@ -13,14 +20,7 @@ from rag_guard.assessment import (
     Span,
     Thresholds,
 )
-from rag_guard.exchange import Exchange, Passage
-from rag_guard.scorers.quick.checks import Checked, Examination
-from rag_guard.scorers.quick.citations import citation_findings
-from rag_guard.scorers.quick.doubts import REWORDED, Doubt, Place, fitted
-from rag_guard.scorers.quick.grading import UNDECIDED, Grade, combined, faulty_from, grade
-from rag_guard.scorers.quick.setting import text_of
-from rag_guard.text import markup
-from rag_guard.text.passages import Sources
+from rag_guard.types.exchange import Exchange, Passage
 
 _Graded = tuple[Checked, Grade]
 _SURE = 0.2

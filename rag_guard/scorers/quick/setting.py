@@ -6,12 +6,12 @@ import re
 from collections.abc import Set
 from typing import NamedTuple
 
-from rag_guard.exchange import Exchange, Passage, ToolCall
-from rag_guard.text.decoding import Decoded
-from rag_guard.text.lexicon import Lexicon, lexicon
-from rag_guard.text.passages import Caption, Source, Sources
-from rag_guard.text.records import records, selected
-from rag_guard.text.tokens import Token, tokenize, weighted
+from rag_guard.scorers.text.decoding import Decoded
+from rag_guard.scorers.text.lexicon import Lexicon, lexicon
+from rag_guard.scorers.text.passages import Caption, Source, Sources
+from rag_guard.scorers.text.records import records, selected
+from rag_guard.scorers.text.tokens import Token, tokenize, weighted
+from rag_guard.types.exchange import Exchange, Passage, ToolCall
 
 _PASTED = 500
 """Characters. A longer message of the user holds a document, which the answer may be about."""

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 from rag_guard.scorers.quick.alignment import Alignment
 from rag_guard.scorers.quick.doubts import Place
-from rag_guard.text.tokens import Token, surroundings, telling
-from rag_guard.text.values import Value
+from rag_guard.scorers.text.tokens import Token, surroundings, telling
+from rag_guard.scorers.text.values import Value
 
 _LONG_SENTENCE = 20
 _MOST_MATCHES = 4

@@ -8,7 +8,7 @@ from rag_guard.scorers.quick import rows
 from rag_guard.scorers.quick.alignment import Alignment
 from rag_guard.scorers.quick.doubts import Place
 from rag_guard.scorers.quick.slots import Slot, stretch
-from rag_guard.text.tokens import telling
+from rag_guard.scorers.text.tokens import telling
 
 _HALF = 0.5
 _NEARLY_ALL = 0.75

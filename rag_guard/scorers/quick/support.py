@@ -10,8 +10,8 @@ from rag_guard.scorers.quick.denials import clauses_of, content, is_denied
 from rag_guard.scorers.quick.doubts import Place
 from rag_guard.scorers.quick.matching import with_rows
 from rag_guard.scorers.quick.slots import stretch
-from rag_guard.text.passages import Unit
-from rag_guard.text.tokens import Token, telling
+from rag_guard.scorers.text.passages import Unit
+from rag_guard.scorers.text.tokens import Token, telling
 
 _SPARE = 0.4
 """The share of a clause that may be in other words, if those are ordinary ones."""

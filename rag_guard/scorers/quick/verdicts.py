@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from rag_guard.assessment import Span
 from rag_guard.scorers.quick.alignment import Alignment
 from rag_guard.scorers.quick.denials import clauses_of, content, target_of
 from rag_guard.scorers.quick.doubts import Doubt, Place
+from rag_guard.types.assessment import Span
 
 
 def verdict_doubt(question: Alignment, verdict: bool, marks: tuple[Span], alone: bool) -> Doubt:

@@ -7,10 +7,10 @@ import re
 from collections.abc import Iterator
 from itertools import pairwise
 
-from rag_guard.assessment import Span
 from rag_guard.scorers.quick.alignment import Alignment
 from rag_guard.scorers.quick.doubts import Doubt
-from rag_guard.text.tokens import Token
+from rag_guard.scorers.text.tokens import Token
+from rag_guard.types.assessment import Span
 
 _PART = 5
 _BARE = 2.5

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
+from rag_guard._util.threads import Lock
 from rag_guard.errors import StoreError
-from rag_guard.threads import Lock
 
 VERSION_TABLE = "rg_version"
 

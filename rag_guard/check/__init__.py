@@ -1,0 +1,1 @@
+"""From a request to a result: evidence, rules, tiers, policy and repair. It stores nothing."""

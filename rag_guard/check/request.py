@@ -1,0 +1,308 @@
+"""Reads the arguments of a check, in whatever form the caller has them."""
+
+from __future__ import annotations
+
+import secrets
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import Any, Literal, TypedDict, get_args
+
+from pydantic import ValidationError
+from pydantic_core import from_json, to_json
+
+from rag_guard.check import evidence
+from rag_guard.check.evidence.documents import to_passage
+from rag_guard.errors import InputError
+from rag_guard.types.exchange import Exchange, Passage, Turn, clean
+from rag_guard.types.reasoning import without_reasoning
+from rag_guard.types.record import Pipeline
+from rag_guard.types.verdict import Verdict
+
+MAX_ANSWER = 100_000
+MAX_CONTEXT = 2_000_000
+MAX_PASSAGES = 1_000
+MAX_TURNS = 50
+MAX_ID = 200
+MAX_TAG = 200
+_NO_TRACE = "0" * 32
+"""What a tracer that is switched off gives as its trace's id."""
+
+OnBlock = Literal["fallback", "trim", "retry", "raise"]
+Contexts = str | Iterable[Any] | None
+Messages = Iterable[Any] | None
+
+
+class CheckOptions(TypedDict, total=False):
+    """The optional arguments of `check`, `acheck`, `stream` and `astream`."""
+
+    id: str | None
+    history: Iterable[Any] | None
+    """Earlier messages: `Turn`s, role and content mappings or pairs, or a framework's messages."""
+    user_id: str | None
+    session_id: str | None
+    trace_id: str | None
+    observation_id: str | None
+    variant: str | None
+    tags: Iterable[str] | None
+    metadata: Mapping[str, Any] | None
+    pipeline: Pipeline | None
+    regenerate: Callable[..., Any] | None
+    """Called under `on_block="retry"`, with a note that names the faults if it takes an argument.
+
+    It returns the new answer, or a pair of that and new contexts.
+    """
+    on_verdict: Callable[[Verdict], object] | None
+    on_block: OnBlock | None
+    """Overrides the setting for this call."""
+    enforce: bool
+    """`False` from callers that cannot withhold the answer, so that the record tells the truth."""
+    refused: bool
+    """Whether the provider marked the reply as a refusal. It then abstains, even without text."""
+    unchecked: str | None
+    """Why this answer cannot be checked, from callers that could not find its parts."""
+
+
+@dataclass(frozen=True)
+class Request:
+    """One call to the guard."""
+
+    answer: str
+    """As given, to be served byte for byte. `exchange` has the storable form."""
+    exchange: Exchange
+    captured: bool
+    """Whether the contexts are known. If not, `exchange` has none."""
+    refusal: str | None
+    """Why nothing can be checked."""
+    options: CheckOptions
+    details: dict[str, Any]
+    """The fields of the record that come from the caller."""
+    given: Mapping[str, Any]
+    """The arguments that `exchange` was read from, to read again when one of them changes."""
+
+    @classmethod
+    def parse(
+        cls,
+        question: str | None,
+        answer: str | None,
+        contexts: Contexts,
+        options: CheckOptions,
+        messages: Messages = None,
+    ) -> Request:
+        if unknown := options.keys() - CheckOptions.__optional_keys__:
+            raise TypeError(f"unexpected argument: {', '.join(sorted(unknown))}")
+        if options.get("on_block") not in (None, *get_args(OnBlock)):
+            raise InputError(f"on_block must be one of {', '.join(get_args(OnBlock))}")
+        question, answer = _text("question", question), _text("answer", answer)
+        history, passages = _turns(options.get("history")), None
+        messages = None if messages is None else evidence.listed(messages)
+        given: dict[str, Any] = {"question": question, "history": history, "messages": messages}
+        try:
+            found = islice(_passages(contexts), MAX_PASSAGES + 1)
+            passages = None if contexts is None else tuple(found)
+            too_much = _context_over_limit(passages or ())
+        except RecursionError:
+            too_much = "a passage is nested too deeply"
+        given["contexts"] = None if too_much else passages
+        if messages is not None and not too_much:
+            read = evidence.read(messages, clean(question), passages or ())
+            question = question or read.question[:MAX_ANSWER]
+            told = set(read.history)
+            history = _turns([*(turn for turn in history if turn not in told), *read.history])
+            passages = passages if read.passages is None else _within_limits(read.passages)
+            too_much = _context_over_limit(passages or ())
+        if too_much:
+            passages = None
+        elif len(question) > MAX_ANSWER:
+            too_much = f"the question is longer than {MAX_ANSWER:,} characters"
+        exchange = Exchange(
+            question=question[:MAX_ANSWER],
+            answer=without_reasoning(answer[:MAX_ANSWER]),
+            contexts=passages or (),
+            history=history,
+        )
+        refusal = options.get("unchecked") or too_much
+        captured = passages is not None
+        return cls(answer, exchange, captured, refusal, options, _details(options), given)
+
+    def about(self, answer: str, *, plain: bool = False) -> Request:
+        """The same request with another answer. `plain` says that none of it is reasoning."""
+        read = clean(answer[:MAX_ANSWER])
+        read = read if plain else without_reasoning(read)
+        exchange = self.exchange.model_copy(update={"answer": read})
+        return replace(self, answer=answer, exchange=exchange)
+
+    def updated(self, changes: Mapping[str, Any]) -> Request:
+        """The same request, under the same id, with some arguments of `check` replaced."""
+        arguments: Any = {
+            **self.options,
+            **self.details,
+            **self.given,
+            "answer": self.answer,
+            **changes,
+            "id": self.details["id"],
+        }
+        texts = (arguments.pop(name) for name in ("question", "answer", "contexts", "messages"))
+        question, answer, contexts, messages = texts
+        request = Request.parse(question, answer, contexts, arguments, messages)
+        if request.exchange == self.exchange:
+            request = replace(request, exchange=self.exchange)  # Its echoes are known already.
+        # Contexts past the limits were dropped; without new ones, they are still the cause.
+        if "contexts" in changes or "unchecked" in changes:
+            return request
+        return replace(request, refusal=request.refusal or self.refusal)
+
+    def regenerated(self, result: Any) -> Request:
+        """The same request with what `regenerate` returned."""
+        if isinstance(result, tuple):
+            answer, contexts = result
+            return self.updated({"answer": answer, "contexts": contexts})
+        return self.about(_text("the result of regenerate", result))
+
+    @property
+    def checkable(self) -> bool:
+        """Whether a scorer can be given all of the answer and its passages."""
+        return self.captured and self.refusal is None and len(self.answer) <= MAX_ANSWER
+
+
+def to_passages(contexts: Contexts) -> tuple[Passage, ...] | None:
+    """Read strings, `Passage`s, mappings, LangChain documents or LlamaIndex nodes."""
+    return None if contexts is None else tuple(_passages(contexts))
+
+
+def read_messages(
+    messages: Iterable[Any], question: str | None = None, contexts: Contexts = None
+) -> evidence.Conversation:
+    """The `question`, `history` and `passages` that a check would find in `messages`."""
+    asked = clean(_text("question", question))
+    return evidence.read(evidence.listed(messages), asked, to_passages(contexts) or ())
+
+
+def _passages(contexts: Contexts) -> Iterator[Passage]:
+    # Documents and nodes are pydantic models, which iterate over their fields.
+    single = isinstance(contexts, str | bytes | Mapping) or hasattr(contexts, "model_dump")
+    items = [contexts] if single or not isinstance(contexts, Iterable) else contexts
+    return map(to_passage, items)
+
+
+def _name(value: object) -> str | None:
+    return None if value is None else clean(str(value))
+
+
+def _text(field: str, value: object) -> str:
+    # Model clients give None for a reply without content.
+    if value is None:
+        return ""
+    if not isinstance(value, str):
+        raise InputError(f"{field} must be a string, not a {type(value).__name__}")
+    return str(value)
+
+
+def _context_over_limit(passages: tuple[Passage, ...]) -> str | None:
+    if len(passages) > MAX_PASSAGES:
+        return f"there are more than {MAX_PASSAGES:,} passages"
+    if sum(len(passage.text) for passage in passages) > MAX_CONTEXT:
+        return f"the passages are longer than {MAX_CONTEXT:,} characters"
+    return None
+
+
+def _within_limits(passages: tuple[Passage, ...]) -> tuple[Passage, ...]:
+    """Without the oldest of the user's messages, if that is what it takes to be checked."""
+    count, size = len(passages), sum(len(passage.text) for passage in passages)
+    kept = []
+    for passage in passages:
+        if passage.origin == "user" and (count > MAX_PASSAGES or size > MAX_CONTEXT):
+            count, size = count - 1, size - len(passage.text)
+        else:
+            kept.append(passage)
+    return tuple(kept)
+
+
+def _turns(history: Iterable[Any] | None) -> tuple[Turn, ...]:
+    messages = [history] if isinstance(history, str) else list(history or ())
+    return tuple(filter(None, map(_turn, messages[-MAX_TURNS:])))
+
+
+def _turn(message: Any) -> Turn | None:
+    """`None` for an item that nobody said, such as a call of a tool."""
+    if isinstance(message, str):
+        message = ("user", message)
+    if isinstance(message, tuple | list) and len(message) == 2:
+        message = {"role": message[0], "content": message[1]}
+    if not (role := evidence.role_of(message)):
+        raise InputError("history must hold messages with a role and content")
+    content = evidence.get(message, "blocks", "content")
+    if content is None and evidence.get(message, "role") is None:
+        return None
+    return Turn(role=role, content=evidence.text_of(content)[:MAX_ANSWER])
+
+
+def _details(options: CheckOptions) -> dict[str, Any]:
+    given: Mapping[str, Any] = options
+    ids = ("id", "user_id", "session_id", "trace_id", "observation_id", "variant")
+    details: dict[str, Any] = {name: _name(given.get(name)) for name in ids}
+    details["id"] = details["id"] or _new_id()
+    if len(details["id"]) > MAX_ID:
+        raise InputError(f"id is longer than {MAX_ID} characters")
+    if details["trace_id"] == _NO_TRACE:
+        details.update(trace_id=None, observation_id=None)
+    if not details["trace_id"]:
+        details.update(current_trace())
+    tags = options.get("tags") or ()
+    names = map(_name, [tags] if isinstance(tags, str) else tags)
+    # Trends are indexed by tag, and PostgreSQL refuses a long key.
+    details["tags"] = tuple(name[:MAX_TAG] for name in names if name)
+    details["metadata"] = _plain(options.get("metadata"))
+    try:
+        details["pipeline"] = Pipeline.model_validate(options.get("pipeline") or {})
+    except ValidationError:
+        raise InputError("pipeline must be a Pipeline") from None
+    if not details["pipeline"].trace_project and (project := _trace_project()):
+        details["pipeline"] = details["pipeline"].model_copy(update={"trace_project": project})
+    return details
+
+
+def _new_id() -> str:
+    # Ids that rise with time keep the store's index as fast at a million records as at ten.
+    return f"{time.time_ns() // 1_000_000:012x}{secrets.token_hex(10)}"
+
+
+def _plain(metadata: Mapping[str, Any] | None) -> dict[str, Any]:
+    """A JSON copy. Metadata is a courtesy, so none of it may cost the answer its check."""
+    plain = {}
+    for key, value in (metadata or {}).items():
+        try:
+            # `from_json` refuses nesting that the whole record could then not be written with.
+            copy = from_json(to_json(value, fallback=str, inf_nan_mode="null"))
+        except Exception:  # `str` and serialisers are the user's code.
+            copy = clean(value) if isinstance(value, str) else f"<{type(value).__name__}>"
+        plain[clean(str(key))] = copy
+    return plain
+
+
+def _trace_project() -> str | None:
+    """From the resource of the current span, or else of the global tracer provider."""
+    trace: Any = sys.modules.get("opentelemetry.trace")
+    if not hasattr(trace, "get_tracer_provider"):
+        return None
+    for source in (trace.get_current_span(), trace.get_tracer_provider()):
+        attributes = getattr(getattr(source, "resource", None), "attributes", {})
+        if project := attributes.get("openinference.project.name"):
+            return _name(project)
+    return None
+
+
+def current_trace() -> CheckOptions:
+    """`trace_id` and `observation_id` of the current OpenTelemetry span; empty without one.
+
+    Langfuse's `@observe` and OpenInference both set that span.
+    """
+    # If the application has not imported OpenTelemetry, there is no span to find.
+    current_span = getattr(sys.modules.get("opentelemetry.trace"), "get_current_span", None)
+    span = current_span and current_span().get_span_context()
+    # A span that was sampled out is never exported, so scores on it could not be found.
+    if span and span.is_valid and span.trace_flags.sampled:
+        return {"trace_id": f"{span.trace_id:032x}", "observation_id": f"{span.span_id:016x}"}
+    return {}

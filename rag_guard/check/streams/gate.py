@@ -1,0 +1,185 @@
+"""Decides which part of a stream may go out. It does no input or output of its own."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from rag_guard.check.request import MAX_ANSWER, Request
+from rag_guard.check.serving import Case, Server
+from rag_guard.check.streams.splitter import Splitter, Surroundings
+from rag_guard.errors import InputError
+from rag_guard.types.assessment import Grounding
+from rag_guard.types.reasoning import TAG, reasoning_length
+from rag_guard.types.record import Decision, Stage
+from rag_guard.types.verdict import Action, Served, Verdict
+
+Refresh = Callable[[], Mapping[str, Any]]
+
+_JSON = re.compile(r'\s*(?:\{|\[\s*[{"])')
+# This much text after a sentence settles that it did end there.
+_SETTLED = re.compile(r"\S+\s+\S+\s|.{24}", re.DOTALL)
+
+
+class Gate:
+    """The state of one stream. `add` is instant; the other steps check, and so block."""
+
+    def __init__(self, server: Server, request: Request, refresh: Refresh | None) -> None:
+        self.case = Case(request)
+        self.stopped = False
+        """Whether a sentence was blocked, so that the rest is not needed."""
+        self._server, self._refresh = server, refresh
+        self._waiting, self._surroundings = Splitter(), Surroundings()
+        self._sent: list[str] = []
+        self._length = 0
+        self._suspect: str | None = None
+        self._blamed = server.checker.policy.blamed
+
+        settings, on_block = server.settings, server.on_block(request)
+        self._trimming = on_block == "trim"
+        self.open = on_block is None or settings.stream == "after"
+        """Whether tokens go out as they come."""
+        self._holding = bool(
+            settings.stream == "answer"
+            or settings.format
+            or server.checker.remote
+            or on_block == "retry"
+        )
+
+    def add(self, token: object) -> bool:
+        """Take in a token. True if `release` may have something."""
+        if not isinstance(token, str):
+            raise InputError(f"a stream must yield strings, not a {type(token).__name__}")
+        self._length += len(token)
+        ended = self._waiting.add(token)
+        return self.open or (ended and not self._holding and self._length <= MAX_ANSWER)
+
+    def release(self) -> list[str]:
+        """The pieces that may go out now. The caller reports each to `sent` as it goes."""
+        if self.open:
+            token = self._waiting.text
+            self._waiting.take(len(token))
+            return [token]
+        sentences = self._complete_sentences()
+        if not sentences:
+            return []
+        self._update()
+        if not self.case.request.checkable and self._refresh:
+            self._holding = True  # The passages may be known by the end.
+            return []
+        released: list[str] = []
+        text, count = self._waiting.text, 0
+        for sentence in sentences:
+            reply = sentence if self._sent or released else sentence[reasoning_length(sentence) :]
+            if TAG.search(reply):
+                self._holding = True  # Only the whole answer tells what a later tag means.
+                break
+            if not self._passes(
+                sentence, released, settled=_SETTLED.match(text, count + len(sentence))
+            ):
+                break
+            released.append(sentence)
+            count += len(sentence)
+            self._surroundings.add(reply)
+        self._waiting.take(count)
+        return released
+
+    def sent(self, piece: str) -> str:
+        self._sent.append(piece)
+        return piece
+
+    def end(self) -> Verdict | None:
+        """Prepare `case` for serving. Returns the verdict if nothing can be withheld any more."""
+        case, server = self.case, self._server
+        case.sent = "".join(self._sent)
+        answer = case.request.answer if self.stopped else case.sent + self._waiting.text
+        self._update()
+        # The user has read the start as the answer, and no closing tag makes reasoning of it now.
+        plain = bool(case.sent and not self.open and not reasoning_length(case.sent))
+        case.request = case.request.about(answer, plain=plain)
+        if self.stopped:
+            return None
+        case.decisions.append(server.decide(case, case.request, Stage.INLINE))
+        if self.open or (case.blocked and case.sent and self._rest_is_sound()):
+            return server.conclude(case, answer, Served.ORIGINAL)
+        return None
+
+    def break_off(self) -> Verdict | None:
+        """Record what the user saw of a stream that did not reach its end."""
+        case, seen = self.case, "".join(self._sent)
+        if case.verdict or not (seen.strip() or self.stopped):
+            return None
+        self._update()
+        if not self.stopped:
+            case.request = case.request.about(seen)
+            case.decisions = [self._server.decide(case, case.request, Stage.INLINE, whole=False)]
+        return self._server.conclude(case, seen, Served.PARTIAL if seen else Served.NOTHING)
+
+    def _complete_sentences(self) -> list[str]:
+        sentences = self._waiting.complete()
+        if self._sent or not sentences:
+            return sentences
+        text = self._waiting.text
+        start = reasoning_length(text)
+        if _JSON.match(text, start):
+            self._holding = True  # Half of a JSON value can be neither read nor used.
+            return []
+        # Reasoning is not checked, so it goes out only with the first sentence that is.
+        length = 0
+        for index, sentence in enumerate(sentences):
+            length += len(sentence)
+            if text[start:length].strip():
+                return [text[:length], *sentences[index + 1 :]]
+        return []
+
+    def _passes(self, sentence: str, released: list[str], *, settled: object) -> bool:
+        if sentence != self._suspect:
+            decision = self._decide(self._surroundings.before() + sentence)
+            if self._must_hold(decision):
+                return False
+            if decision.action != Action.BLOCK:
+                return True
+        # Stopping cannot be undone. So be sure where the sentence ends, and read it as `check`
+        # would, after all that came before.
+        self._suspect = sentence
+        if not settled:
+            return False
+        answer = "".join([*self._sent, *released, sentence])
+        decision = self._decide(answer)
+        if decision.action == Action.BLOCK:
+            self.case.request = self.case.request.about(answer)
+            self.case.decisions.append(decision)
+            self.stopped = True
+        else:
+            self._holding = True
+        return False
+
+    def _must_hold(self, decision: Decision) -> bool:
+        """Whether only the whole answer can tell what becomes of this sentence."""
+        failed = decision.retryable or (
+            decision.grounding == Grounding.UNCHECKED and decision.claims
+        )
+        self._holding = bool(failed or (self._trimming and self._blamed(decision.claims)))
+        return self._holding
+
+    def _rest_is_sound(self) -> bool:
+        """Whether the whole answer earned its block with nothing to blame in the unsent part."""
+        rest = self._waiting.text
+        if not rest.strip():
+            return True
+        if self._holding or self._length > MAX_ANSWER or TAG.search(rest):
+            return False
+        claims = self._blamed(self.case.decisions[0].claims)
+        blamed = any(claim.end > len(self.case.sent) for claim in claims)
+        return (
+            not blamed and self._decide(self._surroundings.before() + rest).action != Action.BLOCK
+        )
+
+    def _decide(self, text: str) -> Decision:
+        request = self.case.request.about(text)
+        return self._server.decide(self.case, request, Stage.INLINE, whole=False)
+
+    def _update(self) -> None:
+        if self._refresh:
+            self.case.request = self._server.refreshed(self.case.request, self._refresh)

@@ -1,0 +1,1 @@
+"""Masks private data before it is stored or sent."""

@@ -1,0 +1,1 @@
+"""The immutable models, and the protocols of scorers and sinks."""
