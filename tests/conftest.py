@@ -7,6 +7,7 @@ import pytest
 
 from rag_guard import Guard
 from tests import postgres as postgres_server
+from tests import stores
 
 ROOT = Path(__file__).parent.parent
 NEVER_SKIPPED_IN_CI = ("model", "postgres", "browser")
@@ -46,6 +47,13 @@ def pytest_runtest_makereport(item):
 @pytest.fixture(autouse=True)
 def _own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def _close_stores():
+    yield
+    while stores.opened:
+        stores.opened.popitem()[1].close()
 
 
 @pytest.fixture(autouse=True)

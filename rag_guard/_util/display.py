@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from datetime import datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from rag_guard.types.exchange import Passage
+if TYPE_CHECKING:
+    from rag_guard.types.exchange import Passage
 
 DASH = "–"
 _ORIGINS = {"system": "system prompt", "user": "typed by the user", "tool": "tool result"}

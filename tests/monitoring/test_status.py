@@ -6,6 +6,7 @@ from rag_guard.monitoring.prometheus import GuardCollector, exposition
 from rag_guard.store import counters, tables
 from tests.core.doubles import Collect, eventually
 from tests.review.traffic import Stated, ask, later
+from tests.stores import store_of
 
 
 def problems(guard):
@@ -28,7 +29,7 @@ def test_work_that_no_process_takes_up_and_work_set_aside(database, make):
     assert problems(guard) == {}
     with later(600):
         assert problems(guard).keys() == {"jobs_neglected", "scores_neglected", "app_neglected"}
-    with guard._store.write() as connection:
+    with store_of(guard).write() as connection:
         connection.execute(tables.jobs.update().values(due_at=None, error="it crashed"))
     assert "Score jobs set aside: 1 (it crashed)" in problems(guard)["jobs_set_aside"]
 
@@ -54,7 +55,7 @@ def test_refused_and_failing_deliveries(make):
 def test_losses_and_misconfiguration(guard, make):
     ask(guard, 0.1, contexts=None)
     ask(guard, 0.95, enforce=False)
-    with guard._store.write() as connection:
+    with store_of(guard).write() as connection:
         for name in ("records_lost", "samples_shed", "judge_skipped"):
             counters.add(connection, "default", name, 3)
     found = problems(guard)
@@ -83,6 +84,6 @@ def test_metrics_of_several_guards_and_of_a_store_that_is_down(guard, make, tmp_
     assert found["rag_guard_faithfulness_count", "default"] == 3
     assert found["rag_guard_events_total", "records_lost", "default"] == 0
     assert (found["rag_guard_up", "default"], found["rag_guard_up", 'b"\n']) == (1, 0)
-    body, kind = exposition(guard._store, guard.settings)
+    body, kind = exposition(store_of(guard), guard.settings)
     assert b"# TYPE rag_guard_answers_total counter" in body
     assert kind.startswith("text/plain")

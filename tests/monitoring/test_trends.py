@@ -10,14 +10,15 @@ from rag_guard import InputError, Pipeline
 from rag_guard.monitoring.trends import trends
 from rag_guard.store import counters, pacing, rollups, tables
 from tests.review.traffic import DAY, ask, later, store_at
+from tests.stores import store_of
 
 
 def test_an_empty_store_has_days_but_no_figures(guard):
-    found = trends(guard._store, days=3)
+    found = trends(store_of(guard), days=3)
     assert [day.answers for day in found.days] == [0, 0, 0]
     assert (found.total.pass_rate, found.total.faithfulness, found.ungrounded.rate) == (None,) * 3
     with pytest.raises(InputError, match="days"):
-        trends(guard._store, days=0)
+        trends(store_of(guard), days=0)
 
 
 def test_figures_by_day_and_by_tag_without_a_worker(guard, make):
@@ -29,11 +30,11 @@ def test_figures_by_day_and_by_tag_without_a_worker(guard, make):
     ask(guard, 1.0)
     ask(guard, 0.1, contexts=None)
     ask(make(name="other"), 0.1)
-    with guard._store.write() as connection:
+    with store_of(guard).write() as connection:
         counters.add(connection, "default", "judge_tokens", 500)
         counters.add(connection, "default", "judge_usd", 0.25)
 
-    found = trends(guard._store, days=2)
+    found = trends(store_of(guard), days=2)
     yesterday, today = found.days
     assert (yesterday.answers, yesterday.pass_rate, yesterday.latency_ms) == (1, 1, 900)
     assert today.actions == {"pass": 0, "flag": 2, "block": 1}
@@ -41,7 +42,7 @@ def test_figures_by_day_and_by_tag_without_a_worker(guard, make):
     assert today.faithfulness == pytest.approx(0.2)
     assert (yesterday.judge.tokens, today.judge.usd, found.judge.tokens) == (0, 0.25, 500)
     assert [(t.tag, t.answers, t.queue_size) for t in found.tags] == [("a", 2, 1), ("b", 1, 1)]
-    tagged = trends(guard._store, days=2, tag="a")
+    tagged = trends(store_of(guard), days=2, tag="a")
     assert ([day.answers for day in tagged.days], tagged.judge) == ([1, 1], None)
 
 
@@ -51,7 +52,7 @@ def test_each_record_is_counted_once_by_racing_readers(guard, make, monkeypatch)
     guard._worker.abandon()
     for _ in range(20):
         ask(guard, 0.1)
-    seen, stores = [], [make()._store for _ in range(3)]
+    seen, stores = [], [store_of(make()) for _ in range(3)]
     threads = [
         threading.Thread(target=lambda s=s: seen.append(trends(s).total.answers)) for s in stores
     ]
@@ -83,14 +84,14 @@ def test_counting_and_archiving_free_the_write_lock_between_batches(make, monkey
         ask(guard, 0.6, number)
 
     def rest(seconds):
-        with closing(sqlite3.connect(guard._store.backend.path, timeout=0)) as other:
+        with closing(sqlite3.connect(store_of(guard).backend.path, timeout=0)) as other:
             other.execute("BEGIN IMMEDIATE")
         rests.append(seconds > 0)
 
     monkeypatch.setattr(pacing, "time", SimpleNamespace(monotonic=time.monotonic, sleep=rest))
     monkeypatch.setattr(rollups, "_BATCH", 2)
     monkeypatch.setattr("rag_guard.review.queue._ARCHIVE_BATCH", 2)
-    assert rollups.catch_up(guard._store)
+    assert rollups.catch_up(store_of(guard))
     assert rests == [True] * 2
     assert guard.queue.archive(older_than_days=0).items == 5
     assert rests == [True] * 5
@@ -98,11 +99,11 @@ def test_counting_and_archiving_free_the_write_lock_between_batches(make, monkey
 
 def test_a_record_that_reuses_a_purged_key_is_counted(guard):
     ask(guard, 0.1)
-    assert trends(guard._store).total.answers == 1
-    with guard._store.write() as connection:
+    assert trends(store_of(guard)).total.answers == 1
+    with store_of(guard).write() as connection:
         connection.execute(tables.records.delete())
     ask(guard, 0.1)
-    assert trends(guard._store).total.answers == 2
+    assert trends(store_of(guard)).total.answers == 2
 
 
 def test_the_queue_on_past_days(guard):
@@ -112,7 +113,7 @@ def test_the_queue_on_past_days(guard):
         ask(guard, 0.7)
     with later(-DAY):
         guard.queue.resolve(oldest, grounded=True, reviewer="a")
-    days = trends(guard._store, days=5).days
+    days = trends(store_of(guard), days=5).days
     assert [day.queue_size for day in days] == [0, 1, 1, 1, 1]
     assert days[2].queue_age_seconds - days[1].queue_age_seconds == pytest.approx(DAY)
     assert days[3].queue_age_seconds < DAY <= days[4].queue_age_seconds
@@ -124,7 +125,7 @@ def test_the_queue_of_one_tag_began_before_the_period(guard):
         ask(guard, 0.7, tags=["a", "b"])
     ask(guard, 0.8, tags=["b"])
     guard.queue.resolve(closed, grounded=True, reviewer="a")
-    found = trends(guard._store, days=2, tag="a")
+    found = trends(store_of(guard), days=2, tag="a")
     assert [day.queue_size for day in found.days] == [2, 1]
     assert found.total.queue_age_seconds == pytest.approx(5 * DAY, abs=600)
     assert [(tag.tag, tag.queue_size) for tag in found.tags] == [("b", 2)]

@@ -13,8 +13,7 @@ from rag_guard.scorers.local import hub
 def ids_after(tmp_path, monkeypatch):
     """Edits a copy of the package, and says which of quick's and local's ids that changed."""
     copy, local = tmp_path / "copy", tmp_path / "copy/scorers/local"
-    for folder in ("scorers",):
-        shutil.copytree(versions._PACKAGE / folder, copy / folder)
+    shutil.copytree(versions._PACKAGE / "scorers", copy / "scorers")
     monkeypatch.setattr(versions, "_PACKAGE", copy)
     monkeypatch.setattr(versions, "of_quick", versions.of_quick.__wrapped__)
     monkeypatch.setattr(hub, "version", hub.version.__wrapped__)

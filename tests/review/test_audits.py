@@ -10,16 +10,17 @@ from rag_guard.monitoring.trends import trends
 from rag_guard.settings import Settings
 from rag_guard.store import audits, records, sampling, tables
 from tests.review.traffic import DAY, ask, later, store_at
+from tests.stores import store_of
 
 
 def drawn(guard):
     query = sa.select(tables.records.c.id, tables.audits).join_from(tables.audits, tables.records)
-    with guard._store.read() as connection:
+    with store_of(guard).read() as connection:
         return {row.id: row for row in connection.execute(query.order_by(tables.audits.c.turn))}
 
 
 def estimate(guard):
-    return trends(guard._store).ungrounded
+    return trends(store_of(guard)).ungrounded
 
 
 def test_by_default_one_passed_answer_in_a_hundred_is_a_candidate():
@@ -37,7 +38,7 @@ def test_by_default_one_passed_answer_in_a_hundred_is_a_candidate():
 def test_an_audit_keeps_its_chance_and_its_texts_and_others_keep_neither(database, make):
     guard = make(audit_rate=0.5, keep_texts_days=0, reviews_per_day=25)
     stored = [guard.get(ask(guard, 0.1, n, id=str(n))) for n in range(30)]
-    with guard._store.write() as connection:
+    with store_of(guard).write() as connection:
         records.expire_texts(connection)
     stored = [guard.get(record.id) for record in stored]
     audited = {record.id for record in stored if record.audit_chance}
@@ -186,7 +187,7 @@ def test_archiving_spares_audits_unless_it_goes_by_age_alone(database, make):
 def test_audits_that_nobody_reaches_lapse_and_their_texts_expire(database, make):
     guard = make(audit_rate=1)
     passed, flagged = ask(guard, 0.1), ask(guard, 0.6)
-    with later(audits.LAPSE_DAYS * DAY + 1), guard._store.write() as connection:
+    with later(audits.LAPSE_DAYS * DAY + 1), store_of(guard).write() as connection:
         audits.lapse(connection, "default")
         records.expire_texts(connection)
     assert [item.id for item in guard.queue.pending()] == [flagged]
@@ -200,7 +201,7 @@ def test_the_texts_of_an_archived_audit_expire(database, make, skipped):
     if skipped:
         guard.queue.skip(passed, reviewer="a")
     assert guard.queue.archive(older_than_days=0, reason="audit").items == 1
-    with later(400 * DAY), guard._store.write() as connection:
+    with later(400 * DAY), store_of(guard).write() as connection:
         records.expire_texts(connection)
     assert guard.get(passed).answer is None
 

@@ -6,10 +6,11 @@ from rag_guard import InputError
 from rag_guard.review import browse as module
 from rag_guard.review.browse import Filter, browse
 from tests.review.traffic import DAY, ask, store_at
+from tests.stores import store_of
 
 
 def listed(guard, **filter):
-    return "".join(row.id for row in browse(guard._store, Filter(**filter), patience=60).rows)
+    return "".join(row.id for row in browse(store_of(guard), Filter(**filter), patience=60).rows)
 
 
 def test_filters(guard, make):
@@ -47,7 +48,7 @@ def test_filters(guard, make):
         ({"until": yesterday}, "a"),
     ]:
         assert listed(guard, **filter) == expected, filter
-    row = browse(guard._store, Filter(session_id="s")).rows[0]
+    row = browse(store_of(guard), Filter(session_id="s")).rows[0]
     assert (row.status, row.reason, row.grounded) == ("resolved", "flagged", True)
 
 
@@ -79,7 +80,7 @@ def test_pages_hold_each_answer_once_despite_ties_arrivals_and_time_limits(
     pages, cursor = [], None
     while cursor or not pages:
         pages.append(
-            browse(guard._store, Filter(action="flag"), after=cursor, limit=2, patience=patience)
+            browse(store_of(guard), Filter(action="flag"), after=cursor, limit=2, patience=patience)
         )
         cursor = pages[-1].cursor
         ask(guard, 0.6)
@@ -90,4 +91,4 @@ def test_pages_hold_each_answer_once_despite_ties_arrivals_and_time_limits(
 @pytest.mark.parametrize("cursor", ["x", "nan_1", "1e300_1", "1_" + "9" * 30])
 def test_a_made_up_cursor_is_refused(make, cursor):
     with pytest.raises(InputError, match="cursor"):
-        browse(make()._store, after=cursor)
+        browse(store_of(make()), after=cursor)

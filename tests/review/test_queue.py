@@ -7,6 +7,7 @@ from rag_guard.monitoring.backlog import backlog
 from rag_guard.store import holds, queue, records, tables
 from tests.core.doubles import Collect
 from tests.review.traffic import DAY, Stated, ask, later, store_at
+from tests.stores import store_of
 
 
 def ids(guard):
@@ -33,7 +34,7 @@ def test_repeats_fold_and_one_label_closes_them(guard):
     assert [(i.id, i.count) for i in guard.queue.pending()] == [(first, 2), (other, 1)]
     label(guard, second)
     assert ids(guard) == [other]
-    assert backlog(guard._store).archived_answers == 0
+    assert backlog(store_of(guard)).archived_answers == 0
 
 
 def test_a_label_on_unchecked_answers_holds_only_for_the_one_shown(guard):
@@ -42,10 +43,10 @@ def test_a_label_on_unchecked_answers_holds_only_for_the_one_shown(guard):
     assert [(i.id, i.count) for i in guard.queue.pending()] == [(shown, 2)]
     label(guard, shown)
     assert (ids(guard), guard.get(rest).labels) == ([], ())
-    assert backlog(guard._store).archived_answers == 1
+    assert backlog(store_of(guard)).archived_answers == 1
     guard.queue.undo("a")
     assert [(i.id, i.count) for i in guard.queue.pending()] == [(shown, 2)]
-    assert backlog(guard._store).archived_answers == 0
+    assert backlog(store_of(guard)).archived_answers == 0
 
 
 def test_a_complaint_brings_back_an_answer_that_went_unreviewed(guard):
@@ -203,7 +204,7 @@ def test_archive_closes_what_matches_and_counts_it(guard):
     assert guard.queue.archive(older_than_days=7, reason="blocked").items == 1
     assert guard.queue.archive(older_than_days=0).items == 2
     assert ids(guard) == [held]
-    counted = backlog(guard._store)
+    counted = backlog(store_of(guard))
     assert (counted.archived_items, counted.archived_answers) == (4, 5)
     assert label(guard, mild) == guard.get(mild).label
 
@@ -231,7 +232,7 @@ def test_a_later_doubt_reorders_or_queues(database, make):
 
 def test_deleting_the_shown_answer_keeps_its_repeats_in_the_queue(guard):
     shown, repeat = ask(guard, 0.8), ask(guard, 0.8)
-    with guard._store.write() as connection:
+    with store_of(guard).write() as connection:
         pk = records.key_of(connection, "default", shown)
         queue.forget(connection, [pk])
         connection.execute(tables.records.delete().where(tables.records.c.pk == pk))
@@ -245,7 +246,7 @@ def test_a_complaint_takes_an_answer_out_of_its_archived_item(guard):
     items = tables.review_items
     query = items.join(tables.records, tables.records.c.pk == items.c.record).select()
     query = query.with_only_columns(tables.records.c.id, items.c.status, items.c["count"])
-    with guard._store.read() as connection:
+    with store_of(guard).read() as connection:
         found = set(map(tuple, connection.execute(query)))
     assert found == {(shown, "pending", 1), (repeat, "archived", 1)}
 

@@ -10,6 +10,7 @@ import pytest
 from rag_guard.store import records, sqlite
 from rag_guard.store.database import DEFAULT_PATH
 from tests.core.doubles import ASKED, RIGHT
+from tests.stores import store_of
 
 LOG = Path(f"{DEFAULT_PATH}-wal")
 
@@ -31,7 +32,7 @@ def restarts():
 def test_the_first_check_finds_the_log_begun(idle):
     before = restarts()
     idle.check(**ASKED, answer=RIGHT)
-    idle._store.tidy()
+    store_of(idle).tidy()
     idle.check(**ASKED, answer=RIGHT)
     assert restarts() == before
 
@@ -40,17 +41,17 @@ def test_a_long_log_starts_over_between_checks(idle, monkeypatch):
     monkeypatch.setattr(sqlite, "LOG_BYTES", 10_000)
     idle.check(**ASKED, answer=RIGHT)
     before = restarts()
-    idle._store.tidy()
+    store_of(idle).tidy()
     assert restarts() == before + 1
 
 
 def test_an_old_log_is_emptied_of_expired_texts(idle, monkeypatch):
     idle.check(**ASKED, answer="Zebrawood? Thanks!")
-    with idle._store.write() as connection:
+    with store_of(idle).write() as connection:
         records.expire_texts(connection)
     assert b"Zebrawood" in LOG.read_bytes()
     monkeypatch.setattr(sqlite, "LOG_SECONDS", 0)
-    idle._store.tidy()
+    store_of(idle).tidy()
     log = LOG.read_bytes()
     idle.close()  # Reading the database's file would drop this process's locks on it.
     assert b"Zebrawood" not in log + Path(DEFAULT_PATH).read_bytes()
@@ -62,7 +63,7 @@ def test_tidying_gives_way_to_a_long_transaction(idle, monkeypatch, begin):
     with closing(sqlite3.connect(DEFAULT_PATH, isolation_level=None)) as other:
         other.execute(begin)
         other.execute("SELECT * FROM rg_records").fetchall()
-        idle._store.tidy()
-    with idle._store.read() as connection:
+        store_of(idle).tidy()
+    with store_of(idle).read() as connection:
         assert connection.exec_driver_sql("PRAGMA busy_timeout").scalar() == 5_000
     assert idle.check(**ASKED, answer=RIGHT).stored

@@ -12,6 +12,7 @@ from tests.commands import cli  # noqa: F401
 from tests.core.doubles import Collect, scoring
 from tests.evaluation.support import BAD, GOOD
 from tests.review.traffic import later
+from tests.stores import store_of
 
 APP = """
 from rag_guard import Guard
@@ -157,7 +158,7 @@ def test_work_of_a_renamed_application_is_named_and_can_be_adopted(database, sta
     id = start("old.py", idle=True)[0].check(**BAD).id
     guard, told = start("new.py")
     with later(700):
-        Backlog(guard._store, 1).watch(True, ["notify"], [], guard._worker._takes)
+        Backlog(store_of(guard), 1).watch(True, ["notify"], [], guard._worker._takes)
         assert "rag-guard resend --adopt old`" in " ".join(cli("status").out.split())
     assert "waits for another application" in caplog.text
     assert cli("resend", "--adopt", "other").code == 2

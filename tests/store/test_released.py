@@ -16,6 +16,7 @@ from rag_guard.review.browse import Filter, browse
 from rag_guard.store import Store, bulk, leases, tables, tokens
 from rag_guard.store.ledger import StoreLedger
 from tests.core.doubles import ASKED, ByWord, Collect
+from tests.stores import store_of
 
 FOLDER = Path(__file__).parent.parent / "data" / "format-1"
 
@@ -92,7 +93,7 @@ def test_failed_work_alerts_tokens_and_the_cache_go_on(released, make_guard):
         keep_texts_days=36_500,
         worker=False,
     )
-    with guard._store.write() as connection:
+    with store_of(guard).write() as connection:
         for table in (tables.jobs, tables.outbox):
             assert leases.revive(connection, table, "busy") == 3
         connection.execute(sa.update(tables.jobs).values(due_at=0))
@@ -103,8 +104,8 @@ def test_failed_work_alerts_tokens_and_the_cache_go_on(released, make_guard):
     assert ("low", "started") in [(alert.rule, alert.state) for alert in alerts]
     assert {item.id for item in guard.queue.pending()} == {"held", "skipped", "untold"}
     assert guard.queue.take("first").id == "held"
-    assert tokens.holder(guard._store, f"rg_{'0' * 48}", tokens.Kind.PERSONAL) == "first"
-    assert StoreLedger(guard._store, guard.settings).recall("prompt") == "reply"
+    assert tokens.holder(store_of(guard), f"rg_{'0' * 48}", tokens.Kind.PERSONAL) == "first"
+    assert StoreLedger(store_of(guard), guard.settings).recall("prompt") == "reply"
 
 
 def test_every_value_of_a_saved_run_is_read():
@@ -134,7 +135,7 @@ def test_old_answers_enter_no_mean_of_coverage_and_match_no_limit_on_it(
 def test_waiting_work_and_reviews_go_on(released, make_guard):
     sink = Collect()
     guard = make_guard(background=ByWord(), sinks=[sink])
-    with guard._store.write() as connection:  # The clock here may be behind that of the files.
+    with store_of(guard).write() as connection:  # The clock here may be behind that of the files.
         for table in (tables.jobs, tables.outbox):
             connection.execute(sa.update(table).values(due_at=0))
     assert guard.flush()

@@ -11,6 +11,7 @@ import uvicorn
 from rag_guard import Assessment, Claim, Evidence
 from rag_guard.store import tokens
 from rag_guard.store.tokens import Kind
+from tests.stores import store_of
 
 HOME = "http://localhost"
 PASSAGE = "🧥 Coats are lined. The return window is 30 days. Shipping is free."
@@ -42,7 +43,7 @@ def ask(guard, days, before="😀 Yes. ", **options):
 
 
 def token_of(guard, name, kind=Kind.PERSONAL):
-    return tokens.issue(guard._store, name, kind)
+    return tokens.issue(store_of(guard), name, kind)
 
 
 def bearer(guard, name, kind=Kind.PERSONAL):

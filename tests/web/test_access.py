@@ -17,6 +17,7 @@ from rag_guard.store.tokens import Kind
 from rag_guard.web import console
 from tests.commands import as_json, run
 from tests.review.traffic import DAY, later
+from tests.stores import store_of
 from tests.web.kit import HOME, Days, ask, bearer, text_of, token_of
 
 PAGES = ["/", "/answer?id=a", "/answers", "/dashboard", "/metrics"]
@@ -84,7 +85,7 @@ def test_the_token_commands(database, guard, stranger):
     assert stranger.get("/").status_code == 401
     assert stranger.post("/sign-in", json={"token": token}).status_code == 401
     assert stranger.get("/", headers=other).status_code == 200
-    assert tokens.revoke(guard._store, "first") == 0
+    assert tokens.revoke(store_of(guard), "first") == 0
 
 
 def test_the_command_explains_a_missing_store_and_a_taken_port(make_guard):

@@ -10,6 +10,7 @@ from rag_guard import Hop, Passage, Pipeline
 from rag_guard.store import tokens
 from rag_guard.store.tokens import Kind
 from rag_guard.web import console
+from tests.stores import store_of
 from tests.web import serving
 from tests.web.kit import PASSAGE, ask, served, token_of
 
@@ -168,7 +169,7 @@ def test_a_failed_save_says_so_and_loses_nothing(guard, page, root):
     proxy = {"status": 200, "content_type": "text/html", "body": "<p>Sign in"}
     page.route("**/label", lambda route: route.fulfill(**proxy), times=1)
     fails("The server answered with status 200.")
-    tokens.revoke(guard._store, "first")
+    tokens.revoke(store_of(guard), "first")
     fails("You are not signed in.")
     page.reload()
     page.get_by_label("Your personal token").fill(token_of(guard, "first"))

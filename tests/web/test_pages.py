@@ -17,6 +17,7 @@ from rag_guard.web.traces import trace_link
 from rag_guard_langfuse.traces import target_of
 from tests.core.doubles import ASKED, ByWord, Calls
 from tests.review.traffic import DAY, store_at
+from tests.stores import store_of
 from tests.web.kit import HOME, PASSAGE, Days, ask, bearer, text_of
 
 
@@ -222,7 +223,7 @@ def test_the_dashboard_shows_a_dash_for_what_was_not_measured(database, make_gua
         assert re.findall(rf"{name}: ([\d.–]+)", faithfulness) == ["1.00", "–", "–"]
 
     label(client, passed, grounded=True)
-    with guard._store.write() as connection:
+    with store_of(guard).write() as connection:
         counters.add(connection, "default", "judge_tokens", 1_234)
     whole = text_of(client.get("/dashboard"))
     assert "Judge spend, in tokens" in whole and "$0.00" not in whole
@@ -248,13 +249,13 @@ def test_a_rare_share_is_not_rounded_away():
 
 def test_a_store_that_is_down_gives_a_readable_page(guard, client, caplog):
     id = ask(guard, 60)
-    with guard._store.write() as connection:
+    with store_of(guard).write() as connection:
         connection.exec_driver_sql("ALTER TABLE rg_tokens RENAME TO away")
     page = text_of(client.get("/"), 503)
     assert "The store cannot be reached" in page and "rg_tokens" not in page
     assert "rg_tokens" in caplog.text
     assert "did not answer" in label(client, id).json()["message"]
-    with guard._store.write() as connection:
+    with store_of(guard).write() as connection:
         connection.exec_driver_sql("ALTER TABLE away RENAME TO rg_tokens")
     assert label(client, id).status_code == 204
 
