@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from rag_guard.check.request import CheckOptions, current_trace, read_messages, to_passages
+from rag_guard.check.request import CheckOptions, read_messages
 from rag_guard.check.streams import AsyncGuardedStream, GuardedStream
 from rag_guard.errors import (
     ConfigError,
@@ -10,7 +10,6 @@ from rag_guard.errors import (
     InputError,
     MissingExtraError,
     StoreError,
-    needs_extra,
 )
 from rag_guard.evaluation.variants import assign_variant
 from rag_guard.guard import Guard
@@ -81,12 +80,9 @@ __all__ = [
     "Turn",
     "Verdict",
     "assign_variant",
-    "current_trace",
     "evaluate",
-    "needs_extra",
     "read_messages",
     "relevance",
-    "to_passages",
     "without_reasoning",
 ]
 

@@ -10,6 +10,7 @@ import pytest
 import typer.main
 
 import rag_guard
+from rag_guard import integration
 from rag_guard.cli.app import app
 from rag_guard.settings import Settings
 
@@ -71,11 +72,11 @@ def test_the_reference_lists_every_setting_and_command():
 
 
 def test_integrations_use_only_public_names():
+    public = {"rag_guard": rag_guard.__all__, "rag_guard.integration": integration.__all__}
     for path in (ROOT / "integrations").rglob("*.py"):
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.ImportFrom) and node.module.partition(".")[0] == "rag_guard":
-                assert node.module == "rag_guard", path
-                assert {name.name for name in node.names} <= set(rag_guard.__all__), path
+                assert {name.name for name in node.names} <= set(public[node.module]), path
 
 
 def test_a_wheel_checks_an_answer_away_from_the_checkout():

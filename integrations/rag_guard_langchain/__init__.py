@@ -1,6 +1,6 @@
 """rag-guard for LangChain and LangGraph. docs/langchain.md says which class fits where."""
 
-from rag_guard import needs_extra
+from rag_guard.integration import needs_extra
 
 with needs_extra("langchain"):
     from rag_guard_langchain.callback import GuardCallbackHandler

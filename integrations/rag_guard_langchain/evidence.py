@@ -16,7 +16,8 @@ from langchain_core.messages import (
     ToolMessage,
 )
 
-from rag_guard import InputError, Passage, Turn, read_messages, to_passages
+from rag_guard import InputError, Passage, Turn, read_messages
+from rag_guard.integration import to_passages
 from rag_guard_langchain import summaries, transcripts, written
 from rag_guard_langchain.rewrite import STRUCTURED_ECHO, words_of
 from rag_guard_langchain.shapes import (

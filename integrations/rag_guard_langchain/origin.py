@@ -9,7 +9,8 @@ from typing import Any, cast
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import var_child_runnable_config
 
-from rag_guard import CheckOptions, current_trace
+from rag_guard import CheckOptions
+from rag_guard.integration import current_trace
 from rag_guard_langchain import _compat
 
 # From the config's keys to the arguments of a check. Later ones win.

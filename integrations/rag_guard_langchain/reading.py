@@ -10,7 +10,8 @@ from typing import Any
 from langchain_core.runnables import RunnableConfig
 from pydantic import BaseModel
 
-from rag_guard import ConfigError, Grounding, Guard, InputError, Passage, Verdict, to_passages
+from rag_guard import ConfigError, Grounding, Guard, InputError, Passage, Verdict
+from rag_guard.integration import to_passages
 from rag_guard_langchain import shapes
 from rag_guard_langchain.evidence import Evidence, Found, answering, merged
 from rag_guard_langchain.faults import contained, warn_once

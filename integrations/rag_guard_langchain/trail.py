@@ -13,7 +13,8 @@ from langchain_core.documents import Document
 from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.utils.json import parse_json_markdown
 
-from rag_guard import Guard, Hop, Pipeline, Retrieved, Verdict, to_passages
+from rag_guard import Guard, Hop, Pipeline, Retrieved, Verdict
+from rag_guard.integration import to_passages
 from rag_guard_langchain.shapes import text_of
 from rag_guard_langchain.tracers import Tracers
 

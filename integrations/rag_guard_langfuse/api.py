@@ -9,7 +9,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
-from rag_guard import ConfigError, Delivery, GuardError, needs_extra
+from rag_guard import ConfigError, Delivery, GuardError
+from rag_guard.integration import needs_extra
 
 with needs_extra("langfuse"):
     import httpx

@@ -9,7 +9,8 @@ from datetime import UTC, datetime, timedelta
 from functools import cache, partial
 from typing import Any
 
-from rag_guard import ConfigError, Delivery, Score, needs_extra
+from rag_guard import ConfigError, Delivery, Score
+from rag_guard.integration import needs_extra
 
 with needs_extra("langsmith"):
     import httpx

@@ -1,6 +1,6 @@
 """rag-guard for LlamaIndex. docs/llamaindex.md is the guide."""
 
-from rag_guard import needs_extra
+from rag_guard.integration import needs_extra
 
 with needs_extra("llamaindex"):
     from rag_guard_llamaindex.agent import acheck_agent_result, check_agent_result

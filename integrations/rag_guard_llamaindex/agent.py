@@ -23,8 +23,8 @@ from rag_guard import (
     Served,
     Verdict,
     read_messages,
-    to_passages,
 )
+from rag_guard.integration import to_passages
 from rag_guard_llamaindex import responses, watch
 from rag_guard_llamaindex.agent_run import Agents
 from rag_guard_llamaindex.agent_turn import AgentTurn

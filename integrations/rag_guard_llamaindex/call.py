@@ -15,7 +15,8 @@ from llama_index.core.llms import ChatMessage
 from llama_index.core.memory import BaseMemory
 from llama_index.core.schema import NodeWithScore, TextNode
 
-from rag_guard import AsyncGuardedStream, GuardedStream, Passage, Served, Verdict, to_passages
+from rag_guard import AsyncGuardedStream, GuardedStream, Passage, Served, Verdict
+from rag_guard.integration import to_passages
 from rag_guard_llamaindex.conversation import conversation_of
 from rag_guard_llamaindex.options import Setup
 from rag_guard_llamaindex.responses import served, text_of

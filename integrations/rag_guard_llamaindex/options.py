@@ -8,7 +8,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, Unpack
 
-from rag_guard import CheckOptions, Guard, current_trace
+from rag_guard import CheckOptions, Guard
+from rag_guard.integration import current_trace
 
 log = logging.getLogger("rag_guard.llamaindex")
 

@@ -14,7 +14,8 @@ from llama_index.core.llms import ChatMessage, MessageRole, TextBlock
 from llama_index.core.schema import BaseNode, NodeWithScore
 from llama_index.core.tools import ToolOutput
 
-from rag_guard import Passage, to_passages
+from rag_guard import Passage
+from rag_guard.integration import to_passages
 from rag_guard_llamaindex.conversation import LOST, conversation_of, edited
 from rag_guard_llamaindex.prompts import without
 from rag_guard_llamaindex.run import Run

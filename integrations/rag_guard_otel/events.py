@@ -10,7 +10,8 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
 
-from rag_guard import Score, needs_extra
+from rag_guard import Score
+from rag_guard.integration import needs_extra
 
 with needs_extra("otel"):
     from google.protobuf.message import DecodeError

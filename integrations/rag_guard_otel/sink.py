@@ -6,7 +6,8 @@ import os
 from collections.abc import Mapping, Sequence
 from urllib.parse import unquote
 
-from rag_guard import ConfigError, Delivery, Score, needs_extra
+from rag_guard import ConfigError, Delivery, Score
+from rag_guard.integration import needs_extra
 from rag_guard_otel import events
 
 with needs_extra("otel"):

@@ -4,7 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from rag_guard import ConfigError, Guard, MissingExtraError, needs_extra
+from rag_guard import ConfigError, Guard, MissingExtraError
+from rag_guard.integration import needs_extra
 
 
 def test_arguments_beat_variables_which_beat_the_file(make_guard, monkeypatch):
