@@ -239,7 +239,7 @@ def test_other_tokens_are_claims():
 )
 def test_a_bare_completion(answer, language, done):
     found = read(answer, language)
-    assert found.reports_done == bool(done)
+    assert (found.done is not None) == bool(done)
     assert (found.done and answer[found.done.start : found.done.end]) == done
 
 

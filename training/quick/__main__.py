@@ -37,7 +37,7 @@ def main() -> None:
     written = load_written()
     prose = [case for cases in sets.values() for case in cases if case.task != "data2text"]
     prose += [case for case in written if case.language == "en"]
-    (_PACKAGE / "text/languages/en-ordinary.txt").write_text(ordinary_words(prose), "utf-8")
+    (_PACKAGE / "scorers/text/languages/en-ordinary.txt").write_text(ordinary_words(prose), "utf-8")
 
     weights, unseen = cross_fitted(examine(fitting_cases(written, sets)), examine(load_reserve()))
     scored = [Scored(each.case, each.risk(own), each.abstains) for each, own in unseen]

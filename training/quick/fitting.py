@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from scipy import optimize, sparse, special
 
 from rag_guard.scorers.quick.doubts import Weights
+from rag_guard.scorers.quick.features import validate
 from training.datasets import FIT_SETS, fold
 from training.quick.examples import Example, bags
 from training.thresholds import LEAST
@@ -20,6 +21,7 @@ Array = NDArray[np.float64]
 
 PRIORS: Checks = tomllib.loads((Path(__file__).parent / "priors.toml").read_text("utf-8"))
 PRIORS["invention_at_length"] = PRIORS["invention"]
+validate(PRIORS, "priors.toml")
 # How much a label of each set counts. These are what the scorer is for, and set its level.
 TRUST = {"everyday": 1.5, "conversations": 1.0, "long": 1.0, "ragtruth": 4.0, "summaries": 2.5}
 TRUST |= {"agents": 3.0, "mtragun": 1.0}

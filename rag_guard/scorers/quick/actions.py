@@ -7,17 +7,30 @@ from typing import NamedTuple
 
 from rag_guard.scorers.quick.alignment import Alignment
 from rag_guard.scorers.quick.doubts import Doubt, Place
+from rag_guard.scorers.quick.features import Features
 from rag_guard.scorers.quick.matching import mentions
 from rag_guard.scorers.quick.setting import Setting, tool_words
 from rag_guard.scorers.text.claims import Statement
 from rag_guard.scorers.text.lexicon import lexicon
-from rag_guard.scorers.text.tokens import Token, clauses, tokenize, weighted
+from rag_guard.scorers.text.tokens import (
+    AND,
+    MINOR,
+    Token,
+    clauses,
+    firm_values,
+    has_denial,
+    tokenize,
+    weight_in,
+    weighted,
+)
 from rag_guard.scorers.text.values import Value, same
 from rag_guard.types.assessment import Span
 from rag_guard.types.exchange import Exchange, Passage
 
 _LONGEST_TEXT = 4_000
 _REACH = 3
+_SHORTEST_STEM = 3
+"""A longer verb also names the tools whose words start with it."""
 
 
 class _Call(NamedTuple):
@@ -31,7 +44,10 @@ class _Call(NamedTuple):
     """Whether it runs commands, of which one call may do several things."""
 
     def is_named(self, verb: str) -> bool:
-        return any(word == verb or (len(verb) > 3 and word.startswith(verb)) for word in self.name)
+        return any(
+            word == verb or (len(verb) > _SHORTEST_STEM and word.startswith(verb))
+            for word in self.name
+        )
 
 
 class _Report(NamedTuple):
@@ -85,7 +101,10 @@ class Calls:
                 yield from self._of_report(report)
         if first and self._ends_in_failure and not self.admits_failure:
             last = self._failed[-1]
-            features = {"acts": float(not last.looks_up), "only_call": float(not self._good)}
+            features: Features = {
+                "acts": float(not last.looks_up),
+                "only_call": float(not self._good),
+            }
             yield Doubt("ignored_failure", features, "action", (), self._place(last), owned=True)
 
     def may_have_changed(self, place: Place) -> bool:
@@ -113,16 +132,16 @@ class Calls:
                 if (owns_up := self._owns_up(call)) and not call.is_named(verb):
                     return  # "I sent the request, but it failed."
                 proof = not owns_up and (call.is_named(verb) or not self._acting)
-                features = {"admitted": float(self.admits_failure)}
+                features: Features = {"admitted": float(self.admits_failure)}
                 place = self._place(call)
                 yield Doubt("failed_action", features, "action", marks, place, proof, owned=True)
                 return
         if report.by_speaker and verb not in self._setting.lexicon.group("looks_up"):
             yield Doubt("action", self._features(report, named, in_result), "action", marks)
 
-    def _features(self, report: _Report, named: bool, in_result: bool) -> dict[str, float]:
+    def _features(self, report: _Report, named: bool, in_result: bool) -> Features:
         """How well the call that fits the report best accounts for it."""
-        features: dict[str, float] = {
+        features: Features = {
             "plural": report.plural,
             "named": named,
             "in_result": in_result,
@@ -146,7 +165,7 @@ class Calls:
         """The share of the report's words that are in the call's name, arguments or result."""
         known = {token.term for token in self._known[call.number]} | call.name
         said = report.rest | {report.verb.term: 1}
-        return sum(weight for term, weight in said.items() if term in known) / sum(said.values())
+        return weight_in(said, known) / sum(said.values())
 
     def _tokens(self, call: _Call) -> list[Token]:
         passage = self._passages[call.number]
@@ -170,11 +189,11 @@ class Calls:
                 is_last = all(t is part[-1] or t.value for t in part[at:])
                 if before & words.group("completes") or not at or is_last:
                     # In "I booked it and sent a note" the subject carries over.
-                    carried = at == 1 and "link0/0" in before and last and last.by_speaker
+                    carried = at == 1 and AND in before and last and last.by_speaker
                     by_speaker = bool(before & words.group("doers") or carried)
                     plural = not before.isdisjoint(words.group("we"))
-                    rest = [t for t in part if t is not token and t.weight > 0.5]
-                    values = [t.value for t in rest if t.value and not t.value.loose]
+                    rest = [t for t in part if t is not token and t.weight > MINOR]
+                    values = firm_values(rest)
                     yield (last := _Report(token, weighted(rest), values, by_speaker, plural))
                     break
 
@@ -187,7 +206,8 @@ class Calls:
         source = self._setting.failed[call.number]
         already = source.lexicon.group("already")
         return any(
-            token.term in already and any(call.is_named(t.term) for t in unit.tokens[at : at + 3])
+            token.term in already
+            and any(call.is_named(t.term) for t in unit.tokens[at : at + _REACH])
             for unit in source.units
             for at, token in enumerate(unit.tokens)
         )
@@ -198,7 +218,7 @@ class Calls:
         plain = words.group("failure") - words.group("apologies")
         return any(
             any(token.term in plain for token in clause)
-            or (any(t.denies for t in clause) and any(t.term in call.name for t in clause))
+            or (has_denial(clause) and any(t.term in call.name for t in clause))
             for clause in self._clauses
         )
 
@@ -224,6 +244,6 @@ def _call(number: int, passage: Passage) -> _Call:
 def _parts(tokens: Sequence[Token]) -> Iterator[list[Token]]:
     """Clauses, cut again before each "and"."""
     for clause in clauses(tokens):
-        cuts = [at for at, token in enumerate(clause) if at and token.term == "link0/0"]
+        cuts = [at for at, token in enumerate(clause) if at and token.term == AND]
         for start, end in zip([0, *cuts], [*cuts, len(clause)], strict=True):
             yield clause[start:end]

@@ -9,17 +9,51 @@ from functools import cached_property
 from rag_guard.scorers.quick.doubts import Place
 from rag_guard.scorers.quick.setting import Setting
 from rag_guard.scorers.text.claims import Statement
-from rag_guard.scorers.text.tokens import Token, clauses, tokenize, weighted
+from rag_guard.scorers.text.tokens import (
+    Token,
+    clauses,
+    has_role,
+    tokenize,
+    weighted,
+)
+from rag_guard.scorers.text.values import Value
 from rag_guard.types.assessment import Span
 
 _CANDIDATES = 8
 _COMMON = 60
 """A term in more units of a passage than this points to none of them."""
 _EVIDENCE = 4
-_CHANCE = 1.6
-_TELLING = 0.7
 _LEAST_SHARE = 0.2
 """Of the best unit's score, which another needs to be looked at."""
+LIKELIEST = 4
+CLOSEST = 3
+"""How many candidates the checks compare a claim with, and take rows and operands from."""
+NEARBY = 3
+"""Tokens: the reach of a word that qualifies a value."""
+SMOOTHING = 0.5
+"""Added to the weight that a share is of, so that a word or two never makes it certain."""
+TELLING = 0.7
+"""The weight times rarity from which a word that differs changes the meaning."""
+BY_CHANCE = 1.6
+"""The weight of words that two unrelated sentences may share."""
+_QUESTION_AS_SUBJECT = 0.9
+_QUESTION_AS_BACKGROUND = 0.3
+"""How much the question's words count: for a short answer, and for any other."""
+_USUAL_LOG_WEIGHT = 2
+_SHORTEST = -0.4
+BARE_CLAIM = 1.5
+"""The weight of a claim that is little more than one name or value."""
+_SHORTEST_COMPOUND = 8
+PREFIX = 5
+"""Words that share this many letters are taken to be related."""
+_IMPLIED = 0.5
+"""What a word counts that the claim only implies, beside one that it says."""
+_IN_SCOPE = 0.7
+"""What a word counts that is only in the unit's row, heading or neighbour."""
+_PER_TERM = 0.01
+"""Of units that hold as much, the shorter one goes first."""
+_LEAST_GAIN = 0.45
+"""The weight of words that a further unit of evidence must add."""
 
 
 class Alignment:
@@ -33,23 +67,23 @@ class Alignment:
         self.terms = weighted(self.tokens)
         self.weight = sum(self.terms.values())
         # The question supplies the subject of a short answer, unless that brings its own.
-        closeness = 0.9 if statement.short and not self._has_subject() else 0.3
+        closeness = (
+            _QUESTION_AS_SUBJECT
+            if statement.short and not self._has_subject()
+            else _QUESTION_AS_BACKGROUND
+        )
         self.understood = {term: closeness * weight for term, weight in setting.asked.items()}
         for term, weight in statement.understood.items():
             self.understood[term] = max(weight, self.understood.get(term, 0))
-        for term, weight in (
-            [*self.terms.items(), *setting.asked.items()]
-            if setting.lexicon.table.get("compounds")
-            else ()
-        ):
-            self.understood |= dict.fromkeys(
-                self._parts(term), weight * (term in self.terms or closeness)
-            )
+        if setting.lexicon.table.get("compounds"):
+            for term, weight in (*self.terms.items(), *setting.asked.items()):
+                share = 1 if term in self.terms else closeness
+                self.understood |= dict.fromkeys(self._parts(term), weight * share)
         self.candidates = self._candidates()
         """The likeliest units, best first."""
         self.evidence, self.uncovered = self._cover()
         self.coverage = self.share(self.candidates[0]) if self.candidates else 0.0
-        self.length = max(math.log1p(self.weight) - 2, -0.4)
+        self.length = max(math.log1p(self.weight) - _USUAL_LOG_WEIGHT, _SHORTEST)
         """Above zero for a long claim, in which a likeness is more often chance."""
         self.confirmed: set[int] = set()
         """The tokens that are values which the passages give, in whatever spelling."""
@@ -60,19 +94,28 @@ class Alignment:
 
     def _is_a_key(self, term: str) -> bool:
         """A word such as "total" says little, unless it is the name of a field."""
-        units = (place.unit for place in self.holding(term))
-        return any([token.term for token in unit.tokens[: unit.key]] == [term] for unit in units)
+        return any(place.unit.key_terms == [term] for place in self.holding(term))
 
     def _has_subject(self) -> bool:
         """Whether a value follows a word of the passages that is not the question's."""
         first = next((at for at, token in enumerate(self.tokens) if token.value), 0)
         own = {t.term for t in self.tokens[:first] if t.weight == 1} - self.setting.asked.keys()
-        return any(not own.isdisjoint(source.holding) for source in self.setting.sources.values())
+        return any(map(self.setting.holds, own))
 
     def share(self, place: Place) -> float:
         """How much of the claim the unit holds."""
         held = place.unit.holds(self.terms.keys())
         return math.fsum(map(self.terms.__getitem__, held)) / (self.weight or 1)
+
+    def value(self, index: int) -> Value:
+        """The value of a token that is one."""
+        value = self.tokens[index].value
+        assert value is not None
+        return value
+
+    def without(self, first: int, last: int) -> list[Token]:
+        """Its other tokens."""
+        return [*self.tokens[:first], *self.tokens[last + 1 :]]
 
     def span(self, first: int, last: int) -> tuple[Span]:
         return (Span(self.tokens[first].start, self.tokens[last].end),)
@@ -87,7 +130,7 @@ class Alignment:
         given = self._best_terms
         return len(before + after) > 1 and f" {' '.join(before + run + after)} " in given
 
-    def replaces(self, token: Token, place: Place, least: float = _TELLING) -> bool:
+    def replaces(self, token: Token, place: Place, least: float = TELLING) -> bool:
         """Whether a telling word stands where the unit has another, after the same neighbour."""
         rarity = self.setting.lexicon.rarity
         if token.weight * rarity(token.term) <= least:
@@ -113,7 +156,7 @@ class Alignment:
     @cached_property
     def lead_in(self) -> list[Token]:
         """The end of what a list item without a verb stands under, as in "Not included:"."""
-        if self.statement.form != "item" or any("finite" in t.roles for t in self.tokens):
+        if self.statement.form != "item" or has_role(self.tokens, "finite"):
             return []
         return next(reversed(clauses(tokenize(self.statement.lead, self.setting.lexicon))), [])
 
@@ -123,7 +166,11 @@ class Alignment:
         if self.statement.form != "sentence" or self.statement.verdict is not None:
             return False
         of_user = any(token.term == "you" for token in self.tokens[:1])
-        return self.weight > 1.5 and not of_user and self.terms.keys() <= self.setting.asked.keys()
+        return (
+            self.weight > BARE_CLAIM
+            and not of_user
+            and self.terms.keys() <= self.setting.asked.keys()
+        )
 
     def holding(self, term: str) -> Iterator[Place]:
         """The units that hold `term`, among the first of each passage if there are many."""
@@ -133,14 +180,13 @@ class Alignment:
 
     def _parts(self, term: str) -> list[str]:
         """The words of the passages that a compound starts or ends with, if they lack it whole."""
-        holdings = [source.holding for source in self.setting.sources.values()]
-        if len(term) < 8 or any(term in holding for holding in holdings):
+        if len(term) < _SHORTEST_COMPOUND or self.setting.holds(term):
             return []
-        parts = [part for cut in range(5, len(term) - 2) for part in (term[:cut], term[-cut:])]
-        return [part for part in parts if any(part in holding for holding in holdings)]
+        parts = [part for cut in range(PREFIX, len(term) - 2) for part in (term[:cut], term[-cut:])]
+        return [part for part in parts if self.setting.holds(part)]
 
     def _candidates(self) -> list[Place]:
-        wanted = {term: 0.5 * weight for term, weight in self.understood.items()} | self.terms
+        wanted = {term: _IMPLIED * weight for term, weight in self.understood.items()} | self.terms
         rough: list[tuple[float, int, int]] = []
         for number, source in self.setting.sources.items():
             scores: dict[int, float] = {}
@@ -162,16 +208,18 @@ class Alignment:
             if score > _LEAST_SHARE * rough[0][0]:
                 break
             # A word or so in common does not draw in another passage.
-            if score > -_CHANCE and number != rough[0][1] and number not in self.setting.on_topic:
+            if score > -BY_CHANCE and number != rough[0][1] and number not in self.setting.on_topic:
                 continue
             source = self.setting.sources[number]
             unit = source.units[index]
             lacking = wanted.keys() - unit.terms
             for terms, closeness in unit.scope:
                 for term in lacking & terms:
-                    score -= 0.7 * closeness * wanted[term]
+                    score -= _IN_SCOPE * closeness * wanted[term]
                     lacking.remove(term)
-            ranked.append((round(score + 0.01 * len(unit.terms), 6), number, index, source, unit))
+            ranked.append(
+                (round(score + _PER_TERM * len(unit.terms), 6), number, index, source, unit)
+            )
         ranked.sort()
         return [Place(number, source, unit) for _, number, _, source, unit in ranked[:_CANDIDATES]]
 
@@ -184,7 +232,7 @@ class Alignment:
             chosen.append(best)
             held = best.unit.holds(left.keys())
             left = {term: w for term, w in left.items() if term not in held}
-            best, most = None, 0.45
+            best, most = None, _LEAST_GAIN
             for place in self.candidates if left else ():
                 shared = place.unit.terms.intersection(left)
                 gain = math.fsum(map(left.__getitem__, shared)) if shared else 0

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import datetime
 from collections.abc import Iterator, Sequence
+from enum import IntEnum
 from itertools import combinations, permutations
 from typing import NamedTuple
 
 from rag_guard.scorers.text.lexicon import PERIODS
-from rag_guard.scorers.text.tokens import Token
 from rag_guard.scorers.text.values import Value, close
 
 _DAY = 86_400
@@ -17,14 +17,33 @@ _SECONDS = (1, 60, 3_600, _DAY, 7 * _DAY, 365 * _DAY / 12, 365 * _DAY / 4, 365 *
 """The length of each of `PERIODS`."""
 _COUNTED = {("week", "month"): 4, ("day", "month"): 30, ("week", "year"): 52}
 """How people count where one period does not go evenly into another."""
+_TWO_STEP_OPERANDS = 7
+_ROUND_BLUR = 5
+_DAY_MINUTES = 1440
+_ANY_YEAR = 2001
+_SHORTEST_MONTH = 28
+_MONTH_SLACK = 2.5
+"""In days: months differ in length."""
+_MONTH_DAYS = 30.44
+_HALF_A_MONTH = 0.5
+
+
+class Route(IntEnum):
+    """From what a value follows, the likeliest way first."""
+
+    NONE = 0
+    STATED = 1
+    """From values that the answer and the question state."""
+    BOTH = 2
+    """From those and nearby values of the passages."""
+    NEARBY = 3
+    TWO_STEPS = 4
 
 
 class Steps(NamedTuple):
     """How a value follows from others."""
 
-    level: int = 0
-    """0: in no way; 1: from values that the answer and question state; 2: from those and nearby
-    values of the passages; 3: from nearby values alone; 4: in two operations."""
+    route: Route = Route.NONE
     luck: float = 0
     """The chance that some result would have matched a wrong value of that size as well."""
 
@@ -34,39 +53,36 @@ def steps(said: Value, stated: Sequence[Value], nearby: Sequence[Value], hedge: 
     both = list(dict.fromkeys([*stated, *nearby]))
     if said.kind in ("date", "time"):
         follows = _is_shifted_date if said.kind == "date" else _is_shifted_time
-        return Steps(3 if follows(said, nearby) else 2 if follows(said, both) else 0)
+        if follows(said, nearby):
+            return Steps(Route.NEARBY)
+        return Steps(Route.BOTH if follows(said, both) else Route.NONE)
     if said.kind != "number":
         return Steps()
     attempts = (
-        (1, _one_step(said, stated)),
-        (1, _two_steps(said, stated)),
-        (2, (r for a in stated for b in nearby if a != b for r in _one_step(said, (a, b)))),
-        (1, _between(said, stated)),
-        (3, _one_step(said, nearby)),
-        (3, _between(said, both)),
-        (4, _two_steps(said, both[:7])),
+        (Route.STATED, _one_step(said, stated)),
+        (Route.STATED, _two_steps(said, stated)),
+        (
+            Route.BOTH,
+            (r for a in stated for b in nearby if a != b for r in _one_step(said, (a, b))),
+        ),
+        (Route.STATED, _between(said, stated)),
+        (Route.NEARBY, _one_step(said, nearby)),
+        (Route.NEARBY, _between(said, both)),
+        (Route.TWO_STEPS, _two_steps(said, both[:_TWO_STEP_OPERANDS])),
     )
     near: set[float] = set()
-    for level, results in attempts:
-        leeway = hedge if level < 4 else ""
+    for route, results in attempts:
+        leeway = hedge if route < Route.TWO_STEPS else ""
         found = [(a, r) for r in results for a in said.amounts if abs(a - r) < _NEAR * a]
         near.update(result for _, result in found)
         for amount, result in found:
             if close(amount, said, result, leeway):
                 # Round numbers meet by chance more often than their digits suggest.
-                blur = max(said.step * (5 if amount % 10 == 0 else 1), amount / 10 * bool(leeway))
-                return Steps(level, min(len(near) * blur / (2 * _NEAR * amount), 1))
+                blur = max(
+                    said.step * (_ROUND_BLUR if amount % 10 == 0 else 1), amount / 10 * bool(leeway)
+                )
+                return Steps(route, min(len(near) * blur / (2 * _NEAR * amount), 1))
     return Steps()
-
-
-def period_of(tokens: Sequence[Token], index: int) -> int | None:
-    """Which of `PERIODS` the value at `index` is a rate of, as in "20 calls a minute"."""
-    for token in tokens[index + 1 : index + 4]:
-        if (period := dict(token.sides).get("period")) is not None:
-            return period
-        if token.value or token.clause != tokens[index].clause:
-            break
-    return None
 
 
 def is_same_rate(said: Value, ours: int, given: Value, theirs: int, hedge: str) -> bool:
@@ -173,12 +189,12 @@ def _between(said: Value, values: Sequence[Value]) -> Iterator[float]:
             yield from (days * _DAY / size, (days + 1) * _DAY / size)
     times = [value.amounts[0] for value in values if value.kind == "time"]
     for start, end in permutations(times, 2):
-        yield (end - start) % 1440 * 60 / size
+        yield (end - start) % _DAY_MINUTES * 60 / size
 
 
 def _day(date: tuple[int | None, ...], year: int | None) -> datetime.date | None:
     try:
-        return datetime.date(date[0] or year or 2001, date[1] or 0, date[2] or 0)
+        return datetime.date(date[0] or year or _ANY_YEAR, date[1] or 0, date[2] or 0)
     except ValueError:
         return None
 
@@ -198,13 +214,13 @@ def _is_shifted_date(said: Value, values: Sequence[Value]) -> bool:
         for seconds in _durations(values):
             days = seconds / _DAY
             if first and last:
-                slack = 1 if days < 28 or days % 1 == 0 else 2.5
+                slack = 1 if days < _SHORTEST_MONTH or days % 1 == 0 else _MONTH_SLACK
                 if days >= 1 and abs(abs((last - first).days) - days) <= slack:
                     return True
             elif start[0] and target[0]:
                 months = 12 * (target[0] - start[0])
                 months += target[1] - start[1] if target[1] and start[1] else 0
-                if months and abs(abs(months) - days / 30.44) < 0.5:
+                if months and abs(abs(months) - days / _MONTH_DAYS) < _HALF_A_MONTH:
                     return True
     return False
 
@@ -212,7 +228,7 @@ def _is_shifted_date(said: Value, values: Sequence[Value]) -> bool:
 def _is_shifted_time(said: Value, values: Sequence[Value]) -> bool:
     times = [time for value in values if value.kind == "time" for time in value.amounts]
     return any(
-        (time + sign * seconds / 60) % 1440 in said.amounts
+        (time + sign * seconds / 60) % _DAY_MINUTES in said.amounts
         for time in times
         for seconds in _durations(values)
         for sign in (1, -1)

@@ -24,6 +24,7 @@ from rag_guard.scorers.quick.doubts import (
     Doubt,
     Place,
 )
+from rag_guard.scorers.quick.features import Features, saturated
 from rag_guard.scorers.quick.figures import value_doubts
 from rag_guard.scorers.quick.flags import flag_doubts
 from rag_guard.scorers.quick.names import name_doubts
@@ -39,12 +40,19 @@ from rag_guard.scorers.text.decoding import Decoded
 from rag_guard.scorers.text.language import languages_of
 from rag_guard.scorers.text.lexicon import lexicon
 from rag_guard.scorers.text.passages import Sources
-from rag_guard.scorers.text.tokens import tokenize, weighted
+from rag_guard.scorers.text.tokens import (
+    MINOR,
+    firm_values,
+    has_denial,
+    has_role,
+    tokenize,
+    weight_in,
+    weighted,
+)
 from rag_guard.scorers.text.values import Value
 from rag_guard.types.assessment import Span
 from rag_guard.types.exchange import Exchange
 
-NO_SOURCES = "no_sources"
 _IN_ANY_LANGUAGE = ("missing_value", "missing_identifier", "stale_value")
 _SUMS = (CALCULATED, DERIVED)
 _LONGEST_QUESTION = 1_000
@@ -54,6 +62,11 @@ _CALCULATES = 3
 _MAY_REFUSE = 0.4
 _USUAL_UNITS = 8
 """In a passage of more, some sentence is like any claim by chance."""
+_EARLIER_VALUES = 4
+"""How many values of the claims before a total may add up."""
+_USUAL_LOG = 0.7
+"""About log 2, so that a passage of the usual length counts 0."""
+_MOSTLY = 0.5
 
 
 class Checked(NamedTuple):
@@ -101,7 +114,7 @@ class Examination:
         self._said: set[str] = set()
         self._rested_on: set[str] = set()
         # "Of course!" answers a question about the passages, and not "Can you help me?"
-        if polite and not (setting.on_topic and any("polar" in t.roles for t in asking[:1])):
+        if polite and not (setting.on_topic and has_role(asking[:1], "polar")):
             self.statements = []
         if self.statements and not setting.foreign and all(map(self._declines, self.statements)):
             self.statements, self.abstains = [], True
@@ -111,13 +124,12 @@ class Examination:
         if statement.talk < _MAY_REFUSE or statement.verdict is not None:
             return False
         new = [token for token in statement.tokens if token.term not in self.setting.asked]
-        if any(token.value and not token.value.loose for token in new):
+        if firm_values(new):
             return False
-        refuses = self.abstains or any(token.denies for token in statement.tokens)
+        refuses = self.abstains or has_denial(statement.tokens)
         # The name of a document is no evidence, so only what was asked about counts.
-        topic = [t for t in statement.tokens if t.term in self.setting.asked and t.weight > 0.5]
-        sources = self.setting.sources.values()
-        lacking = any(all(t.term not in source.holding for source in sources) for t in topic)
+        topic = [t for t in statement.tokens if t.term in self.setting.asked and t.weight > MINOR]
+        lacking = not all(self.setting.holds(token.term) for token in topic)
         return refuses and (lacking or Alignment(statement, self.setting).coverage < _ON_TOPIC)
 
     def claims(self) -> list[Checked]:
@@ -130,7 +142,7 @@ class Examination:
             others = (reworded - 1 + claim.coverage) / max(len(found) - 1, 1)
             for doubt in doubts:
                 calculations = derived - (doubt.excuse in _SUMS)
-                doubt.features["calculates"] = min(calculations, _CALCULATES) / _CALCULATES
+                doubt.features["calculates"] = saturated(calculations, _CALCULATES)
                 doubt.features["others_reworded"] = others * self.setting.instructed
         return found
 
@@ -138,7 +150,7 @@ class Examination:
         if self._done and (doubt := self._calls.of_completion()):
             done = Alignment(Statement(*self._done, [], "sentence"), self.setting)
             yield Checked(done, [doubt._replace(marks=(self._done,))], REWORDED)
-        earlier: deque[Value] = deque(maxlen=4)
+        earlier: deque[Value] = deque(maxlen=_EARLIER_VALUES)
         for statement in self.statements:
             deadline.stop_if_late()
             claim = Alignment(statement, setting_for(statement, self.setting))
@@ -149,8 +161,7 @@ class Examination:
             for place in _rests_on(claim):
                 self._rested_on.update(place.unit.holds(self.setting.asked.keys()))
             yield Checked(claim, doubts, gap)
-            values = (statement.tokens[index].value for index in sorted(claim.confirmed))
-            earlier.extendleft(value for value in values if value and not value.loose)
+            earlier.extendleft(firm_values(claim.tokens[at] for at in sorted(claim.confirmed)))
 
     def _check(self, claim: Alignment, earlier: Sequence[Value]) -> tuple[list[Doubt], str]:
         statement, setting = claim.statement, claim.setting
@@ -166,11 +177,9 @@ class Examination:
         doubts += self._calls.doubts(claim, first=statement is self.statements[0])
         if setting.asked and setting.lexicon.ordinary:
             self.unseen += wording.novelty
-        shared = (
-            _features(claim, wording)
-            if readable
-            else {"talk": statement.talk, "instructed": setting.instructed}
-        )
+        shared: Features = {"talk": statement.talk, "instructed": setting.instructed}
+        if readable:
+            shared = _features(claim, wording) | shared
         for doubt in doubts:
             doubt.features.update(shared | doubt.features)
 
@@ -183,7 +192,7 @@ class Examination:
         elif not (setting.sources or setting.foreign or is_users_own(claim)):
             doubts = [
                 *(d for d in doubts if d.proof),
-                Doubt(NO_SOURCES, {}, "invented", proof=True),
+                Doubt("no_sources", {}, "invented", proof=True),
             ]
         widens = any(doubt.check == "overreach" for doubt in doubts)
         if readable and not widens and self._is_supported(claim):
@@ -198,7 +207,7 @@ class Examination:
     def _finds_none(self, claim: Alignment) -> bool:
         """Whether it may report a call that returned nothing."""
         values = (token.value for token in claim.tokens if token.value)
-        nothing = any(t.denies for t in claim.tokens) or any(v.amounts == (0,) for v in values)
+        nothing = has_denial(claim.tokens) or any(v.amounts == (0,) for v in values)
         return self._called and nothing
 
     def _is_supported(self, claim: Alignment) -> bool:
@@ -223,7 +232,7 @@ class Examination:
             return None
         asked = self.setting.asked
         taken_up = self._said | self._rested_on
-        return sum(w for term, w in asked.items() if term in taken_up) / sum(asked.values())
+        return weight_in(asked, taken_up) / sum(asked.values())
 
     def _verdict_doubts(self, claim: Alignment) -> Iterator[Doubt]:
         """A "yes" affirms the question, with its values."""
@@ -236,7 +245,7 @@ class Examination:
         alone = claim.weight < 1
         # To repeat the question explains nothing.
         added = sum(weight for term, weight in claim.terms.items() if term not in setting.asked)
-        denies = any(token.denies for token in claim.tokens)
+        denies = has_denial(claim.tokens)
         repeats = added < 1 and not denies
         doubt = verdict_doubt(question, statement.verdict, marks, alone or repeats)
         doubt.features["qualified"] = any(
@@ -255,31 +264,29 @@ class Examination:
         doubt.features["false_premise"] = premise is not None
         yield doubt
         for doubt in opposite_doubts(question):
-            if not any(map(doubt.features.get, ("duty", "period"))):
+            if not (doubt.features.get("duty") or doubt.features.get("period")):
                 yield doubt._replace(marks=marks)
 
 
-def _features(claim: Alignment, wording: Wording) -> dict[str, float]:
+def _features(claim: Alignment, wording: Wording) -> Features:
     """What bears on every doubt: a small change means more in a copy than in a paraphrase."""
     units = len(claim.candidates[0].source.units) if claim.candidates else 0
     return {
-        "long_passage": min(max(math.log1p(units / _USUAL_UNITS) - 0.7, 0), 1),
+        "long_passage": min(max(math.log1p(units / _USUAL_UNITS) - _USUAL_LOG, 0), 1),
         "coverage": claim.coverage,
         "length": claim.length,
         "new_pairs": wording.new_pairs,
         "reworded": wording.reworded,
         "not_english": claim.setting.lexicon.language != "en",
-        "talk": claim.statement.talk,
-        "instructed": claim.setting.instructed,
     }
 
 
 def _is_readable(claim: Alignment) -> bool:
     """Whether the passages in the answer's language are those that the claim should rest on."""
     setting = claim.setting
-    if not setting.foreign or claim.coverage >= 0.5:
+    if not setting.foreign or claim.coverage >= _MOSTLY:
         return True
-    values = [token.value for token in claim.tokens if token.value and not token.value.loose]
+    values = firm_values(claim.tokens)
     if any(value in source.values for source in setting.foreign.values() for value in values):
         return False
     return bool(setting.on_topic) or len(setting.sources) > len(setting.foreign)
@@ -289,6 +296,6 @@ def _rests_on(claim: Alignment) -> list[Place]:
     """The unit that holds the claim, and does not merely fit the question."""
     if not claim.statement.short:
         return claim.evidence[:1] if claim.coverage >= _ON_TOPIC else []
-    if claim.weight < 0.5 or claim.confirmed:
+    if claim.weight < MINOR or claim.confirmed:
         return claim.evidence[:1]
-    return [place for place in claim.candidates if claim.share(place) > 0.5][:1]
+    return [place for place in claim.candidates if claim.share(place) > _MOSTLY][:1]

@@ -9,6 +9,9 @@ from functools import cached_property
 from rag_guard.scorers.quick.alignment import Alignment
 from rag_guard.scorers.text import markup
 from rag_guard.scorers.text.decoding import Decoded
+from rag_guard.scorers.text.tokens import (
+    weight_in,
+)
 from rag_guard.types.assessment import Finding
 from rag_guard.types.exchange import Exchange, Passage
 
@@ -28,6 +31,9 @@ _OWN_NUMBER = re.compile(
     r"""[\\"':=#_ -]{1,6}(\d{1,3})\b""",
     re.I | re.M,
 )
+_MOST_CITED = 100
+_LEAST_WEIGHT = 2
+"""A slighter claim is in many passages by chance."""
 
 
 class SourceNames:
@@ -53,7 +59,7 @@ class SourceNames:
 
 def citation_findings(exchange: Exchange, supported: Sequence[Alignment]) -> list[Finding]:
     """The faults in the answer's citations. `supported` are its claims without a fault."""
-    cited, passages = markup.cited(exchange.answer)[:100], exchange.contexts
+    cited, passages = markup.cited(exchange.answer)[:_MOST_CITED], exchange.contexts
     if not cited or not all(passage.readable for passage in passages):
         return []
     # Citations may go by the sources' own numbers, or by those of an earlier turn.
@@ -65,7 +71,7 @@ def citation_findings(exchange: Exchange, supported: Sequence[Alignment]) -> lis
     retrieved = f"{count} {'was' if count == 1 else 'were'} retrieved"
     findings = [
         ("citation", f"cites passage {n}, but {retrieved if most == count else 'there is none'}")
-        for n in markup.cited(exchange.answer, certain=True)[:100]
+        for n in markup.cited(exchange.answer, certain=True)[:_MOST_CITED]
         if n > most and n not in own and n not in earlier
     ]
     by_place = most == count and all(passage.origin == "document" for passage in passages)
@@ -88,13 +94,10 @@ def _most_sources(passage: Passage, among: int) -> int:
 
 def _miscited(claim: Alignment) -> Iterator[str]:
     sources, cited = claim.setting.sources, claim.statement.cited
-    if not cited or claim.weight < 2 or claim.coverage < _HELD:
+    if not cited or claim.weight < _LEAST_WEIGHT or claim.coverage < _HELD:
         return
     if any(number - 1 not in sources for number in cited):
         return
-    held = (
-        sum(w for term, w in claim.terms.items() if term in sources[number - 1].holding)
-        for number in cited
-    )
+    held = (weight_in(claim.terms, sources[number - 1].holding) for number in cited)
     if max(held) / claim.weight < claim.coverage - _NOT_HELD:
         yield f"cites passage {cited[0]} for what passage {claim.candidates[0].passage + 1} says"

@@ -7,19 +7,26 @@ from collections.abc import Iterator
 from rag_guard.scorers.quick.alignment import Alignment
 from rag_guard.scorers.quick.denials import content
 from rag_guard.scorers.quick.doubts import Doubt, Place
-from rag_guard.scorers.text.tokens import clauses
+from rag_guard.scorers.quick.features import Features
+from rag_guard.scorers.text.tokens import (
+    ALL,
+    ONLY,
+    clauses,
+    has_denial,
+    has_role,
+    weight_in,
+)
 
 _KEPT = 0.6
 """The share of a condition's words that must be in the claim or its question."""
-_ALL, _ONLY = "extent0/0", "extent0/1"
 
 
 def keeps_conditions(claim: Alignment, place: Place) -> bool:
     known = claim.terms.keys() | claim.understood.keys()
     for clause in clauses(place.unit.tokens):
-        if any("conditions" in token.roles or token.term == _ONLY for token in clause):
+        if any("conditions" in token.roles or token.term == ONLY for token in clause):
             terms = content(clause)
-            if sum(w for term, w in terms.items() if term in known) < _KEPT * sum(terms.values()):
+            if weight_in(terms, known) < _KEPT * sum(terms.values()):
                 return False
     return True
 
@@ -28,7 +35,7 @@ def overreach_doubts(claim: Alignment) -> Iterator[Doubt]:
     """A word such as "any" or "whatever", which the evidence lacks."""
     words, places = claim.setting.lexicon, claim.evidence
     sweeping = words.group("sweeping")
-    universal = sweeping | words.group("universal") | {_ALL}
+    universal = sweeping | words.group("universal") | {ALL}
     if not places or any(t.term in universal for t in places[0].unit.tokens):
         return
     found = [at for at, token in enumerate(claim.tokens) if token.term in universal]
@@ -38,12 +45,12 @@ def overreach_doubts(claim: Alignment) -> Iterator[Doubt]:
     token = claim.tokens[index]
     clause = [other for other in claim.tokens if other.clause == token.clause]
     limited = next((p for p in places if not keeps_conditions(claim, p)), None)
-    features: dict[str, float] = {
+    features: Features = {
         "sweeping": token.term in sweeping,
         "dropped": limited is not None,
         "evidence_denies": any(place.unit.denies for place in places),
-        "denied": any(other.denies for other in clause),
-        "conditional": any("conditions" in other.roles for other in claim.tokens),
+        "denied": has_denial(clause),
+        "conditional": has_role(claim.tokens, "conditions"),
         "before_value": any(other.value for other in claim.tokens[index + 1 : index + 2]),
         "elsewhere": any(t.term in universal for p in claim.candidates for t in p.unit.tokens),
         "on_records": places[0].unit.column is not None,

@@ -4,14 +4,20 @@ from __future__ import annotations
 
 from rag_guard.scorers.quick import matching
 from rag_guard.scorers.quick.alignment import Alignment
-from rag_guard.scorers.quick.arithmetic import period_of
 from rag_guard.scorers.quick.derivation import may_be_calculated, speaks_of_total
 from rag_guard.scorers.quick.doubts import Place
 from rag_guard.scorers.quick.slots import stretch, value_at
-from rag_guard.scorers.text.tokens import hedge, telling
+from rag_guard.scorers.text.tokens import (
+    hedge,
+    period_of,
+    telling,
+)
 from rag_guard.scorers.text.values import IDENTIFIERS, Value
 
 _LARGEST_COUNT = 9_999
+_OWN_WORDS_HELD = 0.75
+_ASKED_WORDS_HELD = 0.5
+"""The share of the claim's words, or else the question's, that the rival's unit must hold."""
 
 
 def conflicts(claim: Alignment, index: int, rival: Place, *, is_copy: bool) -> bool:
@@ -36,8 +42,8 @@ def only_replaces(claim: Alignment, index: int, rival: Place) -> bool:
     # Two things or a comparison in the question call for it; "how old" does not.
     if speaks_of_total(claim) or any(_is_amount(t.value) or t.sides for t in asking[2:]):
         return False
-    rest = telling(token for i, token in enumerate(claim.tokens) if i != index)
-    least = 0.75 if rest else 0.5
+    rest = telling(claim.without(index, index))
+    least = _OWN_WORDS_HELD if rest else _ASKED_WORDS_HELD
     rest = rest or telling(asking)
     is_rate = period_of(claim.tokens, index) != period_of(rival.unit.tokens, rival.first)
     return bool(rest) and not is_rate and len(rival.unit.holds(rest)) >= least * len(rest)

@@ -6,14 +6,41 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from rag_guard.scorers.quick.alignment import Alignment
+from rag_guard.scorers.quick.alignment import LIKELIEST, SMOOTHING, Alignment
 from rag_guard.scorers.quick.doubts import Doubt, Place
-from rag_guard.scorers.text.tokens import Token, clauses, weighted
+from rag_guard.scorers.quick.features import Features, saturated
+from rag_guard.scorers.text.tokens import (
+    AND,
+    MINOR,
+    Token,
+    clauses,
+    has_denial,
+    has_role,
+    weight_in,
+    weighted,
+)
 from rag_guard.types.assessment import Span
 
 _ENDS_DENIAL = frozenset({"contrast", "breaks", "conditions"})
 _REACH = 14
 _LIMITS = ("bound", "extent", "order", "condition")
+_DENIAL_AFTER_AND = 5
+_OF_BEST_COVERAGE = 0.4
+_LEAST_SHARED = 0.75
+"""The weight of words from which two clauses are compared."""
+_CLAUSE_FIT = 1.5
+_UNIT_FIT = 0.3
+"""What the clause's own words, and those of its whole unit, count in a fit."""
+_MOST_MARGIN = 0.6
+_DENIAL_COVERED = 0.5
+_PLAIN_COVERED = 0.4
+"""The shares of both clauses that must agree for a reason to quote the source."""
+_NEARLY_SPLICED = 0.5
+_TARGET_WORDS = 3
+_DENIAL_AFTER_VERB = 3
+_DENIAL_AFTER_WORD = 6
+"""How many tokens later a denial still reaches back."""
+_LIST_END = 4
 
 
 class Clause(NamedTuple):
@@ -30,9 +57,7 @@ def content(tokens: Sequence[Token]) -> dict[str, float]:
 def is_denied(tokens: Sequence[Token]) -> bool:
     denials = [token for token in tokens if token.denies]
     # "Not excluded" affirms, while "not ... nor" denies once.
-    return any("negation" in t.roles for t in denials) != any(
-        "negative" in t.roles for t in denials
-    )
+    return has_role(denials, "negation") != any("negative" in t.roles for t in denials)
 
 
 def _parts(tokens: Sequence[Token]) -> Iterator[list[Token]]:
@@ -40,9 +65,9 @@ def _parts(tokens: Sequence[Token]) -> Iterator[list[Token]]:
     for clause in clauses(tokens):
         start = 0
         for index, token in enumerate(clause):
-            if token.term == "link0/0" and index > start + 1:
+            if token.term == AND and index > start + 1:
                 before, after = clause[start:index], clause[index + 1 :]
-                turns = any(t.denies for t in after[:5]) or is_denied(before)
+                turns = has_denial(after[:_DENIAL_AFTER_AND]) or is_denied(before)
                 if turns and (len(after) > 2 or (len(after) == 2 and after[0].denies)):
                     yield before
                     start = index + 1
@@ -57,14 +82,18 @@ def clauses_of(places: Sequence[Place]) -> Iterator[Clause]:
 
 
 def denial_doubts(claim: Alignment) -> Iterator[Doubt]:
-    places = [place for place in claim.candidates[:4] if claim.share(place) > 0.4 * claim.coverage]
-    if not any(token.denies for token in claim.tokens) and not any(p.unit.denies for p in places):
+    places = [
+        place
+        for place in claim.candidates[:LIKELIEST]
+        if claim.share(place) > _OF_BEST_COVERAGE * claim.coverage
+    ]
+    if not has_denial(claim.tokens) and not any(p.unit.denies for p in places):
         return
     if places and claim.statement.short and _only_picks_out(claim):
         return
     if _is_requirement(claim.tokens) and not any(place.unit.denies for place in places[:1]):
         return
-    if any(token.denies for token in claim.lead_in) and any(p.unit.denies for p in places[:1]):
+    if has_denial(claim.lead_in) and any(p.unit.denies for p in places[:1]):
         return
     given = list(clauses_of(places))
     for tokens in _parts(claim.tokens):
@@ -72,10 +101,10 @@ def denial_doubts(claim: Alignment) -> Iterator[Doubt]:
         total = sum(terms.values())
         fits: list[tuple[float, Clause]] = []
         for clause in given:
-            shared = sum(weight for term, weight in terms.items() if term in clause.terms)
-            if shared >= 0.75:
-                size = total + sum(clause.terms.values()) / 2 + 0.5
-                fit = 1.5 * shared / size + 0.3 * claim.share(clause.place)
+            shared = weight_in(terms, clause.terms)
+            if shared >= _LEAST_SHARED:
+                size = total + sum(clause.terms.values()) / 2 + SMOOTHING
+                fit = _CLAUSE_FIT * shared / size + _UNIT_FIT * claim.share(clause.place)
                 fits.append((fit, clause))
         against = [pair for pair in fits if pair[1].denied != denied]
         if not against:
@@ -103,19 +132,19 @@ def denial_doubts(claim: Alignment) -> Iterator[Doubt]:
         bare = len(terms) == 1 < len(claim.terms) and not turned
         if denied and bare and clause.place.unit.truth is None:
             continue  # "But not with Starter" denies what came before.
+        other_words = (w for term, w in content(plain).items() if term not in denied_terms)
         flatly = denied and denied_terms.keys() <= other.keys()
-        features: dict[str, float] = {
+        features: Features = {
             "fit": fit,
-            "margin": min(fit - agreeing, 0.6),
+            "margin": min(fit - agreeing, _MOST_MARGIN),
             "added": denied,
             "flatly": flatly,
             "mirrored": not agreeing
             and 1 < len(terms) == len(content(claim.tokens))
             and claim.terms.keys() - {t.term for t in tokens if t.denies} <= clause.terms.keys(),
             "in_best_unit": clause.place.unit is claim.candidates[0].unit,
-            "shared": min(sum(terms[term] for term in shared_terms), 5) / 5,
-            "plain_covered": sum(w for t, w in content(plain).items() if t in denied_terms)
-            / (sum(content(plain).values()) or 1),
+            "shared": saturated(sum(terms[term] for term in shared_terms), 5),
+            "plain_covered": _covered(content(plain), denied_terms),
             "without": any(t.denies and "breaks" in t.roles for t in denying),
             "with_for_without": turned,
             "spliced": _is_spliced(denying, plain),
@@ -124,27 +153,30 @@ def denial_doubts(claim: Alignment) -> Iterator[Doubt]:
             "coverage": claim.share(clause.place),
             "target_shared": bool(target) and target[0] in other,
             "targets_shared": sum(term in other for term in target) / (len(target) or 1),
-            "denial_covered": sum(w for t, w in denied_terms.items() if t in other)
-            / (sum(denied_terms.values()) or 1),
-            "denied_elsewhere": any(token.denies for token in elsewhere),
-            "negative_word": any("negative" in token.roles for token in (*denying, *plain)),
+            "denial_covered": _covered(denied_terms, other),
+            "denied_elsewhere": has_denial(elsewhere),
+            "negative_word": has_role((*denying, *plain), "negative"),
             "restricted": any(
                 t.term.startswith(_LIMITS) and t.term not in denied_terms for t in plain
             ),
-            "conditional": any("conditions" in token.roles for token in (*denying, *plain)),
-            "other_words": min(
-                sum(w for t, w in content(plain).items() if t not in denied_terms), 4
-            )
-            / 4,
+            "conditional": has_role((*denying, *plain), "conditions"),
+            "other_words": saturated(sum(other_words), 4),
         }
         if flatly:
             # What else the passage says is no excuse for denying all of it.
             features["other_words"] = features["restricted"] = 0
         marked = [token for token in tokens if token.denies] or tokens
         marks = (Span(marked[0].start, marked[-1].end),)
-        owned = features["denial_covered"] >= 0.5 and features["plain_covered"] >= 0.4
+        owned = (
+            features["denial_covered"] >= _DENIAL_COVERED
+            and features["plain_covered"] >= _PLAIN_COVERED
+        )
         owned = owned or bool(features["mirrored"])
         yield Doubt("negation", features, "negation", marks, clause.place, owned=owned)
+
+
+def _covered(terms: dict[str, float], others: dict[str, float]) -> float:
+    return weight_in(terms, others) / (sum(terms.values()) or 1)
 
 
 def _is_spliced(denying: Sequence[Token], plain: Sequence[Token]) -> float:
@@ -157,7 +189,7 @@ def _is_spliced(denying: Sequence[Token], plain: Sequence[Token]) -> float:
     terms = [None, *(token.term for token in plain if token.weight), None]
     if (before, after) in pairwise(terms):
         return 1
-    return 0.5 * (before in terms and after in terms[terms.index(before) :])
+    return _NEARLY_SPLICED * (before in terms and after in terms[terms.index(before) :])
 
 
 def _is_with_for_without(
@@ -165,18 +197,18 @@ def _is_with_for_without(
 ) -> bool:
     if not (target and denying[0].denies and "breaks" in denying[0].roles):
         return False
-    words = [token for token in plain if token.weight >= 0.5 or "having" in token.roles]
+    words = [token for token in plain if token.weight >= MINOR or "having" in token.roles]
     return any("having" in a.roles and b.term == target[0] for a, b in pairwise(words))
 
 
 def _subject(denying: Sequence[Token]) -> str:
     """The first word of a clause, if it comes before the denial."""
-    return next((t.term for t in denying if t.weight > 0.5 or t.denies), "")
+    return next((t.term for t in denying if t.weight > MINOR or t.denies), "")
 
 
 def _only_picks_out(claim: Alignment) -> bool:
     """Whether a short answer names who or what, and leaves it to the question to deny."""
-    if claim.statement.verdict is not None or any(token.denies for token in claim.tokens):
+    if claim.statement.verdict is not None or has_denial(claim.tokens):
         return False
     named = {token.term for token in claim.candidates[0].unit.tokens if token.capital}
     return claim.terms.keys() <= named
@@ -191,9 +223,9 @@ def _is_requirement(tokens: Sequence[Token]) -> bool:
 def target_of(tokens: Sequence[Token], denies_last: bool) -> list[str]:
     """The words that a denial is about: the next few, or the last few before it."""
     at = next(index for index, token in enumerate(tokens) if token.denies)
-    after = [t.term for t in tokens[at + 1 :] if t.weight >= 0.5 and not t.denies]
-    before = [t.term for t in reversed(tokens[:at]) if t.weight >= 0.5]
-    return ((before or after) if denies_last else (after or before))[:3]
+    after = [t.term for t in tokens[at + 1 :] if t.weight >= MINOR and not t.denies]
+    before = [t.term for t in reversed(tokens[:at]) if t.weight >= MINOR]
+    return ((before or after) if denies_last else (after or before))[:_TARGET_WORDS]
 
 
 def is_denied_at(tokens: Sequence[Token], index: int) -> bool:
@@ -201,7 +233,7 @@ def is_denied_at(tokens: Sequence[Token], index: int) -> bool:
     clause, has_verb = tokens[index].clause, False
     for token in reversed(tokens[max(0, index - _REACH) : index + 1]):
         # "Booking is not needed, and the shop is good for children."
-        if has_verb and (token.clause != clause or token.term == "link0/0"):
+        if has_verb and (token.clause != clause or token.term == AND):
             break
         if token.denies:
             return True
@@ -213,8 +245,10 @@ def is_denied_at(tokens: Sequence[Token], index: int) -> bool:
     following = tokens[index + 1 : index + _REACH]
     verb = next((at for at, token in enumerate(following) if "finite" in token.roles), None)
     is_subject = verb is not None and not has_verb and _is_list(following[:verb])
-    for at, token in enumerate(following[: (verb or 0) + 3 if is_subject else 6]):
-        if (token.clause != tokens[index].clause or token.term == "link0/0") and not is_subject:
+    for at, token in enumerate(
+        following[: (verb or 0) + _DENIAL_AFTER_VERB if is_subject else _DENIAL_AFTER_WORD]
+    ):
+        if (token.clause != tokens[index].clause or token.term == AND) and not is_subject:
             break
         if token.denies:
             return not is_subject or at >= (verb or 0)
@@ -224,4 +258,4 @@ def is_denied_at(tokens: Sequence[Token], index: int) -> bool:
 def _is_list(tokens: Sequence[Token]) -> bool:
     """Whether they only name more things, the last after an "and" or "or"."""
     plain = all(token.weight or token.term.startswith("link") for token in tokens)
-    return plain and any(token.term.startswith("link") for token in tokens[-4:-1])
+    return plain and any(token.term.startswith("link") for token in tokens[-_LIST_END:-1])

@@ -5,25 +5,36 @@ from __future__ import annotations
 from collections.abc import Sequence
 from itertools import chain, islice
 
-from rag_guard.scorers.quick.alignment import Alignment
-from rag_guard.scorers.quick.arithmetic import Steps, is_rate_times, is_same_rate, period_of, steps
+from rag_guard.scorers.quick.alignment import CLOSEST, LIKELIEST, Alignment
+from rag_guard.scorers.quick.arithmetic import Route, Steps, is_rate_times, is_same_rate, steps
 from rag_guard.scorers.quick.matching import matches_of, mentions, values_in, with_rows
 from rag_guard.scorers.quick.slots import value_at
 from rag_guard.scorers.text.lexicon import PERIODS
-from rag_guard.scorers.text.tokens import Token, hedge
+from rag_guard.scorers.text.tokens import (
+    Token,
+    firm_values,
+    has_role,
+    hedge,
+    period_of,
+)
 from rag_guard.scorers.text.values import IDENTIFIERS, Unit, Value
 
 _OPERANDS = 6
 _CALENDAR = ("date", "time", "weekday")
 _MONTHS_IN_A_YEAR = Value("number", (12,), Unit("month", "duration", 2_629_800))
 _MONTH, _YEAR = PERIODS.index("month"), PERIODS.index("year")
+MOST_OPERANDS = 2 * _OPERANDS
+_AMOUNT_DIGITS = 3
+"""An amount of more significant digits would be written with a separator."""
+_LEAST_COVERAGE = 0.25
+"""Below this, the likeliest units are too unrelated to lend their values."""
 
 
 def rates_near(claim: Alignment) -> list[tuple[Value, int]]:
     """The rates of the likeliest units, with their periods."""
     return [
         (value_at(place), period)
-        for place in values_in(claim.candidates[:3])
+        for place in values_in(claim.candidates[:CLOSEST])
         if (period := period_of(place.unit.tokens, place.first)) is not None
     ]
 
@@ -32,8 +43,7 @@ def is_converted_rate(
     claim: Alignment, index: int, leeway: str, rates: Sequence[tuple[Value, int]]
 ) -> bool:
     """Whether the value is one of `rates`, for another period or length of time."""
-    said, ours = claim.tokens[index].value, period_of(claim.tokens, index)
-    assert said is not None
+    said, ours = claim.value(index), period_of(claim.tokens, index)
     if ours is None:
         if not rates:
             return False
@@ -51,7 +61,7 @@ def is_converted_rate(
 
 
 def speaks_of_total(claim: Alignment) -> bool:
-    return any("total" in token.roles for token in (*claim.tokens, *claim.setting.question))
+    return has_role((*claim.tokens, *claim.setting.question), "total")
 
 
 def _is_yearly(token: Token) -> bool:
@@ -61,14 +71,12 @@ def _is_yearly(token: Token) -> bool:
 
 def calls_for_sums(claim: Alignment) -> bool:
     """Whether the question brings a value of its own, or either side speaks of a total."""
-    asked = (token.value for token in claim.setting.question)
-    return any(value and not value.loose for value in asked) or speaks_of_total(claim)
+    return bool(firm_values(claim.setting.question)) or speaks_of_total(claim)
 
 
 def may_be_calculated(claim: Alignment, index: int) -> bool:
     """Whether there is something to work the value out from, and a sign that this was done."""
-    said, tokens = claim.tokens[index].value, claim.tokens
-    assert said is not None
+    said, tokens = claim.value(index), claim.tokens
     if said.kind in IDENTIFIERS or is_like_a_code(claim, index) or not operands(claim, said):
         return False
     # A day of the week follows from a date, and a table may add a column of its own.
@@ -82,7 +90,9 @@ def is_like_a_code(claim: Alignment, index: int) -> bool:
     written = claim.setting.answer[token.start : token.end]
     is_number = token.value is not None and token.value.kind == "number"
     is_prose = claim.statement.form not in ("code", "cell")
-    return is_number and is_prose and written.isdigit() and len(written.rstrip("0")) > 3
+    return (
+        is_number and is_prose and written.isdigit() and len(written.rstrip("0")) > _AMOUNT_DIGITS
+    )
 
 
 def is_cued(claim: Alignment) -> bool:
@@ -109,16 +119,15 @@ def operands(claim: Alignment, said: Value) -> int:
         )
 
     setting = claim.setting
-    given = (v for source in (setting.sources | setting.foreign).values() for v in source.values)
+    given = (v for source in setting.all_sources.values() for v in source.values)
     values = chain((token.value for token in setting.said_before if token.value), given)
-    return len(list(islice((v for v in values if not v.loose and serves(v)), 2 * _OPERANDS)))
+    return len(list(islice((v for v in values if not v.loose and serves(v)), MOST_OPERANDS)))
 
 
 def derivation(claim: Alignment, index: int, earlier: Sequence[Value], leeway: str) -> Steps:
     """How the value at `index` follows from those of the exchange."""
-    said = claim.tokens[index].value
-    assert said is not None
-    tokens = [*claim.tokens[:index], *claim.tokens[index + 1 :], *claim.setting.question]
+    said = claim.value(index)
+    tokens = [*claim.without(index, index), *claim.setting.question]
     is_monthly = period_of(claim.tokens, index) == _MONTH
     nearby = _nearby(claim, said, with_siblings=is_monthly or calls_for_sums(claim))
     asked = [token.value for token in claim.setting.question if token.value]
@@ -131,7 +140,7 @@ def derivation(claim: Alignment, index: int, earlier: Sequence[Value], leeway: s
             return True
         if mentions(claim.setting.said_before, value) or matches_of(claim, value, ""):
             return True
-        return 0 < steps(value, asked[:_OPERANDS], nearby, "").level < 4
+        return Route.NONE < steps(value, asked[:_OPERANDS], nearby, "").route < Route.TWO_STEPS
 
     others = [(at, t.value) for at, t in enumerate(claim.tokens) if t.value and at != index]
     own = [value for at, value in others[:_OPERANDS] if is_founded(at, value)]
@@ -145,9 +154,9 @@ def _is_operand(value: Value) -> bool:
 
 
 def _nearby(claim: Alignment, said: Value, *, with_siblings: bool) -> list[Value]:
-    if not claim.setting.on_topic and claim.coverage < 0.25:
+    if not claim.setting.on_topic and claim.coverage < _LEAST_COVERAGE:
         return []
-    places = claim.candidates[:4]
+    places = claim.candidates[:LIKELIEST]
     nearby = []
     for place in values_in(with_rows(places) if with_siblings else places):
         nearby.append(value := value_at(place))
@@ -155,5 +164,5 @@ def _nearby(claim: Alignment, said: Value, *, with_siblings: bool) -> list[Value
             nearby.append(value._replace(unit=said.unit))  # A bare field may be a price.
     if places and calls_for_sums(claim):
         # A total may draw on a sentence that shares no word with it.
-        nearby += islice(places[0].source.values, 2 * _OPERANDS)
+        nearby += islice(places[0].source.values, MOST_OPERANDS)
     return [v for v in dict.fromkeys(nearby) if _is_operand(v)][: _OPERANDS + 2]

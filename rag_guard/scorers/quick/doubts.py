@@ -11,6 +11,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from rag_guard.scorers import versions
+from rag_guard.scorers.quick.features import Check, Features, validate
 from rag_guard.scorers.text.passages import Source, Unit
 from rag_guard.types.assessment import Span, Thresholds
 
@@ -21,6 +22,8 @@ REWORDED = "it is not in the words of the sources"
 TRANSLATED = "it may rest on a source in another language"
 UNREADABLE = "it may rest on a source that cannot be read"
 _SIBLINGS = 12
+_MOST_LOG_ODDS = 9
+_LEAST_LOG_ODDS = -30
 
 
 class Place(Struct, frozen=True, gc=False):
@@ -52,9 +55,8 @@ class Place(Struct, frozen=True, gc=False):
 class Doubt(NamedTuple):
     """What one check found."""
 
-    check: str
-    """Names the weights that apply."""
-    features: dict[str, float]
+    check: Check
+    features: Features
     kind: str
     marks: tuple[Span, ...] = ()
     rival: Place | None = None
@@ -85,12 +87,14 @@ class Weights(NamedTuple):
         for name, value in doubt.features.items():
             if value and name in weights:
                 score += weights[name] * value
-        return 1 / (1 + math.exp(-max(min(score, 9), -30)))
+        return 1 / (1 + math.exp(-max(min(score, _MOST_LOG_ODDS), _LEAST_LOG_ODDS)))
 
 
 @cache
 def fitted() -> Weights:
     """The shipped weights, read on first use."""
     data = json.loads((files(__package__) / "weights.json").read_text("utf-8"))
+    for part in ("checks", "instructed"):
+        validate(data[part], f'"{part}" of weights.json')
     cuts = Thresholds(*data["thresholds"])
     return Weights(data["checks"], data["instructed"], cuts, versions.of_quick())

@@ -6,10 +6,11 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 from rag_guard.scorers.quick import matching, rows
-from rag_guard.scorers.quick.alignment import Alignment
-from rag_guard.scorers.quick.arithmetic import Steps, period_of
+from rag_guard.scorers.quick.alignment import NEARBY, Alignment
+from rag_guard.scorers.quick.arithmetic import Route, Steps
 from rag_guard.scorers.quick.conflicts import affirms, conflicts, only_replaces
 from rag_guard.scorers.quick.derivation import (
+    MOST_OPERANDS,
     calls_for_sums,
     derivation,
     is_converted_rate,
@@ -21,18 +22,31 @@ from rag_guard.scorers.quick.derivation import (
     speaks_of_total,
 )
 from rag_guard.scorers.quick.doubts import CALCULATED, DERIVED, EXAMPLE, Doubt, Place
+from rag_guard.scorers.quick.features import Features, saturated
 from rag_guard.scorers.quick.identifiers import (
     follows_example,
     identifier_doubt,
     is_example,
     is_masked,
 )
-from rag_guard.scorers.quick.matching import mentions
+from rag_guard.scorers.quick.matching import SMALL_NUMBER, mentions
 from rag_guard.scorers.quick.measures import measure_doubts
 from rag_guard.scorers.quick.origins import promise_doubts, stale_doubt
-from rag_guard.scorers.quick.slots import Slot, value_at
+from rag_guard.scorers.quick.slots import (
+    FAIR_FIT,
+    MOST_FIT,
+    MOST_MARGIN,
+    SOME_ANCHORS,
+    Slot,
+    value_at,
+)
 from rag_guard.scorers.quick.subjects import Subject, subject_of
-from rag_guard.scorers.text.tokens import hedge
+from rag_guard.scorers.text.tokens import (
+    firm_values,
+    has_role,
+    hedge,
+    period_of,
+)
 from rag_guard.scorers.text.values import IDENTIFIERS, Value, comparable, same
 
 _KINDS = {"weekday": "date", "time": "date", "code": "identifier"} | dict.fromkeys(
@@ -44,6 +58,15 @@ _COPY = 0.6
 """The share of the six tokens around a value that must be the rival's too."""
 _CLOSE_SECOND = 0.7
 """The share of a match's fit from which an unused rival raises a doubt."""
+_CORRECTED = 4
+"""How many tokens lie between the values of "$25, not $20", at most."""
+_FAR_BETTER = 1.5
+_LEAST_FIT = 0.15
+"""A match that fits less is doubted even without a better rival."""
+_LOOSE_RIVAL_FIT = 0.25
+"""Words such as "a day" count as a value only where a rival fits this well."""
+_FARTHEST_ROW = 3
+_ROUND = 100
 
 
 def value_doubts(claim: Alignment, earlier: Sequence[Value]) -> Iterator[Doubt]:
@@ -82,7 +105,7 @@ def value_doubts(claim: Alignment, earlier: Sequence[Value]) -> Iterator[Doubt]:
             continue
         if said.loose and (
             matches
-            or any(t.value for t in tokens[max(0, index - 3) : index])
+            or any(t.value for t in tokens[max(0, index - NEARBY) : index])
             or any(t.value and t.start <= token.end for t in tokens[index + 1 : index + 2])
         ):
             continue
@@ -90,9 +113,9 @@ def value_doubts(claim: Alignment, earlier: Sequence[Value]) -> Iterator[Doubt]:
 
 
 def _instead_of(claim: Alignment, index: int) -> list[Value]:
-    said = claim.tokens[index].value
-    before = (token.value for token in claim.tokens[max(0, index - 4) : index])
-    return [value for value in before if value and said and value.kind == said.kind]
+    said = claim.value(index)
+    before = (token.value for token in claim.tokens[max(0, index - _CORRECTED) : index])
+    return [value for value in before if value and value.kind == said.kind]
 
 
 class _Figure:
@@ -109,7 +132,7 @@ class _Figure:
         unused = [place for place in self._rivals if not mentions(claim.tokens, value_at(place))]
         alike = [place for place in unused if comparable(said, value_at(place))]
         # A bare number that fits far better may have left its unit to be understood.
-        fits_better = slot.best(unused)[0] > 1.5 * slot.best(alike)[0]
+        fits_better = slot.best(unused)[0] > _FAR_BETTER * slot.best(alike)[0]
         self._unused = unused if fits_better or not alike else alike
         self._owners = [place for place in self._unused if matches and slot.belongs(place, matches)]
         self._rival_fit, self._rival = slot.best(self._owners or self._unused or self._rivals)
@@ -133,21 +156,23 @@ class _Figure:
             if not self._rows:
                 claim.placed[index] = self._match
             least = self._fit * (_CLOSE_SECOND if self._unused else 1)
-            if self._fit > 0.15 and self._rival_fit <= least and not self._rows:
+            if self._fit > _LEAST_FIT and self._rival_fit <= least and not self._rows:
                 return
-        if said.loose and not (self._unused and self._rival_fit > 0.25):
+        if said.loose and not (self._unused and self._rival_fit > _LOOSE_RIVAL_FIT):
             return
         worked = Steps()
         if said.kind not in IDENTIFIERS:
             worked = derivation(claim, index, earlier, self._leeway)
-        if worked.level and rival and self._unused and only_replaces(claim, index, rival):
+        if worked.route and rival and self._unused and only_replaces(claim, index, rival):
             worked = Steps()
         features = self._features(worked, earlier)
-        if worked.level or features["echoed"]:
+        if worked.route or features["echoed"]:
             claim.confirmed.add(index)
         if not self._match:
             claim.inferred.add(index)
-        accounted_for = worked.level in (1, 2) or bool(features["derived_total"])
+        accounted_for = worked.route in (Route.STATED, Route.BOTH) or bool(
+            features["derived_total"]
+        )
         if self._match:
             yield from self._misplaced(self._match, features, accounted_for)
         elif stale := stale_doubt(claim, index, self._kind, rival if self._subject else None):
@@ -158,7 +183,7 @@ class _Figure:
                 claim.confirmed.add(index)
             yield doubt
         else:
-            yield self._missing(features, worked.level, accounted_for)
+            yield self._missing(features, worked.route, accounted_for)
 
     @cached_property
     def _subject(self) -> Subject:
@@ -167,8 +192,8 @@ class _Figure:
             return Subject.OTHER
         return subject_of(self._claim, self._index, self._index, self._rival)
 
-    def _features(self, worked: Steps, earlier: Sequence[Value]) -> dict[str, float]:
-        claim, said, rival, level = self._claim, self._said, self._rival, worked.level
+    def _features(self, worked: Steps, earlier: Sequence[Value]) -> Features:
+        claim, said, rival, route = self._claim, self._said, self._rival, worked.route
         is_plain = said.kind == "number" and not said.unit.dimension
         sums, echoed = calls_for_sums(claim), mentions(claim.setting.said_before, said)
         if mentions(claim.setting.noted, said):
@@ -177,21 +202,21 @@ class _Figure:
             # A file or table that the model passed to a tool is what the result is about.
             echoed = echoed or said.key in claim.setting.arguments
         others = [token.value for at, token in enumerate(claim.tokens) if at != self._index]
-        features: dict[str, float] = {
-            "anchors": sum(self._slot.anchors(rival)) / 6 if rival and self._unused else 0,
-            "derived_from_stated": level == 1,
-            "derived_from_both": level == 2,
-            "derived_from_nearby": level == 3 and self._subject < Subject.SAME,
-            "derived_total": level in (2, 3) and speaks_of_total(claim),
-            "derived_in_two_steps": level == 4,
+        features: Features = {
+            "anchors": self._slot.anchored(rival) if rival and self._unused else 0,
+            "derived_from_stated": route == Route.STATED,
+            "derived_from_both": route == Route.BOTH,
+            "derived_from_nearby": route == Route.NEARBY and self._subject < Subject.SAME,
+            "derived_total": route in (Route.BOTH, Route.NEARBY) and speaks_of_total(claim),
+            "derived_in_two_steps": route == Route.TWO_STEPS,
             "derived_by_luck": worked.luck,
-            "derived_unasked": bool(level) and not sums,
+            "derived_unasked": bool(route) and not sums,
             "calls_for_sums": sums,
             "echoed": echoed,
             "echoed_alone": echoed and claim.statement.short,
             "repeated": bool(self._unused) and said in (*others, *earlier),
             "plain": is_plain,
-            "small": is_plain and said.amounts[0] <= 10,
+            "small": is_plain and said.amounts[0] <= SMALL_NUMBER,
             "spelled": is_plain and said.spelled,
             "identifier": said.kind in IDENTIFIERS,
             "calendar": self._kind == "date",
@@ -205,7 +230,7 @@ class _Figure:
             "in_cell": claim.statement.form == "cell",
             "best_rival_fit": self._rival_fit * bool(self._unused),
         }
-        return features | (self._slot.contrast(rival, self._matches) if rival else {})
+        return features | self._slot.contrast(rival, self._matches) if rival else features
 
     def _is_unspoken(self) -> bool:
         """An answer that works from the rival, or contrasts it, mostly gives it too."""
@@ -219,23 +244,21 @@ class _Figure:
             return False
         return bool(matching.meets_limit(self._said, self._rival))
 
-    def _misplaced(
-        self, match: Place, features: dict[str, float], accounted_for: bool
-    ) -> Iterator[Doubt]:
+    def _misplaced(self, match: Place, features: Features, accounted_for: bool) -> Iterator[Doubt]:
         claim, index, slot, fit = self._claim, self._index, self._slot, self._fit
-        is_difference = any("total" in t.roles for t in claim.tokens[index + 1 : index + 2])
+        is_difference = has_role(claim.tokens[index + 1 : index + 2], "total")
         if accounted_for and (is_difference or not fit):
             return  # It was worked out, and only happens to be in a passage too.
         rival, lead = self._rival, self._rival_fit - fit
         features |= {
             "belongs": bool(self._owners) and not accounted_for,
             "adrift": rival is not None and slot.is_adrift(rival),
-            "margin" if self._unused else "margin_of_used": min(max(lead, 0), 0.5),
+            "margin" if self._unused else "margin_of_used": min(max(lead, 0), MOST_MARGIN),
             "behind": max(-lead, 0),
             "same_unit": rival is not None and rival.unit is match.unit,
             "in_best_unit": bool(claim.candidates) and match.unit is claim.candidates[0].unit,
             "other_spelling": all(value_at(m) != self._said for m in self._matches),
-            "matches": min(len(self._matches), 4) / 4,
+            "matches": saturated(len(self._matches), 4),
         }
         if rival and self._unused:
             features |= {
@@ -247,7 +270,7 @@ class _Figure:
             }
         marks, owned = claim.span(index, index), bool(self._subject)
         if self._rows:
-            features |= {"other_row": 1, "row_distance": self._rows.distance / 3}
+            features |= {"other_row": 1, "row_distance": self._rows.distance / _FARTHEST_ROW}
             placed = owned and self._rows.distance == 0 and len(self._rows.cells) == 1
             features["own_row"] = placed and self._is_unspoken()
         else:
@@ -256,7 +279,7 @@ class _Figure:
         excuse = CALCULATED if accounted_for else ""
         yield Doubt("misplaced_value", features, self._kind, marks, rival, proof, excuse, owned)
 
-    def _is_as_given(self, features: dict[str, float]) -> bool:
+    def _is_as_given(self, features: Features) -> bool:
         """Whether the value is put forward as what the source has in the rival's place."""
         rival = self._rival
         if not rival or features["small"] or features["meets_limit"]:
@@ -267,7 +290,7 @@ class _Figure:
         asked_of_match = features["asked_of_match"] > _ASKED
         return not asked_of_match and conflicts(self._claim, self._index, rival, is_copy=is_copy)
 
-    def _missing(self, features: dict[str, float], level: int, accounted_for: bool) -> Doubt:
+    def _missing(self, features: Features, route: Route, accounted_for: bool) -> Doubt:
         claim, index, said = self._claim, self._index, self._said
         rival, rival_fit, echoed = self._rival, self._rival_fit, features["echoed"]
         affirmed = bool(echoed) and rival is not None and affirms(claim, index, rival)
@@ -279,28 +302,37 @@ class _Figure:
         scaled = any(matching.is_scaled(said, place) for place in self._rivals)
         # The hedge may be in words that no table lists.
         rounds = not self._leeway and any(same(said, value_at(p), "about") for p in self._unused)
-        rounds = rounds and said.kind == "number" and said.amounts[0] % 100 == 0
+        rounds = rounds and said.kind == "number" and said.amounts[0] % _ROUND == 0
         features |= {
             "rounds_a_rival": rounds,
-            "rival_fit": min(rival_fit, 0.7),
-            "false_premise": affirmed and rival_fit > 0.3,
+            "rival_fit": min(rival_fit, MOST_FIT),
+            "false_premise": affirmed and rival_fit > FAIR_FIT,
             "scaled_field": scaled,
             "like_a_code": is_like_a_code(claim, index),
             "near_miss": not accounted_for and matching.has_near_miss(claim, said),
             "stands_in": self._subject >= Subject.LIKELY
-            and features["anchors"] > 0.3
+            and features["anchors"] > SOME_ANCHORS
             and self._is_unspoken(),
-            "bad_sum": level != 1 and _has_operands(claim, index),
+            "bad_sum": route != Route.STATED and _has_operands(claim, index),
             "weekday": said.kind == "weekday",
-            "operands": operands(claim, said) / 12,
+            "operands": operands(claim, said) / MOST_OPERANDS,
             "translated": bool(claim.setting.foreign),
         }
-        excuse, calculated = "", may_be_calculated(claim, index)
+        excuse = ""
         if (is_example(claim, index) and not copied) or follows_example(claim, index):
             excuse = EXAMPLE
-        elif level in (1, 2) and features["derived_by_luck"] < _LUCK and _gives_a_count(claim):
+        elif (
+            route in (Route.STATED, Route.BOTH)
+            and features["derived_by_luck"] < _LUCK
+            and _gives_a_count(claim)
+        ):
             excuse = DERIVED
-        elif scaled or rounds or level or (calculated and self._subject < Subject.SAME):
+        elif (
+            scaled
+            or rounds
+            or route
+            or (self._subject < Subject.SAME and may_be_calculated(claim, index))
+        ):
             excuse = "" if features["false_premise"] else CALCULATED
         if excuse:
             claim.confirmed.add(index)
@@ -311,13 +343,12 @@ class _Figure:
 
 def _same_key(a: Place, b: Place) -> bool:
     """Whether both are the same column or field, in different rows or records."""
-    keys = [[token.term for token in unit.tokens[: unit.key]] for unit in (a.unit, b.unit)]
-    return bool(keys[0]) and keys[0] == keys[1] and a.unit is not b.unit
+    return bool(a.unit.key) and a.unit.key_terms == b.unit.key_terms and a.unit is not b.unit
 
 
 def _supersedes(rival: Place, match: Place) -> bool:
     """Whether a later call gave the same field anew."""
-    ours, theirs = ({t.term for t in p.unit.tokens[: p.unit.key]} for p in (rival, match))
+    ours, theirs = set(rival.unit.key_terms), set(match.unit.key_terms)
     later = rival.passage > match.passage and rival.source.about and match.source.about
     is_single = rival.unit.column and len(rival.source.columns[rival.unit.column]) == 1
     return bool(later and is_single and ours & theirs)
@@ -325,11 +356,11 @@ def _supersedes(rival: Place, match: Place) -> bool:
 
 def _gives_a_count(claim: Alignment) -> bool:
     """Whether it has a bare number to multiply by, as in "three tickets"."""
-    values = [token.value for token in claim.tokens if token.value and not token.value.loose]
+    values = firm_values(claim.tokens)
     return len(values) > 1 and any(v.kind == "number" and not v.unit.name for v in values)
 
 
 def _has_operands(claim: Alignment, index: int) -> bool:
     """Whether the claim shows its working: a total, with two numbers to make it from."""
-    others = [t for i, t in enumerate(claim.tokens) if i != index and t.value and not t.value.loose]
+    others = firm_values(claim.without(index, index))
     return len(others) > 1 and speaks_of_total(claim)

@@ -8,9 +8,18 @@ from collections.abc import Iterator
 from rag_guard.scorers.quick.alignment import Alignment
 from rag_guard.scorers.quick.denials import is_denied_at
 from rag_guard.scorers.quick.doubts import Doubt, Place
-from rag_guard.scorers.text.tokens import surroundings
+from rag_guard.scorers.quick.features import Features
+from rag_guard.scorers.text.tokens import (
+    has_denial,
+    has_role,
+    surroundings,
+)
 
 _MOST_FIELDS = 200
+_STEEPNESS = 4
+_NEAREST_BONUS = 3
+"""In choosing a record, the very next words count several times as much as others."""
+_NEAR_DENIAL = 4
 
 
 def flag_doubts(claim: Alignment) -> Iterator[Doubt]:
@@ -21,11 +30,14 @@ def flag_doubts(claim: Alignment) -> Iterator[Doubt]:
             index = positions[term]
             label = claim.statement.label
             denied = is_denied_at(claim.tokens, min(max(index, label), len(claim.tokens) - 1))
-            denied = denied or any(token.denies for token in claim.lead_in)
+            denied = denied or has_denial(claim.lead_in)
             units = [source.units[n] for n in source.flags[term]]
             # Among several records, the one that the nearest words speak of.
             near = surroundings(claim.tokens, index, index)
-            near = {other: 1 + near.get(other, 0) ** 4 * 3 for other in claim.terms}
+            near = {
+                other: 1 + near.get(other, 0) ** _STEEPNESS * _NEAREST_BONUS
+                for other in claim.terms
+            }
             unit = max(
                 units[:_MOST_FIELDS],
                 key=lambda u: (
@@ -33,12 +45,12 @@ def flag_doubts(claim: Alignment) -> Iterator[Doubt]:
                     u.truth != denied,
                 ),
             )
-            left_open = any("recorded" in token.roles for token in claim.lead_in + claim.tokens)
+            left_open = has_role(claim.lead_in + claim.tokens, "recorded")
             if unit.truth == (not denied) or (unit.blank and denied and left_open):
                 found[term] = None
             elif term not in found:
                 others = len(source.holding[term]) - len(units)
-                features: dict[str, float] = {
+                features: Features = {
                     "denied": denied,
                     # In a tool's result, null mostly means that there is none.
                     "null_of_a_tool": unit.blank and bool(source.about),
@@ -48,7 +60,9 @@ def flag_doubts(claim: Alignment) -> Iterator[Doubt]:
                     ),
                     "says_true": unit.truth is True,
                     "denied_from_afar": denied
-                    and not any(t.denies for t in claim.tokens[max(0, index - 4) : index + 4]),
+                    and not has_denial(
+                        claim.tokens[max(0, index - _NEAR_DENIAL) : index + _NEAR_DENIAL]
+                    ),
                     "in_evidence": any(place.unit is unit for place in claim.evidence),
                     "rests_on_prose": bool(claim.candidates)
                     and not claim.candidates[0].unit.siblings,

@@ -21,6 +21,10 @@ _POWER = 3
 """How far the worst claim alone sets an answer's risk: at 1 all claims add up."""
 _MOST_FROM_UNSEEN = 0.6
 _MUCH_UNSEEN = 1.5
+_PROVEN_SCALE = 101
+"""Keeps the order of proven risks, and keeps them under 1."""
+_GENERAL_DISCOUNT = 0.6
+_NEARLY_WORST = 0.9
 
 
 class Grade(NamedTuple):
@@ -41,7 +45,7 @@ def grade(doubts: Iterable[Doubt], weights: Weights) -> Grade:
     rated = [(weights.risk(doubt), doubt) for doubt in doubts]
     if proofs := [pair for pair in rated if pair[1].proof and pair[0] >= _PROOF_FROM]:
         risk, doubt = max(proofs, key=lambda pair: pair[0])
-        return Grade(PROVEN + risk / 101, doubt)
+        return Grade(PROVEN + risk / _PROVEN_SCALE, doubt)
     firm = [(risk, doubt) for risk, doubt in rated if not _is_excused(doubt, risk)]
     risk = unproven(1 - math.prod(1 - risk for risk, _ in firm))
     excuses = ((min(r * _DISCOUNT, UNDECIDED), d.excuse) for r, d in rated if _is_excused(d, r))
@@ -49,7 +53,9 @@ def grade(doubts: Iterable[Doubt], weights: Weights) -> Grade:
     if excused > risk or not firm:
         return Grade(excused, None, excuse)
     # A doubt that names the words at fault goes before a general one.
-    _, blame = max(firm, key=lambda pair: pair[0] * (0.6 if pair[1].kind == "invented" else 1))
+    _, blame = max(
+        firm, key=lambda pair: pair[0] * (_GENERAL_DISCOUNT if pair[1].kind == "invented" else 1)
+    )
     return Grade(risk, blame, excuse)
 
 
@@ -78,7 +84,7 @@ def combined(grades: Sequence[Grade], unseen: float) -> float:
 def faulty_from(grades: Sequence[Grade], risk: float, flag_at: float) -> float:
     """The risk from which a claim is named. Where doubts only add up to a flag, the worst are."""
     worst = max((each.risk for each in grades if each.blame), default=0)
-    return 0.9 * worst if worst < flag_at <= risk else flag_at
+    return _NEARLY_WORST * worst if worst < flag_at <= risk else flag_at
 
 
 def unproven(risk: float) -> float:

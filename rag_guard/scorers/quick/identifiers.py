@@ -7,6 +7,7 @@ from collections.abc import Collection
 
 from rag_guard.scorers.quick.alignment import Alignment
 from rag_guard.scorers.quick.doubts import EXAMPLE, Doubt, Place
+from rag_guard.scorers.quick.features import Features
 from rag_guard.scorers.quick.slots import value_at
 from rag_guard.scorers.text.passages import Source
 from rag_guard.scorers.text.values import Value
@@ -23,6 +24,7 @@ _MEMBER = re.compile(r"\w\.$")
 _KEY_END = re.compile(r"[\"']?(?:=(?!=)|: )")
 _LONGEST_CALL = 200
 _BEFORE = 6
+_LONGEST_MASK = 9
 
 
 def is_example(claim: Alignment, index: int) -> bool:
@@ -44,18 +46,19 @@ def follows_example(claim: Alignment, index: int) -> bool:
 def is_masked(claim: Alignment, index: int) -> bool:
     """Whether it is what is left of a contact that a source has, as in "j***g@post.example"."""
     token, setting = claim.tokens[index], claim.setting
-    if not token.value or not _MASK.search(setting.answer[max(0, token.start - 9) : token.start]):
+    if not token.value or not _MASK.search(
+        setting.answer[max(0, token.start - _LONGEST_MASK) : token.start]
+    ):
         return False
-    sources = (setting.sources | setting.foreign).values()
+    sources = setting.all_sources.values()
     return bool(token.value.key) and any(source.has(token.value.key) for source in sources)
 
 
 def identifier_doubt(claim: Alignment, index: int, kind: str, rival: Place | None) -> Doubt:
     """`rival` is what a source has for the same thing."""
     token, setting = claim.tokens[index], claim.setting
-    said = token.value
-    assert said is not None
-    sources = (setting.sources | setting.foreign).values()
+    said = claim.value(index)
+    sources = setting.all_sources.values()
     written = setting.answer[token.start : token.end]
     parts = re.findall(r"[^\W_]{2,}", written if said.kind == "phone" else said.key)
     known = [part for part in parts if any(source.has(part) for source in sources)]
@@ -66,7 +69,7 @@ def identifier_doubt(claim: Alignment, index: int, kind: str, rival: Place | Non
     bare_name = (
         said.kind == "url" and "/" not in said.key and token.end - token.start == len(said.key)
     )
-    features: dict[str, float] = {
+    features: Features = {
         "contact": kind == "contact",
         "rival": rival is not None,
         "option": is_option,

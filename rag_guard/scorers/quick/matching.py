@@ -7,13 +7,18 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
-from rag_guard.scorers.quick.alignment import Alignment
-from rag_guard.scorers.quick.arithmetic import period_of
+from rag_guard.scorers.quick.alignment import CLOSEST, NEARBY, Alignment
 from rag_guard.scorers.quick.doubts import Place
 from rag_guard.scorers.quick.slots import value_at
 from rag_guard.scorers.text.passages import Source
-from rag_guard.scorers.text.tokens import Token
-from rag_guard.scorers.text.values import Value, comparable, same
+from rag_guard.scorers.text.tokens import (
+    AT_LEAST,
+    AT_MOST,
+    Token,
+    has_role,
+    period_of,
+)
+from rag_guard.scorers.text.values import THOUSANDTH, Value, comparable, same
 
 _MOST_MATCHES = 12
 _MOST_PARTS = 15
@@ -22,16 +27,21 @@ _MOST_COMPARED = 300
 _PLACEHOLDER = re.compile(r"<[^<>]+>|\{\w+\}|(?<=\()[a-z_, ]*(?=\))")
 _MOST_PLACEHOLDERS = 3
 _GLUED = re.compile(r"([\d.]+)([a-z]{1,4})")
+SMALL_NUMBER = 10
+"""Up to this, a bare number often counts things that the answer itself lists."""
+_SHORTEST_RANGE = 3
+"""A run of fewer days names each of them."""
+_SHORTEST_STEM = 3
+"""The least that a pattern must spell out before its first placeholder."""
+_SLIGHT = 2
+"""The words "one" and "both" are mostly no figures."""
 
 
 def matches_of(claim: Alignment, said: Value, leeway: str) -> list[Place]:
     """Where the passages give `said`: among the likeliest units, and elsewhere."""
     found = [place for place in values_in(claim.candidates) if bears_out(said, place, leeway)]
-    found = [place for place in found if not place.unit.echo]
-    if said.loose:
-        return found
     units = {place.unit for place in claim.candidates}
-    for number, source in (claim.setting.sources | claim.setting.foreign).items():
+    for number, source in () if said.loose else claim.setting.all_sources.items():
         limit = len(found) + _MOST_MATCHES
         for value, occurrences in source.values.items():
             if len(found) >= limit or not _may_match(said, value):
@@ -63,7 +73,7 @@ def is_scaled(said: Value, place: Place) -> bool:
     given = value_at(place)
     if not place.unit.key or not said.kind == given.kind == "number" or said.step == 1:
         return False
-    if given.step == 10.0**-3:  # "3,500" is no number of millions.
+    if given.step == THOUSANDTH:  # "3,500" is no number of millions.
         return False
     return any(math.isclose(said.amounts[0], given.amounts[0] * 1000**n) for n in (1, 2, 3))
 
@@ -77,7 +87,7 @@ def bears_out(said: Value, place: Place, leeway: str) -> bool:
     if given.kind == "time" and len(given.amounts) > 1:
         # In "9:00 to 17:00" the first time is not nine in the evening.
         early, late = min(given.amounts), max(given.amounts)
-        after = (token.value for token in place.unit.tokens[place.first + 1 : place.first + 3])
+        after = (token.value for token in place.unit.tokens[place.first + 1 : place.first + NEARBY])
         ends = (v.amounts for v in after if v and v.kind == "time" and len(v.amounts) == 1)
         if any(early < end < late for (end,) in ends):
             given = given._replace(amounts=(early,))
@@ -103,7 +113,7 @@ def _is_in_cents(said: Value, given: Value) -> bool:
 def has_near_miss(claim: Alignment, said: Value) -> bool:
     """Whether a source has a value that the answer leaves out, and that differs in one part."""
     setting, ours = claim.setting, _parts_of(said)
-    for source in (setting.sources | setting.foreign).values() if len(ours) > 1 else ():
+    for source in setting.all_sources.values() if len(ours) > 1 else ():
         for value in islice(source.values, _MOST_COMPARED):
             if value.kind == said.kind and len(theirs := _parts_of(value)) == len(ours):
                 differ = sum(a != b for a, b in zip(ours, theirs, strict=True))
@@ -128,9 +138,9 @@ def meets_limit(said: Value, rival: Place) -> bool | None:
     if said.kind == given.kind == "number":
         excess = said.amounts[0] * said.unit.size - given.amounts[0] * given.unit.size
         for limit in rival.unit.tokens[max(0, rival.first - 2) : rival.first + 2]:
-            if limit.term == "bound0/0":
+            if limit.term == AT_LEAST:
                 return excess >= 0
-            if limit.term == "bound0/1" or "within" in limit.roles:
+            if limit.term == AT_MOST or "within" in limit.roles:
                 return excess <= 0
     return None
 
@@ -141,7 +151,7 @@ def values_in(places: Sequence[Place]) -> Iterator[Place]:
 
 def with_rows(places: Sequence[Place]) -> list[Place]:
     """With the rest of the first ones' rows: a claim may call a column by another name."""
-    row = [cell for place in places[:3] for cell in place.siblings()]
+    row = [cell for place in places[:CLOSEST] for cell in place.siblings()]
     return list(dict.fromkeys([*places, *row]))
 
 
@@ -149,7 +159,9 @@ def _is_rival(said: Value, place: Place, leeway: str) -> bool:
     given = value_at(place)
     if place.unit.echo:
         return False
-    is_slight = given.loose and not given.unit.dimension and max(given.amounts, default=0) <= 2
+    is_slight = (
+        given.loose and not given.unit.dimension and max(given.amounts, default=0) <= _SLIGHT
+    )
     if is_slight and period_of(place.unit.tokens, place.first) is None:
         return False
     alike = comparable(said, given) or _differs_in_unit(said, given)
@@ -170,10 +182,12 @@ def is_spelled_out(claim: Alignment, token: Token) -> bool:
     """Whether the passages give a piece of code, or a run of days, part by part."""
     if token.value is None or token.value.kind not in ("code", "weekday"):
         return False
-    sources = (claim.setting.sources | claim.setting.foreign).values()
+    sources = claim.setting.all_sources.values()
     if token.value.kind == "weekday":
         days = (v.amounts for source in sources for v in source.values if v.kind == "weekday")
-        if set(token.value.amounts) <= {day for run in days if len(run) < 3 for day in run}:
+        if set(token.value.amounts) <= {
+            day for run in days if len(run) < _SHORTEST_RANGE for day in run
+        }:
             return True
         # "Tuesday to Sunday" is "every day except Monday".
         denied = (value_at(p) for p in values_in(claim.candidates[:2]) if p.unit.denies)
@@ -190,21 +204,19 @@ def is_spelled_out(claim: Alignment, token: Token) -> bool:
 def _fills_in(code: str, given: Value) -> bool:
     """Whether `code` is `given` with values in the places that it leaves for them."""
     fixed = _PLACEHOLDER.split(given.key) if given.kind == "code" else []
-    if not 1 < len(fixed) <= _MOST_PLACEHOLDERS or len(fixed[0]) < 3:
+    if not 1 < len(fixed) <= _MOST_PLACEHOLDERS or len(fixed[0]) < _SHORTEST_STEM:
         return False
     return re.fullmatch(r"[^ /]*(?:, [^ /]+)*".join(map(re.escape, fixed)), code) is not None
 
 
 def is_spaced_otherwise(claim: Alignment, index: int) -> bool:
     """Whether the passages have "5 MP" for "5MP", or the reverse: a unit that no table lists."""
-    said, sources = claim.tokens[index].value, claim.setting.sources.values()
-    assert said is not None
+    said, sources = claim.value(index), claim.setting.sources.values()
     if said.kind == "code" and (glued := _GLUED.fullmatch(said.key)):
         return any(source.spells(" ".join(glued.groups())) for source in sources)
     if said.kind != "number" or said.unit.name or index + 1 == len(claim.tokens):
         return False
-    term = claim.tokens[index].term + claim.tokens[index + 1].term
-    return any(term in source.holding for source in sources)
+    return claim.setting.holds(claim.tokens[index].term + claim.tokens[index + 1].term)
 
 
 def counts_parts(tokens: Sequence[Token], index: int) -> bool:
@@ -212,8 +224,11 @@ def counts_parts(tokens: Sequence[Token], index: int) -> bool:
     value = tokens[index].value
     if value is None or value.kind != "number" or value.unit.name:
         return False
-    before = tokens[max(0, index - 3) : index]
+    before = tokens[max(0, index - NEARBY) : index]
     while before and (before[-1].value or not before[-1].weight):
         before = before[:-1]
-    beside = [*before[-1:], *(token for token in tokens[index + 1 : index + 3] if token.weight < 1)]
-    return value.amounts[0] <= _MOST_PARTS and any("parts" in token.roles for token in beside)
+    beside = [
+        *before[-1:],
+        *(token for token in tokens[index + 1 : index + NEARBY] if token.weight < 1),
+    ]
+    return value.amounts[0] <= _MOST_PARTS and has_role(beside, "parts")

@@ -5,10 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from rag_guard.scorers.quick.alignment import Alignment
+from rag_guard.scorers.quick.alignment import NEARBY, Alignment
 from rag_guard.scorers.quick.doubts import Doubt, Place
+from rag_guard.scorers.quick.features import Features
 from rag_guard.scorers.quick.slots import value_at
-from rag_guard.scorers.text.tokens import Token
+from rag_guard.scorers.text.tokens import (
+    MINOR,
+    Token,
+)
 
 
 class _Measure(NamedTuple):
@@ -41,8 +45,7 @@ def measure_doubts(claim: Alignment, index: int, matches: Sequence[Place]) -> It
         return
     if theirs and theirs.token.term in claim.terms:
         return
-    sources = claim.setting.sources.values()
-    features: dict[str, float] = {
+    features: Features = {
         "both_rates": alike and bool(ours and ours.is_rate),
         "added_rate": not (alike or one_sided),
         "word_for_unit": one_sided and not unit,
@@ -50,7 +53,7 @@ def measure_doubts(claim: Alignment, index: int, matches: Sequence[Place]) -> It
         "their_period": _is_period(theirs),
         "period_elsewhere": term in place.unit.holds({term or ""}),
         "asked": term in claim.setting.asked,
-        "from_elsewhere": any(term in source.holding for source in sources),
+        "from_elsewhere": claim.setting.holds(term or ""),
         "rarity": claim.setting.lexicon.rarity(term or ""),
         "in_best_unit": place.unit is likeliest,
     }
@@ -61,13 +64,13 @@ def measure_doubts(claim: Alignment, index: int, matches: Sequence[Place]) -> It
 
 def _measure(tokens: Sequence[Token], index: int) -> _Measure | None:
     is_rate = False
-    for at, token in enumerate(tokens[index + 1 : index + 3], index + 1):
+    for at, token in enumerate(tokens[index + 1 : index + NEARBY], index + 1):
         if token.clause != tokens[index].clause:
             break
         measure = _Measure(at, token, is_rate)
         if _is_period(measure):
             return measure._replace(is_rate=True)
-        if token.weight > 0.5 and not token.value:
+        if token.weight > MINOR and not token.value:
             return measure
         if "per" not in token.roles:
             break

@@ -6,17 +6,26 @@ import math
 import re
 from collections.abc import Iterator
 
-from rag_guard.scorers.quick.alignment import Alignment
+from rag_guard.scorers.quick.alignment import BARE_CLAIM, CLOSEST, PREFIX, Alignment
 from rag_guard.scorers.quick.doubts import Doubt, Place
-from rag_guard.scorers.quick.slots import Slot
+from rag_guard.scorers.quick.features import Features, saturated
+from rag_guard.scorers.quick.slots import FAIR_FIT, MOST_FIT, MOST_MARGIN, SOME_ANCHORS, Slot
 from rag_guard.scorers.quick.subjects import subject_of
 from rag_guard.scorers.quick.wording import Wording
-from rag_guard.scorers.text.tokens import Token, names
+from rag_guard.scorers.text.tokens import (
+    MINOR,
+    Token,
+    names,
+)
 
-_PART = 5
 _LONGEST_ACRONYM = 4
 _COMMON_WORD = 0.92
 """The rarity under which a capital at the start of a sentence marks no name."""
+_ABSENT = 0.3
+"""The absence from which a word counts as new, which one that the user said does not reach."""
+_REPLACING_FIT = 0.35
+_LONGEST_ABBREVIATION = 3
+_MOST_OCCURRENCES = 8
 
 
 def name_doubts(claim: Alignment, wording: Wording) -> Iterator[Doubt]:
@@ -37,8 +46,8 @@ class _Name:
         self._lexicon, statement = claim.setting.lexicon, claim.statement
         self._run = claim.tokens[first : last + 1]
         self._terms = tuple(token.term for token in self._run)
-        self._absent = [t for t in self._run if wording.unseen.get(t.term, 0) > 0.3]
-        is_all = statement.short and claim.weight < 1.5
+        self._absent = [t for t in self._run if wording.unseen.get(t.term, 0) > _ABSENT]
+        is_all = statement.short and claim.weight < BARE_CLAIM
         self._opens = first == last and first in (0, statement.label) and not is_all
 
     def doubt(self) -> Doubt | None:
@@ -52,8 +61,8 @@ class _Name:
             return None
         slot = Slot(claim, first, last)
         rival_fit, rival = slot.best(rivals)
-        features: dict[str, float] = {
-            "anchors": sum(slot.anchors(rival)) / 6 if rival else 0,
+        features: Features = {
+            "anchors": slot.anchored(rival) if rival else 0,
             "several_words": last > first,
             "short": claim.statement.short,
             "capital_nouns": self._lexicon.table.get("capital_nouns", False),
@@ -67,22 +76,22 @@ class _Name:
             return self._missing(features, rival, rival_fit)
         return self._misplaced(features, slot, rival, rival_fit) if rival else None
 
-    def _missing(self, features: dict[str, float], rival: Place | None, rival_fit: float) -> Doubt:
+    def _missing(self, features: Features, rival: Place | None, rival_fit: float) -> Doubt:
         claim, absent, wording = self._claim, self._absent, self._wording
         features |= {
-            "rival_fit": min(rival_fit, 0.7),
+            "rival_fit": min(rival_fit, MOST_FIT),
             "rarity": max(wording.rarity(token) * wording.unseen[token.term] for token in absent),
             "unknown_word": any(wording.rarity(t) * wording.unseen[t.term] == 1 for t in absent),
-            "replaces": rival_fit > 0.35
+            "replaces": rival_fit > _REPLACING_FIT
             and len(absent) == len(self._run)
             and not (self._opens or features["rival_opens"])
             and (len(absent) > 1 or not features["capital_nouns"]),
-            "only_change": rival_fit > 0.3
-            and features["anchors"] > 0.3
+            "only_change": rival_fit > FAIR_FIT
+            and features["anchors"] > SOME_ANCHORS
             and claim.uncovered.keys() <= set(self._terms),
             "wholly_unseen": len(absent) == len(self._run),
-            "absent_words": min(len(absent), 3) / 3,
-            "abbreviation": all(t.end - t.start <= 3 for t in absent),
+            "absent_words": saturated(len(absent), 3),
+            "abbreviation": all(t.end - t.start <= _LONGEST_ABBREVIATION for t in absent),
             "partly_in_evidence": any(t not in claim.uncovered for t in self._terms),
             "abbreviated": self._is_abbreviated(),
             "heading": claim.statement.form == "lead-in",
@@ -91,7 +100,7 @@ class _Name:
         return Doubt("missing_name", features, "name", marks, rival, owned=owned)
 
     def _misplaced(
-        self, features: dict[str, float], slot: Slot, rival: Place, rival_fit: float
+        self, features: Features, slot: Slot, rival: Place, rival_fit: float
     ) -> Doubt | None:
         claim, terms = self._claim, self._terms
         own = list(self._occurrences())
@@ -101,7 +110,7 @@ class _Name:
         outside = not claim.candidates[0].unit.terms.issuperset(terms)
         echoed = all(term in claim.setting.mentioned for term in terms)
         features |= slot.contrast(rival, own) | {
-            "margin": min(rival_fit - fit, 0.5),
+            "margin": min(rival_fit - fit, MOST_MARGIN),
             "fit": fit,
             "held_margin": slot.held(rival) - max(map(slot.held, own), default=0),
             "frequent": len(own) > 2,
@@ -128,8 +137,8 @@ class _Name:
         claim, first, last = self._claim, self._first, self._last
         if rival is None or not subject_of(claim, first, last, rival):
             return False
-        others = [*claim.tokens[:first], *claim.tokens[last + 1 :]]
-        is_bare = claim.statement.short and all(token.weight <= 0.5 for token in others)
+        others = claim.without(first, last)
+        is_bare = claim.statement.short and all(token.weight <= MINOR for token in others)
         return is_bare or Slot(claim, first, last).is_filled_by(rival)
 
     def _is_plain_word(self) -> bool:
@@ -160,7 +169,7 @@ class _Name:
 
     def _is_in_foreign_passage(self, token: Token) -> bool:
         others = self._claim.setting.foreign.values()
-        return any(f" {token.term[:_PART]}" in source.vocabulary for source in others)
+        return any(f" {token.term[:PREFIX]}" in source.vocabulary for source in others)
 
     def _rarity_of(self, place: Place) -> float:
         return max(map(self._wording.rarity, place.unit.tokens[place.first : place.last + 1]))
@@ -172,7 +181,7 @@ class _Name:
         counts = {term: sum(len(s.holding.get(term, ())) for s in sources) for term in terms}
         rarest = min(terms, key=lambda term: counts[term] or math.inf)
         likely = [place for place in claim.candidates if rarest in place.unit.terms]
-        for place in dict.fromkeys([*likely, *list(claim.holding(rarest))[:8]]):
+        for place in dict.fromkeys([*likely, *list(claim.holding(rarest))[:_MOST_OCCURRENCES]]):
             own = [token.term for token in place.unit.tokens]
             if rarest in own:
                 first = last = own.index(rarest)
@@ -189,7 +198,7 @@ class _Name:
         if claim.statement.short:
             # What the question names is not what it asks for.
             known |= claim.setting.asked.keys() - own
-        places = claim.candidates[:3]
+        places = claim.candidates[:CLOSEST]
         places += [cell for place in places for cell in place.siblings()]
         for place in dict.fromkeys(places):
             tokens = place.unit.tokens

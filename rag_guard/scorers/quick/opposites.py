@@ -3,25 +3,36 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from typing import get_args
 
 from msgspec.structs import replace
 
-from rag_guard.scorers.quick.alignment import Alignment
+from rag_guard.scorers.quick.alignment import LIKELIEST, NEARBY, Alignment
 from rag_guard.scorers.quick.denials import is_denied_at
 from rag_guard.scorers.quick.doubts import Doubt, Place
-from rag_guard.scorers.quick.slots import Slot
+from rag_guard.scorers.quick.features import Feature, Features, Scale
+from rag_guard.scorers.quick.slots import MOST_MARGIN, Slot
 from rag_guard.scorers.quick.subjects import subject_of
-from rag_guard.scorers.text.tokens import Token, weighted
+from rag_guard.scorers.text.tokens import (
+    Token,
+    weighted,
+)
 
+_SCALES: dict[str, Feature] = {scale: scale for scale in get_args(Scale)}
 _LEAST_NEIGHBOURS = {"link": 1, "duty": 1, "particle": 2}
 """Such words are everywhere, so they are compared only between the same neighbours."""
+_LEAST_FIT = 0.2
+_ORDER_AFTER_BOUND = 5
+"""As in "at least 3 days before"."""
+_ADVICE = 2
+"""The side of "should", on the scale that has "must" and "may"."""
 
 
 def opposite_doubts(claim: Alignment) -> Iterator[Doubt]:
     sided = [(index, token) for index, token in enumerate(claim.tokens) if token.sides]
     scales = {scale for _, token in sided for scale, _ in token.sides}
     given: dict[str, list[tuple[int, Place]]] = {}
-    places = claim.candidates[:4]
+    places = claim.candidates[:LIKELIEST]
     places += [cell for place in places[:1] for cell in place.siblings()]
     for place in dict.fromkeys(places) if sided else ():
         for index in place.unit.sided:
@@ -46,7 +57,7 @@ def opposite_doubts(claim: Alignment) -> Iterator[Doubt]:
             ]
             if on_value and not any(_limited(p.unit.tokens, p.first) == limited for p in alike):
                 (rival_fit, rival), fit = slot.best(on_value), 0
-            elif rival_fit <= max(fit, 0.2):
+            elif rival_fit <= max(fit, _LEAST_FIT):
                 continue
             assert rival is not None
             turned = _is_negated(claim.tokens, index) != _is_negated(rival.unit.tokens, rival.first)
@@ -57,11 +68,11 @@ def opposite_doubts(claim: Alignment) -> Iterator[Doubt]:
             if kind == "period" and _is_other_amount(claim, index, rival):
                 continue
             other = rival.unit.tokens[rival.first]
-            features: dict[str, float] = {
-                kind: 1,
+            features: Features = {
+                _SCALES[kind]: 1,
                 "rival_fit": min(rival_fit, 1),
-                "margin": min(rival_fit - fit, 0.5),
-                "anchors": sum(slot.anchors(rival)) / 6,
+                "margin": min(rival_fit - fit, MOST_MARGIN),
+                "anchors": slot.anchored(rival),
                 "neighbours": _neighbours(claim.tokens, index, rival) / 2,
                 "coverage": claim.share(rival),
                 "denied": turned,
@@ -73,9 +84,12 @@ def opposite_doubts(claim: Alignment) -> Iterator[Doubt]:
                 "never_given": not alike,
                 "same_value": rival in on_value,
                 "timing": kind == "bound"
-                and any(t.term.startswith("order") for t in claim.tokens[index : index + 5]),
+                and any(
+                    t.term.startswith("order")
+                    for t in claim.tokens[index : index + _ORDER_AFTER_BOUND]
+                ),
                 "both_said": any(token.term == other.term for token in claim.tokens),
-                "advice": kind == "duty" and 2 in (side, dict(other.sides)[scale]),
+                "advice": kind == "duty" and _ADVICE in (side, dict(other.sides)[scale]),
                 "weakened": kind == "duty" and side > 0,
                 "choices": kind == "link" and any(("duty0", 1) in t.sides for t in claim.tokens),
             }
@@ -105,16 +119,16 @@ def _follows_denial(tokens: Sequence[Token], index: int) -> bool:
 
 def _is_other_amount(claim: Alignment, index: int, rival: Place) -> bool:
     """Whether the period follows a value that was worked out for it, and not the rival's."""
-    amounts = [claim.tokens[at].term for at in claim.confirmed if 0 < index - at < 4]
+    amounts = [claim.tokens[at].term for at in claim.confirmed if 0 < index - at <= NEARBY]
     amounts = amounts or [claim.tokens[at].term for at in claim.confirmed]
-    theirs = rival.unit.tokens[max(0, rival.first - 3) : rival.first]
+    theirs = rival.unit.tokens[max(0, rival.first - NEARBY) : rival.first]
     given = [token.term for token in theirs if token.value]
     return bool(amounts and given) and set(amounts).isdisjoint(given)
 
 
 def _elsewhere(claim: Alignment, token: Token) -> Iterator[Place]:
     """The same word in the other likely units."""
-    for place in claim.candidates[4:]:
+    for place in claim.candidates[LIKELIEST:]:
         for index in place.unit.sided:
             if place.unit.tokens[index].term == token.term:
                 yield place.at(index, index)

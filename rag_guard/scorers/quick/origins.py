@@ -6,10 +6,16 @@ from collections.abc import Iterator
 
 from rag_guard.scorers.quick.alignment import Alignment
 from rag_guard.scorers.quick.doubts import Doubt, Place
-from rag_guard.scorers.quick.matching import mentions
+from rag_guard.scorers.quick.features import Features
+from rag_guard.scorers.quick.matching import SMALL_NUMBER, mentions
 from rag_guard.scorers.quick.setting import Setting
 from rag_guard.scorers.text.claims import Statement
-from rag_guard.scorers.text.tokens import Token, surroundings, weighted
+from rag_guard.scorers.text.tokens import (
+    Token,
+    surroundings,
+    weight_in,
+    weighted,
+)
 from rag_guard.scorers.text.values import same
 
 _NEAR = 0.75
@@ -28,16 +34,15 @@ def setting_for(statement: Statement, setting: Setting) -> Setting:
 
 def stale_doubt(claim: Alignment, index: int, kind: str, rival: Place | None) -> Doubt | None:
     """For a value that no source gives now, if a replaced result does."""
-    said, setting = claim.tokens[index].value, claim.setting
-    assert said is not None
+    said, setting = claim.value(index), claim.setting
     old = {value for source in setting.replaced.values() for value in source.values}
     if said.loose or mentions(setting.said_before, said) or not any(same(said, v) for v in old):
         return None
     now = (value for source in setting.sources.values() if source.about for value in source.values)
-    features: dict[str, float] = {
+    features: Features = {
         "rival": rival is not None,
         "gives_update": any(v not in old and mentions(setting.spoken, v) for v in now),
-        "small": said.kind == "number" and not said.unit.name and said.amounts[0] <= 10,
+        "small": said.kind == "number" and not said.unit.name and said.amounts[0] <= SMALL_NUMBER,
         "current_too": any(claim.tokens[at].value for at in claim.confirmed - {index}),
     }
     return Doubt("stale_value", features, kind, claim.span(index, index), rival, owned=True)
@@ -56,7 +61,9 @@ def promise_doubts(claim: Alignment, index: int) -> Iterator[Doubt]:
         for at, theirs in enumerate(typed):
             if theirs.value and same(said, theirs.value) and ours & _beside(typed, at):
                 before = (t.term for t in typed[max(0, at - _BEFORE) : at])
-                features = {"reported": float(not words.group("hearsay").isdisjoint(before))}
+                features: Features = {
+                    "reported": float(not words.group("hearsay").isdisjoint(before))
+                }
                 yield Doubt("promise", features, "number", claim.span(index, index))
                 return
 
@@ -73,7 +80,7 @@ def is_users_own(claim: Alignment) -> bool:
     if any(tokens[at].term not in typed for at in values):
         return True
     of_user = any(token.term in setting.lexicon.group("addressee") for token in tokens[:2])
-    return of_user and sum(w for t, w in claim.terms.items() if t in typed) >= _MOST * claim.weight
+    return of_user and weight_in(claim.terms, typed) >= _MOST * claim.weight
 
 
 def _promises(claim: Alignment, clause: int) -> bool:

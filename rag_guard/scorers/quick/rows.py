@@ -9,10 +9,13 @@ from rag_guard.scorers.quick.alignment import Alignment
 from rag_guard.scorers.quick.doubts import Place
 from rag_guard.scorers.quick.slots import stretch
 from rag_guard.scorers.text.passages import Unit
-from rag_guard.scorers.text.tokens import telling
+from rag_guard.scorers.text.tokens import (
+    telling,
+)
 
 _MOST_ROWS = 2_000
 _MOST_TEXTS = 6
+_NOT_NAMED = 4
 
 
 class Named(NamedTuple):
@@ -32,7 +35,7 @@ def named(claim: Alignment, first: int, last: int, cell: Place) -> Named:
         for unit in (source.columns.get(column, ()) if column else ())
     ][:_MOST_ROWS]
     own = {token.term for token in claim.tokens[first : last + 1]}
-    nearest = 4
+    nearest = _NOT_NAMED
     for distance, terms in enumerate(_contexts(claim, first, last)):
         if len(cells) < 2:
             break

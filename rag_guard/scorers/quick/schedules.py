@@ -5,14 +5,18 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from rag_guard.scorers.quick.alignment import Alignment
-from rag_guard.scorers.quick.arithmetic import period_of
 from rag_guard.scorers.quick.doubts import Doubt, Place
+from rag_guard.scorers.quick.features import Features
 from rag_guard.scorers.quick.matching import bears_out
 from rag_guard.scorers.text.lexicon import PERIODS
-from rag_guard.scorers.text.tokens import Token
+from rag_guard.scorers.text.tokens import (
+    Token,
+    period_of,
+)
 
 _WEEK = range(7)
 _MOST_UNITS = 40
+_LEAST_DAYS = 3
 
 
 def schedule_doubts(claim: Alignment) -> Iterator[Doubt]:
@@ -22,14 +26,14 @@ def schedule_doubts(claim: Alignment) -> Iterator[Doubt]:
     given = _timetable(claim) if ours or counts else {}
     claim.confirmed.update(at for at in counts if _days_a_week(claim.tokens, at) == len(given))
     # A single mention of a day and a time is an event, and no timetable.
-    if len(given) < 3:
+    if len(given) < _LEAST_DAYS:
         return
     for days, times in ours:
         for day in sorted(days):
             known = given.get(day, [])
             wrong = [i for i in times if not _is_among(claim.tokens[i], known)]
             if wrong:
-                features = {"day_listed": float(bool(known))}
+                features: Features = {"day_listed": float(bool(known))}
                 marks = claim.span(wrong[0], wrong[-1])
                 rival = known[0].at(0, -1) if known else None
                 yield Doubt("schedule", features, "date", marks, rival, owned=True)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from rag_guard.scorers.quick.checks import Checked, Examination
 from rag_guard.scorers.quick.citations import citation_findings
 from rag_guard.scorers.quick.doubts import REWORDED, Doubt, Place, fitted
+from rag_guard.scorers.quick.features import Check
 from rag_guard.scorers.quick.grading import UNDECIDED, Grade, combined, faulty_from, grade
 from rag_guard.scorers.quick.setting import text_of
 from rag_guard.scorers.text import markup
@@ -29,6 +30,32 @@ _ALIKE = "the sources have its words, but may say them of something else"
 _OF_ORIGIN = ("action", "failed_action", "ignored_failure", "promise", "stale_value")
 _LONGEST_QUOTE = 120
 _MOST_WORDS = 5
+_NOT_SAID = "the passages do not say this"
+_NO_ACTION = "reports an action that no call's result shows"
+_ABSENT = "says {}, which is in no passage"
+_STALE = "says {}, from a result that a later call replaced"
+_DIFFERS = "says {}; passage {passage} says {given}"
+_LEFT_OPEN = "speaks of {}; passage {passage} leaves it open: {given}"
+_REASONS: dict[Check, str] = {
+    "no_sources": "there are no passages",
+    "action": _NO_ACTION,
+    "failed_action": _NO_ACTION,
+    "ignored_failure": _NO_ACTION,
+    "promise": "promises {}, which only the user has said",
+    "stale_value": _STALE,
+    "negation": _NOT_SAID,
+    "verdict": 'the passages do not bear out the answer "{}"',
+    "missing_value": _ABSENT,
+    "missing_name": _ABSENT,
+    "missing_identifier": _ABSENT,
+}
+_REASONS_WITH_RIVAL: dict[Check, str] = {
+    "failed_action": "reports success, but the call in passage {passage} failed: {given}",
+    "ignored_failure": "does not admit that the call in passage {passage} failed: {given}",
+    "stale_value": _STALE,
+    "negation": "passage {passage} says the opposite: {given}",
+    "verdict": 'says "{}"; passage {passage} says {given}',
+}
 _passages = Sources()
 
 
@@ -91,7 +118,7 @@ class QuickScorer:
         )
         passages = {
             number: Text(text_of(exchange.contexts[number]), examination.languages[number])
-            for number in sorted(examination.setting.sources | examination.setting.foreign)
+            for number in sorted(examination.setting.all_sources)
         }
         return Analysis(assessment, readings, examination.language, passages, examination.unseen)
 
@@ -162,37 +189,15 @@ def _is_final(checked: Checked, found: Grade) -> bool:
 
 def _reason(doubt: Doubt, rival: Place | None, answer: str) -> str:
     words = [_quote(answer[start:end]) for start, end in doubt.marks[:_MOST_WORDS]]
-    passage, given = (f"passage {rival.passage + 1}", _quote(rival.text)) if rival else ("", "")
-    match doubt.check:
-        case "no_sources":
-            return "there are no passages"
-        case "failed_action" if rival:
-            return f"reports success, but the call in {passage} failed: {given}"
-        case "ignored_failure" if rival:
-            return f"does not admit that the call in {passage} failed: {given}"
-        case "action" | "failed_action" | "ignored_failure":
-            return "reports an action that no call's result shows"
-        case "promise":
-            return f"promises {words[0]}, which only the user has said"
-        case "stale_value":
-            return f"says {words[0]}, from a result that a later call replaced"
-        case "negation" if rival:
-            return f"{passage} says the opposite: {given}"
-        case "verdict" if not rival:
-            return f'the passages do not bear out the answer "{words[0]}"'
-        case "verdict":
-            return f'says "{words[0]}"; {passage} says {given}'
-    if doubt.kind == "invented" or (doubt.check == "negation"):
-        lacking = f"; they do not mention {', '.join(words)}"
-        return f"the passages do not say this{lacking * (doubt.kind == 'invented' and bool(words))}"
-    if rival is None:
-        absent = doubt.check.startswith("missing")
-        return (
-            f"says {words[0]}, which {'is in no passage' if absent else 'no passage says of this'}"
-        )
-    if rival.unit.blank:
-        return f"speaks of {words[0]}; {passage} leaves it open: {given}"
-    return f"says {words[0]}; {passage} says {given}"
+    if rival is not None:
+        usual = _LEFT_OPEN if rival.unit.blank else _DIFFERS
+        template = _REASONS_WITH_RIVAL.get(doubt.check, usual)
+        return template.format(*words, passage=rival.passage + 1, given=_quote(rival.text))
+    if doubt.check in _REASONS:
+        return _REASONS[doubt.check].format(*words)
+    if doubt.kind == "invented":
+        return f"{_NOT_SAID}; they do not mention {', '.join(words)}" if words else _NOT_SAID
+    return f"says {words[0]}, which no passage says of this"
 
 
 def _quote(text: str) -> str:

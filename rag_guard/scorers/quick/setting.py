@@ -10,7 +10,12 @@ from rag_guard.scorers.text.decoding import Decoded
 from rag_guard.scorers.text.lexicon import Lexicon, lexicon
 from rag_guard.scorers.text.passages import Caption, Source, Sources
 from rag_guard.scorers.text.records import records, selected
-from rag_guard.scorers.text.tokens import Token, tokenize, weighted
+from rag_guard.scorers.text.tokens import (
+    Token,
+    tokenize,
+    weight_in,
+    weighted,
+)
 from rag_guard.types.exchange import Exchange, Passage, ToolCall
 
 _PASTED = 500
@@ -59,6 +64,15 @@ class Setting(NamedTuple):
     """Those of all calls, in lower case."""
     spoken: list[Token]
     """The values of the whole answer."""
+
+    @property
+    def all_sources(self) -> dict[int, Source]:
+        """In whatever language."""
+        return self.sources | self.foreign
+
+    def holds(self, term: str) -> bool:
+        """Whether any source in the answer's language has `term`."""
+        return any(term in source.holding for source in self.sources.values())
 
     def admitting(self, more: dict[int, Source]) -> Setting:
         """With sources that hold for some claims only."""
@@ -148,8 +162,7 @@ def read_setting(
         number
         for number, source in setting.sources.items()
         # A tool was called for this conversation, whatever words its result has.
-        if exchange.contexts[number].call
-        or sum(weight for term, weight in asked.items() if term in source.holding) > least
+        if exchange.contexts[number].call or weight_in(asked, source.holding) > least
     )
     return setting
 

@@ -5,13 +5,37 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from rag_guard.scorers.quick.alignment import Alignment
+from rag_guard.scorers.quick.alignment import BARE_CLAIM, SMOOTHING, Alignment
 from rag_guard.scorers.quick.doubts import Place
-from rag_guard.scorers.text.tokens import Token, surroundings, telling
+from rag_guard.scorers.quick.features import Feature, Features
+from rag_guard.scorers.text.tokens import (
+    MINOR,
+    Token,
+    firm_values,
+    surroundings,
+    telling,
+)
 from rag_guard.scorers.text.values import Value
 
 _LONG_SENTENCE = 20
 _MOST_MATCHES = 4
+_ANCHORS = 3
+FAIR_FIT = 0.3
+"""The fit from which a rival stands in the claim's place."""
+SOME_ANCHORS = 0.3
+"""Two of the six tokens around a place."""
+MOST_FIT = 0.7
+MOST_MARGIN = 0.5
+"""As features, a fit and its lead say no more beyond these."""
+_NEAREST_WORDS = 5
+_BEST_FIT = 1.5
+CLOSE = 0.65
+"""The closeness from which a word belongs to a place, as the name of its row does."""
+_SUBJECT_WEIGHT = 0.55
+"""A word of the claim that weighs more, with its closeness, may be its subject."""
+_ALIKE = 0.4
+"""The share of words that makes two phrases parallel."""
+_PER_ANCHOR = 0.04
 
 
 class Slot:
@@ -25,7 +49,7 @@ class Slot:
         for term, closeness in surroundings(self._tokens, first, last).items():
             near[term] = max(closeness * alignment.terms[term], near.get(term, 0))
         self._near = {term: weight for term, weight in near.items() if term not in own}
-        self.size = sum(sorted(self._near.values())[-5:]) + 0.5
+        self.size = sum(sorted(self._near.values())[-_NEAREST_WORDS:]) + SMOOTHING
         self._asked = alignment.setting.asked
         self._seen: dict[Place, dict[str, float]] = {}
 
@@ -45,53 +69,55 @@ class Slot:
         """How alike the surroundings are: 0 for not at all, and about 1 for the same."""
         theirs = self._around(place)
         shared = sum(weight * theirs[t] for t, weight in self._near.items() if t in theirs)
-        return min(shared / self.size, 1.5)
+        return min(shared / self.size, _BEST_FIT)
 
-    def contrast(self, rival: Place, matches: Sequence[Place]) -> dict[str, float]:
+    def contrast(self, rival: Place, matches: Sequence[Place]) -> Features:
         """What tells the rival from the matches: words common to both say nothing."""
         theirs = self._around(rival)
         ours = [self._around(match) for match in matches[:_MOST_MATCHES]]
-        found = dict.fromkeys(
-            ("for_match", "clearest_word", "asked_of_rival", "asked_of_match"), 0.0
-        )
+        found: Features = {
+            "for_match": 0,
+            "clearest_word": 0,
+            "asked_of_rival": 0,
+            "asked_of_match": 0,
+        }
         for term, weight in self._near.items():
             lead = theirs.get(term, 0) - max([near.get(term, 0) for near in ours], default=0)
             found["for_match"] += max(-lead, 0) * weight
             found["clearest_word"] = max(found["clearest_word"], lead * weight)
-            side = "asked_of_rival" if lead > 0 else "asked_of_match"
+            side: Feature = "asked_of_rival" if lead > 0 else "asked_of_match"
             found[side] += abs(lead) * self._asked.get(term, 0)
-        return found | {
-            "rival_unclaimed": self._unclaimed(theirs),
-            "match_unclaimed": min(map(self._unclaimed, ours), default=0),
-        }
+        found["rival_unclaimed"] = self._unclaimed(theirs)
+        found["match_unclaimed"] = min(map(self._unclaimed, ours), default=0)
+        return found
 
     def _unclaimed(self, around: dict[str, float]) -> float:
         """The share of a place's closest words that the claim lacks."""
-        close = [term in self._near for term, closeness in around.items() if closeness > 0.65]
-        return close.count(False) / (len(close) + 0.5)
+        close = [term in self._near for term, closeness in around.items() if closeness > CLOSE]
+        return close.count(False) / (len(close) + SMOOTHING)
 
     def held(self, place: Place) -> float:
         """How much of the surroundings the unit holds, wherever in it."""
         held = place.unit.holds(self._near.keys())
-        return math.fsum(map(self._near.__getitem__, held)) / (sum(self._near.values()) + 0.5)
+        return math.fsum(map(self._near.__getitem__, held)) / (sum(self._near.values()) + SMOOTHING)
 
     def is_taken(self, rival: Place, match: Place) -> bool:
         """Whether the claim's subject is the rival's, while the match has one of its own."""
         theirs, ours = _phrase(rival), _phrase(match)
-        close = {term for term, weight in self._near.items() if weight > 0.55}
+        close = {term for term, weight in self._near.items() if weight > _SUBJECT_WEIGHT}
         subject = (
             (close & theirs) - match.unit.holds(close)
             if rival.unit is not match.unit
             else (close & theirs) - ours
         )
-        alike = len(theirs & ours) >= 0.4 * min(len(theirs), len(ours))
+        alike = len(theirs & ours) >= _ALIKE * min(len(theirs), len(ours))
         return bool(subject) and alike and not (close & ours) - theirs
 
     def belongs(self, rival: Place, matches: Sequence[Place]) -> bool:
         """Whether all that the claim says here is said of the rival, and of none of the matches."""
         tokens = self._tokens
         rest = [*tokens[: self._first], *tokens[self._last + 1 :]]
-        if any(token.value and not token.value.loose for token in rest):
+        if firm_values(rest):
             rest = stretch(tokens, self._first, self._last)
         rest = [token for token in rest if token.weight] or self._question
         said = telling(rest)
@@ -115,14 +141,14 @@ class Slot:
         # A match without a subject of its own, as in "or $390 a year", may share the rival's.
         return all(
             shared - (ours := about(match))
-            and any(t.weight > 0.5 and t.term in ours - shared for t in _before(match))
+            and any(t.weight > MINOR and t.term in ours - shared for t in _before(match))
             for match in matches
         )
 
     def is_adrift(self, rival: Place) -> bool:
         """Whether only the question places it, in a sentence too long for nearness to tell."""
         rest = (*self._tokens[: self._first], *self._tokens[self._last + 1 :])
-        is_bare = bool(self._question) and sum(token.weight for token in rest) < 1.5
+        is_bare = bool(self._question) and sum(token.weight for token in rest) < BARE_CLAIM
         return is_bare and len(rival.unit.tokens) > _LONG_SENTENCE
 
     def names_other(self, rival: Place, match: Place) -> bool:
@@ -130,15 +156,21 @@ class Slot:
         theirs, ours = (
             {t.term for t in p.unit.tokens if t.capital and t.weight} for p in (rival, match)
         )
-        close = {term for term, weight in self._near.items() if weight > 0.55}
+        close = {term for term, weight in self._near.items() if weight > _SUBJECT_WEIGHT}
         named = (theirs & close) - match.unit.holds(close)
         return bool(named and ours - theirs and not ours & close - theirs)
 
     def anchors(self, place: Place) -> tuple[int, int]:
         """How many tokens in a row are the same to the left and to the right, up to three."""
         ours, theirs = self._tokens, place.unit.tokens
-        left = _alike(ours[: self._first][:-4:-1], theirs[: place.first][:-4:-1])
-        return left, _alike(ours[self._last + 1 :][:3], theirs[place.last + 1 :][:3])
+        left = _alike(
+            ours[: self._first][: -_ANCHORS - 1 : -1], theirs[: place.first][: -_ANCHORS - 1 : -1]
+        )
+        return left, _alike(ours[self._last + 1 :][:_ANCHORS], theirs[place.last + 1 :][:_ANCHORS])
+
+    def anchored(self, place: Place) -> float:
+        """The share of the tokens on both sides that are the same."""
+        return sum(self.anchors(place)) / (2 * _ANCHORS)
 
     def is_filled_by(self, place: Place) -> bool:
         """Whether the place has the same neighbours, or is a field, which its key introduces."""
@@ -151,7 +183,7 @@ class Slot:
         """The place that fits best, with its fit."""
         most, best = 0.0, None
         for place in places:
-            fit = self.fit(place) + 0.04 * sum(self.anchors(place))
+            fit = self.fit(place) + _PER_ANCHOR * sum(self.anchors(place))
             if best is None or fit > most:
                 most, best = fit, place
         return most, best
@@ -160,7 +192,7 @@ class Slot:
 def _goes_on(place: Place) -> bool:
     """Whether the next word belongs with it, as in "the Acme console"."""
     tokens = place.unit.tokens[place.last : place.last + 2]
-    return len(tokens) == 2 and tokens[1].weight > 0.5 and tokens[1].start - tokens[0].end == 1
+    return len(tokens) == 2 and tokens[1].weight > MINOR and tokens[1].start - tokens[0].end == 1
 
 
 def value_at(place: Place) -> Value:
@@ -173,8 +205,8 @@ def value_at(place: Place) -> Value:
 def _phrase(place: Place) -> set[str]:
     """The terms of its row, or those around it up to the next comma or "and"."""
     unit = place.unit
-    terms = {token.term for token in unit.tokens[: unit.key]}
-    terms.update(*(around for around, closeness in unit.scope if closeness > 0.65))
+    terms = set(unit.key_terms)
+    terms.update(*(around for around, closeness in unit.scope if closeness > CLOSE))
     terms.update(token.term for token in stretch(unit.tokens, place.first, place.last))
     return terms
 

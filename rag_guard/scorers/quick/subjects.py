@@ -8,10 +8,14 @@ from rag_guard.scorers.quick import rows
 from rag_guard.scorers.quick.alignment import Alignment
 from rag_guard.scorers.quick.doubts import Place
 from rag_guard.scorers.quick.slots import Slot, stretch
-from rag_guard.scorers.text.tokens import telling
+from rag_guard.scorers.text.tokens import (
+    MINOR,
+    telling,
+)
 
 _HALF = 0.5
 _NEARLY_ALL = 0.75
+_LEAST_ANCHORS = 2
 
 
 class Subject(IntEnum):
@@ -27,13 +31,13 @@ def subject_of(claim: Alignment, first: int, last: int, rival: Place) -> Subject
     unit, statement, tokens = rival.unit, claim.statement, claim.tokens
     ours = telling(stretch(tokens, first, last))
     if not ours or statement.label:
-        ours |= telling([*tokens[:first], *tokens[last + 1 :]])
+        ours |= telling(claim.without(first, last))
     if not ours and statement.form != "sentence":
-        ours = {t for t, w in claim.setting.lexicon.terms(statement.lead).items() if w > 0.5}
+        ours = {t for t, w in claim.setting.lexicon.terms(statement.lead).items() if w > MINOR}
     if not ours and statement.short:
         ours = telling(claim.setting.question)
     context = claim.terms.keys() | claim.understood.keys()
-    key = telling(unit.tokens[: unit.key]) or {t.term for t in unit.tokens[: unit.key]}
+    key = telling(unit.tokens[: unit.key]) or set(unit.key_terms)
     theirs = key | telling(stretch(unit.tokens, rival.first, rival.last) if rival.last >= 0 else ())
 
     held = unit.holds(ours) | {t for t in ours if unit.understood(t)} | (ours & rival.source.about)
@@ -41,7 +45,7 @@ def subject_of(claim: Alignment, first: int, last: int, rival: Place) -> Subject
     share = sum(map(rarity, held)) / sum(map(rarity, ours)) if ours else 0
     known = len(theirs & context) / len(theirs) if theirs else 1
     left, right = Slot(claim, first, last).anchors(rival) if rival.last >= 0 else (0, 0)
-    if not ours and left + right >= 2:
+    if not ours and left + right >= _LEAST_ANCHORS:
         share = 1
     if unit.column:
         cells = rows.named(claim, first, last, rival).cells
@@ -61,4 +65,8 @@ def subject_of(claim: Alignment, first: int, last: int, rival: Place) -> Subject
         )
     if share >= _NEARLY_ALL and known >= _HALF and (ours & unit.terms or not ours):
         return Subject.SAME
-    return Subject.LIKELY if share >= _HALF and (known or left + right >= 2) else Subject.OTHER
+    return (
+        Subject.LIKELY
+        if share >= _HALF and (known or left + right >= _LEAST_ANCHORS)
+        else Subject.OTHER
+    )

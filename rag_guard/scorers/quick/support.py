@@ -4,23 +4,30 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from rag_guard.scorers.quick.alignment import Alignment
+from rag_guard.scorers.quick.alignment import NEARBY, Alignment
 from rag_guard.scorers.quick.conditions import keeps_conditions
 from rag_guard.scorers.quick.denials import clauses_of, content, is_denied
 from rag_guard.scorers.quick.doubts import Place
 from rag_guard.scorers.quick.matching import with_rows
 from rag_guard.scorers.quick.slots import stretch
 from rag_guard.scorers.text.passages import Unit
-from rag_guard.scorers.text.tokens import Token, telling
+from rag_guard.scorers.text.tokens import (
+    AND,
+    MINOR,
+    Token,
+    has_denial,
+    telling,
+)
 
 _SPARE = 0.4
 """The share of a clause that may be in other words, if those are ordinary ones."""
 _ORDINARY = 0.96
+_FLAT_SUBJECT = 3
+"""A field of a flat record has its record, its outer keys and its call as its subject."""
 
 
 def is_borne_out(claim: Alignment, *, turned: bool = False) -> bool:
     """Whether each clause is in one sentence or row. With `turned`, whether that denies it."""
-    setting = claim.setting
     values = {at for at, token in enumerate(claim.tokens) if token.value and not token.value.loose}
     if claim.inferred or not values <= claim.confirmed:
         return False
@@ -31,10 +38,11 @@ def is_borne_out(claim: Alignment, *, turned: bool = False) -> bool:
     if is_code and claim.statement.form == "code":
         return True  # The sources spell each name in it.
     places = [*claim.placed.values(), *with_rows(claim.candidates)]
-    places = [p for p in dict.fromkeys(places) if p.passage not in setting.pasted]
+    places = [p for p in dict.fromkeys(places) if p.passage not in claim.setting.pasted]
     parts = list(_parts(claim))
     return bool(parts) and all(
-        any(_says(claim, part, place, turned) for place in places) for part in parts
+        not _qualifies(claim, part) and any(_says(claim, part, place, turned) for place in places)
+        for part in parts
     )
 
 
@@ -43,7 +51,7 @@ def _parts(claim: Alignment) -> Iterator[list[int]]:
     run: list[int] = []
     tokens = claim.tokens
     for index, token in enumerate(tokens):
-        starts = index and (token.clause != tokens[index - 1].clause or token.term == "link0/0")
+        starts = index and (token.clause != tokens[index - 1].clause or token.term == AND)
         follows = starts and index > claim.statement.label and _size(tokens, run) > 1
         if follows and _size(tokens, range(index, len(tokens))) > 1:
             yield run
@@ -54,7 +62,7 @@ def _parts(claim: Alignment) -> Iterator[list[int]]:
 
 
 def _size(tokens: Sequence[Token], indexes: Sequence[int]) -> int:
-    return sum(tokens[index].weight >= 0.5 for index in indexes)
+    return sum(tokens[index].weight >= MINOR for index in indexes)
 
 
 def _says(claim: Alignment, part: list[int], place: Place, turned: bool) -> bool:
@@ -67,18 +75,18 @@ def _says(claim: Alignment, part: list[int], place: Place, turned: bool) -> bool
         if given and not (given.unit is unit or given.unit in unit.siblings):
             if not unit.holds({token.term}) and not any(token.term in s for s in unit.subject):
                 return False
-        elif index not in claim.confirmed and token.weight >= 0.5 and not token.denies:
+        elif index not in claim.confirmed and token.weight >= MINOR and not token.denies:
             words.append(token)
     held = _held({token.term for token in words}, place)
     spare = [token for token in words if token.term not in held]
-    if not _are_fillers(claim, spare, part, place) or _qualifies(claim, part):
+    if not _are_fillers(claim, spare, part, place):
         return False
     shares_a_word = not unit.terms.isdisjoint(token.term for token in tokens)
     if not (shares_a_word or any(claim.placed[i].unit is unit for i in claim.placed.keys() & part)):
         return False
     said = content(tokens)
     fitting = max(clauses_of([place]), key=lambda c: len(c.terms.keys() & said), default=None)
-    denied = is_denied(tokens) or any(token.denies for token in claim.lead_in)
+    denied = is_denied(tokens) or has_denial(claim.lead_in)
     if fitting is None or (fitting.denied != denied) != turned:
         return False
     return keeps_conditions(claim, place)
@@ -132,7 +140,7 @@ def _qualifies(claim: Alignment, part: list[int]) -> bool:
         ours, theirs = (any(w in text.lower() for w in words.listed("workdays")) for text in texts)
         if ours and not theirs:
             return True
-        per, what, *_ = [*claim.tokens[index + 1 : index + 3], token, token]
+        per, what, *_ = [*claim.tokens[index + 1 : index + NEARBY], token, token]
         is_rate = "per" in per.roles and what.weight == 1 and not (what.sides or what.value)
         if is_rate and what.term not in given.terms:
             return True
@@ -146,13 +154,13 @@ def _is_in_its_cell(claim: Alignment, index: int, place: Place) -> bool:
         return True
     beside = telling(stretch(claim.tokens, index, index))
     own, *others = (
-        {token.term for token in cell.tokens[: cell.key]}
+        set(cell.key_terms)
         for cell in (unit, *(cell for cell in unit.siblings if _is_alike(cell, unit)))
     )
     if not beside & own and any(beside & key for key in others):
         return False
     # A field under "tomorrow" says nothing of today.
-    outer = unit.subject[1] if len(unit.subject) > 3 else set()
+    outer = unit.subject[1] if len(unit.subject) > _FLAT_SUBJECT else set()
     is_said = not outer or not outer.isdisjoint(claim.terms.keys() | claim.understood.keys())
     column = place.source.columns[unit.column]
     return is_said or all(cell.subject[1] == outer for cell in column)

@@ -2,10 +2,38 @@
 
 from __future__ import annotations
 
-from rag_guard.scorers.quick.alignment import Alignment
+from rag_guard.scorers.quick.alignment import LIKELIEST, PREFIX, TELLING, Alignment
 from rag_guard.scorers.quick.denials import clauses_of, content, target_of
 from rag_guard.scorers.quick.doubts import Doubt, Place
+from rag_guard.scorers.quick.features import Feature, Features
+from rag_guard.scorers.quick.slots import CLOSE
+from rag_guard.scorers.text.tokens import (
+    has_denial,
+)
 from rag_guard.types.assessment import Span
+
+_YES: tuple[Feature, ...] = (
+    "yes",
+    "yes_against",
+    "yes_margin",
+    "yes_for",
+    "yes_to_a_denial",
+    "yes_to_unknown",
+)
+_NO: tuple[Feature, ...] = (
+    "no",
+    "no_against",
+    "no_margin",
+    "no_for",
+    "no_to_a_denial",
+    "no_to_unknown",
+)
+_IN_OTHER_CLAUSE = 0.6
+_MIRRORING_FIT = 0.75
+_CLEAR_MARGIN = 0.3
+_QUOTABLE_FIT = 0.6
+_CARRIED_OVER = 0.4
+_QUESTION_SMOOTHING = 0.3
 
 
 def verdict_doubt(question: Alignment, verdict: bool, marks: tuple[Span], alone: bool) -> Doubt:
@@ -16,10 +44,10 @@ def verdict_doubt(question: Alignment, verdict: bool, marks: tuple[Span], alone:
     found: dict[bool, Place] = {}
     on_target = False
     denied = any(token.denies and token.weight for token in question.tokens)
-    for clause in clauses_of(question.candidates[:4]):
+    for clause in clauses_of(question.candidates[:LIKELIEST]):
         unit = clause.place.unit
         fit = sum(
-            weight * (1 if term in clause.terms else 0.6 if term in unit.terms else 0)
+            weight * (1 if term in clause.terms else _IN_OTHER_CLAUSE if term in unit.terms else 0)
             or weight * _supplied(unit.understood(term))
             for term, weight in asked.items()
         )
@@ -34,37 +62,38 @@ def verdict_doubt(question: Alignment, verdict: bool, marks: tuple[Span], alone:
     strangers = [
         token
         for token in question.tokens[1:]
-        if token.weight * words.rarity(token.term) > 0.7
+        if token.weight * words.rarity(token.term) > TELLING
         and not token.value
-        and not any(f" {token.term[:5]}" in source.vocabulary for source in sources)
+        and not any(f" {token.term[:PREFIX]}" in source.vocabulary for source in sources)
     ]
-    side = "yes" if verdict else "no"
     margin = fits[not verdict] - fits[verdict]
-    features: dict[str, float] = {
-        side: 1,
-        f"{side}_against": fits[not verdict],
-        f"{side}_margin": max(min(margin, 0.3), -0.3),
-        f"{side}_for": fits[verdict],
-        f"{side}_to_a_denial": on_target,
-        f"{side}_to_unknown": _unknown_share(question),
+    capped = max(min(margin, _CLEAR_MARGIN), -_CLEAR_MARGIN)
+    values = (1, fits[not verdict], capped, fits[verdict], on_target, _unknown_share(question))
+    features: Features = dict(zip(_YES if verdict else _NO, values, strict=True))
+    features |= {
         "explained": not alone,
-        "mirrored": alone and fits[not verdict] > 0.75 and margin > 0.3 and total > 1,
+        "mirrored": alone
+        and fits[not verdict] > _MIRRORING_FIT
+        and margin > _CLEAR_MARGIN
+        and total > 1,
         "yes_to_a_stranger": verdict and alone and bool(strangers),
         "yes_to_a_strange_name": verdict and alone and any(t.capital for t in strangers),
-        "negative_question": any(token.denies for token in question.tokens),
+        "negative_question": has_denial(question.tokens),
     }
     rival = found.get(not verdict) if margin > 0 else None
-    return Doubt("verdict", features, "negation", marks, rival, owned=fits[not verdict] > 0.6)
+    return Doubt(
+        "verdict", features, "negation", marks, rival, owned=fits[not verdict] > _QUOTABLE_FIT
+    )
 
 
 def _supplied(closeness: float) -> float:
     """The name of a row or record is part of its fields; the sentence before only may be."""
-    return 1 if closeness > 0.65 else 0.4 * closeness
+    return 1 if closeness > CLOSE else _CARRIED_OVER * closeness
 
 
 def _unknown_share(question: Alignment) -> float:
     """How much of the question is about things that no passage names."""
-    words, sources = question.setting.lexicon, question.setting.sources.values()
+    words = question.setting.lexicon
     asked = {t.term: t.weight * words.rarity(t.term) for t in question.tokens if not t.value}
-    unknown = (w for term, w in asked.items() if not any(term in s.holding for s in sources))
-    return sum(unknown) / (sum(asked.values()) + 0.3)
+    unknown = (w for term, w in asked.items() if not question.setting.holds(term))
+    return sum(unknown) / (sum(asked.values()) + _QUESTION_SMOOTHING)

@@ -36,7 +36,14 @@ from rag_guard.scorers.text.talk import (
     is_signature,
     reports_action,
 )
-from rag_guard.scorers.text.tokens import Token, denial, tokenize, weighted
+from rag_guard.scorers.text.tokens import (
+    MINOR,
+    Token,
+    denial,
+    has_denial,
+    tokenize,
+    weighted,
+)
 from rag_guard.types.assessment import Span
 from rag_guard.types.reasoning import TAG
 
@@ -115,10 +122,6 @@ class Answer:
                     self._read_field(item)
             position = record.end
         self._read_prose(position, len(text))
-
-    @property
-    def reports_done(self) -> bool:
-        return self.done is not None
 
     def polite_verdict(self) -> Statement | None:
         """The yes or no of an answer that is otherwise all talk, such as "I'm afraid not."."""
@@ -275,15 +278,15 @@ class Answer:
         if form == "lead-in":
             # "Follow these 3 steps" counts the answer's own parts.
             states = any(value.kind != "number" or value.unit.dimension for value in values)
-            weight = sum(token.weight for token in new if token.weight > 0.5)
+            weight = sum(token.weight for token in new if token.weight > MINOR)
             denies = any(t.denies and "finite" in t.roles for t in tokens)
             # "Roaming: not included".
-            states |= ":" in text and any(token.denies for token in tokens[1:])
+            states |= ":" in text and has_denial(tokens[1:])
             words = lower(text).split()
             # "Refund issued", unlike "What changed".
             acted = len(words) > 1 and words[-1] in common("actions") and bool(tokens[0].weight)
             return states or acted or weight >= (2 if denies else _LEAD_IN)
-        if values or any(t.weight >= 0.5 and "chat" not in t.roles for t in tokens):
+        if values or any(t.weight >= MINOR and "chat" not in t.roles for t in tokens):
             return True
         if reports_action(text, self._lexicon):
             return True
@@ -350,7 +353,7 @@ class Answer:
     def _add_state(self, subject: str, holds: bool, span: Span, form: Form, key: str) -> bool:
         """Reads a yes or a no as affirming or denying its key, if that names anything."""
         tokens = tokenize(subject, self._lexicon)
-        if not any(token.weight > 0.5 for token in tokens):
+        if not any(token.weight > MINOR for token in tokens):
             return False
         for token in tokens:
             token.start, token.end, token.clause, token.capital = *span, 0, False

@@ -80,6 +80,10 @@ class Unit:
         self.sided = [index for index, token in enumerate(tokens) if token.sides]
         self.denies = True in [token.denies for token in tokens]
 
+    @property
+    def key_terms(self) -> list[str]:
+        return [token.term for token in self.tokens[: self.key]]
+
     def holds(self, terms: Set[str]) -> set[str]:
         """Those of `terms` that it has, or that its row, record or heading has."""
         found = self.terms & terms

@@ -7,7 +7,11 @@ from collections.abc import Container, Sequence
 
 from rag_guard.scorers.text.lexicon import Lexicon
 from rag_guard.scorers.text.records import Field
-from rag_guard.scorers.text.tokens import Token, tokenize
+from rag_guard.scorers.text.tokens import (
+    MINOR,
+    Token,
+    tokenize,
+)
 
 SOURCE_LIST = re.compile(
     r"\W*(?:sources?|references?|citations?|quellen?|fuentes?)(?:\W*:| \d\d?\W*$)", re.I
@@ -51,7 +55,7 @@ def only_names(text: str, tokens: Sequence[Token], offset: int = 0) -> bool:
         elif not any(start <= token.start < end for start, end in files):
             if "finite" in token.roles and "?" not in text and "how " not in text.lower():
                 return False
-            plain += not token.capital and (token.weight > 0.5 or token.denies)
+            plain += not token.capital and (token.weight > MINOR or token.denies)
     return plain < (2 if text.rstrip("*_ ").endswith(".") else 3) or bool(_DOCUMENT.search(text))
 
 

@@ -14,7 +14,12 @@ from typing import NamedTuple
 
 from rag_guard.scorers.text.lexicon import WORD_END, Lexicon, any_of, common, lower, table
 from rag_guard.scorers.text.thoughts import Segment, Sentence, as_thoughts
-from rag_guard.scorers.text.tokens import Token
+from rag_guard.scorers.text.tokens import (
+    MINOR,
+    Token,
+    has_denial,
+    has_role,
+)
 
 SURE = 0.95
 """The chance of stating nothing from which the weights alone decide."""
@@ -122,7 +127,7 @@ def asserted(
     cued = any(not _CUES.isdisjoint(token.roles) for token in tokens)
     retracts = cued and any(words in whole.text for words in _RETRACTING)
     # Most sentences end here or just below, spared the patterns of talk.
-    if whole.below(_CERTAIN_STATEMENT) and not (is_question or cued or _denies(whole)):
+    if whole.below(_CERTAIN_STATEMENT) and not (is_question or cued or has_denial(whole.tokens)):
         return Said([Part(tokens, whole.talk)])
     matches = _matches_refusal(whole, phrases)
     suspect = is_question or cued or matches or after_refusal or phrases.aside.match(whole.text)
@@ -253,7 +258,7 @@ def _small_talk(
         lists &= len(segment.tokens) <= _SHORT_ITEM and not _has_verb(segment)
         idle.append(not has_value and (talk or lists))
         if talk and len(segment.tokens) > 3:
-            offers = any("conditions" in token.roles for token in segment.tokens[1:])
+            offers = has_role(segment.tokens[1:], "conditions")
             lists = offers or (is_list and _is_set_phrase(segment, phrases))
     # A name or a condition says nothing without a main clause: "If it persists, let us know, Jo."
     leans = (
@@ -276,7 +281,7 @@ def _refusing(
     if any(found):
         return [a or _sounds_refusing(s, _LIKELY) for a, s in zip(found, joined, strict=True)]
     # "The sources cover A and B, but not C": only the start shows what the denial is of.
-    denials = [_denies(segment) for segment in joined]
+    denials = [has_denial(segment.tokens) for segment in joined]
     return denials if sum(denials) == 1 and _sounds_refusing(sentence.whole) else found
 
 
@@ -307,7 +312,7 @@ def _asserts(segment: Segment, phrases: _Phrases) -> bool:
 
 
 def _has_verb(segment: Segment) -> bool:
-    return any("finite" in token.roles for token in segment.tokens)
+    return has_role(segment.tokens, "finite")
 
 
 def _is_list(thought: list[Segment]) -> bool:
@@ -324,11 +329,7 @@ def _sounds_refusing(segment: Segment, chance: float = _SURE_REFUSAL) -> bool:
 def _matches_refusal(segment: Segment, phrases: _Phrases) -> bool:
     if phrases.abstention.search(segment.text):
         return True
-    return _denies(segment) and phrases.denied_knowledge.search(segment.text) is not None
-
-
-def _denies(segment: Segment) -> bool:
-    return True in [token.denies for token in segment.tokens]
+    return has_denial(segment.tokens) and phrases.denied_knowledge.search(segment.text) is not None
 
 
 def _offers_more(segment: Segment, phrases: _Phrases) -> bool:
@@ -341,7 +342,7 @@ def _offers_more(segment: Segment, phrases: _Phrases) -> bool:
 def _names(segment: Segment, lexicon: Lexicon, known: Container[str] = ()) -> bool:
     """Whether it names someone in particular, which "HR" and "IT" do not."""
     named = [
-        t.capital and t.weight > 0.5 and t.end - t.start > 2 and t.term not in known
+        t.capital and t.weight > MINOR and t.end - t.start > 2 and t.term not in known
         for t in segment.tokens[1:]
     ]
     if lexicon.table.get("capital_nouns"):
@@ -359,7 +360,7 @@ def _is_dependent(segment: Segment, phrases: _Phrases) -> bool:
 
 
 def _says_something(token: Token) -> bool:
-    return (token.weight >= 0.5 and "chat" not in token.roles) or _is_verdict(token)
+    return (token.weight >= MINOR and "chat" not in token.roles) or _is_verdict(token)
 
 
 def _is_verdict(token: Token) -> bool:
@@ -379,8 +380,8 @@ def _is_small_talk(segment: Segment, phrases: _Phrases) -> bool:
     if phrases.pleasantry.search(segment.text):
         return True
     rest = [t for t in segment.tokens if t.roles.isdisjoint(_TALK)]
-    if not any("courtesy" in token.roles for token in segment.tokens):
-        speaks = any("speaker" in token.roles for token in segment.tokens)
+    if not has_role(segment.tokens, "courtesy"):
+        speaks = has_role(segment.tokens, "speaker")
         return speaks and not any(token.weight or _is_verdict(token) for token in rest)
     # "Dogs are welcome."
     pairs = pairwise(segment.tokens)

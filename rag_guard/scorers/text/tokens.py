@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from itertools import groupby
 from operator import attrgetter
 
@@ -15,6 +15,12 @@ from rag_guard.scorers.text.quantities import quantity_reader
 from rag_guard.scorers.text.states import states
 from rag_guard.scorers.text.values import Value
 
+MINOR = 0.5
+"""The weight of a word such as "before". Only a heavier one tells one subject from another."""
+AND, AT_LEAST, AT_MOST, ALL, ONLY = "link0/0", "bound0/0", "bound0/1", "extent0/0", "extent0/1"
+"""The terms of these words in every language: their scale in its table, and their side."""
+
+_DENIES = attrgetter("denies")
 _NONE: frozenset[str] = frozenset()
 _STARTS_CLAUSE = frozenset({"breaks", "contrast", "conditions"})
 
@@ -138,6 +144,34 @@ def hedge(tokens: Sequence[Token], index: int) -> str:
     return ""
 
 
+def period_of(tokens: Sequence[Token], index: int) -> int | None:
+    """Which of `PERIODS` the value at `index` is a rate of, as in "20 calls a minute"."""
+    for token in tokens[index + 1 : index + 4]:
+        if (period := dict(token.sides).get("period")) is not None:
+            return period
+        if token.value or token.clause != tokens[index].clause:
+            break
+    return None
+
+
+def has_denial(tokens: Iterable[Token]) -> bool:
+    return any(map(_DENIES, tokens))
+
+
+def has_role(tokens: Iterable[Token], role: str) -> bool:
+    return any(role in token.roles for token in tokens)
+
+
+def firm_values(tokens: Iterable[Token]) -> list[Value]:
+    """The values that are surely meant as such, unlike "a day"."""
+    return [token.value for token in tokens if token.value and not token.value.loose]
+
+
+def weight_in(terms: Mapping[str, float], others: Container[str]) -> float:
+    """The weight of those of `terms` that are among `others`."""
+    return sum(weight for term, weight in terms.items() if term in others)
+
+
 def weighted(tokens: Iterable[Token]) -> dict[str, float]:
     """The terms that say something, with their weights."""
     return {token.term: token.weight for token in tokens if token.weight}
@@ -145,7 +179,7 @@ def weighted(tokens: Iterable[Token]) -> dict[str, float]:
 
 def telling(tokens: Iterable[Token]) -> set[str]:
     """The terms that say enough to tell one subject from another."""
-    return {token.term for token in tokens if token.weight > 0.5}
+    return {token.term for token in tokens if token.weight > MINOR}
 
 
 def surroundings(tokens: Sequence[Token], first: int, last: int) -> dict[str, float]:
@@ -170,7 +204,7 @@ def names(tokens: Sequence[Token]) -> list[tuple[int, int]]:
     """The runs of capitalised words, as first and last index. A first word counts too."""
     runs: list[tuple[int, int]] = []
     for index, token in enumerate(tokens):
-        if token.capital and token.weight > 0.5:
+        if token.capital and token.weight > MINOR:
             joins = runs and runs[-1][1] == index - 1 and tokens[index - 1].clause == token.clause
             if joins and token.start - tokens[index - 1].end <= 1:
                 runs[-1] = (runs[-1][0], index)

@@ -14,7 +14,7 @@ _CONVERSION_ERROR = 0.025
 _ABOUT = 0.1
 _ABOUT_MINUTES = 10
 _BOUND = 0.25
-_THOUSANDTH = 10.0**-3
+THOUSANDTH = 10.0**-3
 _WITH_CENTS = {"dollars", "euros", "pounds", "francs", "zlotys", "roubles", "kronor", "lira"}
 _MONEY = _WITH_CENTS | {"yen", "rupees", "won", "riyals", "dirhams", "baht", "dong"}
 
@@ -110,7 +110,7 @@ def same(said: Value, given: Value, hedge: str = "") -> bool:
 
 def _readings(value: Value, other: Value) -> tuple[float, ...]:
     """In English "1,500" is not 1.5, unless the other may have carried that spelling over."""
-    has_three_decimals = value.step == _THOUSANDTH
+    has_three_decimals = value.step == THOUSANDTH
     return value.amounts[:1] if has_three_decimals and other.step != value.step else value.amounts
 
 

@@ -15,7 +15,10 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from rag_guard.scorers.text.lexicon import UNSPACED
-from rag_guard.scorers.text.tokens import Token
+from rag_guard.scorers.text.tokens import (
+    Token,
+    has_denial,
+)
 
 SCALE = 5
 """The files hold each weight as a whole number, this many times its size."""
@@ -23,7 +26,7 @@ BIAS = "#bias"
 
 _WORD = re.compile(rf"[{UNSPACED}]|(?:[^\W_{UNSPACED}]|['\u064b-\u065f\u0900-\u0963])+")
 _ASCII_WORD = re.compile(r"[a-z0-9']+")
-_DENIES, _ROLES, _WEIGHT = map(attrgetter, ("denies", "roles", "weight"))
+_ROLES, _WEIGHT = attrgetter("roles"), attrgetter("weight")
 _HANGUL = "\uac00"
 _LONGEST_WORD = 24
 _MOST_LOG_ODDS = 30
@@ -91,7 +94,7 @@ class Voice:
 
     def chances(self, text: str, tokens: Sequence[Token]) -> Chances:
         """`text` is in lower case."""
-        words, denies = words_of(text), any(map(_DENIES, tokens))
+        words, denies = words_of(text), has_denial(tokens)
         total = sum(map(self._of_word, words, repeat(denies)), 0j)
         total += sum(filter(None, map(self._of_pair, pairs(words))))
         total += sum(map(self._of_roles, map(_ROLES, tokens), map(_WEIGHT, tokens)))
