@@ -13,13 +13,13 @@ from safetensors.numpy import load_file, save_file
 from rag_guard._util import deadline
 from rag_guard.errors import ConfigError
 from rag_guard.scorers.local import LocalScorer, ModelError, hub
-from rag_guard.scorers.local.model import Model
+from rag_guard.scorers.local.model import EntailmentModel
 
 REFERENCE = json.loads(Path(__file__).with_name("reference.json").read_text())
 
 
 def assert_matches(folder, column):
-    opinions = Model(folder, 1).read((row["premise"], row["claim"]) for row in REFERENCE)
+    opinions = EntailmentModel(folder, 1).read((row["premise"], row["claim"]) for row in REFERENCE)
     contradiction, entailment, neutral = np.array([row[column] for row in REFERENCE]).T
     expected = [np.logaddexp(contradiction, neutral) - entailment, contradiction - neutral]
     errors = np.abs(np.array(opinions).T - expected)
@@ -41,20 +41,22 @@ def test_without_the_adapter_it_matches_the_original_model(scorer, tmp_path):
 
 
 def test_a_users_model_is_read_by_its_own_labels(own_folder):
-    good, bad = Model(own_folder, 1).read([("a zebra", "a horse"), ("a horse", "a zebra")])
+    good, bad = EntailmentModel(own_folder, 1).read(
+        [("a zebra", "a horse"), ("a horse", "a zebra")]
+    )
     assert good == (-8, 0)
     assert bad == (8, 0)
 
 
 def test_no_part_of_a_claim_is_cut_off(own_folder):
     claims = ["x " * place + "zebra" + " x" * (300 - place) for place in (0, 150, 300)]
-    opinions = Model(own_folder, 1).read(("a horse", claim) for claim in claims)
+    opinions = EntailmentModel(own_folder, 1).read(("a horse", claim) for claim in claims)
     assert [opinion.unsupported for opinion in opinions] == [8, 8, 8]
 
 
 def test_any_part_of_a_long_premise_can_give_support(own_folder):
     premises = ["veto " * 200 + "x " * 100, "veto " * 300]
-    opinions = Model(own_folder, 1).read((premise, "a horse") for premise in premises)
+    opinions = EntailmentModel(own_folder, 1).read((premise, "a horse") for premise in premises)
     assert [opinion.unsupported for opinion in opinions] == [-8, 8]
 
 
@@ -85,7 +87,7 @@ def test_bad_arguments_fail_at_construction(given):
 
 
 def test_many_callers_share_the_models_threads(own_folder, monkeypatch):
-    model, used = Model(own_folder, 2), set()
+    model, used = EntailmentModel(own_folder, 2), set()
     opinion = model._opinion
     monkeypatch.setattr(
         model, "_opinion", lambda *p: used.add(threading.get_ident()) or opinion(*p)
@@ -101,7 +103,7 @@ def test_many_callers_share_the_models_threads(own_folder, monkeypatch):
 
 
 def test_reading_stops_at_the_deadline(own_folder):
-    model, asked = Model(own_folder, 1), []
+    model, asked = EntailmentModel(own_folder, 1), []
 
     def pairs():
         for number in range(1000):

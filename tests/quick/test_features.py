@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from mypy import api
 
-from rag_guard.scorers.quick import doubts, features
+from rag_guard.scorers.quick import features, signals
 
 ROOT = Path(__file__).parents[2]
 
@@ -22,8 +22,8 @@ def weights():
 def load(tmp_path, monkeypatch):
     def load(weights):
         (tmp_path / "weights.json").write_text(json.dumps(weights))
-        monkeypatch.setattr(doubts, "files", lambda package: tmp_path)
-        return doubts.fitted.__wrapped__()
+        monkeypatch.setattr(signals, "files", lambda package: tmp_path)
+        return signals.fitted.__wrapped__()
 
     return load
 

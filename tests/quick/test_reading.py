@@ -6,7 +6,7 @@ import unicodedata
 import pytest
 
 from rag_guard.scorers.quick.citations import SourceNames
-from rag_guard.scorers.text.claims import Answer
+from rag_guard.scorers.text.claims import ParsedAnswer
 from rag_guard.scorers.text.decoding import Decoded
 from rag_guard.scorers.text.language import languages_of
 from rag_guard.scorers.text.lexicon import lexicon
@@ -19,7 +19,7 @@ OTHER = "Gift cards are sold at every counter of the shop."
 
 
 def read(answer, language="en", passages=()):
-    return Answer(answer, {}, lexicon(language), SourceNames(passages))
+    return ParsedAnswer(answer, {}, lexicon(language), SourceNames(passages))
 
 
 def claims(answer, language="en"):

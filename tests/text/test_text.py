@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from rag_guard.scorers.text import RELEVANT, detect_language, off_topic, relevance, sentences
 from rag_guard.scorers.text.lexicon import languages, lexicon
-from rag_guard.scorers.text.passages import Caption, Sources
+from rag_guard.scorers.text.passages import Caption, SourceCache
 from rag_guard.scorers.text.tokens import tokenize
 from rag_guard.scorers.text.values import same
 
@@ -111,7 +111,7 @@ def test_what_is_never_off_topic(question, answer, history):
 
 
 def test_passages_are_remembered_within_a_bound():
-    sources, english = Sources(), lexicon("en")
+    sources, english = SourceCache(), lexicon("en")
     sources.read(RETURNS, english, Caption())  # A passage is kept once it recurs.
     first = sources.read(RETURNS, english, Caption())
     assert sources.read(RETURNS, english, Caption()) is first

@@ -9,8 +9,8 @@ from pathlib import Path
 from random import Random
 from typing import NamedTuple
 
-from rag_guard.scorers.local.doubts import Second, in_doubt, second_opinions
-from rag_guard.scorers.local.model import Model, Opinion
+from rag_guard.scorers.local.doubts import SecondOpinion, in_doubt, second_opinions
+from rag_guard.scorers.local.model import EntailmentModel, Opinion
 from rag_guard.scorers.quick import Analysis, QuickScorer
 from training.datasets import Case, load_fit, masked
 from training.local.examples import held_out
@@ -27,14 +27,14 @@ class Read(NamedTuple):
 
     case: Case
     analysis: Analysis
-    seconds: dict[int, Second]
+    seconds: dict[int, SecondOpinion]
 
 
 class Notebook:
     """Asks the model only about pairs that are not yet in its file."""
 
     def __init__(self, folder: Path, work: Path) -> None:
-        self._model = Model(folder, threads=1)
+        self._model = EntailmentModel(folder, threads=1)
         work.mkdir(parents=True, exist_ok=True)
         self._path = work / f"opinions-{folder.name}.jsonl"
         self._path.touch()

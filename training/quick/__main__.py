@@ -6,7 +6,7 @@ import argparse
 import json
 from pathlib import Path
 
-from rag_guard.scorers.quick.doubts import Weights
+from rag_guard.scorers.quick.signals import Weights
 from rag_guard.types.assessment import Thresholds
 from training import thresholds
 from training.datasets import FIT_SETS, load_fit

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.metrics import roc_auc_score
 
-from rag_guard.scorers.quick.doubts import Weights
+from rag_guard.scorers.quick.signals import Weights
 from training.quick.examples import Example
 from training.quick.fitting import PRIORS
 from training.thresholds import set_of
@@ -49,5 +49,5 @@ def report(unseen: Sequence[tuple[Example, Weights]]) -> None:
 
 
 def _risk_without(check: str, example: Example, weights: Weights, risk: float) -> float:
-    claims = [(span, [d for d in doubts if d.check != check]) for span, doubts in example.claims]
+    claims = [(span, [d for d in signals if d.check != check]) for span, signals in example.claims]
     return risk if claims == example.claims else example._replace(claims=claims).risk(weights)

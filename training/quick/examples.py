@@ -1,4 +1,4 @@
-"""Labelled answers with the doubts that the checks raise about them."""
+"""Labelled answers with the signals that the checks raise about them."""
 
 from __future__ import annotations
 
@@ -7,10 +7,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from typing import NamedTuple
 
-from rag_guard.scorers.quick.checks import Examination
-from rag_guard.scorers.quick.doubts import Doubt, Weights
+from rag_guard.scorers.quick.examination import Examination
 from rag_guard.scorers.quick.grading import combined, grade
-from rag_guard.scorers.text.passages import Sources
+from rag_guard.scorers.quick.signals import Signal, Weights
+from rag_guard.scorers.text.passages import SourceCache
 from rag_guard.types.assessment import Span
 from training.datasets import FIT_SETS, Case, claim_label, masked
 
@@ -30,15 +30,15 @@ _OF_THE_WHOLE = (
 
 
 class Example(NamedTuple):
-    """A case, with the place of each of its claims and the doubts about it."""
+    """A case, with the place of each of its claims and the signals about it."""
 
     case: Case
-    claims: list[tuple[Span, list[Doubt]]]
+    claims: list[tuple[Span, list[Signal]]]
     abstains: bool
     unseen: float
 
     def risk(self, weights: Weights) -> float:
-        return combined([grade(doubts, weights) for _, doubts in self.claims], self.unseen)
+        return combined([grade(signals, weights) for _, signals in self.claims], self.unseen)
 
     @property
     def family(self) -> str:
@@ -62,15 +62,15 @@ def examine(cases: Sequence[Case]) -> list[Example]:
 
 
 def _examine(cases: Sequence[Case]) -> list[Example]:
-    passages, examples = Sources(), []
+    passages, examples = SourceCache(), []
     for case in cases:
         examination = Examination(case.exchange, passages)
         claims = [
             (
                 Span(claim.statement.start, claim.statement.end),
-                [d._replace(rival=None) for d in doubts],
+                [d._replace(alternative=None) for d in signals],
             )
-            for claim, doubts, _ in examination.claims()
+            for claim, signals, _ in examination.claims()
         ]
         examples.append(
             Example(case, claims, examination.abstains and not claims, examination.unseen)
@@ -78,22 +78,22 @@ def _examine(cases: Sequence[Case]) -> list[Example]:
     return examples
 
 
-def bags(example: Example) -> Iterator[tuple[list[Doubt], bool]]:
-    """Groups of doubts, each with whether at least one of them is right."""
+def bags(example: Example) -> Iterator[tuple[list[Signal], bool]]:
+    """Groups of signals, each with whether at least one of them is right."""
     case = example.case
     if case.bad and not case.spans:
-        yield [doubt for _, doubts in example.claims for doubt in doubts], True
+        yield [signal for _, signals in example.claims for signal in signals], True
         return
-    for span, doubts in example.claims:
+    for span, signals in example.claims:
         if (label := claim_label(case, *span)) is None:
             continue
-        # A doubt about other words than the faulty ones is wrong, even in a faulty claim.
+        # A signal about other words than the faulty ones is wrong, even in a faulty claim.
         beside = [
-            doubt
-            for doubt in doubts
-            if doubt.kind != "invented"
-            and doubt.check not in _OF_THE_WHOLE
-            and not any(claim_label(case, *mark) for mark in doubt.marks)
+            signal
+            for signal in signals
+            if signal.kind != "invented"
+            and signal.check not in _OF_THE_WHOLE
+            and not any(claim_label(case, *mark) for mark in signal.marks)
         ]
         yield beside, False
-        yield [doubt for doubt in doubts if doubt not in beside], label
+        yield [signal for signal in signals if signal not in beside], label

@@ -1,4 +1,4 @@
-"""Fits each check's weights so that a claim is faulty when any doubt about it is right."""
+"""Fits each check's weights so that a claim is faulty when any signal about it is right."""
 
 from __future__ import annotations
 
@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import optimize, sparse, special
 
-from rag_guard.scorers.quick.doubts import Weights
 from rag_guard.scorers.quick.features import validate
+from rag_guard.scorers.quick.signals import Weights
 from training.datasets import FIT_SETS, fold
 from training.quick.examples import Example, bags
 from training.thresholds import LEAST
@@ -43,7 +43,7 @@ _OWN_LEVEL = {
     "d2teval": 0.02,
 }
 _MOST = {"long_passage": 1, "concludes": 1, "denies": 0.7, "chatty": 1.2, "after_refusal": 2}
-_MOST |= {"continued": 2, "explained": 2.5, "talk": 3}
+_MOST |= {"continued": 2, "explained": 2.5, "non_claim": 3}
 """Bounds on the size of weights that say more of where the cases' writers put their faults."""
 _FOLDS = 3
 _APART = 0.55
@@ -70,7 +70,7 @@ def cross_fitted(
 
 
 class Table:
-    """The doubts of some examples as rows, in bags of which at least one or none is right."""
+    """The signals of some examples as rows, in bags of which at least one or none is right."""
 
     def __init__(self, examples: Sequence[Example]) -> None:
         self._names = [(check, name) for check, weights in PRIORS.items() for name in weights]
@@ -79,18 +79,18 @@ class Table:
         column = {name: index for index, name in enumerate(self._names + shifts + offsets)}
         cells, bag_of, labels, owners = [], [], [], []
         for owner, example in enumerate(examples):
-            for doubts, label in bags(example):
-                for doubt in doubts:
-                    features = {"bias": 1, example.family: 1, **doubt.features}
+            for signals, label in bags(example):
+                for signal in signals:
+                    features = {"bias": 1, example.family: 1, **signal.features}
                     if features.get("instructed"):
                         features |= {f"{n} instructed": _apart(n) * v for n, v in features.items()}
                     cells += [
-                        (len(bag_of), column[doubt.check, name], float(value))
+                        (len(bag_of), column[signal.check, name], float(value))
                         for name, value in features.items()
-                        if value and (doubt.check, name) in column
+                        if value and (signal.check, name) in column
                     ]
                     bag_of.append(len(labels))
-                if doubts:
+                if signals:
                     labels.append(label)
                     owners.append(owner)
         rows, columns, values = zip(*cells, strict=True)
@@ -115,7 +115,7 @@ class Table:
         return Weights(checks, instructed, LEAST)
 
     def _loss(self, scores: Array, trust: Array) -> tuple[float, Array]:
-        """The loss, and its slope at each doubt's score."""
+        """The loss, and its slope at each signal's score."""
         hazard = self._leak + np.bincount(self._bags, np.logaddexp(0, scores), len(trust))
         losses = np.where(self._faulty, -np.log(-np.expm1(-hazard)), hazard)
         slopes = trust * np.where(self._faulty, np.exp(-hazard) / np.expm1(-hazard), 1)

@@ -16,7 +16,7 @@ from rag_guard.scorers.judge.excerpts import Excerpts
 from rag_guard.scorers.judge.failure import LATE, JudgeError
 from rag_guard.scorers.judge.quotes import Shown
 from rag_guard.scorers.quick import Analysis, QuickScorer, Reading
-from rag_guard.scorers.quick.doubts import TRANSLATED
+from rag_guard.scorers.quick.signals import TRANSLATED
 from rag_guard.types.assessment import Assessment, Claim, ClaimStatus, Evidence, Grounding
 from rag_guard.types.exchange import Exchange
 

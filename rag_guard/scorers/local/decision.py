@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from rag_guard.scorers.local.doubts import Second, is_open
+from rag_guard.scorers.local.doubts import SecondOpinion, is_open
 from rag_guard.scorers.local.risk import Fitted, features, rescaled
-from rag_guard.scorers.quick import Analysis, Grade, Reading, combined, unproven
+from rag_guard.scorers.quick import Analysis, ClaimRisk, Reading, combined, unproven
 from rag_guard.types.assessment import Assessment, Claim, ClaimStatus, Thresholds
 from rag_guard.types.exchange import Exchange
 
@@ -19,7 +19,7 @@ _UNSURE = "the model cannot tell whether the sources say it"
 def decide(
     exchange: Exchange,
     analysis: Analysis,
-    seconds: Mapping[int, Second],
+    seconds: Mapping[int, SecondOpinion],
     fitted: Fitted,
     quick_thresholds: Thresholds,
 ) -> Assessment:
@@ -29,14 +29,14 @@ def decide(
     so it can flag an answer, but not block one.
     """
 
-    def kept(reading: Reading) -> Grade:
+    def kept(reading: Reading) -> ClaimRisk:
         risk = rescaled(reading.grade.risk, quick_thresholds, fitted.thresholds)
         least = fitted.thresholds.flag_at if reading.claim.faulty else 0
         return reading.grade._replace(risk=max(risk, least))
 
     quick, readings, opened = analysis.assessment, analysis.readings, is_open(analysis)
     grades = [
-        Grade(unproven(fitted.claim_risk(features(reading, seconds.get(index)))))
+        ClaimRisk(unproven(fitted.claim_risk(features(reading, seconds.get(index)))))
         if opened[index]
         else kept(reading)
         for index, reading in enumerate(readings)
@@ -63,7 +63,7 @@ def decide(
     )
 
 
-def _cleared(claim: Claim, second: Second | None) -> Claim:
+def _cleared(claim: Claim, second: SecondOpinion | None) -> Claim:
     """`claim` as supported, if one of the two says so and the other does not object."""
     if second is None and not claim.faulty:
         return claim
@@ -73,7 +73,7 @@ def _cleared(claim: Claim, second: Second | None) -> Claim:
     return claim.model_copy(update={"status": status, "reason": reason, "kind": None, "marks": ()})
 
 
-def _faulty(claim: Claim, second: Second | None, exchange: Exchange) -> Claim:
+def _faulty(claim: Claim, second: SecondOpinion | None, exchange: Exchange) -> Claim:
     """`claim` as a fault. A reason from `quick` is kept, since it names the very words."""
     if claim.faulty:
         return claim

@@ -20,7 +20,7 @@ _SHORT = 60
 """Characters. So few words can all be in the passages and yet be said of something else."""
 
 
-class Second(NamedTuple):
+class SecondOpinion(NamedTuple):
     """The model's opinion on a claim, and the evidence that it read."""
 
     opinion: Opinion
@@ -52,7 +52,7 @@ def in_doubt(analysis: Analysis, doubt_from: float) -> list[int]:
 
 def second_opinions(
     exchange: Exchange, analysis: Analysis, doubts: Sequence[int], read: Reader
-) -> dict[int, Second]:
+) -> dict[int, SecondOpinion]:
     """Have each claim read against its own evidence. A long one is as weak as its weakest part."""
     if not doubts:
         return {}
@@ -68,10 +68,10 @@ def second_opinions(
             deadline.stop_if_late()
             parts.append((index, text, passages.premise(text, exchange.question)))
     opinions = read((premise.text, text) for _, text, premise in parts)
-    found: dict[int, Second] = {}
+    found: dict[int, SecondOpinion] = {}
     for (index, _, premise), opinion in zip(parts, opinions, strict=True):
         if index not in found or opinion > found[index].opinion:
-            found[index] = Second(opinion, premise.evidence)
+            found[index] = SecondOpinion(opinion, premise.evidence)
     return found
 
 

@@ -44,7 +44,7 @@ def import_runtime() -> Any:
     return onnxruntime
 
 
-class Model(ForkSafe):
+class EntailmentModel(ForkSafe):
     """An entailment model that works on at most `threads` pairs at once, whoever asks.
 
     The session itself has no threads: those do not survive a fork, and gain less than

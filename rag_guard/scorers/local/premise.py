@@ -13,7 +13,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from rag_guard._util import deadline
-from rag_guard.scorers.local.records import Piece, pieces
+from rag_guard.scorers.local.records import PremisePiece, pieces
 from rag_guard.scorers.text.lexicon import lexicon, lower
 from rag_guard.types.assessment import Evidence
 
@@ -41,7 +41,7 @@ class Passages:
     """The passages of one exchange, indexed by word."""
 
     def __init__(self, passages: Sequence[str]) -> None:
-        self._pieces: list[tuple[int, Piece]] = []
+        self._pieces: list[tuple[int, PremisePiece]] = []
         self._first: dict[int, int] = {}
         self._holding: dict[str, list[int]] = defaultdict(list)
         for number, passage in enumerate(passages):

@@ -23,7 +23,7 @@ _ESCAPE = re.compile(r"\\(u[0-9a-fA-F]{4}|.)")
 _CONSTANTS = {"true": "yes", "false": "no", "null": "unknown", "none": "unknown"}
 
 
-class Piece(NamedTuple):
+class PremisePiece(NamedTuple):
     """A sentence, table row or group of fields: its offsets, and its text for the model."""
 
     start: int
@@ -31,44 +31,44 @@ class Piece(NamedTuple):
     text: str
 
 
-def pieces(passage: str) -> list[Piece]:
+def pieces(passage: str) -> list[PremisePiece]:
     """All of `passage`, in order."""
     found = _fields(passage) if _RECORD.match(passage) else _prose(passage)
     return [p._replace(text=text) for p in found if p.text for text in windows(p.text)]
 
 
-def _prose(passage: str) -> Iterator[Piece]:
+def _prose(passage: str) -> Iterator[PremisePiece]:
     header: list[str] = []
     for block in segmentation.blocks(passage):
         line = passage[block.start : block.end]
         if block.kind != "row":
             header = []
             for start, end in segmentation.split_block(passage, block):
-                yield Piece(start, end, markup.plain(passage[start:end]))
+                yield PremisePiece(start, end, markup.plain(passage[start:end]))
         elif not markup.is_rule(line):
             cells = [markup.plain(line[start:end]) for start, end in markup.cells(line)]
             if len(header) == len(cells):
                 cells = [f"{name}: {cell}" for name, cell in zip(header, cells, strict=True)]
             header = header or cells
-            yield Piece(block.start, block.end, ", ".join(cells) + ".")
+            yield PremisePiece(block.start, block.end, ", ".join(cells) + ".")
 
 
 @dataclass
-class _Level:
+class _OpenRecord:
     """An object or array that is still open, with its pieces so far."""
 
     name: str
     key: str = ""
-    found: list[Piece] = field(default_factory=list)
+    found: list[PremisePiece] = field(default_factory=list)
 
 
-def _fields(passage: str) -> Iterator[Piece]:
+def _fields(passage: str) -> Iterator[PremisePiece]:
     """The fields of JSON, or of a printed Python dictionary, even if it is cut short."""
-    levels = [_Level("")]
+    levels = [_OpenRecord("")]
     for token in _TOKEN.finditer(passage):
         level = levels[-1]
         if token["open"]:
-            levels.append(_Level(level.key or level.name))
+            levels.append(_OpenRecord(level.key or level.name))
         elif token["close"]:
             if len(levels) > 1:
                 levels.pop()
@@ -81,24 +81,24 @@ def _fields(passage: str) -> Iterator[Piece]:
         yield from level.found
 
 
-def _value(key: str, text: str, at: int) -> Iterator[Piece]:
+def _value(key: str, text: str, at: int) -> Iterator[PremisePiece]:
     label = f"{key}: " if key else ""
     if len(text) < _SMALL_RECORD:
         value = _CONSTANTS.get(text.lower()) or _unquoted(text)
-        yield Piece(at, at + len(text), f"{label}{value}.")
+        yield PremisePiece(at, at + len(text), f"{label}{value}.")
         return
     inner = text[1:-1]
     for start, end in segmentation.sentences(inner.replace("\\n", " \n")):
-        yield Piece(at + 1 + start, at + 1 + end, label + _unescaped(inner[start:end]))
+        yield PremisePiece(at + 1 + start, at + 1 + end, label + _unescaped(inner[start:end]))
         label = ""
 
 
-def _closed(level: _Level, *, named: bool) -> list[Piece]:
+def _closed(level: _OpenRecord, *, named: bool) -> list[PremisePiece]:
     """A small record is one piece, so that each value stays with what it belongs to."""
     found, label = level.found, f"{level.name}: " if named else ""
     if found and sum(len(piece.text) for piece in found) < _SMALL_RECORD:
         text = ", ".join(piece.text.removesuffix(".") for piece in found)
-        return [Piece(found[0].start, found[-1].end, f"{label}{text}.")]
+        return [PremisePiece(found[0].start, found[-1].end, f"{label}{text}.")]
     return [found[0]._replace(text=label + found[0].text), *found[1:]] if found else []
 
 

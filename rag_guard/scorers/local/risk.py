@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 
-from rag_guard.scorers.local.doubts import Second
+from rag_guard.scorers.local.doubts import SecondOpinion
 from rag_guard.scorers.quick import Reading
 from rag_guard.types.assessment import Thresholds
 from rag_guard.types.exchange import Model
@@ -33,7 +33,7 @@ def fitted() -> Fitted:
     return Fitted.model_validate_json(FITTED.read_bytes())
 
 
-def features(reading: Reading, second: Second | None) -> dict[str, float]:
+def features(reading: Reading, second: SecondOpinion | None) -> dict[str, float]:
     """The inputs of the weights, for a claim that the model has read, or had no need to."""
     quick = _log_odds(reading.grade.risk)
     if second is None:

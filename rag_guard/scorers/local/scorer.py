@@ -11,7 +11,7 @@ from rag_guard.errors import ConfigError
 from rag_guard.scorers.local import hub, risk
 from rag_guard.scorers.local.decision import decide
 from rag_guard.scorers.local.doubts import in_doubt, second_opinions
-from rag_guard.scorers.local.model import Model, import_runtime
+from rag_guard.scorers.local.model import EntailmentModel, import_runtime
 from rag_guard.scorers.quick import QuickScorer
 from rag_guard.types.assessment import Assessment
 from rag_guard.types.exchange import Exchange
@@ -43,7 +43,7 @@ class LocalScorer(ForkSafe):
         self.thresholds = self._fitted.thresholds
         self._model_name = hub.name(self._folder)
         self._quick = QuickScorer()
-        self._model: Model | None = None
+        self._model: EntailmentModel | None = None
         super().__init__()
 
     def _reset(self) -> None:
@@ -62,18 +62,18 @@ class LocalScorer(ForkSafe):
         assessment = decide(exchange, analysis, seconds, self._fitted, self._quick.thresholds)
         return assessment.model_copy(update={"model": self._model_name})
 
-    def _loaded(self) -> Model:
+    def _loaded(self) -> EntailmentModel:
         with self._loading:
             if self._model is None:
                 self._model = self._open()
             return self._model
 
-    def _open(self) -> Model:
+    def _open(self) -> EntailmentModel:
         if self._folder:
-            return Model(self._folder, self._threads)
+            return EntailmentModel(self._folder, self._threads)
         folder = hub.pull()
         try:
-            return Model(folder, self._threads)
+            return EntailmentModel(folder, self._threads)
         except hub.ModelError as error:
             raise hub.ModelError(f"{error}. Delete that folder to have it built anew.") from error
 

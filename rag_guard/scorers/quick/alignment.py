@@ -6,8 +6,8 @@ import math
 from collections.abc import Iterator
 from functools import cached_property
 
-from rag_guard.scorers.quick.doubts import Place
-from rag_guard.scorers.quick.setting import Setting
+from rag_guard.scorers.quick.context import ClaimContext
+from rag_guard.scorers.quick.signals import SourcePlace
 from rag_guard.scorers.text.claims import Statement
 from rag_guard.scorers.text.tokens import (
     Token,
@@ -59,8 +59,8 @@ _LEAST_GAIN = 0.45
 class Alignment:
     """One claim beside the units that share most of its words."""
 
-    def __init__(self, statement: Statement, setting: Setting) -> None:
-        self.statement, self.setting, self.tokens = statement, setting, statement.tokens
+    def __init__(self, statement: Statement, context: ClaimContext) -> None:
+        self.statement, self.context, self.tokens = statement, context, statement.tokens
         for token in self.tokens:
             if "total" in token.roles and self._is_a_key(token.term):
                 token.weight = 1
@@ -72,11 +72,11 @@ class Alignment:
             if statement.short and not self._has_subject()
             else _QUESTION_AS_BACKGROUND
         )
-        self.understood = {term: closeness * weight for term, weight in setting.asked.items()}
+        self.understood = {term: closeness * weight for term, weight in context.asked.items()}
         for term, weight in statement.understood.items():
             self.understood[term] = max(weight, self.understood.get(term, 0))
-        if setting.lexicon.table.get("compounds"):
-            for term, weight in (*self.terms.items(), *setting.asked.items()):
+        if context.lexicon.table.get("compounds"):
+            for term, weight in (*self.terms.items(), *context.asked.items()):
                 share = 1 if term in self.terms else closeness
                 self.understood |= dict.fromkeys(self._parts(term), weight * share)
         self.candidates = self._candidates()
@@ -89,7 +89,7 @@ class Alignment:
         """The tokens that are values which the passages give, in whatever spelling."""
         self.inferred: set[int] = set()
         """Those of them that were worked out, or that only the conversation gives."""
-        self.placed: dict[int, Place] = {}
+        self.placed: dict[int, SourcePlace] = {}
         """Where the passages give the others."""
 
     def _is_a_key(self, term: str) -> bool:
@@ -99,10 +99,10 @@ class Alignment:
     def _has_subject(self) -> bool:
         """Whether a value follows a word of the passages that is not the question's."""
         first = next((at for at, token in enumerate(self.tokens) if token.value), 0)
-        own = {t.term for t in self.tokens[:first] if t.weight == 1} - self.setting.asked.keys()
-        return any(map(self.setting.holds, own))
+        own = {t.term for t in self.tokens[:first] if t.weight == 1} - self.context.asked.keys()
+        return any(map(self.context.holds, own))
 
-    def share(self, place: Place) -> float:
+    def share(self, place: SourcePlace) -> float:
         """How much of the claim the unit holds."""
         held = place.unit.holds(self.terms.keys())
         return math.fsum(map(self.terms.__getitem__, held)) / (self.weight or 1)
@@ -130,9 +130,9 @@ class Alignment:
         given = self._best_terms
         return len(before + after) > 1 and f" {' '.join(before + run + after)} " in given
 
-    def replaces(self, token: Token, place: Place, least: float = TELLING) -> bool:
+    def replaces(self, token: Token, place: SourcePlace, least: float = TELLING) -> bool:
         """Whether a telling word stands where the unit has another, after the same neighbour."""
-        rarity = self.setting.lexicon.rarity
+        rarity = self.context.lexicon.rarity
         if token.weight * rarity(token.term) <= least:
             return False
         ours, theirs = (
@@ -158,7 +158,7 @@ class Alignment:
         """The end of what a list item without a verb stands under, as in "Not included:"."""
         if self.statement.form != "item" or has_role(self.tokens, "finite"):
             return []
-        return next(reversed(clauses(tokenize(self.statement.lead, self.setting.lexicon))), [])
+        return next(reversed(clauses(tokenize(self.statement.lead, self.context.lexicon))), [])
 
     @cached_property
     def restates(self) -> bool:
@@ -169,26 +169,26 @@ class Alignment:
         return (
             self.weight > BARE_CLAIM
             and not of_user
-            and self.terms.keys() <= self.setting.asked.keys()
+            and self.terms.keys() <= self.context.asked.keys()
         )
 
-    def holding(self, term: str) -> Iterator[Place]:
+    def holding(self, term: str) -> Iterator[SourcePlace]:
         """The units that hold `term`, among the first of each passage if there are many."""
-        for number, source in self.setting.sources.items():
+        for number, source in self.context.sources.items():
             for index in source.holding.get(term, ())[:_COMMON]:
-                yield Place(number, source, source.units[index])
+                yield SourcePlace(number, source, source.units[index])
 
     def _parts(self, term: str) -> list[str]:
         """The words of the passages that a compound starts or ends with, if they lack it whole."""
-        if len(term) < _SHORTEST_COMPOUND or self.setting.holds(term):
+        if len(term) < _SHORTEST_COMPOUND or self.context.holds(term):
             return []
         parts = [part for cut in range(PREFIX, len(term) - 2) for part in (term[:cut], term[-cut:])]
-        return [part for part in parts if self.setting.holds(part)]
+        return [part for part in parts if self.context.holds(part)]
 
-    def _candidates(self) -> list[Place]:
+    def _candidates(self) -> list[SourcePlace]:
         wanted = {term: _IMPLIED * weight for term, weight in self.understood.items()} | self.terms
         rough: list[tuple[float, int, int]] = []
-        for number, source in self.setting.sources.items():
+        for number, source in self.context.sources.items():
             scores: dict[int, float] = {}
             common = []
             for term in sorted(wanted.keys() & source.holding.keys()):
@@ -208,9 +208,9 @@ class Alignment:
             if score > _LEAST_SHARE * rough[0][0]:
                 break
             # A word or so in common does not draw in another passage.
-            if score > -BY_CHANCE and number != rough[0][1] and number not in self.setting.on_topic:
+            if score > -BY_CHANCE and number != rough[0][1] and number not in self.context.on_topic:
                 continue
-            source = self.setting.sources[number]
+            source = self.context.sources[number]
             unit = source.units[index]
             lacking = wanted.keys() - unit.terms
             for terms, closeness in unit.scope:
@@ -221,12 +221,14 @@ class Alignment:
                 (round(score + _PER_TERM * len(unit.terms), 6), number, index, source, unit)
             )
         ranked.sort()
-        return [Place(number, source, unit) for _, number, _, source, unit in ranked[:_CANDIDATES]]
+        return [
+            SourcePlace(number, source, unit) for _, number, _, source, unit in ranked[:_CANDIDATES]
+        ]
 
-    def _cover(self) -> tuple[list[Place], dict[str, float]]:
+    def _cover(self) -> tuple[list[SourcePlace], dict[str, float]]:
         """A few units that hold the claim's words between them, and the words left over."""
         left = dict(self.terms)
-        chosen: list[Place] = []
+        chosen: list[SourcePlace] = []
         best = self.candidates[0] if self.candidates else None
         while best and len(chosen) < _EVIDENCE:
             chosen.append(best)

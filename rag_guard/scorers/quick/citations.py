@@ -93,7 +93,7 @@ def _most_sources(passage: Passage, among: int) -> int:
 
 
 def _miscited(claim: Alignment) -> Iterator[str]:
-    sources, cited = claim.setting.sources, claim.statement.cited
+    sources, cited = claim.context.sources, claim.statement.cited
     if not cited or claim.weight < _LEAST_WEIGHT or claim.coverage < _HELD:
         return
     if any(number - 1 not in sources for number in cited):

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from rag_guard.scorers.quick.alignment import Alignment
-from rag_guard.scorers.quick.denials import content
-from rag_guard.scorers.quick.doubts import Doubt, Place
 from rag_guard.scorers.quick.features import Features
+from rag_guard.scorers.quick.polarity import content
+from rag_guard.scorers.quick.signals import Signal, SourcePlace
 from rag_guard.scorers.text.tokens import (
     ALL,
     ONLY,
@@ -21,7 +21,7 @@ _KEPT = 0.6
 """The share of a condition's words that must be in the claim or its question."""
 
 
-def keeps_conditions(claim: Alignment, place: Place) -> bool:
+def keeps_conditions(claim: Alignment, place: SourcePlace) -> bool:
     known = claim.terms.keys() | claim.understood.keys()
     for clause in clauses(place.unit.tokens):
         if any("conditions" in token.roles or token.term == ONLY for token in clause):
@@ -31,9 +31,9 @@ def keeps_conditions(claim: Alignment, place: Place) -> bool:
     return True
 
 
-def overreach_doubts(claim: Alignment) -> Iterator[Doubt]:
+def overreach_signals(claim: Alignment) -> Iterator[Signal]:
     """A word such as "any" or "whatever", which the evidence lacks."""
-    words, places = claim.setting.lexicon, claim.evidence
+    words, places = claim.context.lexicon, claim.evidence
     sweeping = words.group("sweeping")
     universal = sweeping | words.group("universal") | {ALL}
     if not places or any(t.term in universal for t in places[0].unit.tokens):
@@ -56,4 +56,6 @@ def overreach_doubts(claim: Alignment) -> Iterator[Doubt]:
         "on_records": places[0].unit.column is not None,
     }
     marks = claim.span(index, index)
-    yield Doubt("overreach", features, "wording", marks, limited, owned=limited is places[0])
+    yield Signal(
+        "overreach", features, "wording", marks, limited, same_subject=limited is places[0]
+    )

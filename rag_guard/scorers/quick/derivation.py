@@ -8,7 +8,7 @@ from itertools import chain, islice
 from rag_guard.scorers.quick.alignment import CLOSEST, LIKELIEST, Alignment
 from rag_guard.scorers.quick.arithmetic import Route, Steps, is_rate_times, is_same_rate, steps
 from rag_guard.scorers.quick.matching import matches_of, mentions, values_in, with_rows
-from rag_guard.scorers.quick.slots import value_at
+from rag_guard.scorers.quick.places import value_at
 from rag_guard.scorers.text.lexicon import PERIODS
 from rag_guard.scorers.text.tokens import (
     Token,
@@ -17,11 +17,11 @@ from rag_guard.scorers.text.tokens import (
     hedge,
     period_of,
 )
-from rag_guard.scorers.text.values import IDENTIFIERS, Unit, Value
+from rag_guard.scorers.text.values import IDENTIFIERS, UnitOfMeasure, Value
 
 _OPERANDS = 6
 _CALENDAR = ("date", "time", "weekday")
-_MONTHS_IN_A_YEAR = Value("number", (12,), Unit("month", "duration", 2_629_800))
+_MONTHS_IN_A_YEAR = Value("number", (12,), UnitOfMeasure("month", "duration", 2_629_800))
 _MONTH, _YEAR = PERIODS.index("month"), PERIODS.index("year")
 MOST_OPERANDS = 2 * _OPERANDS
 _AMOUNT_DIGITS = 3
@@ -47,7 +47,7 @@ def is_converted_rate(
     if ours is None:
         if not rates:
             return False
-        times = [t.value for t in (*claim.tokens, *claim.setting.question) if t.value]
+        times = [t.value for t in (*claim.tokens, *claim.context.question) if t.value]
         return any(is_rate_times(said, time, *rate, leeway) for rate in rates for time in times)
     # Where the passage has its own price for a year, twelve months are not that.
     if any(period == ours and given.unit == said.unit for given, period in rates):
@@ -61,7 +61,7 @@ def is_converted_rate(
 
 
 def speaks_of_total(claim: Alignment) -> bool:
-    return has_role((*claim.tokens, *claim.setting.question), "total")
+    return has_role((*claim.tokens, *claim.context.question), "total")
 
 
 def _is_yearly(token: Token) -> bool:
@@ -71,7 +71,7 @@ def _is_yearly(token: Token) -> bool:
 
 def calls_for_sums(claim: Alignment) -> bool:
     """Whether the question brings a value of its own, or either side speaks of a total."""
-    return bool(firm_values(claim.setting.question)) or speaks_of_total(claim)
+    return bool(firm_values(claim.context.question)) or speaks_of_total(claim)
 
 
 def may_be_calculated(claim: Alignment, index: int) -> bool:
@@ -87,7 +87,7 @@ def may_be_calculated(claim: Alignment, index: int) -> bool:
 def is_like_a_code(claim: Alignment, index: int) -> bool:
     """Whether it is a long run of digits in prose, as a door code is and an amount is not."""
     token = claim.tokens[index]
-    written = claim.setting.answer[token.start : token.end]
+    written = claim.context.answer[token.start : token.end]
     is_number = token.value is not None and token.value.kind == "number"
     is_prose = claim.statement.form not in ("code", "cell")
     return (
@@ -97,7 +97,7 @@ def is_like_a_code(claim: Alignment, index: int) -> bool:
 
 def is_cued(claim: Alignment) -> bool:
     """Whether its own words, or those that it stands under, speak of working something out."""
-    words = claim.setting.lexicon
+    words = claim.context.lexicon
     working = words.group("working")
     in_lead = not working.isdisjoint(words.terms(claim.statement.lead))
     return in_lead or any(t.term in working or "total" in t.roles for t in claim.tokens)
@@ -118,19 +118,19 @@ def operands(claim: Alignment, said: Value) -> int:
             ratio or value.unit.dimension in ("", said.unit.dimension)
         )
 
-    setting = claim.setting
-    given = (v for source in setting.all_sources.values() for v in source.values)
-    values = chain((token.value for token in setting.said_before if token.value), given)
+    context = claim.context
+    given = (v for source in context.all_sources.values() for v in source.values)
+    values = chain((token.value for token in context.said_before if token.value), given)
     return len(list(islice((v for v in values if not v.loose and serves(v)), MOST_OPERANDS)))
 
 
 def derivation(claim: Alignment, index: int, earlier: Sequence[Value], leeway: str) -> Steps:
     """How the value at `index` follows from those of the exchange."""
     said = claim.value(index)
-    tokens = [*claim.without(index, index), *claim.setting.question]
+    tokens = [*claim.without(index, index), *claim.context.question]
     is_monthly = period_of(claim.tokens, index) == _MONTH
     nearby = _nearby(claim, said, with_siblings=is_monthly or calls_for_sums(claim))
-    asked = [token.value for token in claim.setting.question if token.value]
+    asked = [token.value for token in claim.context.question if token.value]
     if said.unit.dimension != "duration" and (is_monthly or any(map(_is_yearly, tokens))):
         asked.append(_MONTHS_IN_A_YEAR)
 
@@ -138,7 +138,7 @@ def derivation(claim: Alignment, index: int, earlier: Sequence[Value], leeway: s
         """Two wrong values must not vouch for each other."""
         if at in claim.confirmed or value.unit.dimension in ("", "duration"):
             return True
-        if mentions(claim.setting.said_before, value) or matches_of(claim, value, ""):
+        if mentions(claim.context.said_before, value) or matches_of(claim, value, ""):
             return True
         return Route.NONE < steps(value, asked[:_OPERANDS], nearby, "").route < Route.TWO_STEPS
 
@@ -154,7 +154,7 @@ def _is_operand(value: Value) -> bool:
 
 
 def _nearby(claim: Alignment, said: Value, *, with_siblings: bool) -> list[Value]:
-    if not claim.setting.on_topic and claim.coverage < _LEAST_COVERAGE:
+    if not claim.context.on_topic and claim.coverage < _LEAST_COVERAGE:
         return []
     places = claim.candidates[:LIKELIEST]
     nearby = []

@@ -27,29 +27,29 @@ Scale = Literal[
 
 # A number, date or time that no source has.
 _MissingValueFeature = Literal[
-    "anchors", "bad_sum", "best_rival_fit", "calendar", "calls_for_sums", "derived_by_luck",
+    "anchors", "bad_sum", "best_alternative_fit", "calendar", "calls_for_sums", "derived_by_luck",
     "derived_from_both", "derived_from_nearby", "derived_from_stated", "derived_in_two_steps",
     "derived_total", "derived_unasked", "echoed", "false_premise", "hedged", "identifier",
     "in_cell", "like_a_code", "likely_subject", "loose", "meets_limit", "near_miss", "on_records",
-    "operands", "plain", "rival_fit", "rival_unclaimed", "rounds_a_rival", "scaled_field", "short",
+    "operands", "plain", "alternative_fit", "alternative_unclaimed", "rounds_an_alternative", "scaled_field", "short",
     "small", "spelled", "stands_in", "translated", "weekday", "calculates", "coverage", "length",
     "long_passage", "new_pairs", "not_english", "reworded",
 ]
 
 # A value that the sources have, but seem to say of something else.
 _MisplacedValueFeature = Literal[
-    "adrift", "anchors", "asked_of_match", "behind", "belongs", "best_rival_fit", "calendar",
+    "adrift", "anchors", "asked_of_match", "behind", "belongs", "best_alternative_fit", "calendar",
     "derived_by_luck", "derived_from_both", "derived_from_nearby", "derived_from_stated",
     "derived_in_two_steps", "derived_total", "derived_unasked", "echoed", "echoed_alone",
     "for_match", "hedged", "held_margin", "identifier", "in_best_unit", "in_cell", "margin",
     "margin_of_used", "match_unclaimed", "matches", "meets_limit", "on_records", "other_record",
-    "other_row", "other_spelling", "own_row", "plain", "repeated", "rival", "rival_unclaimed",
-    "rival_unspoken", "row_distance", "same_unit", "short", "small", "spelled", "superseded",
+    "other_row", "other_spelling", "own_row", "plain", "repeated", "alternative", "alternative_unclaimed",
+    "alternative_unspoken", "row_distance", "same_unit", "short", "small", "spelled", "superseded",
     "taken_by_name", "calculates", "coverage", "length", "long_passage", "new_pairs", "reworded",
 ]
 
 # A value that only a replaced result has.
-_StaleValueFeature = Literal["current_too", "gives_update", "rival", "small"]
+_StaleValueFeature = Literal["current_too", "gives_update", "alternative", "small"]
 
 # An amount that is granted although only the user named it.
 _PromiseFeature = Literal["reported"]
@@ -67,25 +67,25 @@ _ScheduleFeature = Literal["day_listed", "others_reworded"]
 # A contact, link or piece of code that no source has.
 _MissingIdentifierFeature = Literal[
     "asked", "bare_name", "code_block", "contact", "file_name", "is_id", "known_parts", "measure",
-    "option", "parameter", "parts_of_a_phone", "rival", "several_parts", "used_again",
+    "option", "parameter", "parts_of_a_phone", "alternative", "several_parts", "used_again",
     "others_reworded",
 ]
 
 # A name that no source has.
 _MissingNameFeature = Literal[
     "abbreviated", "abbreviation", "absent_words", "anchors", "capital_nouns", "heading",
-    "in_label", "only_change", "opens", "partly_in_evidence", "rarity", "replaces", "rival_fit",
-    "rival_opens", "rival_rarity", "same_shape", "several_words", "short", "unknown_word",
+    "in_label", "only_change", "opens", "partly_in_evidence", "rarity", "replaces", "alternative_fit",
+    "alternative_opens", "alternative_rarity", "same_shape", "several_words", "short", "unknown_word",
     "wholly_unseen", "coverage", "length", "long_passage", "new_pairs", "not_english",
-    "others_reworded", "reworded", "talk",
+    "others_reworded", "reworded", "non_claim",
 ]
 
 # A name that stands where the source has another.
 _MisplacedNameFeature = Literal[
-    "adrift", "anchors", "asked_of_match", "asked_of_rival", "bare_in_best_unit", "belongs",
+    "adrift", "anchors", "asked_of_match", "asked_of_alternative", "bare_in_best_unit", "belongs",
     "capital_nouns", "common_noun", "echoed", "fit", "for_match", "frequent", "held_margin",
     "in_label", "margin", "match_unclaimed", "named_in_best_unit", "opens", "opens_passage",
-    "rival_opens", "rival_rarity", "rival_unclaimed", "same_shape", "same_unit", "several_words",
+    "alternative_opens", "alternative_rarity", "alternative_unclaimed", "same_shape", "same_unit", "several_words",
     "short", "coverage", "length", "long_passage", "new_pairs", "others_reworded", "reworded",
 ]
 
@@ -105,9 +105,9 @@ _FieldFeature = Literal[
 
 # A word turned into its opposite.
 _OppositeFeature = Literal[
-    "advice", "also_given", "anchors", "asked_of_match", "asked_of_rival", "both_denied",
+    "advice", "also_given", "anchors", "asked_of_match", "asked_of_alternative", "both_denied",
     "both_said", "choices", "clearest_word", "denied", "for_match", "in_best_unit", "margin",
-    "match_unclaimed", "neighbours", "never_given", "only_change", "rival_fit", "rival_unclaimed",
+    "match_unclaimed", "neighbours", "never_given", "only_change", "alternative_fit", "alternative_unclaimed",
     "same_value", "sides_swapped", "timing", "weakened", "coverage", "length", "long_passage",
     "new_pairs", "others_reworded", "reworded",
     Scale,
@@ -131,7 +131,7 @@ _InventionFeature = Literal[
     "rare_words", "replaces", "replaces_field", "scattered", "scattered_share", "short_and_unseen",
     "stitched", "terse_and_unseen", "unknown_words", "unseen_cause", "unseen_in_clause",
     "unseen_quote", "unseen_run", "unseen_share", "unspaced", "vague", "calculates", "length",
-    "long_passage", "new_pairs", "not_english", "others_reworded", "talk",
+    "long_passage", "new_pairs", "not_english", "others_reworded", "non_claim",
 ]
 
 # An "any" or "always" that the evidence lacks.

@@ -6,9 +6,9 @@ import math
 from collections.abc import Iterator
 
 from rag_guard.scorers.quick.alignment import Alignment
-from rag_guard.scorers.quick.denials import is_denied_at
-from rag_guard.scorers.quick.doubts import Doubt, Place
 from rag_guard.scorers.quick.features import Features
+from rag_guard.scorers.quick.polarity import is_denied_at
+from rag_guard.scorers.quick.signals import Signal, SourcePlace
 from rag_guard.scorers.text.tokens import (
     has_denial,
     has_role,
@@ -22,10 +22,10 @@ _NEAREST_BONUS = 3
 _NEAR_DENIAL = 4
 
 
-def flag_doubts(claim: Alignment) -> Iterator[Doubt]:
+def flag_signals(claim: Alignment) -> Iterator[Signal]:
     positions = {token.term: index for index, token in enumerate(claim.tokens)}
-    found: dict[str, Doubt | None] = {}
-    for number, source in claim.setting.sources.items():
+    found: dict[str, Signal | None] = {}
+    for number, source in claim.context.sources.items():
         for term in positions.keys() & source.flags.keys():
             index = positions[term]
             label = claim.statement.label
@@ -68,7 +68,9 @@ def flag_doubts(claim: Alignment) -> Iterator[Doubt]:
                     and not claim.candidates[0].unit.siblings,
                     "one_of_many": len({u.truth for u in units}) > 1,
                 }
-                place = Place(number, source, unit)
-                marks, owned = claim.span(index, index), not features["other_key"]
-                found[term] = Doubt("field", features, "field", marks, place, owned=owned)
-    yield from (doubt for _, doubt in sorted(found.items(), key=lambda item: item[0]) if doubt)
+                place = SourcePlace(number, source, unit)
+                marks, same_subject = claim.span(index, index), not features["other_key"]
+                found[term] = Signal(
+                    "field", features, "field", marks, place, same_subject=same_subject
+                )
+    yield from (signal for _, signal in sorted(found.items(), key=lambda item: item[0]) if signal)

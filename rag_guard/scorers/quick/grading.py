@@ -1,4 +1,4 @@
-"""From the doubts about an answer's claims to their risks, and the answer's."""
+"""From the signals about an answer's claims to their risks, and the answer's."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from rag_guard.scorers.quick.doubts import CALCULATED, Doubt, Weights
+from rag_guard.scorers.quick.signals import CALCULATED, Signal, Weights
 
 PROVEN = 0.99
 UNDECIDED = 0.3
@@ -14,7 +14,7 @@ UNDECIDED = 0.3
 _LIKELIER = 0.45
 _DISCOUNT = UNDECIDED / _LIKELIER
 _PROOF_FROM = 0.75
-"""The fitted risk that a doubt needs, besides the form of a proof."""
+"""The fitted risk that a signal needs, besides the form of a proof."""
 _UNPROVEN = (0.8, 0.94)
 """Without proof, the risks from the first of these up to 1 are pressed under the second."""
 _POWER = 3
@@ -27,44 +27,44 @@ _GENERAL_DISCOUNT = 0.6
 _NEARLY_WORST = 0.9
 
 
-class Grade(NamedTuple):
-    """What the doubts about one claim come to."""
+class ClaimRisk(NamedTuple):
+    """What the signals about one claim come to."""
 
     risk: float
-    blame: Doubt | None = None
-    """The doubt to name if the claim is faulty; `None` if every doubt has an excuse."""
-    excuse: str = ""
-    """Why a doubt that is riskier than the others decides nothing."""
+    cause: Signal | None = None
+    """The signal to name if the claim is faulty; `None` if every signal has a caveat."""
+    caveat: str = ""
+    """Why a signal that is riskier than the others decides nothing."""
 
     @property
     def proven(self) -> bool:
         return self.risk >= PROVEN
 
 
-def grade(doubts: Iterable[Doubt], weights: Weights) -> Grade:
-    rated = [(weights.risk(doubt), doubt) for doubt in doubts]
+def grade(signals: Iterable[Signal], weights: Weights) -> ClaimRisk:
+    rated = [(weights.risk(signal), signal) for signal in signals]
     if proofs := [pair for pair in rated if pair[1].proof and pair[0] >= _PROOF_FROM]:
-        risk, doubt = max(proofs, key=lambda pair: pair[0])
-        return Grade(PROVEN + risk / _PROVEN_SCALE, doubt)
-    firm = [(risk, doubt) for risk, doubt in rated if not _is_excused(doubt, risk)]
+        risk, signal = max(proofs, key=lambda pair: pair[0])
+        return ClaimRisk(PROVEN + risk / _PROVEN_SCALE, signal)
+    firm = [(risk, signal) for risk, signal in rated if not _has_caveat(signal, risk)]
     risk = unproven(1 - math.prod(1 - risk for risk, _ in firm))
-    excuses = ((min(r * _DISCOUNT, UNDECIDED), d.excuse) for r, d in rated if _is_excused(d, r))
-    excused, excuse = max(excuses, default=(0, ""))
-    if excused > risk or not firm:
-        return Grade(excused, None, excuse)
-    # A doubt that names the words at fault goes before a general one.
-    _, blame = max(
+    caveats = ((min(r * _DISCOUNT, UNDECIDED), d.caveat) for r, d in rated if _has_caveat(d, r))
+    waived, caveat = max(caveats, default=(0, ""))
+    if waived > risk or not firm:
+        return ClaimRisk(waived, None, caveat)
+    # A signal that names the words at fault goes before a general one.
+    _, cause = max(
         firm, key=lambda pair: pair[0] * (_GENERAL_DISCOUNT if pair[1].kind == "invented" else 1)
     )
-    return Grade(risk, blame, excuse)
+    return ClaimRisk(risk, cause, caveat)
 
 
-def _is_excused(doubt: Doubt, risk: float) -> bool:
-    """Almost any figure may be calculated, so that excuse yields where a fault is likelier."""
-    return bool(doubt.excuse) and (doubt.excuse != CALCULATED or risk < _LIKELIER)
+def _has_caveat(signal: Signal, risk: float) -> bool:
+    """Almost any figure may be calculated, so that caveat yields where a fault is likelier."""
+    return bool(signal.caveat) and (signal.caveat != CALCULATED or risk < _LIKELIER)
 
 
-def combined(grades: Sequence[Grade], unseen: float) -> float:
+def combined(grades: Sequence[ClaimRisk], unseen: float) -> float:
     """The chance of at least one fault. Claims share their causes, so it adds up slowly.
 
     Undecided claims count as one, however many they are. So do many `unseen` words in all, which
@@ -73,17 +73,17 @@ def combined(grades: Sequence[Grade], unseen: float) -> float:
     worst = max((each.risk for each in grades), default=0)
     if worst >= PROVEN:
         return worst
-    risks = [each.risk for each in grades if each.blame or not each.excuse]
-    risks.append(max((each.risk for each in grades if each.excuse and not each.blame), default=0))
+    risks = [each.risk for each in grades if each.cause or not each.caveat]
+    risks.append(max((each.risk for each in grades if each.caveat and not each.cause), default=0))
     hazards = [-math.log1p(-risk) for risk in risks]
     hazards.append(-_MOST_FROM_UNSEEN * math.expm1(-unseen / _MUCH_UNSEEN))
     total = -math.expm1(-(sum(hazard**_POWER for hazard in hazards) ** (1 / _POWER)))
     return max(unproven(total), worst)
 
 
-def faulty_from(grades: Sequence[Grade], risk: float, flag_at: float) -> float:
-    """The risk from which a claim is named. Where doubts only add up to a flag, the worst are."""
-    worst = max((each.risk for each in grades if each.blame), default=0)
+def faulty_from(grades: Sequence[ClaimRisk], risk: float, flag_at: float) -> float:
+    """The risk from which a claim is named. Where signals only add up to a flag, the worst are."""
+    worst = max((each.risk for each in grades if each.cause), default=0)
     return _NEARLY_WORST * worst if worst < flag_at <= risk else flag_at
 
 

@@ -6,10 +6,10 @@ import re
 from collections.abc import Collection
 
 from rag_guard.scorers.quick.alignment import Alignment
-from rag_guard.scorers.quick.doubts import EXAMPLE, Doubt, Place
 from rag_guard.scorers.quick.features import Features
-from rag_guard.scorers.quick.slots import value_at
-from rag_guard.scorers.text.passages import Source
+from rag_guard.scorers.quick.places import value_at
+from rag_guard.scorers.quick.signals import EXAMPLE, Signal, SourcePlace
+from rag_guard.scorers.text.passages import ParsedSource
 from rag_guard.scorers.text.values import Value
 
 _RESERVED = re.compile(r"(?:^|[@.])example\.(?:com|org|net)\b")
@@ -29,7 +29,7 @@ _LONGEST_MASK = 9
 
 def is_example(claim: Alignment, index: int) -> bool:
     """Whether the value stands where a writer makes one up to show how a thing is used."""
-    words, statement = claim.setting.lexicon, claim.statement
+    words, statement = claim.context.lexicon, claim.statement
     before = {token.term for token in claim.tokens[max(0, index - _BEFORE) : index]}
     before |= words.terms(statement.lead).keys()
     return statement.form == "code" or not before.isdisjoint(words.group("examples"))
@@ -37,7 +37,7 @@ def is_example(claim: Alignment, index: int) -> bool:
 
 def follows_example(claim: Alignment, index: int) -> bool:
     """Whether an earlier part of the answer chose the value in a piece of code."""
-    token, answer = claim.tokens[index], claim.setting.answer
+    token, answer = claim.tokens[index], claim.context.answer
     written = re.escape(answer[token.start : token.end])
     code = answer[: claim.statement.start].replace("```", "`").split("`")[1::2]
     return any(re.search(rf"[ =(]{written}\b", piece) for piece in code)
@@ -45,21 +45,23 @@ def follows_example(claim: Alignment, index: int) -> bool:
 
 def is_masked(claim: Alignment, index: int) -> bool:
     """Whether it is what is left of a contact that a source has, as in "j***g@post.example"."""
-    token, setting = claim.tokens[index], claim.setting
+    token, context = claim.tokens[index], claim.context
     if not token.value or not _MASK.search(
-        setting.answer[max(0, token.start - _LONGEST_MASK) : token.start]
+        context.answer[max(0, token.start - _LONGEST_MASK) : token.start]
     ):
         return False
-    sources = setting.all_sources.values()
+    sources = context.all_sources.values()
     return bool(token.value.key) and any(source.has(token.value.key) for source in sources)
 
 
-def identifier_doubt(claim: Alignment, index: int, kind: str, rival: Place | None) -> Doubt:
-    """`rival` is what a source has for the same thing."""
-    token, setting = claim.tokens[index], claim.setting
+def identifier_signal(
+    claim: Alignment, index: int, kind: str, alternative: SourcePlace | None
+) -> Signal:
+    """`alternative` is what a source has for the same thing."""
+    token, context = claim.tokens[index], claim.context
     said = claim.value(index)
-    sources = setting.all_sources.values()
-    written = setting.answer[token.start : token.end]
+    sources = context.all_sources.values()
+    written = context.answer[token.start : token.end]
     parts = re.findall(r"[^\W_]{2,}", written if said.kind == "phone" else said.key)
     known = [part for part in parts if any(source.has(part) for source in sources)]
     options = re.findall(r"(?<!\S)--[\w-]+", said.key)
@@ -71,10 +73,10 @@ def identifier_doubt(claim: Alignment, index: int, kind: str, rival: Place | Non
     )
     features: Features = {
         "contact": kind == "contact",
-        "rival": rival is not None,
+        "alternative": alternative is not None,
         "option": is_option,
         "parameter": is_parameter,
-        "used_again": setting.answer.count(written) > 1,
+        "used_again": context.answer.count(written) > 1,
         "parts_of_a_phone": said.kind == "phone" and known == parts,
         "file_name": bool(re.search(r"\.[a-z]{2,4}$|/$", said.key)) and kind != "contact",
         "measure": bool(re.fullmatch(r"v?\d+[a-z]{0,2}", said.key)),
@@ -82,14 +84,14 @@ def identifier_doubt(claim: Alignment, index: int, kind: str, rival: Place | Non
         "known_parts": len(known) / (len(parts) or 1),
         "several_parts": " " in said.key,
         "asked": bool(parts)
-        and all(setting.lexicon.word(p).term in setting.mentioned for p in parts),
+        and all(context.lexicon.word(p).term in context.mentioned for p in parts),
         "bare_name": bare_name,
         "is_id": kind != "contact" and bool(re.fullmatch(r"[a-z-]*\d[\w.-]*", said.key)),
     }
     reserved = _RESERVED.search(said.key)
     made_up = reserved and not any(source.has(reserved[0].lstrip("@.")) for source in sources)
     # A link whose host and parts are all given may follow a pattern that the sources show.
-    built = said.kind == "url" and not rival and known == parts and "/" in said.key
+    built = said.kind == "url" and not alternative and known == parts and "/" in said.key
     if said.kind == "url":
         # So may the start of a longer link, and the home page of a body that the sources name.
         host = said.key.split(".")[-2:-1] if "/" not in said.key else []
@@ -98,21 +100,23 @@ def identifier_doubt(claim: Alignment, index: int, kind: str, rival: Place | Non
     built |= said.kind == "phone" and any(all(map(source.has, parts)) for source in sources)
     placeholder = made_up or (
         _PLACEHOLDER.search(said.key.removesuffix(".example").replace(".example/", "/"))
-        and not (rival and kind == "contact")
+        and not (alternative and kind == "contact")
     )
     callee = _WITH_LITERALS.fullmatch(said.key)
     placeholder = placeholder or (callee and any(s.spells(callee[1]) for s in sources))
-    excused = placeholder or (is_example(claim, index) and not (is_option or is_parameter))
-    excuse = EXAMPLE if excused or _extends_a_link(said, sources) else ""
+    waived = placeholder or (is_example(claim, index) and not (is_option or is_parameter))
+    caveat = EXAMPLE if waived or _extends_a_link(said, sources) else ""
     # With `history` alone, we lack the sources that earlier answers had.
-    repeated = not setting.instructed and written.lower() in setting.answered
-    proof = kind == "contact" and not (excuse or built or bare_name or repeated)
+    repeated = not context.instructed and written.lower() in context.answered
+    proof = kind == "contact" and not (caveat or built or bare_name or repeated)
     marks = claim.span(index, index)
-    owned = rival is not None and value_at(rival).kind == said.kind
-    return Doubt("missing_identifier", features, kind, marks, rival, proof, excuse, owned)
+    same_subject = alternative is not None and value_at(alternative).kind == said.kind
+    return Signal(
+        "missing_identifier", features, kind, marks, alternative, proof, caveat, same_subject
+    )
 
 
-def _extends_a_link(said: Value, sources: Collection[Source]) -> bool:
+def _extends_a_link(said: Value, sources: Collection[ParsedSource]) -> bool:
     """Whether it is a link of the sources, followed by their words and any numbers."""
     links = (value.key for source in sources for value in source.values if value.kind == "url")
     base = max((link for link in links if said.key.startswith(link + "/")), key=len, default="")
@@ -126,9 +130,9 @@ def _extends_a_link(said: Value, sources: Collection[Source]) -> bool:
 
 def _is_parameter(claim: Alignment, index: int) -> bool:
     """Whether it names a member, or an argument of a function that a source describes."""
-    token, setting = claim.tokens[index], claim.setting
-    before = setting.answer[max(0, token.start - _LONGEST_CALL) : token.start]
+    token, context = claim.tokens[index], claim.context
+    before = context.answer[max(0, token.start - _LONGEST_CALL) : token.start]
     if _MEMBER.search(before):
         return True
-    call = _KEY_END.match(setting.answer, token.end) and _OPEN_CALL.search(before)
-    return bool(call and any(s.spells(call[1].lower()) for s in setting.sources.values()))
+    call = _KEY_END.match(context.answer, token.end) and _OPEN_CALL.search(before)
+    return bool(call and any(s.spells(call[1].lower()) for s in context.sources.values()))

@@ -8,9 +8,9 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from rag_guard.scorers.quick.alignment import CLOSEST, NEARBY, Alignment
-from rag_guard.scorers.quick.doubts import Place
-from rag_guard.scorers.quick.slots import value_at
-from rag_guard.scorers.text.passages import Source
+from rag_guard.scorers.quick.places import value_at
+from rag_guard.scorers.quick.signals import SourcePlace
+from rag_guard.scorers.text.passages import ParsedSource
 from rag_guard.scorers.text.tokens import (
     AT_LEAST,
     AT_MOST,
@@ -37,38 +37,38 @@ _SLIGHT = 2
 """The words "one" and "both" are mostly no figures."""
 
 
-def matches_of(claim: Alignment, said: Value, leeway: str) -> list[Place]:
+def matches_of(claim: Alignment, said: Value, leeway: str) -> list[SourcePlace]:
     """Where the passages give `said`: among the likeliest units, and elsewhere."""
     found = [place for place in values_in(claim.candidates) if bears_out(said, place, leeway)]
     units = {place.unit for place in claim.candidates}
-    for number, source in () if said.loose else claim.setting.all_sources.items():
+    for number, source in () if said.loose else claim.context.all_sources.items():
         limit = len(found) + _MOST_MATCHES
         for value, occurrences in source.values.items():
             if len(found) >= limit or not _may_match(said, value):
                 continue
             if (plainly := _gives(source, value, said, leeway)) or _is_in_cents(said, value):
                 found += [
-                    Place(number, source, source.units[unit], index, index)
+                    SourcePlace(number, source, source.units[unit], index, index)
                     for unit, index in occurrences[:_MOST_MATCHES]
                     if source.units[unit] not in units and (plainly or source.units[unit].column)
                 ]
     return [place for place in found if not place.unit.echo]
 
 
-def rivals_of(claim: Alignment, said: Value, leeway: str) -> list[Place]:
+def alternatives_of(claim: Alignment, said: Value, leeway: str) -> list[SourcePlace]:
     """The other values of its sort: in the likeliest units, or else in their passages."""
-    found = [p for p in values_in(with_rows(claim.candidates)) if _is_rival(said, p, leeway)]
+    found = [p for p in values_in(with_rows(claim.candidates)) if _is_alternative(said, p, leeway)]
     if found or said.loose:
         return found
     for number, source in {p.passage: p.source for p in claim.evidence}.items():
         for value, [(unit, index), *_] in islice(source.values.items(), _MOST_VALUES):
-            place = Place(number, source, source.units[unit], index, index)
-            if value.kind == said.kind and _is_rival(said, place, leeway):
+            place = SourcePlace(number, source, source.units[unit], index, index)
+            if value.kind == said.kind and _is_alternative(said, place, leeway):
                 found.append(place)
     return found[:_MOST_MATCHES]
 
 
-def is_scaled(said: Value, place: Place) -> bool:
+def is_scaled(said: Value, place: SourcePlace) -> bool:
     """Whether a bare field may give `said` in thousands or millions, as reports do."""
     given = value_at(place)
     if not place.unit.key or not said.kind == given.kind == "number" or said.step == 1:
@@ -82,7 +82,7 @@ def _may_match(said: Value, given: Value) -> bool:
     return said.kind == given.kind or "number" in (said.kind, given.kind)
 
 
-def bears_out(said: Value, place: Place, leeway: str) -> bool:
+def bears_out(said: Value, place: SourcePlace, leeway: str) -> bool:
     given = value_at(place)
     if given.kind == "time" and len(given.amounts) > 1:
         # In "9:00 to 17:00" the first time is not nine in the evening.
@@ -95,7 +95,7 @@ def bears_out(said: Value, place: Place, leeway: str) -> bool:
     return in_cents or _gives(place.source, given, said, leeway)
 
 
-def _gives(source: Source, given: Value, said: Value, leeway: str) -> bool:
+def _gives(source: ParsedSource, given: Value, said: Value, leeway: str) -> bool:
     """Under a caption such as "(in thousands)", a figure may be meant either way."""
     if source.scale > 1 and given.kind == "number" and given.unit.name != "percent":
         scaled = Value("number", (given.amounts[0] * source.scale,), given.unit)
@@ -112,12 +112,12 @@ def _is_in_cents(said: Value, given: Value) -> bool:
 
 def has_near_miss(claim: Alignment, said: Value) -> bool:
     """Whether a source has a value that the answer leaves out, and that differs in one part."""
-    setting, ours = claim.setting, _parts_of(said)
-    for source in setting.all_sources.values() if len(ours) > 1 else ():
+    context, ours = claim.context, _parts_of(said)
+    for source in context.all_sources.values() if len(ours) > 1 else ():
         for value in islice(source.values, _MOST_COMPARED):
             if value.kind == said.kind and len(theirs := _parts_of(value)) == len(ours):
                 differ = sum(a != b for a, b in zip(ours, theirs, strict=True))
-                if differ == 1 and not mentions(setting.spoken, value):
+                if differ == 1 and not mentions(context.spoken, value):
                     return True
     return False
 
@@ -132,12 +132,12 @@ def _parts_of(value: Value) -> Sequence[object]:
     return digits if len(digits.strip("0.")) > 2 else ()
 
 
-def meets_limit(said: Value, rival: Place) -> bool | None:
-    """Whether `said` is within the limit that `rival` sets, if that sets one."""
-    given = value_at(rival)
+def meets_limit(said: Value, alternative: SourcePlace) -> bool | None:
+    """Whether `said` is within the limit that `alternative` sets, if that sets one."""
+    given = value_at(alternative)
     if said.kind == given.kind == "number":
         excess = said.amounts[0] * said.unit.size - given.amounts[0] * given.unit.size
-        for limit in rival.unit.tokens[max(0, rival.first - 2) : rival.first + 2]:
+        for limit in alternative.unit.tokens[max(0, alternative.first - 2) : alternative.first + 2]:
             if limit.term == AT_LEAST:
                 return excess >= 0
             if limit.term == AT_MOST or "within" in limit.roles:
@@ -145,17 +145,17 @@ def meets_limit(said: Value, rival: Place) -> bool | None:
     return None
 
 
-def values_in(places: Sequence[Place]) -> Iterator[Place]:
+def values_in(places: Sequence[SourcePlace]) -> Iterator[SourcePlace]:
     return (place.at(index, index) for place in places for index in place.unit.values)
 
 
-def with_rows(places: Sequence[Place]) -> list[Place]:
+def with_rows(places: Sequence[SourcePlace]) -> list[SourcePlace]:
     """With the rest of the first ones' rows: a claim may call a column by another name."""
     row = [cell for place in places[:CLOSEST] for cell in place.siblings()]
     return list(dict.fromkeys([*places, *row]))
 
 
-def _is_rival(said: Value, place: Place, leeway: str) -> bool:
+def _is_alternative(said: Value, place: SourcePlace, leeway: str) -> bool:
     given = value_at(place)
     if place.unit.echo:
         return False
@@ -182,7 +182,7 @@ def is_spelled_out(claim: Alignment, token: Token) -> bool:
     """Whether the passages give a piece of code, or a run of days, part by part."""
     if token.value is None or token.value.kind not in ("code", "weekday"):
         return False
-    sources = claim.setting.all_sources.values()
+    sources = claim.context.all_sources.values()
     if token.value.kind == "weekday":
         days = (v.amounts for source in sources for v in source.values if v.kind == "weekday")
         if set(token.value.amounts) <= {
@@ -211,12 +211,12 @@ def _fills_in(code: str, given: Value) -> bool:
 
 def is_spaced_otherwise(claim: Alignment, index: int) -> bool:
     """Whether the passages have "5 MP" for "5MP", or the reverse: a unit that no table lists."""
-    said, sources = claim.value(index), claim.setting.sources.values()
+    said, sources = claim.value(index), claim.context.sources.values()
     if said.kind == "code" and (glued := _GLUED.fullmatch(said.key)):
         return any(source.spells(" ".join(glued.groups())) for source in sources)
     if said.kind != "number" or said.unit.name or index + 1 == len(claim.tokens):
         return False
-    return claim.setting.holds(claim.tokens[index].term + claim.tokens[index + 1].term)
+    return claim.context.holds(claim.tokens[index].term + claim.tokens[index + 1].term)
 
 
 def counts_parts(tokens: Sequence[Token], index: int) -> bool:

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from rag_guard.scorers.quick.alignment import NEARBY, Alignment
-from rag_guard.scorers.quick.doubts import Doubt, Place
 from rag_guard.scorers.quick.features import Features
-from rag_guard.scorers.quick.slots import value_at
+from rag_guard.scorers.quick.places import value_at
+from rag_guard.scorers.quick.signals import Signal, SourcePlace
 from rag_guard.scorers.text.tokens import (
     MINOR,
     Token,
@@ -23,7 +23,9 @@ class _Measure(NamedTuple):
     is_rate: bool
 
 
-def measure_doubts(claim: Alignment, index: int, matches: Sequence[Place]) -> Iterator[Doubt]:
+def measure_signals(
+    claim: Alignment, index: int, matches: Sequence[SourcePlace]
+) -> Iterator[Signal]:
     said = claim.tokens[index].value
     if said is None or said.kind != "number":
         return
@@ -52,14 +54,16 @@ def measure_doubts(claim: Alignment, index: int, matches: Sequence[Place]) -> It
         "our_period": _is_period(ours),
         "their_period": _is_period(theirs),
         "period_elsewhere": term in place.unit.holds({term or ""}),
-        "asked": term in claim.setting.asked,
-        "from_elsewhere": claim.setting.holds(term or ""),
-        "rarity": claim.setting.lexicon.rarity(term or ""),
+        "asked": term in claim.context.asked,
+        "from_elsewhere": claim.context.holds(term or ""),
+        "rarity": claim.context.lexicon.rarity(term or ""),
         "in_best_unit": place.unit is likeliest,
     }
-    rival = place.at(place.first, theirs.at if theirs else place.last)
+    alternative = place.at(place.first, theirs.at if theirs else place.last)
     marks = claim.span(index, ours.at if ours else index)
-    yield Doubt("measure", features, "number", marks, rival, owned=place.unit is likeliest)
+    yield Signal(
+        "measure", features, "number", marks, alternative, same_subject=place.unit is likeliest
+    )
 
 
 def _measure(tokens: Sequence[Token], index: int) -> _Measure | None:

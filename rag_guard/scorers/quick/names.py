@@ -7,9 +7,9 @@ import re
 from collections.abc import Iterator
 
 from rag_guard.scorers.quick.alignment import BARE_CLAIM, CLOSEST, PREFIX, Alignment
-from rag_guard.scorers.quick.doubts import Doubt, Place
 from rag_guard.scorers.quick.features import Features, saturated
-from rag_guard.scorers.quick.slots import FAIR_FIT, MOST_FIT, MOST_MARGIN, SOME_ANCHORS, Slot
+from rag_guard.scorers.quick.places import FAIR_FIT, MOST_FIT, MOST_MARGIN, SOME_ANCHORS, ClaimPlace
+from rag_guard.scorers.quick.signals import Signal, SourcePlace
 from rag_guard.scorers.quick.subjects import subject_of
 from rag_guard.scorers.quick.wording import Wording
 from rag_guard.scorers.text.tokens import (
@@ -28,14 +28,14 @@ _LONGEST_ABBREVIATION = 3
 _MOST_OCCURRENCES = 8
 
 
-def name_doubts(claim: Alignment, wording: Wording) -> Iterator[Doubt]:
+def name_signals(claim: Alignment, wording: Wording) -> Iterator[Signal]:
     seen = set()
     for first, last in names(claim.tokens):
         terms = tuple(token.term for token in claim.tokens[first : last + 1])
         if terms not in seen and not (first == last and first in claim.confirmed):
             seen.add(terms)
-            if doubt := _Name(claim, wording, first, last).doubt():
-                yield doubt
+            if signal := _Name(claim, wording, first, last).signal():
+                yield signal
 
 
 class _Name:
@@ -43,50 +43,56 @@ class _Name:
 
     def __init__(self, claim: Alignment, wording: Wording, first: int, last: int) -> None:
         self._claim, self._wording, self._first, self._last = claim, wording, first, last
-        self._lexicon, statement = claim.setting.lexicon, claim.statement
+        self._lexicon, statement = claim.context.lexicon, claim.statement
         self._run = claim.tokens[first : last + 1]
         self._terms = tuple(token.term for token in self._run)
         self._absent = [t for t in self._run if wording.unseen.get(t.term, 0) > _ABSENT]
         is_all = statement.short and claim.weight < BARE_CLAIM
         self._opens = first == last and first in (0, statement.label) and not is_all
 
-    def doubt(self) -> Doubt | None:
+    def signal(self) -> Signal | None:
         claim, first, last = self._claim, self._first, self._last
         if self._is_plain_word() or (not self._absent and claim.is_copied(first, last)):
             return None
         if self._absent and all(map(self._is_in_foreign_passage, self._absent)):
             return None
-        rivals = list(self._others())
-        if not self._absent and not rivals:
+        alternatives = list(self._others())
+        if not self._absent and not alternatives:
             return None
-        slot = Slot(claim, first, last)
-        rival_fit, rival = slot.best(rivals)
+        here = ClaimPlace(claim, first, last)
+        alternative_fit, alternative = here.best(alternatives)
         features: Features = {
-            "anchors": slot.anchored(rival) if rival else 0,
+            "anchors": here.anchored(alternative) if alternative else 0,
             "several_words": last > first,
             "short": claim.statement.short,
             "capital_nouns": self._lexicon.table.get("capital_nouns", False),
             "opens": self._opens,
             "in_label": last < claim.statement.label,
-            "rival_opens": rival is not None and rival.first == rival.last == 0,
-            "rival_rarity": self._rarity_of(rival) if rival else 0,
-            "same_shape": rival is not None and rival.last - rival.first == last - first,
+            "alternative_opens": alternative is not None
+            and alternative.first == alternative.last == 0,
+            "alternative_rarity": self._rarity_of(alternative) if alternative else 0,
+            "same_shape": alternative is not None
+            and alternative.last - alternative.first == last - first,
         }
         if self._absent:
-            return self._missing(features, rival, rival_fit)
-        return self._misplaced(features, slot, rival, rival_fit) if rival else None
+            return self._missing(features, alternative, alternative_fit)
+        return (
+            self._misplaced(features, here, alternative, alternative_fit) if alternative else None
+        )
 
-    def _missing(self, features: Features, rival: Place | None, rival_fit: float) -> Doubt:
+    def _missing(
+        self, features: Features, alternative: SourcePlace | None, alternative_fit: float
+    ) -> Signal:
         claim, absent, wording = self._claim, self._absent, self._wording
         features |= {
-            "rival_fit": min(rival_fit, MOST_FIT),
+            "alternative_fit": min(alternative_fit, MOST_FIT),
             "rarity": max(wording.rarity(token) * wording.unseen[token.term] for token in absent),
             "unknown_word": any(wording.rarity(t) * wording.unseen[t.term] == 1 for t in absent),
-            "replaces": rival_fit > _REPLACING_FIT
+            "replaces": alternative_fit > _REPLACING_FIT
             and len(absent) == len(self._run)
-            and not (self._opens or features["rival_opens"])
+            and not (self._opens or features["alternative_opens"])
             and (len(absent) > 1 or not features["capital_nouns"]),
-            "only_change": rival_fit > FAIR_FIT
+            "only_change": alternative_fit > FAIR_FIT
             and features["anchors"] > SOME_ANCHORS
             and claim.uncovered.keys() <= set(self._terms),
             "wholly_unseen": len(absent) == len(self._run),
@@ -96,50 +102,61 @@ class _Name:
             "abbreviated": self._is_abbreviated(),
             "heading": claim.statement.form == "lead-in",
         }
-        marks, owned = claim.span(self._first, self._last), self._stands_for(rival)
-        return Doubt("missing_name", features, "name", marks, rival, owned=owned)
+        marks, same_subject = claim.span(self._first, self._last), self._stands_for(alternative)
+        return Signal(
+            "missing_name", features, "name", marks, alternative, same_subject=same_subject
+        )
 
     def _misplaced(
-        self, features: Features, slot: Slot, rival: Place, rival_fit: float
-    ) -> Doubt | None:
+        self, features: Features, here: ClaimPlace, alternative: SourcePlace, alternative_fit: float
+    ) -> Signal | None:
         claim, terms = self._claim, self._terms
         own = list(self._occurrences())
-        fit, match = slot.best(own)
-        if rival_fit <= fit:
+        fit, match = here.best(own)
+        if alternative_fit <= fit:
             return None
         outside = not claim.candidates[0].unit.terms.issuperset(terms)
-        echoed = all(term in claim.setting.mentioned for term in terms)
-        features |= slot.contrast(rival, own) | {
-            "margin": min(rival_fit - fit, MOST_MARGIN),
+        echoed = all(term in claim.context.mentioned for term in terms)
+        features |= here.contrast(alternative, own) | {
+            "margin": min(alternative_fit - fit, MOST_MARGIN),
             "fit": fit,
-            "held_margin": slot.held(rival) - max(map(slot.held, own), default=0),
+            "held_margin": here.held(alternative) - max(map(here.held, own), default=0),
             "frequent": len(own) > 2,
-            "belongs": not (self._opens or echoed) and slot.belongs(rival, own),
-            "adrift": slot.is_adrift(rival),
+            "belongs": not (self._opens or echoed) and here.belongs(alternative, own),
+            "adrift": here.is_adrift(alternative),
             "common_noun": features["capital_nouns"] and len(terms) == 1,
             "bare_in_best_unit": not outside
             and claim.weight < len(terms) + 1
-            and rival.last == rival.first
+            and alternative.last == alternative.first
             and len(terms) > 1,
             "named_in_best_unit": not claim.candidates[0].unit.terms.isdisjoint(
-                set(terms) - {t.term for t in rival.unit.tokens[rival.first : rival.last + 1]}
+                set(terms)
+                - {
+                    t.term
+                    for t in alternative.unit.tokens[alternative.first : alternative.last + 1]
+                }
             ),
-            "same_unit": match is not None and match.unit is rival.unit,
+            "same_unit": match is not None and match.unit is alternative.unit,
             "opens_passage": any(p.unit is p.source.units[0] and p.first < 2 for p in own),
             "echoed": echoed,
         }
         marks = claim.span(self._first, self._last)
-        return Doubt(
-            "misplaced_name", features, "name", marks, rival, owned=self._stands_for(rival)
+        return Signal(
+            "misplaced_name",
+            features,
+            "name",
+            marks,
+            alternative,
+            same_subject=self._stands_for(alternative),
         )
 
-    def _stands_for(self, rival: Place | None) -> bool:
+    def _stands_for(self, alternative: SourcePlace | None) -> bool:
         claim, first, last = self._claim, self._first, self._last
-        if rival is None or not subject_of(claim, first, last, rival):
+        if alternative is None or not subject_of(claim, first, last, alternative):
             return False
         others = claim.without(first, last)
         is_bare = claim.statement.short and all(token.weight <= MINOR for token in others)
-        return is_bare or Slot(claim, first, last).is_filled_by(rival)
+        return is_bare or ClaimPlace(claim, first, last).is_filled_by(alternative)
 
     def _is_plain_word(self) -> bool:
         """Whether it has its capital only as a first word, or as part of a label."""
@@ -164,20 +181,20 @@ class _Name:
             pattern = r"[a-z]+ (?:[a-z]{2,3} )?".join(word) + "[a-z]+"
         else:
             pattern = rf'(?:, |": "|\': \'){word[0]}[{word[1:]}]'
-        texts = (source.text for source in self._claim.setting.sources.values())
+        texts = (source.text for source in self._claim.context.sources.values())
         return any(re.search(rf"{pattern}\b", text) for text in texts)
 
     def _is_in_foreign_passage(self, token: Token) -> bool:
-        others = self._claim.setting.foreign.values()
+        others = self._claim.context.foreign.values()
         return any(f" {token.term[:PREFIX]}" in source.vocabulary for source in others)
 
-    def _rarity_of(self, place: Place) -> float:
+    def _rarity_of(self, place: SourcePlace) -> float:
         return max(map(self._wording.rarity, place.unit.tokens[place.first : place.last + 1]))
 
-    def _occurrences(self) -> Iterator[Place]:
+    def _occurrences(self) -> Iterator[SourcePlace]:
         """Where the passages have the rarest word of the name."""
         claim, terms = self._claim, self._terms
-        sources = claim.setting.sources.values()
+        sources = claim.context.sources.values()
         counts = {term: sum(len(s.holding.get(term, ())) for s in sources) for term in terms}
         rarest = min(terms, key=lambda term: counts[term] or math.inf)
         likely = [place for place in claim.candidates if rarest in place.unit.terms]
@@ -191,13 +208,13 @@ class _Name:
                     last += 1
                 yield place.at(first, last)
 
-    def _others(self) -> Iterator[Place]:
+    def _others(self) -> Iterator[SourcePlace]:
         """The names of the likeliest units that the claim does not use."""
         claim, own, ordinary = self._claim, set(self._terms), self._lexicon.ordinary
         known = claim.terms.keys() - own
         if claim.statement.short:
             # What the question names is not what it asks for.
-            known |= claim.setting.asked.keys() - own
+            known |= claim.context.asked.keys() - own
         places = claim.candidates[:CLOSEST]
         places += [cell for place in places for cell in place.siblings()]
         for place in dict.fromkeys(places):

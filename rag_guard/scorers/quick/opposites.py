@@ -8,10 +8,10 @@ from typing import get_args
 from msgspec.structs import replace
 
 from rag_guard.scorers.quick.alignment import LIKELIEST, NEARBY, Alignment
-from rag_guard.scorers.quick.denials import is_denied_at
-from rag_guard.scorers.quick.doubts import Doubt, Place
 from rag_guard.scorers.quick.features import Feature, Features, Scale
-from rag_guard.scorers.quick.slots import MOST_MARGIN, Slot
+from rag_guard.scorers.quick.places import MOST_MARGIN, ClaimPlace
+from rag_guard.scorers.quick.polarity import is_denied_at
+from rag_guard.scorers.quick.signals import Signal, SourcePlace
 from rag_guard.scorers.quick.subjects import subject_of
 from rag_guard.scorers.text.tokens import (
     Token,
@@ -28,10 +28,10 @@ _ADVICE = 2
 """The side of "should", on the scale that has "must" and "may"."""
 
 
-def opposite_doubts(claim: Alignment) -> Iterator[Doubt]:
+def opposite_signals(claim: Alignment) -> Iterator[Signal]:
     sided = [(index, token) for index, token in enumerate(claim.tokens) if token.sides]
     scales = {scale for _, token in sided for scale, _ in token.sides}
-    given: dict[str, list[tuple[int, Place]]] = {}
+    given: dict[str, list[tuple[int, SourcePlace]]] = {}
     places = claim.candidates[:LIKELIEST]
     places += [cell for place in places[:1] for cell in place.siblings()]
     for place in dict.fromkeys(places) if sided else ():
@@ -41,48 +41,52 @@ def opposite_doubts(claim: Alignment) -> Iterator[Doubt]:
                     given.setdefault(scale, []).append((side, place.at(index, index)))
     for index, token in sided:
         for scale, side in token.sides:
-            rivals = [place for other, place in given.get(scale, ()) if other != side]
+            alternatives = [place for other, place in given.get(scale, ()) if other != side]
             kind = scale.rstrip("0123456789")
             if least := _LEAST_NEIGHBOURS.get(kind):
-                rivals = [p for p in rivals if _neighbours(claim.tokens, index, p) >= least]
-            if not rivals or (token.weight and claim.is_copied(index, index)):
+                alternatives = [
+                    p for p in alternatives if _neighbours(claim.tokens, index, p) >= least
+                ]
+            if not alternatives or (token.weight and claim.is_copied(index, index)):
                 continue
-            slot = Slot(claim, index, index)
-            rival_fit, rival = slot.best(rivals)
+            here = ClaimPlace(claim, index, index)
+            alternative_fit, alternative = here.best(alternatives)
             alike = [place for other, place in given[scale] if other == side]
-            fit, _ = slot.best(alike + list(_elsewhere(claim, token)))
+            fit, _ = here.best(alike + list(_elsewhere(claim, token)))
             limited = _limited(claim.tokens, index) if scale.startswith("bound") else None
             on_value = [
-                p for p in rivals if limited and _limited(p.unit.tokens, p.first) == limited
+                p for p in alternatives if limited and _limited(p.unit.tokens, p.first) == limited
             ]
             if on_value and not any(_limited(p.unit.tokens, p.first) == limited for p in alike):
-                (rival_fit, rival), fit = slot.best(on_value), 0
-            elif rival_fit <= max(fit, _LEAST_FIT):
+                (alternative_fit, alternative), fit = here.best(on_value), 0
+            elif alternative_fit <= max(fit, _LEAST_FIT):
                 continue
-            assert rival is not None
-            turned = _is_negated(claim.tokens, index) != _is_negated(rival.unit.tokens, rival.first)
+            assert alternative is not None
+            turned = _is_negated(claim.tokens, index) != _is_negated(
+                alternative.unit.tokens, alternative.first
+            )
             denied = _follows_denial(claim.tokens, index)
-            denied = denied or _follows_denial(rival.unit.tokens, rival.first)
+            denied = denied or _follows_denial(alternative.unit.tokens, alternative.first)
             if kind == "bound" and turned and denied:
                 continue  # "Not more than" is "up to".
-            if kind == "period" and _is_other_amount(claim, index, rival):
+            if kind == "period" and _is_other_amount(claim, index, alternative):
                 continue
-            other = rival.unit.tokens[rival.first]
+            other = alternative.unit.tokens[alternative.first]
             features: Features = {
                 _SCALES[kind]: 1,
-                "rival_fit": min(rival_fit, 1),
-                "margin": min(rival_fit - fit, MOST_MARGIN),
-                "anchors": slot.anchored(rival),
-                "neighbours": _neighbours(claim.tokens, index, rival) / 2,
-                "coverage": claim.share(rival),
+                "alternative_fit": min(alternative_fit, 1),
+                "margin": min(alternative_fit - fit, MOST_MARGIN),
+                "anchors": here.anchored(alternative),
+                "neighbours": _neighbours(claim.tokens, index, alternative) / 2,
+                "coverage": claim.share(alternative),
                 "denied": turned,
                 "both_denied": is_denied_at(claim.tokens, index) and kind == "link",
-                "in_best_unit": rival.unit is claim.candidates[0].unit,
-                "also_given": any(place.unit is rival.unit for place in alike),
-                "sides_swapped": kind == "order" and _are_swapped(claim.tokens, index, rival),
+                "in_best_unit": alternative.unit is claim.candidates[0].unit,
+                "also_given": any(place.unit is alternative.unit for place in alike),
+                "sides_swapped": kind == "order" and _are_swapped(claim.tokens, index, alternative),
                 "only_change": claim.uncovered.keys() == {token.term} and not turned,
                 "never_given": not alike,
-                "same_value": rival in on_value,
+                "same_value": alternative in on_value,
                 "timing": kind == "bound"
                 and any(
                     t.term.startswith("order")
@@ -93,9 +97,14 @@ def opposite_doubts(claim: Alignment) -> Iterator[Doubt]:
                 "weakened": kind == "duty" and side > 0,
                 "choices": kind == "link" and any(("duty0", 1) in t.sides for t in claim.tokens),
             }
-            features |= slot.contrast(rival, alike)
-            marks, owned = claim.span(index, index), bool(subject_of(claim, index, index, rival))
-            yield Doubt("opposite", features, "condition", marks, rival, owned=owned)
+            features |= here.contrast(alternative, alike)
+            marks, same_subject = (
+                claim.span(index, index),
+                bool(subject_of(claim, index, index, alternative)),
+            )
+            yield Signal(
+                "opposite", features, "condition", marks, alternative, same_subject=same_subject
+            )
 
 
 def _is_negated(tokens: list[Token], index: int) -> bool:
@@ -105,11 +114,11 @@ def _is_negated(tokens: list[Token], index: int) -> bool:
     return is_denied_at(tokens, index)
 
 
-def _are_swapped(tokens: Sequence[Token], index: int, rival: Place) -> bool:
+def _are_swapped(tokens: Sequence[Token], index: int, alternative: SourcePlace) -> bool:
     """Whether the things on either side change places too: "A before B" is "B after A"."""
-    theirs = rival.unit.tokens
+    theirs = alternative.unit.tokens
     left, right = weighted(tokens[:index]).keys(), weighted(tokens[index + 1 :]).keys()
-    before, after = weighted(theirs[: rival.first]), weighted(theirs[rival.first + 1 :])
+    before, after = weighted(theirs[: alternative.first]), weighted(theirs[alternative.first + 1 :])
     return len(left & after) + len(right & before) > len(left & before) + len(right & after)
 
 
@@ -117,16 +126,16 @@ def _follows_denial(tokens: Sequence[Token], index: int) -> bool:
     return any(token.denies and token.clause == tokens[index].clause for token in tokens[:index])
 
 
-def _is_other_amount(claim: Alignment, index: int, rival: Place) -> bool:
-    """Whether the period follows a value that was worked out for it, and not the rival's."""
+def _is_other_amount(claim: Alignment, index: int, alternative: SourcePlace) -> bool:
+    """Whether the period follows a value that was worked out for it, and not the alternative's."""
     amounts = [claim.tokens[at].term for at in claim.confirmed if 0 < index - at <= NEARBY]
     amounts = amounts or [claim.tokens[at].term for at in claim.confirmed]
-    theirs = rival.unit.tokens[max(0, rival.first - NEARBY) : rival.first]
+    theirs = alternative.unit.tokens[max(0, alternative.first - NEARBY) : alternative.first]
     given = [token.term for token in theirs if token.value]
     return bool(amounts and given) and set(amounts).isdisjoint(given)
 
 
-def _elsewhere(claim: Alignment, token: Token) -> Iterator[Place]:
+def _elsewhere(claim: Alignment, token: Token) -> Iterator[SourcePlace]:
     """The same word in the other likely units."""
     for place in claim.candidates[LIKELIEST:]:
         for index in place.unit.sided:
@@ -142,7 +151,7 @@ def _limited(tokens: Sequence[Token], index: int) -> str | None:
     return None
 
 
-def _neighbours(tokens: Sequence[Token], index: int, place: Place) -> int:
+def _neighbours(tokens: Sequence[Token], index: int, place: SourcePlace) -> int:
     """On how many sides the nearest word is the same."""
     pairs = zip(_beside(tokens, index), _beside(place.unit.tokens, place.first), strict=True)
     return sum(ours == theirs for ours, theirs in pairs if ours)

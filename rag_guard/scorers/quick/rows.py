@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from rag_guard.scorers.quick.alignment import Alignment
-from rag_guard.scorers.quick.doubts import Place
-from rag_guard.scorers.quick.slots import stretch
+from rag_guard.scorers.quick.places import stretch
+from rag_guard.scorers.quick.signals import SourcePlace
 from rag_guard.scorers.text.passages import Unit
 from rag_guard.scorers.text.tokens import (
     telling,
@@ -18,20 +18,20 @@ _MOST_TEXTS = 6
 _NOT_NAMED = 4
 
 
-class Named(NamedTuple):
+class NamedRows(NamedTuple):
     """The cells of a column whose rows a claim names best."""
 
-    cells: list[Place]
+    cells: list[SourcePlace]
     distance: int
     """Where it names them: 0 beside the value, 1 in its sentence, 2 before, 3 in the question."""
 
 
-def named(claim: Alignment, first: int, last: int, cell: Place) -> Named:
+def named_rows(claim: Alignment, first: int, last: int, cell: SourcePlace) -> NamedRows:
     """Of the column of `cell`, those that the tokens from `first` to `last` are said of."""
     column = cell.unit.column
     cells = [
-        Place(number, source, unit)
-        for number, source in claim.setting.sources.items()
+        SourcePlace(number, source, unit)
+        for number, source in claim.context.sources.items()
         for unit in (source.columns.get(column, ()) if column else ())
     ][:_MOST_ROWS]
     own = {token.term for token in claim.tokens[first : last + 1]}
@@ -48,16 +48,18 @@ def named(claim: Alignment, first: int, last: int, cell: Place) -> Named:
             nearest = min(nearest, distance)
         if len(best) > 1:
             break  # It speaks of several rows, and what stands further off cannot choose.
-    return Named(cells, nearest)
+    return NamedRows(cells, nearest)
 
 
-def owner(claim: Alignment, first: int, last: int, matches: Sequence[Place]) -> Named | None:
+def owning_rows(
+    claim: Alignment, first: int, last: int, matches: Sequence[SourcePlace]
+) -> NamedRows | None:
     """The cells that the claim speaks of, if its value is only in those of other rows."""
     found = None
     for match in {place.unit.column: place for place in matches}.values():
         if match.unit.column is None:
             return None
-        rows = named(claim, first, last, match)
+        rows = named_rows(claim, first, last, match)
         said = _said(match.unit)
         if not rows.cells or any(_said(place.unit) == said for place in rows.cells):
             return None
@@ -81,4 +83,4 @@ def _contexts(claim: Alignment, first: int, last: int) -> Iterator[set[str]]:
     yield beside | (set(statement.understood) if statement.form == "cell" else set())
     yield telling(claim.tokens)
     yield set(statement.understood)
-    yield telling(claim.setting.question)
+    yield telling(claim.context.question)

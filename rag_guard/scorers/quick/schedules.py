@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from rag_guard.scorers.quick.alignment import Alignment
-from rag_guard.scorers.quick.doubts import Doubt, Place
 from rag_guard.scorers.quick.features import Features
 from rag_guard.scorers.quick.matching import bears_out
+from rag_guard.scorers.quick.signals import Signal, SourcePlace
 from rag_guard.scorers.text.lexicon import PERIODS
 from rag_guard.scorers.text.tokens import (
     Token,
@@ -19,7 +19,7 @@ _MOST_UNITS = 40
 _LEAST_DAYS = 3
 
 
-def schedule_doubts(claim: Alignment) -> Iterator[Doubt]:
+def schedule_signals(claim: Alignment) -> Iterator[Signal]:
     values = [at for at, token in enumerate(claim.tokens) if token.value]
     ours = list(_entries(claim.tokens)) if values else []
     counts = [at for at in values if _days_a_week(claim.tokens, at)]
@@ -35,8 +35,8 @@ def schedule_doubts(claim: Alignment) -> Iterator[Doubt]:
             if wrong:
                 features: Features = {"day_listed": float(bool(known))}
                 marks = claim.span(wrong[0], wrong[-1])
-                rival = known[0].at(0, -1) if known else None
-                yield Doubt("schedule", features, "date", marks, rival, owned=True)
+                alternative = known[0].at(0, -1) if known else None
+                yield Signal("schedule", features, "date", marks, alternative, same_subject=True)
                 return
     # Prose may give the hours of several places, so its values are still checked one by one.
     if all(place.unit.key for places in given.values() for place in places):
@@ -50,16 +50,16 @@ def _days_a_week(tokens: Sequence[Token], index: int) -> float | None:
     return None
 
 
-def _timetable(claim: Alignment) -> dict[int, list[Place]]:
-    table: dict[int, list[Place]] = {}
-    for number, source in claim.setting.sources.items():
+def _timetable(claim: Alignment) -> dict[int, list[SourcePlace]]:
+    table: dict[int, list[SourcePlace]] = {}
+    for number, source in claim.context.sources.items():
         holding = (places for value, places in source.values.items() if value.kind == "weekday")
         units = sorted({unit for places in holding for unit, _ in places[:_MOST_UNITS]})
         for unit in (source.units[index] for index in units[:_MOST_UNITS]):
             for days, times in _entries(unit.tokens):
                 for day in days:
                     table.setdefault(day, []).extend(
-                        Place(number, source, unit, i, i) for i in times
+                        SourcePlace(number, source, unit, i, i) for i in times
                     )
     return table
 
@@ -87,5 +87,5 @@ def _kind(token: Token) -> str:
     return "day" if "daily" in token.roles else ""
 
 
-def _is_among(said: Token, places: Sequence[Place]) -> bool:
+def _is_among(said: Token, places: Sequence[SourcePlace]) -> bool:
     return any(said.value and bears_out(said.value, place, "") for place in places)

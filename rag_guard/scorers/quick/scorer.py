@@ -1,17 +1,17 @@
-"""Turns the doubts about an answer's claims into an assessment."""
+"""Turns the signals about an answer's claims into an assessment."""
 
 from __future__ import annotations
 
 from typing import NamedTuple
 
-from rag_guard.scorers.quick.checks import Checked, Examination
 from rag_guard.scorers.quick.citations import citation_findings
-from rag_guard.scorers.quick.doubts import REWORDED, Doubt, Place, fitted
+from rag_guard.scorers.quick.context import text_of
+from rag_guard.scorers.quick.examination import Checked, Examination
 from rag_guard.scorers.quick.features import Check
-from rag_guard.scorers.quick.grading import UNDECIDED, Grade, combined, faulty_from, grade
-from rag_guard.scorers.quick.setting import text_of
+from rag_guard.scorers.quick.grading import UNDECIDED, ClaimRisk, combined, faulty_from, grade
+from rag_guard.scorers.quick.signals import REWORDED, Signal, SourcePlace, fitted
 from rag_guard.scorers.text import markup
-from rag_guard.scorers.text.passages import Sources
+from rag_guard.scorers.text.passages import SourceCache
 from rag_guard.types.assessment import (
     Assessment,
     Claim,
@@ -23,7 +23,7 @@ from rag_guard.types.assessment import (
 )
 from rag_guard.types.exchange import Exchange, Passage
 
-_Graded = tuple[Checked, Grade]
+_Graded = tuple[Checked, ClaimRisk]
 _SURE = 0.2
 """The most risk of a claim that is called supported."""
 _ALIKE = "the sources have its words, but may say them of something else"
@@ -49,14 +49,14 @@ _REASONS: dict[Check, str] = {
     "missing_name": _ABSENT,
     "missing_identifier": _ABSENT,
 }
-_REASONS_WITH_RIVAL: dict[Check, str] = {
+_REASONS_WITH_ALTERNATIVE: dict[Check, str] = {
     "failed_action": "reports success, but the call in passage {passage} failed: {given}",
     "ignored_failure": "does not admit that the call in passage {passage} failed: {given}",
     "stale_value": _STALE,
     "negation": "passage {passage} says the opposite: {given}",
     "verdict": 'says "{}"; passage {passage} says {given}',
 }
-_passages = Sources()
+_passages = SourceCache()
 
 
 class Reading(NamedTuple):
@@ -65,13 +65,13 @@ class Reading(NamedTuple):
     claim: Claim
     text: str
     """The claim without markup, after the lead-in or question that it needs."""
-    grade: Grade
+    grade: ClaimRisk
     final: bool
     """Whether reading for meaning would add nothing: the claim is proven wrong, or what is in
     doubt is a calculation, an example, a tool's call or whose word it rests on."""
 
 
-class Text(NamedTuple):
+class PassageText(NamedTuple):
     """What of a passage is a source for the answer, at the passage's offsets."""
 
     text: str
@@ -84,7 +84,7 @@ class Analysis(NamedTuple):
     assessment: Assessment
     readings: tuple[Reading, ...]
     language: str | None
-    passages: dict[int, Text]
+    passages: dict[int, PassageText]
     """By index."""
     unseen: float
     """How much the answer as a whole says in words that no passage has."""
@@ -117,14 +117,14 @@ class QuickScorer:
             for claim, (checked, found) in zip(assessment.claims, graded, strict=True)
         )
         passages = {
-            number: Text(text_of(exchange.contexts[number]), examination.languages[number])
-            for number in sorted(examination.setting.all_sources)
+            number: PassageText(text_of(exchange.contexts[number]), examination.languages[number])
+            for number in sorted(examination.context.all_sources)
         }
         return Analysis(assessment, readings, examination.language, passages, examination.unseen)
 
     def _grade(self, exchange: Exchange) -> tuple[Assessment, Examination, list[_Graded]]:
         examination = Examination(exchange, _passages)
-        graded = [(each, grade(each.doubts, self._weights)) for each in examination.claims()]
+        graded = [(each, grade(each.signals, self._weights)) for each in examination.claims()]
         if not graded:
             grounding = Grounding.ABSTAINED if examination.abstains else Grounding.NO_CLAIMS
             return Assessment(grounding=grounding, model=self._weights.version), examination, []
@@ -148,7 +148,7 @@ class QuickScorer:
 
 
 def _claim(
-    checked: Checked, found: Grade, least: float, examination: Examination, exchange: Exchange
+    checked: Checked, found: ClaimRisk, least: float, examination: Examination, exchange: Exchange
 ) -> Claim:
     """`least` is the risk from which a claim is faulty."""
     alignment, answer = checked.alignment, examination.answer
@@ -156,16 +156,19 @@ def _claim(
     status, reason, kind = ClaimStatus.SUPPORTED, "", None
     marks: tuple[Span, ...] = ()
     places = alignment.evidence
-    if (doubt := found.blame) and found.risk >= least:
-        rival = doubt.rival if doubt.owned else None
-        conflicts = rival is not None and not rival.unit.blank
+    if (signal := found.cause) and found.risk >= least:
+        alternative = signal.alternative if signal.same_subject else None
+        conflicts = alternative is not None and not alternative.unit.blank
         status = ClaimStatus.CONTRADICTED if conflicts else ClaimStatus.UNSUPPORTED
-        reason, kind = _reason(doubt, rival, answer.text), doubt.kind
-        marks = tuple(Span(*answer.original(*mark)) for mark in doubt.marks)
-        places = [rival, *places] if rival else places
-    elif checked.gap or found.risk > _SURE:
-        general = checked.gap in ("", REWORDED)
-        status, reason = ClaimStatus.UNDECIDED, (general and found.excuse) or checked.gap or _ALIKE
+        reason, kind = _reason(signal, alternative, answer.text), signal.kind
+        marks = tuple(Span(*answer.original(*mark)) for mark in signal.marks)
+        places = [alternative, *places] if alternative else places
+    elif checked.undecided or found.risk > _SURE:
+        general = checked.undecided in ("", REWORDED)
+        status, reason = (
+            ClaimStatus.UNDECIDED,
+            (general and found.caveat) or checked.undecided or _ALIKE,
+        )
     spans = dict.fromkeys((p.passage, *p.source.original(p.unit.start, p.unit.end)) for p in places)
     return Claim(
         text=exchange.answer[start:end],
@@ -180,22 +183,24 @@ def _claim(
     )
 
 
-def _is_final(checked: Checked, found: Grade) -> bool:
-    if found.proven or (found.blame and found.blame.check in _OF_ORIGIN):
+def _is_final(checked: Checked, found: ClaimRisk) -> bool:
+    if found.proven or (found.cause and found.cause.check in _OF_ORIGIN):
         return True
-    beyond = found.excuse or checked.gap not in ("", REWORDED) or checked.alignment.inferred
+    beyond = found.caveat or checked.undecided not in ("", REWORDED) or checked.alignment.inferred
     return bool(beyond) and found.risk <= UNDECIDED
 
 
-def _reason(doubt: Doubt, rival: Place | None, answer: str) -> str:
-    words = [_quote(answer[start:end]) for start, end in doubt.marks[:_MOST_WORDS]]
-    if rival is not None:
-        usual = _LEFT_OPEN if rival.unit.blank else _DIFFERS
-        template = _REASONS_WITH_RIVAL.get(doubt.check, usual)
-        return template.format(*words, passage=rival.passage + 1, given=_quote(rival.text))
-    if doubt.check in _REASONS:
-        return _REASONS[doubt.check].format(*words)
-    if doubt.kind == "invented":
+def _reason(signal: Signal, alternative: SourcePlace | None, answer: str) -> str:
+    words = [_quote(answer[start:end]) for start, end in signal.marks[:_MOST_WORDS]]
+    if alternative is not None:
+        usual = _LEFT_OPEN if alternative.unit.blank else _DIFFERS
+        template = _REASONS_WITH_ALTERNATIVE.get(signal.check, usual)
+        return template.format(
+            *words, passage=alternative.passage + 1, given=_quote(alternative.text)
+        )
+    if signal.check in _REASONS:
+        return _REASONS[signal.check].format(*words)
+    if signal.kind == "invented":
         return f"{_NOT_SAID}; they do not mention {', '.join(words)}" if words else _NOT_SAID
     return f"says {words[0]}, which no passage says of this"
 

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 
 from rag_guard.scorers.quick.alignment import NEARBY, Alignment
 from rag_guard.scorers.quick.conditions import keeps_conditions
-from rag_guard.scorers.quick.denials import clauses_of, content, is_denied
-from rag_guard.scorers.quick.doubts import Place
 from rag_guard.scorers.quick.matching import with_rows
-from rag_guard.scorers.quick.slots import stretch
+from rag_guard.scorers.quick.places import stretch
+from rag_guard.scorers.quick.polarity import clauses_of, content, is_denied
+from rag_guard.scorers.quick.signals import SourcePlace
 from rag_guard.scorers.text.passages import Unit
 from rag_guard.scorers.text.tokens import (
     AND,
@@ -38,7 +38,7 @@ def is_borne_out(claim: Alignment, *, turned: bool = False) -> bool:
     if is_code and claim.statement.form == "code":
         return True  # The sources spell each name in it.
     places = [*claim.placed.values(), *with_rows(claim.candidates)]
-    places = [p for p in dict.fromkeys(places) if p.passage not in claim.setting.pasted]
+    places = [p for p in dict.fromkeys(places) if p.passage not in claim.context.pasted]
     parts = list(_parts(claim))
     return bool(parts) and all(
         not _qualifies(claim, part) and any(_says(claim, part, place, turned) for place in places)
@@ -65,7 +65,7 @@ def _size(tokens: Sequence[Token], indexes: Sequence[int]) -> int:
     return sum(tokens[index].weight >= MINOR for index in indexes)
 
 
-def _says(claim: Alignment, part: list[int], place: Place, turned: bool) -> bool:
+def _says(claim: Alignment, part: list[int], place: SourcePlace, turned: bool) -> bool:
     unit, tokens = place.unit, [claim.tokens[index] for index in part]
     if unit.blank or unit.echo:
         return False
@@ -92,7 +92,7 @@ def _says(claim: Alignment, part: list[int], place: Place, turned: bool) -> bool
     return keeps_conditions(claim, place)
 
 
-def _held(terms: set[str], place: Place) -> set[str]:
+def _held(terms: set[str], place: SourcePlace) -> set[str]:
     """Those of `terms` that the unit has, with its row, its heading and the call it answers."""
     unit = place.unit
     cells = [unit, *(cell for cell in unit.siblings if cell.truth is None and not cell.blank)]
@@ -103,11 +103,11 @@ def _held(terms: set[str], place: Place) -> set[str]:
     return {term for term in terms if term in around or unit.understood(term)}
 
 
-def _are_fillers(claim: Alignment, spare: list[Token], part: list[int], place: Place) -> bool:
+def _are_fillers(claim: Alignment, spare: list[Token], part: list[int], place: SourcePlace) -> bool:
     """Whether the words that the evidence lacks are few, ordinary, and change nothing."""
-    lexicon = claim.setting.lexicon
+    lexicon = claim.context.lexicon
     for token in spare:
-        written = claim.setting.answer[token.start : token.end].lower()
+        written = claim.context.answer[token.start : token.end].lower()
         is_name = token.capital and token is not claim.tokens[0]
         # Of a record, "was delivered" states a field.
         is_state = place.unit.column and lexicon.is_participle(written)
@@ -120,7 +120,7 @@ def _are_fillers(claim: Alignment, spare: list[Token], part: list[int], place: P
     return max(rarities, default=0) <= _ORDINARY and sum(rarities) <= most
 
 
-def _alters(claim: Alignment, token: Token, place: Place) -> bool:
+def _alters(claim: Alignment, token: Token, place: SourcePlace) -> bool:
     """Even an ordinary word matters in another's place, beside a value or if the source has it."""
     words = [t for t in claim.tokens if t.weight]
     at = next(i for i, word in enumerate(words) if word is token)
@@ -130,7 +130,7 @@ def _alters(claim: Alignment, token: Token, place: Place) -> bool:
 
 def _qualifies(claim: Alignment, part: list[int]) -> bool:
     """Whether a value has "per seat" or "business" with it, which its sentence or cell lacks."""
-    answer, words = claim.setting.answer, claim.setting.lexicon
+    answer, words = claim.context.answer, claim.context.lexicon
     for index in claim.placed.keys() & part:
         token, given = claim.tokens[index], claim.placed[index].unit
         texts = (
@@ -147,7 +147,7 @@ def _qualifies(claim: Alignment, part: list[int]) -> bool:
     return False
 
 
-def _is_in_its_cell(claim: Alignment, index: int, place: Place) -> bool:
+def _is_in_its_cell(claim: Alignment, index: int, place: SourcePlace) -> bool:
     """Whether the claim names neither another row nor another field than the value's."""
     unit = place.unit
     if not unit.column:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from rag_guard.scorers.quick.alignment import LIKELIEST, PREFIX, TELLING, Alignment
-from rag_guard.scorers.quick.denials import clauses_of, content, target_of
-from rag_guard.scorers.quick.doubts import Doubt, Place
 from rag_guard.scorers.quick.features import Feature, Features
-from rag_guard.scorers.quick.slots import CLOSE
+from rag_guard.scorers.quick.places import CLOSE
+from rag_guard.scorers.quick.polarity import clauses_of, content, target_of
+from rag_guard.scorers.quick.signals import Signal, SourcePlace
 from rag_guard.scorers.text.tokens import (
     has_denial,
 )
@@ -36,12 +36,12 @@ _CARRIED_OVER = 0.4
 _QUESTION_SMOOTHING = 0.3
 
 
-def verdict_doubt(question: Alignment, verdict: bool, marks: tuple[Span], alone: bool) -> Doubt:
+def verdict_signal(question: Alignment, verdict: bool, marks: tuple[Span], alone: bool) -> Signal:
     """Checks a "yes" or "no" by reading the question as the claim."""
     asked = content(question.tokens)
     total = sum(asked.values()) or 1
     fits = {False: 0.0, True: 0.0}
-    found: dict[bool, Place] = {}
+    found: dict[bool, SourcePlace] = {}
     on_target = False
     denied = any(token.denies and token.weight for token in question.tokens)
     for clause in clauses_of(question.candidates[:LIKELIEST]):
@@ -56,9 +56,9 @@ def verdict_doubt(question: Alignment, verdict: bool, marks: tuple[Span], alone:
         if fit / total > fits[affirms]:
             fits[affirms], found[affirms] = fit / total, clause.place
             if clause.denied and not denied:
-                last = question.setting.lexicon.table.get("denies_last", False)
+                last = question.context.lexicon.table.get("denies_last", False)
                 on_target = any(term in asked for term in target_of(clause.tokens, last))
-    sources, words = question.setting.sources.values(), question.setting.lexicon
+    sources, words = question.context.sources.values(), question.context.lexicon
     strangers = [
         token
         for token in question.tokens[1:]
@@ -80,9 +80,14 @@ def verdict_doubt(question: Alignment, verdict: bool, marks: tuple[Span], alone:
         "yes_to_a_strange_name": verdict and alone and any(t.capital for t in strangers),
         "negative_question": has_denial(question.tokens),
     }
-    rival = found.get(not verdict) if margin > 0 else None
-    return Doubt(
-        "verdict", features, "negation", marks, rival, owned=fits[not verdict] > _QUOTABLE_FIT
+    alternative = found.get(not verdict) if margin > 0 else None
+    return Signal(
+        "verdict",
+        features,
+        "negation",
+        marks,
+        alternative,
+        same_subject=fits[not verdict] > _QUOTABLE_FIT,
     )
 
 
@@ -93,7 +98,7 @@ def _supplied(closeness: float) -> float:
 
 def _unknown_share(question: Alignment) -> float:
     """How much of the question is about things that no passage names."""
-    words = question.setting.lexicon
+    words = question.context.lexicon
     asked = {t.term: t.weight * words.rarity(t.term) for t in question.tokens if not t.value}
-    unknown = (w for term, w in asked.items() if not question.setting.holds(term))
+    unknown = (w for term, w in asked.items() if not question.context.holds(term))
     return sum(unknown) / (sum(asked.values()) + _QUESTION_SMOOTHING)

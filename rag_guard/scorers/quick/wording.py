@@ -7,8 +7,8 @@ import re
 from itertools import pairwise
 
 from rag_guard.scorers.quick.alignment import BY_CHANCE, NEARBY, PREFIX, SMOOTHING, Alignment
-from rag_guard.scorers.quick.doubts import Doubt
 from rag_guard.scorers.quick.features import Check, Features, saturated
+from rag_guard.scorers.quick.signals import Signal
 from rag_guard.scorers.text.tokens import (
     MINOR,
     Token,
@@ -48,11 +48,11 @@ class Wording:
     """Which words of a claim the passages bear out."""
 
     def __init__(self, claim: Alignment) -> None:
-        self._claim, setting = claim, claim.setting
+        self._claim, context = claim, claim.context
         # A word in a passage about something else is no support.
-        used = {place.passage for place in claim.evidence} | setting.on_topic
-        self._sources = [setting.sources[number] for number in used & setting.sources.keys()]
-        self._echoed = setting.mentioned
+        used = {place.passage for place in claim.evidence} | context.on_topic
+        self._sources = [context.sources[number] for number in used & context.sources.keys()]
+        self._echoed = context.mentioned
         self._words = [
             token
             for index, token in enumerate(claim.tokens)
@@ -61,12 +61,12 @@ class Wording:
         self.unseen = {term: self._absence(term) for term in claim.uncovered}
         self.new_pairs = self._new_pairs()
         self.novelty = 0.0
-        """Once the doubts are read: the weight of its unseen words, times their share."""
+        """Once the signals are read: the weight of its unseen words, times their share."""
         self.reworded = sum(w * self.unseen[t] for t, w in claim.uncovered.items()) / (
             claim.weight + SMOOTHING
         )
 
-    def doubts(self) -> list[Doubt]:
+    def signals(self) -> list[Signal]:
         return [self._invention()] if self._words else []
 
     def _absence(self, term: str) -> float:
@@ -82,10 +82,10 @@ class Wording:
         return 1
 
     def rarity(self, token: Token) -> float:
-        return token.weight * self._claim.setting.lexicon.rarity(token.term)
+        return token.weight * self._claim.context.lexicon.rarity(token.term)
 
-    def _invention(self) -> Doubt:
-        claim, statement, lexicon = self._claim, self._claim.statement, self._claim.setting.lexicon
+    def _invention(self) -> Signal:
+        claim, statement, lexicon = self._claim, self._claim.statement, self._claim.context.lexicon
         label = {token.term for token in claim.tokens[: statement.label]}
         total = len(claim.confirmed) + SMOOTHING
         unseen = scattered = run = longest = 0.0
@@ -109,7 +109,7 @@ class Wording:
         groundless = claim.coverage * claim.weight < BY_CHANCE and claim.coverage < _GROUNDED
         denies, is_brief = has_denial(claim.tokens), total < _BRIEF
         english = lexicon.language == "en"
-        written = claim.setting.answer[statement.start : statement.end].lower()
+        written = claim.context.answer[statement.start : statement.end].lower()
         new = [token for token in self._words if token.term in claim.uncovered]
         replaces = any(claim.replaces(t, best) for best in claim.candidates[:1] for t in new)
         lacking = [token for token in self._words if self.unseen.get(token.term) == 1]
@@ -172,17 +172,17 @@ class Wording:
         is_terse = total < _LONG and statement.form == "sentence" and not statement.label
         check: Check = "invention" if is_terse else "invention_at_length"
         shown = tuple(sorted(marks)) * (share < _WHOLLY_UNSEEN)
-        return Doubt(check, features, "invented", shown)
+        return Signal(check, features, "invented", shown)
 
     def _is_new(self, quote: str) -> bool:
-        sources = self._claim.setting.sources.values()
-        terms = self._claim.setting.lexicon.terms(quote)
+        sources = self._claim.context.sources.values()
+        terms = self._claim.context.lexicon.terms(quote)
         is_asked = bool(terms) and terms.keys() <= self._echoed
         return not (is_asked or any(source.has(quote.strip(".,")) for source in sources))
 
     def _rests_on_records(self) -> bool:
         """Fields say a thing in one word, which leaves little to paraphrase."""
-        sources = self._sources or self._claim.setting.sources.values()
+        sources = self._sources or self._claim.context.sources.values()
         return all(source.units and source.units[0].key for source in sources)
 
     def _has_known_words(self) -> bool:
@@ -192,7 +192,7 @@ class Wording:
         if claim.confirmed or any(len(p.source.units) > _MANY_UNITS for p in claim.candidates[:1]):
             return False
         terms = {token.term for token in self._words if token.weight == 1}
-        return len(terms) > _SEVERAL and all(map(claim.setting.holds, terms))
+        return len(terms) > _SEVERAL and all(map(claim.context.holds, terms))
 
     def _new_pairs(self) -> float:
         """The share of neighbouring words that are no neighbours in the likeliest units."""

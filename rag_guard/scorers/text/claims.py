@@ -11,6 +11,15 @@ from rag_guard._util import deadline
 from rag_guard.scorers.text import markup
 from rag_guard.scorers.text.clock import ZONE
 from rag_guard.scorers.text.lexicon import Lexicon, common, lower
+from rag_guard.scorers.text.non_claims import (
+    QUESTION,
+    asks,
+    asserted,
+    completion,
+    is_closing,
+    is_signature,
+    reports_action,
+)
 from rag_guard.scorers.text.records import Field, is_blank, records, truth
 from rag_guard.scorers.text.references import (
     SOURCE_LIST,
@@ -27,15 +36,6 @@ from rag_guard.scorers.text.segmentation import (
     split_block,
 )
 from rag_guard.scorers.text.states import state
-from rag_guard.scorers.text.talk import (
-    QUESTION,
-    asks,
-    asserted,
-    completion,
-    is_closing,
-    is_signature,
-    reports_action,
-)
 from rag_guard.scorers.text.tokens import (
     MINOR,
     Token,
@@ -90,11 +90,11 @@ class Statement:
     chatty: bool = False
     """Whether it exclaims, or shares its sentence with small talk or a "yes"."""
     cited: tuple[int, ...] = ()
-    talk: float = 0.0
-    """The chance that it is mere talk or a refusal; 0 in a language without fitted weights."""
+    non_claim: float = 0.0
+    """The chance that it is mere small talk or a refusal; 0 in a language without fitted weights."""
 
 
-class Answer:
+class ParsedAnswer:
     """The statements of an answer, and whether it declines to answer anything.
 
     `sources` holds the ids and titles of its passages in lower case, which it may cite.
@@ -124,7 +124,7 @@ class Answer:
         self._read_prose(position, len(text))
 
     def polite_verdict(self) -> Statement | None:
-        """The yes or no of an answer that is otherwise all talk, such as "I'm afraid not."."""
+        """The yes or no of an answer that is otherwise all small talk, such as "I'm afraid not."."""
         tokens = tokenize(self._text[:_POLITE], self._lexicon)
         if not tokens or len(self._text) > _POLITE or self.abstains:
             return None
@@ -252,7 +252,7 @@ class Answer:
         )
         if lists_sources and only_names(text, tokens, start):
             return
-        for part, talk in said.parts:
+        for part, non_claim in said.parts:
             verdict = None if self.statements else _verdict(part)
             words = text[part[0].start - start : part[-1].end - start]
             if verdict is None and not self._states_something(part, form, words):
@@ -266,7 +266,7 @@ class Answer:
             statement.verdict, statement.after_refusal = verdict, self.abstains
             is_rest = not whole and not said.abstains
             statement.chatty = is_rest or verdict is not None or text.rstrip()[-1:] in "!！"
-            statement.verdict_end, statement.talk = part[0].end, talk
+            statement.verdict_end, statement.non_claim = part[0].end, non_claim
             statement.cited = tuple(markup.cited(written)) if text != written else ()
             if whole and form != "lead-in" and (label := _LABEL.match(text)):
                 statement.label = sum(t.end <= start + label.end() for t in statement.tokens)

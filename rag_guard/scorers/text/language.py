@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from rag_guard.scorers.text.decoding import Decoded
 from rag_guard.scorers.text.lexicon import entries, languages, lexicon, lower, table
-from rag_guard.scorers.text.talk import has_set_phrase
+from rag_guard.scorers.text.non_claims import has_set_phrase
 
 _SAMPLE = 400
 _WORD = re.compile(r"[^\W\d_]+")
@@ -107,7 +107,7 @@ def languages_of(answer: str, question: str, passages: Sequence[str]) -> Languag
         if (phrase := _of_set_phrase(answer, expected)) not in (None, expected):
             return Languages(phrase, tuple(found))
         own = detect_language(answer, expected)
-        if own and own != "en" and own not in found and _is_talk(answer, own):
+        if own and own != "en" and own not in found and _is_small_talk(answer, own):
             return Languages(own, tuple(found))
     else:
         own = detect_language(answer) or ("en" if _looks_english(answer) else None)
@@ -139,7 +139,7 @@ def _could_be(text: str, language: str, found: str | None) -> bool:
     return sum(language in index.get(word, ()) for word in words) >= _LEAST_SHARE / 2 * len(words)
 
 
-def _is_talk(text: str, language: str) -> bool:
+def _is_small_talk(text: str, language: str) -> bool:
     """Small talk shows its language by its phrases, where it has too few function words."""
     sentences = re.split(r"[.!?] ", text[:_SAMPLE])
     return any(has_set_phrase(sentence, lexicon(language)) for sentence in sentences)

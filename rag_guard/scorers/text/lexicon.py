@@ -68,10 +68,10 @@ class Word(NamedTuple):
 
 @cache
 def table(name: str) -> dict[str, Any]:
-    """The contents of one table of `languages/`, with its file of talk if it has one."""
+    """The contents of one table of `languages/`, with its file of small talk if it has one."""
     folder = files(__package__) / "languages"
-    talk = folder / f"{name}-talk.toml"
-    more = tomllib.loads(talk.read_text("utf-8")) if talk.is_file() else {}
+    phrases = folder / f"{name}-small-talk.toml"
+    more = tomllib.loads(phrases.read_text("utf-8")) if phrases.is_file() else {}
     return tomllib.loads((folder / f"{name}.toml").read_text("utf-8")) | more
 
 

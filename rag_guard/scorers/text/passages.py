@@ -16,7 +16,7 @@ from rag_guard.scorers.text import markup
 from rag_guard.scorers.text.decoding import Decoded
 from rag_guard.scorers.text.lexicon import Lexicon
 from rag_guard.scorers.text.quantities import quantity_reader
-from rag_guard.scorers.text.records import Field, Record, is_blank, records, truth
+from rag_guard.scorers.text.records import Field, JsonRecord, is_blank, records, truth
 from rag_guard.scorers.text.segmentation import BULLET, blocks, pieces, rows, sentences, split_block
 from rag_guard.scorers.text.tokens import Token, denial, tokenize, weighted
 from rag_guard.scorers.text.values import Value
@@ -100,7 +100,7 @@ class Unit:
         return 0
 
 
-class Source:
+class ParsedSource:
     """One passage, read in one language. Nothing changes it once it is built."""
 
     def __init__(self, passage: str, lexicon: Lexicon, caption: Caption) -> None:
@@ -116,7 +116,7 @@ class Source:
         self.columns: dict[tuple[str, int], list[Unit]] = {}
         self.about = set(lexicon.terms(caption.subject))
         echoes = caption.echoes[:_MOST_TRIES]
-        for number, unit in enumerate(_Reader(self.text, lexicon, caption.columns).units()):
+        for number, unit in enumerate(_UnitReader(self.text, lexicon, caption.columns).units()):
             deadline.stop_if_late()
             self.units.append(unit)
             if unit.column:
@@ -157,23 +157,23 @@ class Source:
         return False
 
 
-class Sources:
+class SourceCache:
     """Reads passages, and remembers those that recur: a stream checks the same ones many times.
 
     To keep every passage would feed the garbage collector, whose pauses the host pays for.
     """
 
     def __init__(self) -> None:
-        self._read: OrderedDict[tuple[str, Lexicon, Caption], Source] = OrderedDict()
+        self._read: OrderedDict[tuple[str, Lexicon, Caption], ParsedSource] = OrderedDict()
         self._met: set[int] = set()
         self._size = 0
         self._lock = threading.Lock()
 
-    def read(self, passage: str, lexicon: Lexicon, caption: Caption) -> Source:
+    def read(self, passage: str, lexicon: Lexicon, caption: Caption) -> ParsedSource:
         key = (passage, lexicon, caption)
         if source := self._read.get(key):
             return source
-        source = Source(passage, lexicon, caption)
+        source = ParsedSource(passage, lexicon, caption)
         if hash(passage) not in self._met:
             if len(self._met) > _REMEMBERED_HASHES:
                 self._met.clear()
@@ -192,7 +192,7 @@ class Sources:
         return source
 
 
-class _Reader:
+class _UnitReader:
     def __init__(self, text: str, lexicon: Lexicon, columns: Sequence[str]) -> None:
         self._text, self._lexicon, self._columns = text, lexicon, columns
         self._keys: dict[str, list[Token]] = {}
@@ -259,7 +259,7 @@ class _Reader:
             unit.siblings = units
             yield unit
 
-    def _record(self, record: Record) -> Iterator[Unit]:
+    def _record(self, record: JsonRecord) -> Iterator[Unit]:
         said: dict[int, set[str]] = defaultdict(set)
         short: dict[int, list[Unit]] = defaultdict(list)
         for item in record.fields:

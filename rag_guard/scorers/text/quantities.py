@@ -6,7 +6,7 @@ import re
 from functools import cache
 
 from rag_guard.scorers.text.lexicon import WORD_END, Lexicon, any_of, common, entries, table
-from rag_guard.scorers.text.values import NO_UNIT, Unit, Value
+from rag_guard.scorers.text.values import NO_UNIT, UnitOfMeasure, Value
 
 _DIGITS = r"\d{1,3}(?:[ ']\d{3}){1,5}(?!\d)(?:[.,]\d{1,9})?|\.?\d{1,18}(?:[.,]\d{1,18}){0,6}"
 _FRACTIONS = {"½": 0.5, "¼": 0.25, "¾": 0.75, "⅓": 1 / 3, "⅔": 2 / 3}
@@ -32,11 +32,11 @@ class QuantityReader:
         self._decimal = lexicon.table.get("decimal")
         self._unspaced = lexicon.table.get("unspaced", False)
         self._other_words = frozenset(lexicon.listed("articles") + lexicon.listed("ambiguous"))
-        self.units: dict[str, Unit] = {}
+        self.units: dict[str, UnitOfMeasure] = {}
         """Each unit, by the symbols and words for it."""
         named = {}
         for name, (dimension, size, symbols) in table("common")["units"].items():
-            named[name] = Unit(name, dimension, size)
+            named[name] = UnitOfMeasure(name, dimension, size)
             self.units |= dict.fromkeys(entries(symbols), named[name])
         for name, words in lexicon.table.get("units", {}).items():
             self.units |= dict.fromkeys(entries(words), named[name])
@@ -161,8 +161,8 @@ class QuantityReader:
         return (is_glued or value.loose) and bool(self._digits.match(text, sign.end()))
 
     def _as_start_of_range(
-        self, value: Value, unit: Unit, text: str, at: int
-    ) -> tuple[Value, Unit]:
+        self, value: Value, unit: UnitOfMeasure, text: str, at: int
+    ) -> tuple[Value, UnitOfMeasure]:
         """In "3 to 5 million euros" the first number shares the scale and unit of the second."""
         second = self.read(text, at, ranges=False)
         if not second or second[0].kind != "number" or second[0].loose:
@@ -174,7 +174,9 @@ class QuantityReader:
         is_year = value.amounts[0] in _YEARS and last.amounts[0] < value.amounts[0]
         return value, unit if unit.name or is_year else last.unit
 
-    def _with_smaller(self, value: Value, unit: Unit, text: str, end: int) -> tuple[Value, int]:
+    def _with_smaller(
+        self, value: Value, unit: UnitOfMeasure, text: str, end: int
+    ) -> tuple[Value, int]:
         """Adds the minutes of "1 hour and 45 minutes"."""
         if unit.name == "hour" and (short := _SHORT_MINUTES.match(text, end)):
             amounts = (value.amounts[0] + int(short[1]) / 60,)

@@ -42,7 +42,7 @@ class Field(NamedTuple):
     """Its position, if it stands in a row."""
 
 
-class Record(NamedTuple):
+class JsonRecord(NamedTuple):
     """An outermost object or array."""
 
     start: int
@@ -64,7 +64,7 @@ class _Level:
         return (self.key, *self.keys)[:_DEEPEST_KEYS] if self.key else self.keys
 
 
-def records(text: str, columns: Sequence[str] = ()) -> Iterator[Record]:
+def records(text: str, columns: Sequence[str] = ()) -> Iterator[JsonRecord]:
     """The records of `text`, which may stand among prose. `columns` names the places of rows."""
     position = 0
     while ("{" in text or "[" in text) and (opening := _OPENING.search(text, position)):
@@ -98,7 +98,7 @@ def _plain(key: str) -> str:
     return _KEY_BREAK.sub(" ", key[:80]).lower()
 
 
-def _record(text: str, start: int, columns: Sequence[str]) -> Record:
+def _record(text: str, start: int, columns: Sequence[str]) -> JsonRecord:
     levels = [_Level((), (start,))]
     fields: list[Field] = []
     named: list[str] = []
@@ -112,7 +112,7 @@ def _record(text: str, start: int, columns: Sequence[str]) -> Record:
         elif part["close"]:
             levels.pop()
             if len(levels) == 1:
-                return Record(start, part.end(), fields)
+                return JsonRecord(start, part.end(), fields)
         else:
             group = next(name for name in ("double", "single", "bare") if part[name] is not None)
             if part["key"]:
@@ -127,4 +127,4 @@ def _record(text: str, start: int, columns: Sequence[str]) -> Record:
                 named.append(_plain(part[group]))
             key_start = level.key_start if level.key else part.start()
             fields.append(Field(keys, *part.span(group), level.records, key_start, place))
-    return Record(start, len(text), fields)
+    return JsonRecord(start, len(text), fields)

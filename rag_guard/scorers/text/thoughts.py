@@ -1,4 +1,4 @@
-"""Cutting a sentence at its pauses and turns, and weighing each stretch as talk."""
+"""Cutting a sentence at its pauses and turns, and weighing each stretch as small talk."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from rag_guard.scorers.text.lexicon import Lexicon, lower
+from rag_guard.scorers.text.speech_acts import Chances, classifier
 from rag_guard.scorers.text.tokens import Token
-from rag_guard.scorers.text.voice import Chances, voice
 
 _PAUSE = re.compile(r"[,，、،]|[;；؛:：—–]| - ")
 _COMMAS = ",，、،"
@@ -21,25 +21,25 @@ class Segment(NamedTuple):
     tokens: list[Token]
     text: str
     fresh: bool
-    """Whether it starts a new thought, as after "but" or a semicolon."""
+    """Whether it starts a new clause, as after "but" or a semicolon."""
     chances: Chances | None
     """`None` in a language without weights."""
 
     def below(self, chance: float) -> bool:
-        """Whether `talk` is known to be less than `chance`."""
-        return self.chances is not None and self.chances.idle < chance
+        """Whether `non_claim` is known to be less than `chance`."""
+        return self.chances is not None and self.chances.non_claim < chance
 
     @property
-    def talk(self) -> float:
+    def non_claim(self) -> float:
         """The chance that it states nothing; 0 in a language without weights."""
-        return self.chances.idle if self.chances else 0.0
+        return self.chances.non_claim if self.chances else 0.0
 
 
 class Sentence:
     """A sentence, which has at least one token, and its stretches."""
 
     def __init__(self, text: str, tokens: list[Token], offset: int, lexicon: Lexicon) -> None:
-        self.low, self.offset, self._voice = lower(text), offset, voice(lexicon.language)
+        self.low, self.offset, self._classifier = lower(text), offset, classifier(lexicon.language)
         self._concessive = _concessive_endings(lexicon)
         self._known: dict[tuple[int, int], Segment] = {}
         self.whole = self._weighed(tokens, self.low.strip(), True)
@@ -76,18 +76,18 @@ class Sentence:
         return self.segment([token for segment in segments for token in segment.tokens])
 
     def _weighed(self, tokens: list[Token], text: str, fresh: bool) -> Segment:
-        chances = self._voice.chances(text, tokens) if self._voice else None
+        chances = self._classifier.chances(text, tokens) if self._classifier else None
         return Segment(tokens, text, fresh, chances)
 
 
-def as_thoughts(segments: list[Segment]) -> list[list[Segment]]:
+def as_clauses(segments: list[Segment]) -> list[list[Segment]]:
     """The segments, in runs that only commas part."""
-    thoughts: list[list[Segment]] = []
+    clauses: list[list[Segment]] = []
     for segment in segments:
         if segment.fresh:
-            thoughts.append([])
-        thoughts[-1].append(segment)
-    return thoughts
+            clauses.append([])
+        clauses[-1].append(segment)
+    return clauses
 
 
 @cache

@@ -6,7 +6,7 @@ import math
 import re
 from typing import Literal, NamedTuple
 
-Kind = Literal["number", "date", "time", "weekday", "url", "email", "phone", "code"]
+ValueKind = Literal["number", "date", "time", "weekday", "url", "email", "phone", "code"]
 Date = tuple[int | None, int | None, int | None]
 IDENTIFIERS = ("url", "email", "phone", "code")
 
@@ -19,7 +19,7 @@ _WITH_CENTS = {"dollars", "euros", "pounds", "francs", "zlotys", "roubles", "kro
 _MONEY = _WITH_CENTS | {"yen", "rupees", "won", "riyals", "dirhams", "baht", "dong"}
 
 
-class Unit(NamedTuple):
+class UnitOfMeasure(NamedTuple):
     """A unit of measurement; `size` is relative to the others of its `dimension`."""
 
     name: str = ""
@@ -27,16 +27,16 @@ class Unit(NamedTuple):
     size: float = 1
 
 
-NO_UNIT = Unit()
+NO_UNIT = UnitOfMeasure()
 
 
 class Value(NamedTuple):
     """A value as it was written. Where the spelling is ambiguous, each reading is kept."""
 
-    kind: Kind
+    kind: ValueKind
     amounts: tuple[float, ...] = ()
     """A number in its unit, a time in minutes, or days of the week from 0."""
-    unit: Unit = NO_UNIT
+    unit: UnitOfMeasure = NO_UNIT
     step: float = 1
     """What its last digit is worth: for a century, 100 years."""
     dates: tuple[Date, ...] = ()

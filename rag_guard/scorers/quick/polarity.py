@@ -1,0 +1,263 @@
+"""Checks whether a claim turns its evidence round: a "not" added or dropped."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+from rag_guard.scorers.quick.alignment import LIKELIEST, SMOOTHING, Alignment
+from rag_guard.scorers.quick.features import Features, saturated
+from rag_guard.scorers.quick.signals import Signal, SourcePlace
+from rag_guard.scorers.text.tokens import (
+    AND,
+    MINOR,
+    Token,
+    clauses,
+    has_denial,
+    has_role,
+    weight_in,
+    weighted,
+)
+from rag_guard.types.assessment import Span
+
+_ENDS_DENIAL = frozenset({"contrast", "breaks", "conditions"})
+_REACH = 14
+_LIMITS = ("bound", "extent", "order", "condition")
+_DENIAL_AFTER_AND = 5
+_OF_BEST_COVERAGE = 0.4
+_LEAST_SHARED = 0.75
+"""The weight of words from which two clauses are compared."""
+_CLAUSE_FIT = 1.5
+_UNIT_FIT = 0.3
+"""What the clause's own words, and those of its whole unit, count in a fit."""
+_MOST_MARGIN = 0.6
+_DENIAL_COVERED = 0.5
+_PLAIN_COVERED = 0.4
+"""The shares of both clauses that must agree for a reason to quote the source."""
+_NEARLY_SPLICED = 0.5
+_TARGET_WORDS = 3
+_DENIAL_AFTER_VERB = 3
+_DENIAL_AFTER_WORD = 6
+"""How many tokens later a denial still reaches back."""
+_LIST_END = 4
+
+
+class Clause(NamedTuple):
+    place: SourcePlace
+    tokens: list[Token]
+    terms: dict[str, float]
+    denied: bool
+
+
+def content(tokens: Sequence[Token]) -> dict[str, float]:
+    return weighted(token for token in tokens if not token.denies)
+
+
+def is_denied(tokens: Sequence[Token]) -> bool:
+    denials = [token for token in tokens if token.denies]
+    # "Not excluded" affirms, while "not ... nor" denies once.
+    return has_role(denials, "negation") != any("negative" in t.roles for t in denials)
+
+
+def _parts(tokens: Sequence[Token]) -> Iterator[list[Token]]:
+    """Clauses, cut again where "and" starts a denial: "is free and cannot be returned"."""
+    for clause in clauses(tokens):
+        start = 0
+        for index, token in enumerate(clause):
+            if token.term == AND and index > start + 1:
+                before, after = clause[start:index], clause[index + 1 :]
+                turns = has_denial(after[:_DENIAL_AFTER_AND]) or is_denied(before)
+                if turns and (len(after) > 2 or (len(after) == 2 and after[0].denies)):
+                    yield before
+                    start = index + 1
+        yield clause[start:]
+
+
+def clauses_of(places: Sequence[SourcePlace]) -> Iterator[Clause]:
+    for place in places:
+        if not place.unit.blank:
+            for tokens in _parts(place.unit.tokens):
+                yield Clause(place, tokens, content(tokens), is_denied(tokens))
+
+
+def denial_signals(claim: Alignment) -> Iterator[Signal]:
+    places = [
+        place
+        for place in claim.candidates[:LIKELIEST]
+        if claim.share(place) > _OF_BEST_COVERAGE * claim.coverage
+    ]
+    if not has_denial(claim.tokens) and not any(p.unit.denies for p in places):
+        return
+    if places and claim.statement.short and _only_picks_out(claim):
+        return
+    if _is_requirement(claim.tokens) and not any(place.unit.denies for place in places[:1]):
+        return
+    if has_denial(claim.lead_in) and any(p.unit.denies for p in places[:1]):
+        return
+    given = list(clauses_of(places))
+    for tokens in _parts(claim.tokens):
+        terms, denied = content(tokens), is_denied(tokens)
+        total = sum(terms.values())
+        fits: list[tuple[float, Clause]] = []
+        for clause in given:
+            shared = weight_in(terms, clause.terms)
+            if shared >= _LEAST_SHARED:
+                size = total + sum(clause.terms.values()) / 2 + SMOOTHING
+                fit = _CLAUSE_FIT * shared / size + _UNIT_FIT * claim.share(clause.place)
+                fits.append((fit, clause))
+        against = [pair for pair in fits if pair[1].denied != denied]
+        if not against:
+            continue
+        fit, clause = max(against, key=lambda pair: pair[0])
+        denying, other = (tokens, clause.terms) if denied else (clause.tokens, terms)
+        plain = clause.tokens if denied else tokens
+        elsewhere = clause.place.unit.tokens if denied else claim.tokens
+        target = target_of(denying, claim.context.lexicon.table.get("denies_last", False))
+        prefixes = claim.context.lexicon.negative_prefixes
+        if any(
+            prefix + t in other or prefix + t[:-1] in other for t in target for prefix in prefixes
+        ):
+            continue  # "Not safe" is "unsafe".
+        # A clause that agrees counts only if it speaks of what is denied.
+        point = set(target[:1]) & other.keys()
+        agreeing = max(
+            (f for f, c in fits if c.denied == denied and point <= c.terms.keys()), default=0
+        )
+        if fit <= agreeing:
+            continue
+        denied_terms = content(denying)
+        shared_terms = terms.keys() & clause.terms.keys()
+        turned = _is_with_for_without(denying, plain, target)
+        bare = len(terms) == 1 < len(claim.terms) and not turned
+        if denied and bare and clause.place.unit.truth is None:
+            continue  # "But not with Starter" denies what came before.
+        other_words = (w for term, w in content(plain).items() if term not in denied_terms)
+        flatly = denied and denied_terms.keys() <= other.keys()
+        features: Features = {
+            "fit": fit,
+            "margin": min(fit - agreeing, _MOST_MARGIN),
+            "added": denied,
+            "flatly": flatly,
+            "mirrored": not agreeing
+            and 1 < len(terms) == len(content(claim.tokens))
+            and claim.terms.keys() - {t.term for t in tokens if t.denies} <= clause.terms.keys(),
+            "in_best_unit": clause.place.unit is claim.candidates[0].unit,
+            "shared": saturated(sum(terms[term] for term in shared_terms), 5),
+            "plain_covered": _covered(content(plain), denied_terms),
+            "without": any(t.denies and "breaks" in t.roles for t in denying),
+            "with_for_without": turned,
+            "spliced": _is_spliced(denying, plain),
+            "subject_shared": _subject(denying) in other,
+            "short": claim.statement.short and bool(claim.context.asked),
+            "coverage": claim.share(clause.place),
+            "target_shared": bool(target) and target[0] in other,
+            "targets_shared": sum(term in other for term in target) / (len(target) or 1),
+            "denial_covered": _covered(denied_terms, other),
+            "denied_elsewhere": has_denial(elsewhere),
+            "negative_word": has_role((*denying, *plain), "negative"),
+            "restricted": any(
+                t.term.startswith(_LIMITS) and t.term not in denied_terms for t in plain
+            ),
+            "conditional": has_role((*denying, *plain), "conditions"),
+            "other_words": saturated(sum(other_words), 4),
+        }
+        if flatly:
+            # What else the passage says is no reason for denying all of it.
+            features["other_words"] = features["restricted"] = 0
+        marked = [token for token in tokens if token.denies] or tokens
+        marks = (Span(marked[0].start, marked[-1].end),)
+        same_subject = (
+            features["denial_covered"] >= _DENIAL_COVERED
+            and features["plain_covered"] >= _PLAIN_COVERED
+        )
+        same_subject = same_subject or bool(features["mirrored"])
+        yield Signal(
+            "negation", features, "negation", marks, clause.place, same_subject=same_subject
+        )
+
+
+def _covered(terms: dict[str, float], others: dict[str, float]) -> float:
+    return weight_in(terms, others) / (sum(terms.values()) or 1)
+
+
+def _is_spliced(denying: Sequence[Token], plain: Sequence[Token]) -> float:
+    """1 if the words on both sides of the denial are neighbours in the other text; less if near."""
+    at = next(index for index, token in enumerate(denying) if token.denies)
+    before, after = (
+        next((token.term for token in side if token.weight and not token.denies), None)
+        for side in (reversed(denying[:at]), denying[at:])
+    )
+    terms = [None, *(token.term for token in plain if token.weight), None]
+    if (before, after) in pairwise(terms):
+        return 1
+    return _NEARLY_SPLICED * (before in terms and after in terms[terms.index(before) :])
+
+
+def _is_with_for_without(
+    denying: Sequence[Token], plain: Sequence[Token], target: Sequence[str]
+) -> bool:
+    if not (target and denying[0].denies and "breaks" in denying[0].roles):
+        return False
+    words = [token for token in plain if token.weight >= MINOR or "having" in token.roles]
+    return any("having" in a.roles and b.term == target[0] for a, b in pairwise(words))
+
+
+def _subject(denying: Sequence[Token]) -> str:
+    """The first word of a clause, if it comes before the denial."""
+    return next((t.term for t in denying if t.weight > MINOR or t.denies), "")
+
+
+def _only_picks_out(claim: Alignment) -> bool:
+    """Whether a short answer names who or what, and leaves it to the question to deny."""
+    if claim.statement.verdict is not None or has_denial(claim.tokens):
+        return False
+    named = {token.term for token in claim.candidates[0].unit.tokens if token.capital}
+    return claim.terms.keys() <= named
+
+
+def _is_requirement(tokens: Sequence[Token]) -> bool:
+    """Whether two denials make a demand: "you cannot enter without a ticket"."""
+    denials = [token for token in tokens if token.denies]
+    return len(denials) == 2 and "breaks" in denials[1].roles - denials[0].roles
+
+
+def target_of(tokens: Sequence[Token], denies_last: bool) -> list[str]:
+    """The words that a denial is about: the next few, or the last few before it."""
+    at = next(index for index, token in enumerate(tokens) if token.denies)
+    after = [t.term for t in tokens[at + 1 :] if t.weight >= MINOR and not t.denies]
+    before = [t.term for t in reversed(tokens[:at]) if t.weight >= MINOR]
+    return ((before or after) if denies_last else (after or before))[:_TARGET_WORDS]
+
+
+def is_denied_at(tokens: Sequence[Token], index: int) -> bool:
+    """Whether a denial reaches the token, also along a list: "has no bar, pool or garden"."""
+    clause, has_verb = tokens[index].clause, False
+    for token in reversed(tokens[max(0, index - _REACH) : index + 1]):
+        # "Booking is not needed, and the shop is good for children."
+        if has_verb and (token.clause != clause or token.term == AND):
+            break
+        if token.denies:
+            return True
+        if not token.roles.isdisjoint(_ENDS_DENIAL):
+            break
+        if "finite" in token.roles:
+            clause, has_verb = token.clause, True
+    # A subject may be a list too: "Gas, water and broadband are not included."
+    following = tokens[index + 1 : index + _REACH]
+    verb = next((at for at, token in enumerate(following) if "finite" in token.roles), None)
+    is_subject = verb is not None and not has_verb and _is_list(following[:verb])
+    for at, token in enumerate(
+        following[: (verb or 0) + _DENIAL_AFTER_VERB if is_subject else _DENIAL_AFTER_WORD]
+    ):
+        if (token.clause != tokens[index].clause or token.term == AND) and not is_subject:
+            break
+        if token.denies:
+            return not is_subject or at >= (verb or 0)
+    return False
+
+
+def _is_list(tokens: Sequence[Token]) -> bool:
+    """Whether they only name more things, the last after an "and" or "or"."""
+    plain = all(token.weight or token.term.startswith("link") for token in tokens)
+    return plain and any(token.term.startswith("link") for token in tokens[-_LIST_END:-1])
