@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from rag_guard.scorers.text import sentences
-from rag_guard.scorers.text.outline import LINE_PREFIX, TABLE_RULE, depth, opens_section
+from rag_guard.scorers.text.markup import LINE_PREFIX, TABLE_RULE, depth, opens_section
 from rag_guard.types.assessment import UNDECIDED_RULE, Claim, Finding, Span
 
 _CUT = "\x00"  # Stands for a removed character; `clean` leaves none in an answer.

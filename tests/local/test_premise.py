@@ -4,8 +4,7 @@ import json
 
 import pytest
 
-from rag_guard.scorers.local.premise import Passages
-from rag_guard.scorers.local.records import pieces, windows
+from rag_guard.scorers.local.premise import Passages, pieces, windows
 
 POLICY = "Returns\n\nItems can be returned within 30 days. Return postage is paid by the shop."
 OTHERS = [

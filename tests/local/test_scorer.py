@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rag_guard._util import deadline
-from rag_guard.scorers.local import LocalScorer, risk
+from rag_guard.scorers.local import LocalScorer, decision
 from rag_guard.scorers.quick import QuickScorer
 from rag_guard.types.assessment import Thresholds
 from rag_guard.types.exchange import Exchange, Passage
@@ -157,6 +157,6 @@ def test_a_guard_uses_the_folder_of_its_settings(make_guard, own_folder):
 @given(st.floats(0, 1) | st.sampled_from([0.3, 0.9]))
 def test_rescaling_keeps_the_action(value):
     source, target = Thresholds(0.3, 0.9), Thresholds(0.55, 0.97)
-    moved = risk.rescaled(value, source, target)
+    moved = decision.rescaled(value, source, target)
     assert 0 <= moved <= 1
     assert [value >= each for each in source] == [moved >= each for each in target]

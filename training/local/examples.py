@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from random import Random
 
-from rag_guard.scorers.local.doubts import in_doubt
+from rag_guard.scorers.local.decision import in_doubt
 from rag_guard.scorers.local.premise import Passages
 from rag_guard.scorers.quick import QuickScorer
 from rag_guard.scorers.text import markup, segmentation

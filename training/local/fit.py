@@ -17,10 +17,8 @@ from pathlib import Path
 import numpy as np
 from sklearn.linear_model import LogisticRegression
 
-from rag_guard.scorers.local import hub, risk
-from rag_guard.scorers.local.decision import decide
-from rag_guard.scorers.local.doubts import in_doubt
-from rag_guard.scorers.local.risk import Fitted
+from rag_guard.scorers.local import decision, hub
+from rag_guard.scorers.local.decision import Fitted, decide, in_doubt
 from rag_guard.scorers.quick import QuickScorer
 from rag_guard.types.assessment import Assessment, Grounding
 from training import thresholds
@@ -51,7 +49,7 @@ def fit_weights(reads: Sequence[Read], doubt_from: float) -> dict[str, float]:
             reading = read.analysis.readings[index]
             label = claim_label(read.case, reading.claim.start, reading.claim.end)
             if label is not None:
-                rows.append(risk.features(reading, second if index in doubts else None))
+                rows.append(decision.features(reading, second if index in doubts else None))
                 labels.append(label)
                 sets.append(set_of(read.case))
     names, sizes = sorted({name for row in rows for name in row}), Counter(sets)
@@ -96,7 +94,7 @@ def main() -> None:
     arguments = parser.parse_args()
     reads = read_cases(held_out_cases(arguments.data_dir), Notebook(hub.pull(), arguments.work))
     fitted = fit(reads)
-    risk.FITTED.write_text(fitted.model_dump_json(indent=2) + "\n")
+    decision.FITTED.write_text(fitted.model_dump_json(indent=2) + "\n")
     thresholds.report(scored(reads, fitted), fitted.thresholds)
 
 

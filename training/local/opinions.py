@@ -9,7 +9,7 @@ from pathlib import Path
 from random import Random
 from typing import NamedTuple
 
-from rag_guard.scorers.local.doubts import SecondOpinion, in_doubt, second_opinions
+from rag_guard.scorers.local.decision import SecondOpinion, in_doubt, second_opinions
 from rag_guard.scorers.local.model import EntailmentModel, Opinion
 from rag_guard.scorers.quick import Analysis, QuickScorer
 from training.datasets import Case, load_fit, masked

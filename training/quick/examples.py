@@ -8,8 +8,7 @@ from concurrent.futures import ProcessPoolExecutor
 from typing import NamedTuple
 
 from rag_guard.scorers.quick.examination import Examination
-from rag_guard.scorers.quick.grading import combined, grade
-from rag_guard.scorers.quick.signals import Signal, Weights
+from rag_guard.scorers.quick.signals import Signal, Weights, combined, grade
 from rag_guard.scorers.text.passages import SourceCache
 from rag_guard.types.assessment import Span
 from training.datasets import FIT_SETS, Case, claim_label, masked

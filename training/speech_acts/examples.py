@@ -56,7 +56,7 @@ def _written() -> Iterator[Example]:
 
 
 def _of_cases() -> Iterator[Example]:
-    """Leaves out the answers' talk and inventions, as `quick` is fitted on their chances."""
+    """Leaves out the answers' small talk and inventions, as `quick` is fitted on their chances."""
     seen = set()
     for case in load_written():
         answer, words = case.exchange.answer, lexicon(case.language)
@@ -86,7 +86,7 @@ def _sentences(text: str) -> list[str]:
 
 
 def _clauses(example: Example) -> Iterator[Example]:
-    """Those whose label is known: a hard statement may open with talk, a refusal with a topic."""
+    """Those whose label is known: a statement may open with small talk, a refusal with a topic."""
     clauses = [clause for clause in _PAUSE.split(example.text) if clause.strip()]
     if len(clauses) == 1 or example.label == "refusal":
         return

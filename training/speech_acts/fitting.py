@@ -26,7 +26,7 @@ _LINE = 600
 
 
 def fit(examples: Sequence[Example]) -> dict[str, complex]:
-    """The weights for talk and for refusal, each against a statement, as `SpeechActClassifier` takes them."""
+    """The weights for small talk and for refusal, each against a statement."""
     vectorizer = DictVectorizer()
     rows = vectorizer.fit_transform([_features(e.text, e.language) for e in examples])
     names = vectorizer.get_feature_names_out()
@@ -55,13 +55,13 @@ def fit(examples: Sequence[Example]) -> dict[str, complex]:
 
 
 def written(weights: dict[str, complex]) -> str:
-    """Entries of "talk,refusal,feature,feature,...", with spaces between them."""
+    """Entries of "small_talk,refusal,feature,feature,...", with spaces between them."""
     alike = defaultdict(list)
     for name, weight in sorted(weights.items()):
         alike[int(weight.real), int(weight.imag)].append(name)
     entries = (
-        ",".join([str(talk), str(refusal), *names[at : at + _PER_ENTRY]])
-        for (talk, refusal), names in sorted(alike.items())
+        ",".join([str(small_talk), str(refusal), *names[at : at + _PER_ENTRY]])
+        for (small_talk, refusal), names in sorted(alike.items())
         for at in range(0, len(names), _PER_ENTRY)
     )
     text = " ".join(entries)

@@ -6,7 +6,7 @@ import re
 from collections import deque
 
 from rag_guard.scorers.text import sentences
-from rag_guard.scorers.text.outline import TABLE_RULE, depth, opens_section
+from rag_guard.scorers.text.markup import TABLE_RULE, depth, opens_section
 
 _STOP = re.compile(r"[.!?…\n。！？｡।॥؟۔։።။]")
 _LOOKAHEAD = 40

@@ -8,9 +8,8 @@ from pathlib import Path
 
 from rag_guard._util.threads import ForkSafe
 from rag_guard.errors import ConfigError
-from rag_guard.scorers.local import hub, risk
-from rag_guard.scorers.local.decision import decide
-from rag_guard.scorers.local.doubts import in_doubt, second_opinions
+from rag_guard.scorers.local import decision, hub
+from rag_guard.scorers.local.decision import decide, in_doubt, second_opinions
 from rag_guard.scorers.local.model import EntailmentModel, import_runtime
 from rag_guard.scorers.quick import QuickScorer
 from rag_guard.types.assessment import Assessment
@@ -39,7 +38,7 @@ class LocalScorer(ForkSafe):
             raise ConfigError(f"model: {self._folder} is not a folder")
         import_runtime()
         self._threads = threads or max(1, min(_cores() // 2, _MOST_THREADS))
-        self._fitted = risk.fitted()
+        self._fitted = decision.fitted()
         self.thresholds = self._fitted.thresholds
         self._model_name = hub.name(self._folder)
         self._quick = QuickScorer()

@@ -11,16 +11,16 @@ from typing import NamedTuple
 from rag_guard._util import deadline
 from rag_guard.scorers.quick.alignment import Alignment
 from rag_guard.scorers.quick.citations import SourceNames
-from rag_guard.scorers.quick.conditions import overreach_signals
 from rag_guard.scorers.quick.context import read_context, text_of
-from rag_guard.scorers.quick.conversation import Calls
+from rag_guard.scorers.quick.conversation import Calls, context_for, is_users_own
 from rag_guard.scorers.quick.features import Features, saturated
-from rag_guard.scorers.quick.flags import flag_signals
+from rag_guard.scorers.quick.measures import schedule_signals
 from rag_guard.scorers.quick.names import name_signals
-from rag_guard.scorers.quick.opposites import opposite_signals
-from rag_guard.scorers.quick.origins import context_for, is_users_own
-from rag_guard.scorers.quick.polarity import denial_signals
-from rag_guard.scorers.quick.schedules import schedule_signals
+from rag_guard.scorers.quick.polarity import (
+    denial_signals,
+    flag_signals,
+    verdict_signal,
+)
 from rag_guard.scorers.quick.signals import (
     CALCULATED,
     DERIVED,
@@ -33,8 +33,7 @@ from rag_guard.scorers.quick.signals import (
 )
 from rag_guard.scorers.quick.support import is_borne_out
 from rag_guard.scorers.quick.values import value_signals
-from rag_guard.scorers.quick.verdicts import verdict_signal
-from rag_guard.scorers.quick.wording import Wording
+from rag_guard.scorers.quick.wording import Wording, opposite_signals, overreach_signals
 from rag_guard.scorers.text.claims import ParsedAnswer, Statement
 from rag_guard.scorers.text.decoding import Decoded
 from rag_guard.scorers.text.language import languages_of

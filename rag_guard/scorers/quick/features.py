@@ -27,25 +27,26 @@ Scale = Literal[
 
 # A number, date or time that no source has.
 _MissingValueFeature = Literal[
-    "anchors", "bad_sum", "best_alternative_fit", "calendar", "calls_for_sums", "derived_by_luck",
-    "derived_from_both", "derived_from_nearby", "derived_from_stated", "derived_in_two_steps",
-    "derived_total", "derived_unasked", "echoed", "false_premise", "hedged", "identifier",
-    "in_cell", "like_a_code", "likely_subject", "loose", "meets_limit", "near_miss", "on_records",
-    "operands", "plain", "alternative_fit", "alternative_unclaimed", "rounds_an_alternative", "scaled_field", "short",
-    "small", "spelled", "stands_in", "translated", "weekday", "calculates", "coverage", "length",
-    "long_passage", "new_pairs", "not_english", "reworded",
+    "alternative_fit", "alternative_unclaimed", "anchors", "bad_sum", "best_alternative_fit",
+    "calendar", "calls_for_sums", "derived_by_luck", "derived_from_both", "derived_from_nearby",
+    "derived_from_stated", "derived_in_two_steps", "derived_total", "derived_unasked", "echoed",
+    "false_premise", "hedged", "identifier", "in_cell", "like_a_code", "likely_subject", "loose",
+    "meets_limit", "near_miss", "on_records", "operands", "plain", "rounds_an_alternative",
+    "scaled_field", "short", "small", "spelled", "stands_in", "translated", "weekday", "calculates",
+    "coverage", "length", "long_passage", "new_pairs", "not_english", "reworded",
 ]
 
 # A value that the sources have, but seem to say of something else.
 _MisplacedValueFeature = Literal[
-    "adrift", "anchors", "asked_of_match", "behind", "belongs", "best_alternative_fit", "calendar",
-    "derived_by_luck", "derived_from_both", "derived_from_nearby", "derived_from_stated",
-    "derived_in_two_steps", "derived_total", "derived_unasked", "echoed", "echoed_alone",
-    "for_match", "hedged", "held_margin", "identifier", "in_best_unit", "in_cell", "margin",
-    "margin_of_used", "match_unclaimed", "matches", "meets_limit", "on_records", "other_record",
-    "other_row", "other_spelling", "own_row", "plain", "repeated", "alternative", "alternative_unclaimed",
-    "alternative_unspoken", "row_distance", "same_unit", "short", "small", "spelled", "superseded",
-    "taken_by_name", "calculates", "coverage", "length", "long_passage", "new_pairs", "reworded",
+    "adrift", "alternative", "alternative_unclaimed", "alternative_unspoken", "anchors",
+    "asked_of_match", "behind", "belongs", "best_alternative_fit", "calendar", "derived_by_luck",
+    "derived_from_both", "derived_from_nearby", "derived_from_stated", "derived_in_two_steps",
+    "derived_total", "derived_unasked", "echoed", "echoed_alone", "for_match", "hedged",
+    "held_margin", "identifier", "in_best_unit", "in_cell", "margin", "margin_of_used",
+    "match_unclaimed", "matches", "meets_limit", "on_records", "other_record", "other_row",
+    "other_spelling", "own_row", "plain", "repeated", "row_distance", "same_unit", "short", "small",
+    "spelled", "superseded", "taken_by_name", "calculates", "coverage", "length", "long_passage",
+    "new_pairs", "reworded",
 ]
 
 # A value that only a replaced result has.
@@ -66,27 +67,28 @@ _ScheduleFeature = Literal["day_listed", "others_reworded"]
 
 # A contact, link or piece of code that no source has.
 _MissingIdentifierFeature = Literal[
-    "asked", "bare_name", "code_block", "contact", "file_name", "is_id", "known_parts", "measure",
-    "option", "parameter", "parts_of_a_phone", "alternative", "several_parts", "used_again",
-    "others_reworded",
+    "alternative", "asked", "bare_name", "code_block", "contact", "file_name", "is_id",
+    "known_parts", "measure", "option", "parameter", "parts_of_a_phone", "several_parts",
+    "used_again", "others_reworded",
 ]
 
 # A name that no source has.
 _MissingNameFeature = Literal[
-    "abbreviated", "abbreviation", "absent_words", "anchors", "capital_nouns", "heading",
-    "in_label", "only_change", "opens", "partly_in_evidence", "rarity", "replaces", "alternative_fit",
-    "alternative_opens", "alternative_rarity", "same_shape", "several_words", "short", "unknown_word",
-    "wholly_unseen", "coverage", "length", "long_passage", "new_pairs", "not_english",
-    "others_reworded", "reworded", "non_claim",
+    "abbreviated", "abbreviation", "absent_words", "alternative_fit", "alternative_opens",
+    "alternative_rarity", "anchors", "capital_nouns", "heading", "in_label", "only_change", "opens",
+    "partly_in_evidence", "rarity", "replaces", "same_shape", "several_words", "short",
+    "unknown_word", "wholly_unseen", "coverage", "length", "long_passage", "new_pairs", "non_claim",
+    "not_english", "others_reworded", "reworded",
 ]
 
 # A name that stands where the source has another.
 _MisplacedNameFeature = Literal[
-    "adrift", "anchors", "asked_of_match", "asked_of_alternative", "bare_in_best_unit", "belongs",
-    "capital_nouns", "common_noun", "echoed", "fit", "for_match", "frequent", "held_margin",
-    "in_label", "margin", "match_unclaimed", "named_in_best_unit", "opens", "opens_passage",
-    "alternative_opens", "alternative_rarity", "alternative_unclaimed", "same_shape", "same_unit", "several_words",
-    "short", "coverage", "length", "long_passage", "new_pairs", "others_reworded", "reworded",
+    "adrift", "alternative_opens", "alternative_rarity", "alternative_unclaimed", "anchors",
+    "asked_of_alternative", "asked_of_match", "bare_in_best_unit", "belongs", "capital_nouns",
+    "common_noun", "echoed", "fit", "for_match", "frequent", "held_margin", "in_label", "margin",
+    "match_unclaimed", "named_in_best_unit", "opens", "opens_passage", "same_shape", "same_unit",
+    "several_words", "short", "coverage", "length", "long_passage", "new_pairs", "others_reworded",
+    "reworded",
 ]
 
 # A "not" that was added or dropped.
@@ -105,12 +107,11 @@ _FieldFeature = Literal[
 
 # A word turned into its opposite.
 _OppositeFeature = Literal[
-    "advice", "also_given", "anchors", "asked_of_match", "asked_of_alternative", "both_denied",
-    "both_said", "choices", "clearest_word", "denied", "for_match", "in_best_unit", "margin",
-    "match_unclaimed", "neighbours", "never_given", "only_change", "alternative_fit", "alternative_unclaimed",
-    "same_value", "sides_swapped", "timing", "weakened", "coverage", "length", "long_passage",
-    "new_pairs", "others_reworded", "reworded",
-    Scale,
+    "advice", "also_given", "alternative_fit", "alternative_unclaimed", "anchors",
+    "asked_of_alternative", "asked_of_match", "both_denied", "both_said", "choices",
+    "clearest_word", "denied", "for_match", "in_best_unit", "margin", "match_unclaimed",
+    "neighbours", "never_given", "only_change", "same_value", "sides_swapped", "timing", "weakened",
+    "coverage", "length", "long_passage", "new_pairs", "others_reworded", "reworded", Scale,
 ]
 
 # An opening "yes" or "no" that the sources do not bear out.
@@ -131,7 +132,7 @@ _InventionFeature = Literal[
     "rare_words", "replaces", "replaces_field", "scattered", "scattered_share", "short_and_unseen",
     "stitched", "terse_and_unseen", "unknown_words", "unseen_cause", "unseen_in_clause",
     "unseen_quote", "unseen_run", "unseen_share", "unspaced", "vague", "calculates", "length",
-    "long_passage", "new_pairs", "not_english", "others_reworded", "non_claim",
+    "long_passage", "new_pairs", "non_claim", "not_english", "others_reworded",
 ]
 
 # An "any" or "always" that the evidence lacks.

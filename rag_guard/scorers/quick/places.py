@@ -1,13 +1,19 @@
-"""Compares a place in a claim with places in the passages, by the words around them."""
+"""Whether a place in the sources is about the same thing as a place in a claim.
+
+Prose is compared by the words around both places, and a table or record by the row that is named.
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from enum import IntEnum
+from typing import NamedTuple
 
 from rag_guard.scorers.quick.alignment import BARE_CLAIM, SMOOTHING, Alignment
 from rag_guard.scorers.quick.features import Feature, Features
 from rag_guard.scorers.quick.signals import SourcePlace
+from rag_guard.scorers.text.passages import Unit
 from rag_guard.scorers.text.tokens import (
     MINOR,
     Token,
@@ -36,6 +42,14 @@ _SUBJECT_WEIGHT = 0.55
 _ALIKE = 0.4
 """The share of words that makes two phrases parallel."""
 _PER_ANCHOR = 0.04
+
+_MOST_ROWS = 2_000
+_MOST_TEXTS = 6
+_NOT_NAMED = 4
+
+_HALF = 0.5
+_NEARLY_ALL = 0.75
+_LEAST_ANCHORS = 2
 
 
 class ClaimPlace:
@@ -114,7 +128,7 @@ class ClaimPlace:
         return bool(subject) and alike and not (close & ours) - theirs
 
     def belongs(self, alternative: SourcePlace, matches: Sequence[SourcePlace]) -> bool:
-        """Whether all that the claim says here is said of the alternative, and of none of the matches."""
+        """Whether all that the claim says here is said of the alternative, and of no match."""
         tokens = self._tokens
         rest = [*tokens[: self._first], *tokens[self._last + 1 :]]
         if firm_values(rest):
@@ -235,3 +249,133 @@ def _alike(ours: Sequence[Token], theirs: Sequence[Token]) -> int:
             break
         count += 1
     return count
+
+
+class NamedRows(NamedTuple):
+    """The cells of a column whose rows a claim names best."""
+
+    cells: list[SourcePlace]
+    distance: int
+    """Where it names them: 0 beside the value, 1 in its sentence, 2 before, 3 in the question."""
+
+
+def named_rows(claim: Alignment, first: int, last: int, cell: SourcePlace) -> NamedRows:
+    """Of the column of `cell`, those that the tokens from `first` to `last` are said of."""
+    column = cell.unit.column
+    cells = [
+        SourcePlace(number, source, unit)
+        for number, source in claim.context.sources.items()
+        for unit in (source.columns.get(column, ()) if column else ())
+    ][:_MOST_ROWS]
+    own = {token.term for token in claim.tokens[first : last + 1]}
+    nearest = _NOT_NAMED
+    for distance, terms in enumerate(_contexts(claim, first, last)):
+        if len(cells) < 2:
+            break
+        terms -= own
+        hits = [_names(place.unit, terms) for place in cells]
+        kinds = set(hits)
+        best = {hit for hit in kinds if not any(hit < other for other in kinds)}
+        if len(best) < len(kinds):
+            cells = [place for place, hit in zip(cells, hits, strict=True) if hit in best]
+            nearest = min(nearest, distance)
+        if len(best) > 1:
+            break  # It speaks of several rows, and what stands further off cannot choose.
+    return NamedRows(cells, nearest)
+
+
+def owning_rows(
+    claim: Alignment, first: int, last: int, matches: Sequence[SourcePlace]
+) -> NamedRows | None:
+    """The cells that the claim speaks of, if its value is only in those of other rows."""
+    found = None
+    for match in {place.unit.column: place for place in matches}.values():
+        if match.unit.column is None:
+            return None
+        rows = named_rows(claim, first, last, match)
+        said = _said(match.unit)
+        if not rows.cells or any(_said(place.unit) == said for place in rows.cells):
+            return None
+        if not {place.unit for place in rows.cells}.isdisjoint(m.unit for m in matches):
+            return None
+        found = found or rows
+    return found
+
+
+def _said(unit: Unit) -> list[str]:
+    return [token.term for token in unit.tokens[unit.key :] if token.weight][:_MOST_TEXTS]
+
+
+def _names(unit: Unit, terms: set[str]) -> frozenset[str]:
+    return frozenset().union(*(terms & group for group in unit.subject))
+
+
+def _contexts(claim: Alignment, first: int, last: int) -> Iterator[set[str]]:
+    statement = claim.statement
+    beside = telling([*stretch(claim.tokens, first, last), *claim.tokens[: statement.label]])
+    yield beside | (set(statement.understood) if statement.form == "cell" else set())
+    yield telling(claim.tokens)
+    yield set(statement.understood)
+    yield telling(claim.context.question)
+
+
+class Subject(IntEnum):
+    OTHER = 0
+    LIKELY = 1
+    """Enough to show the place to a reader."""
+    SAME = 2
+    """Enough to call another value there a conflict."""
+
+
+def subject_of(claim: Alignment, first: int, last: int, alternative: SourcePlace) -> Subject:
+    """Compares the words around the tokens `first` to `last` with those around `alternative`."""
+    unit, statement, tokens = alternative.unit, claim.statement, claim.tokens
+    ours = telling(stretch(tokens, first, last))
+    if not ours or statement.label:
+        ours |= telling(claim.without(first, last))
+    if not ours and statement.form != "sentence":
+        ours = {t for t, w in claim.context.lexicon.terms(statement.lead).items() if w > MINOR}
+    if not ours and statement.short:
+        ours = telling(claim.context.question)
+    context = claim.terms.keys() | claim.understood.keys()
+    key = telling(unit.tokens[: unit.key]) or set(unit.key_terms)
+    theirs = key | telling(
+        stretch(unit.tokens, alternative.first, alternative.last) if alternative.last >= 0 else ()
+    )
+
+    held = (
+        unit.holds(ours)
+        | {t for t in ours if unit.understood(t)}
+        | (ours & alternative.source.about)
+    )
+    rarity = claim.context.lexicon.rarity
+    share = sum(map(rarity, held)) / sum(map(rarity, ours)) if ours else 0
+    known = len(theirs & context) / len(theirs) if theirs else 1
+    left, right = (
+        ClaimPlace(claim, first, last).anchors(alternative) if alternative.last >= 0 else (0, 0)
+    )
+    if not ours and left + right >= _LEAST_ANCHORS:
+        share = 1
+    if unit.column:
+        cells = named_rows(claim, first, last, alternative).cells
+        if not any(cell.unit is unit for cell in cells):
+            return Subject.OTHER
+        spoken = ours | (telling(claim.context.question) if statement.short else set())
+        if statement.form != "sentence":
+            spoken |= claim.context.lexicon.terms(statement.lead).keys()
+        names_key = bool(key) and len(key & spoken) >= _HALF * len(key)
+        if len(cells) == 1 and names_key and share >= _HALF:
+            return Subject.SAME
+        is_named_row = len(cells) == 1 < len(alternative.source.columns[unit.column])
+        return (
+            Subject.LIKELY
+            if names_key or (is_named_row and (share >= _HALF or not key))
+            else Subject.OTHER
+        )
+    if share >= _NEARLY_ALL and known >= _HALF and (ours & unit.terms or not ours):
+        return Subject.SAME
+    return (
+        Subject.LIKELY
+        if share >= _HALF and (known or left + right >= _LEAST_ANCHORS)
+        else Subject.OTHER
+    )

@@ -1,13 +1,25 @@
-"""Checks whether a claim turns its evidence round: a "not" added or dropped."""
+"""Checks whether a claim turns its evidence round.
+
+It may add or drop a "not", go against a field of true or false, or open with the wrong
+"yes" or "no".
+"""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from rag_guard.scorers.quick.alignment import LIKELIEST, SMOOTHING, Alignment
-from rag_guard.scorers.quick.features import Features, saturated
+from rag_guard.scorers.quick.alignment import (
+    LIKELIEST,
+    PREFIX,
+    SMOOTHING,
+    TELLING,
+    Alignment,
+)
+from rag_guard.scorers.quick.features import Feature, Features, saturated
+from rag_guard.scorers.quick.places import CLOSE
 from rag_guard.scorers.quick.signals import Signal, SourcePlace
 from rag_guard.scorers.text.tokens import (
     AND,
@@ -16,6 +28,7 @@ from rag_guard.scorers.text.tokens import (
     clauses,
     has_denial,
     has_role,
+    surroundings,
     weight_in,
     weighted,
 )
@@ -41,6 +54,35 @@ _DENIAL_AFTER_VERB = 3
 _DENIAL_AFTER_WORD = 6
 """How many tokens later a denial still reaches back."""
 _LIST_END = 4
+
+_MOST_FIELDS = 200
+_STEEPNESS = 4
+_NEAREST_BONUS = 3
+"""In choosing a record, the very next words count several times as much as others."""
+_NEAR_DENIAL = 4
+
+_YES: tuple[Feature, ...] = (
+    "yes",
+    "yes_against",
+    "yes_margin",
+    "yes_for",
+    "yes_to_a_denial",
+    "yes_to_unknown",
+)
+_NO: tuple[Feature, ...] = (
+    "no",
+    "no_against",
+    "no_margin",
+    "no_for",
+    "no_to_a_denial",
+    "no_to_unknown",
+)
+_IN_OTHER_CLAUSE = 0.6
+_MIRRORING_FIT = 0.75
+_CLEAR_MARGIN = 0.3
+_QUOTABLE_FIT = 0.6
+_CARRIED_OVER = 0.4
+_QUESTION_SMOOTHING = 0.3
 
 
 class Clause(NamedTuple):
@@ -261,3 +303,125 @@ def _is_list(tokens: Sequence[Token]) -> bool:
     """Whether they only name more things, the last after an "and" or "or"."""
     plain = all(token.weight or token.term.startswith("link") for token in tokens)
     return plain and any(token.term.startswith("link") for token in tokens[-_LIST_END:-1])
+
+
+def flag_signals(claim: Alignment) -> Iterator[Signal]:
+    positions = {token.term: index for index, token in enumerate(claim.tokens)}
+    found: dict[str, Signal | None] = {}
+    for number, source in claim.context.sources.items():
+        for term in positions.keys() & source.flags.keys():
+            index = positions[term]
+            label = claim.statement.label
+            denied = is_denied_at(claim.tokens, min(max(index, label), len(claim.tokens) - 1))
+            denied = denied or has_denial(claim.lead_in)
+            units = [source.units[n] for n in source.flags[term]]
+            # Among several records, the one that the nearest words speak of.
+            near = surroundings(claim.tokens, index, index)
+            near = {
+                other: 1 + near.get(other, 0) ** _STEEPNESS * _NEAREST_BONUS
+                for other in claim.terms
+            }
+            unit = max(
+                units[:_MOST_FIELDS],
+                key=lambda u: (
+                    math.fsum(map(near.__getitem__, u.holds(near.keys()))),
+                    u.truth != denied,
+                ),
+            )
+            left_open = has_role(claim.lead_in + claim.tokens, "recorded")
+            if unit.truth == (not denied) or (unit.blank and denied and left_open):
+                found[term] = None
+            elif term not in found:
+                others = len(source.holding[term]) - len(units)
+                features: Features = {
+                    "denied": denied,
+                    # In a tool's result, null mostly means that there is none.
+                    "null_of_a_tool": unit.blank and bool(source.about),
+                    "said_elsewhere": bool(others) and not denied,
+                    "other_key": any(
+                        t.weight == 1 and t.term not in claim.terms for t in unit.tokens
+                    ),
+                    "says_true": unit.truth is True,
+                    "denied_from_afar": denied
+                    and not has_denial(
+                        claim.tokens[max(0, index - _NEAR_DENIAL) : index + _NEAR_DENIAL]
+                    ),
+                    "in_evidence": any(place.unit is unit for place in claim.evidence),
+                    "rests_on_prose": bool(claim.candidates)
+                    and not claim.candidates[0].unit.siblings,
+                    "one_of_many": len({u.truth for u in units}) > 1,
+                }
+                place = SourcePlace(number, source, unit)
+                marks, same_subject = claim.span(index, index), not features["other_key"]
+                found[term] = Signal(
+                    "field", features, "field", marks, place, same_subject=same_subject
+                )
+    yield from (signal for _, signal in sorted(found.items(), key=lambda item: item[0]) if signal)
+
+
+def verdict_signal(question: Alignment, verdict: bool, marks: tuple[Span], alone: bool) -> Signal:
+    """Checks a "yes" or "no" by reading the question as the claim."""
+    asked = content(question.tokens)
+    total = sum(asked.values()) or 1
+    fits = {False: 0.0, True: 0.0}
+    found: dict[bool, SourcePlace] = {}
+    on_target = False
+    denied = any(token.denies and token.weight for token in question.tokens)
+    for clause in clauses_of(question.candidates[:LIKELIEST]):
+        unit = clause.place.unit
+        fit = sum(
+            weight * (1 if term in clause.terms else _IN_OTHER_CLAUSE if term in unit.terms else 0)
+            or weight * _supplied(unit.understood(term))
+            for term, weight in asked.items()
+        )
+        # "Are fires prohibited?" is affirmed by a denial. "Isn't it free?" asks for the fact.
+        affirms = clause.denied == denied
+        if fit / total > fits[affirms]:
+            fits[affirms], found[affirms] = fit / total, clause.place
+            if clause.denied and not denied:
+                last = question.context.lexicon.table.get("denies_last", False)
+                on_target = any(term in asked for term in target_of(clause.tokens, last))
+    sources, words = question.context.sources.values(), question.context.lexicon
+    strangers = [
+        token
+        for token in question.tokens[1:]
+        if token.weight * words.rarity(token.term) > TELLING
+        and not token.value
+        and not any(f" {token.term[:PREFIX]}" in source.vocabulary for source in sources)
+    ]
+    margin = fits[not verdict] - fits[verdict]
+    capped = max(min(margin, _CLEAR_MARGIN), -_CLEAR_MARGIN)
+    values = (1, fits[not verdict], capped, fits[verdict], on_target, _unknown_share(question))
+    features: Features = dict(zip(_YES if verdict else _NO, values, strict=True))
+    features |= {
+        "explained": not alone,
+        "mirrored": alone
+        and fits[not verdict] > _MIRRORING_FIT
+        and margin > _CLEAR_MARGIN
+        and total > 1,
+        "yes_to_a_stranger": verdict and alone and bool(strangers),
+        "yes_to_a_strange_name": verdict and alone and any(t.capital for t in strangers),
+        "negative_question": has_denial(question.tokens),
+    }
+    alternative = found.get(not verdict) if margin > 0 else None
+    return Signal(
+        "verdict",
+        features,
+        "negation",
+        marks,
+        alternative,
+        same_subject=fits[not verdict] > _QUOTABLE_FIT,
+    )
+
+
+def _supplied(closeness: float) -> float:
+    """The name of a row or record is part of its fields; the sentence before only may be."""
+    return 1 if closeness > CLOSE else _CARRIED_OVER * closeness
+
+
+def _unknown_share(question: Alignment) -> float:
+    """How much of the question is about things that no passage names."""
+    words = question.context.lexicon
+    asked = {t.term: t.weight * words.rarity(t.term) for t in question.tokens if not t.value}
+    unknown = (w for term, w in asked.items() if not question.context.holds(term))
+    return sum(unknown) / (sum(asked.values()) + _QUESTION_SMOOTHING)

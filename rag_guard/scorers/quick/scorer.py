@@ -8,8 +8,17 @@ from rag_guard.scorers.quick.citations import citation_findings
 from rag_guard.scorers.quick.context import text_of
 from rag_guard.scorers.quick.examination import Checked, Examination
 from rag_guard.scorers.quick.features import Check
-from rag_guard.scorers.quick.grading import UNDECIDED, ClaimRisk, combined, faulty_from, grade
-from rag_guard.scorers.quick.signals import REWORDED, Signal, SourcePlace, fitted
+from rag_guard.scorers.quick.signals import (
+    REWORDED,
+    UNDECIDED,
+    ClaimRisk,
+    Signal,
+    SourcePlace,
+    combined,
+    faulty_from,
+    fitted,
+    grade,
+)
 from rag_guard.scorers.text import markup
 from rag_guard.scorers.text.passages import SourceCache
 from rag_guard.types.assessment import (

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from rag_guard.scorers.quick.alignment import NEARBY, Alignment
-from rag_guard.scorers.quick.conditions import keeps_conditions
 from rag_guard.scorers.quick.matching import with_rows
 from rag_guard.scorers.quick.places import stretch
 from rag_guard.scorers.quick.polarity import clauses_of, content, is_denied
 from rag_guard.scorers.quick.signals import SourcePlace
+from rag_guard.scorers.quick.wording import keeps_conditions
 from rag_guard.scorers.text.passages import Unit
 from rag_guard.scorers.text.tokens import (
     AND,

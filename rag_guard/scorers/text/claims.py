@@ -9,24 +9,22 @@ from typing import Literal
 
 from rag_guard._util import deadline
 from rag_guard.scorers.text import markup
-from rag_guard.scorers.text.clock import ZONE
+from rag_guard.scorers.text.dates import ZONE
 from rag_guard.scorers.text.lexicon import Lexicon, common, lower
 from rag_guard.scorers.text.non_claims import (
     QUESTION,
+    SOURCE_LIST,
     asks,
     asserted,
     completion,
+    is_about_answer,
     is_closing,
     is_signature,
-    reports_action,
-)
-from rag_guard.scorers.text.records import Field, is_blank, records, truth
-from rag_guard.scorers.text.references import (
-    SOURCE_LIST,
-    is_about_answer,
     only_names,
+    reports_action,
     without_names,
 )
+from rag_guard.scorers.text.records import Field, is_blank, records, truth
 from rag_guard.scorers.text.segmentation import (
     BULLET,
     Block,
@@ -35,12 +33,12 @@ from rag_guard.scorers.text.segmentation import (
     sentences,
     split_block,
 )
-from rag_guard.scorers.text.states import state
 from rag_guard.scorers.text.tokens import (
     MINOR,
     Token,
     denial,
     has_denial,
+    state,
     tokenize,
     weighted,
 )
@@ -91,7 +89,7 @@ class Statement:
     """Whether it exclaims, or shares its sentence with small talk or a "yes"."""
     cited: tuple[int, ...] = ()
     non_claim: float = 0.0
-    """The chance that it is mere small talk or a refusal; 0 in a language without fitted weights."""
+    """The chance that it is small talk or a refusal; 0 in a language without fitted weights."""
 
 
 class ParsedAnswer:
@@ -124,7 +122,7 @@ class ParsedAnswer:
         self._read_prose(position, len(text))
 
     def polite_verdict(self) -> Statement | None:
-        """The yes or no of an answer that is otherwise all small talk, such as "I'm afraid not."."""
+        """The yes or no of an answer that is otherwise small talk, such as "I'm afraid not."."""
         tokens = tokenize(self._text[:_POLITE], self._lexicon)
         if not tokens or len(self._text) > _POLITE or self.abstains:
             return None

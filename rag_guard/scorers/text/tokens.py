@@ -1,19 +1,33 @@
-"""Reading a sentence as words and values, each with its place and its clause."""
+"""Reading a sentence as words, values and states ("Off", "✓"), each with its place and clause."""
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable, Mapping, Sequence
+import re
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 from operator import attrgetter
 
 from msgspec import Struct
 
 from rag_guard.scorers.text.dates import date_reader
-from rag_guard.scorers.text.identifiers import identifiers
-from rag_guard.scorers.text.lexicon import Lexicon, lower
+from rag_guard.scorers.text.lexicon import Lexicon, any_of, common, lower
 from rag_guard.scorers.text.quantities import quantity_reader
-from rag_guard.scorers.text.states import states
-from rag_guard.scorers.text.values import Value
+from rag_guard.scorers.text.values import Value, identifiers
+
+_STATES = dict.fromkeys(common("on"), True) | dict.fromkeys(common("off"), False)
+_SIGNS = "".join(state for state in _STATES if not state[0].isalpha())
+_WORDS = any_of(state for state in _STATES if state[0].isalpha())
+_ENDS = r"(?=[\ufe0f *_]{0,6}(?:$|[.,;!(|。，（]|and ))"
+# Elsewhere "off" and "on" are parts of other phrases.
+_STATE = re.compile(rf"(?<![^\W_])({_WORDS}){_ENDS}|([{_SIGNS}])")
+_LEADS = re.compile(
+    rf"(?:^|[:：=|–—]| -|\b{any_of(common('copulas'))} (?:\w+ly |now |still )?)\W*$"
+)
+_ENDING = re.compile(_ENDS)
+_HINT = re.compile(r"o(?:ff|n)\b(?! [^a(| *])|[:：=]|abled|[^\x00-\x7f]| ist | is uit|^\W*\w+\W*$")
+_BARE_NAME = re.compile(r"\W*(?:[\w'-]+ ){0,2}[\w'-]+[ *]*")
+_DENIED_LABEL = re.compile(r":[ *_]{1,6}(no|not [a-z]+)[ *_.]{0,6}$")
+_LOOK_BACK = 24
 
 MINOR = 0.5
 """The weight of a word such as "before". Only a heavier one tells one subject from another."""
@@ -23,6 +37,28 @@ AND, AT_LEAST, AT_MOST, ALL, ONLY = "link0/0", "bound0/0", "bound0/1", "extent0/
 _DENIES = attrgetter("denies")
 _NONE: frozenset[str] = frozenset()
 _STARTS_CLAUSE = frozenset({"breaks", "contrast", "conditions"})
+
+
+def state(text: str) -> bool | None:
+    """What a cell or a field says that holds only a state."""
+    return _STATES.get(text.strip(" \ufe0f*_.").lower())
+
+
+def states(text: str) -> Iterator[tuple[int, int, bool]]:
+    """The states in a sentence in lower case, with their offsets."""
+    if ":" in text and (denied := _DENIED_LABEL.search(text)):
+        yield *denied.span(1), False
+    for match in _STATE.finditer(text) if _HINT.search(text) else ():
+        start, end = match.span()
+        if match[1]:
+            counts = _LEADS.search(text, max(0, start - _LOOK_BACK), start)
+        else:
+            # Before a whole statement, a sign is only its bullet.
+            counts = _ENDING.match(text, end) or (
+                None if start else _BARE_NAME.fullmatch(text, end)
+            )
+        if counts:
+            yield start, end, _STATES[match[0]]
 
 
 class Token(Struct, gc=False):
