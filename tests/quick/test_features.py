@@ -4,11 +4,13 @@ import json
 import tomllib
 from importlib.resources import files
 from pathlib import Path
+from typing import get_args
 
 import pytest
 from mypy import api
 
 from rag_guard.scorers.quick import features, signals
+from rag_guard.scorers.text.lexicon import languages, table
 
 ROOT = Path(__file__).parents[2]
 
@@ -61,3 +63,8 @@ def test_mypy_rejects_a_misspelt_feature(tmp_path):
     report, _, _ = api.run([*options, str(program)])
     [error] = [line for line in report.splitlines() if ": error:" in line]
     assert "covrage" in error
+
+
+def test_every_kind_of_opposite_in_a_language_table_is_a_declared_feature():
+    listed = {scale for code in languages() for scale in table(code).get("scales", {})}
+    assert listed | {"period"} == set(get_args(features.Scale))
