@@ -3,6 +3,8 @@
 Each run draws two weeks of traffic from RAGTruth, whose labels stand in for the reviewers.
 Audits are drawn, capped, weighted and turned into thresholds by the product's own functions. Only
 the tables are replaced by lists, for speed; tests/review checks that both give the same audits.
+
+At 95% confidence, each should fail in at most 16 of 200 runs.
 """
 
 from __future__ import annotations

@@ -49,6 +49,10 @@ class GuardCallbackHandler(Watcher):
 
     A callback cannot change an answer; `GuardedRunnable` can. With `raise_on_block`, a blocked
     answer raises `AnswerBlocked`, which in a stream comes after the last token.
+
+    That error ends a whole batch, and handlers later in the list miss the end of the run, so put
+    such a handler last. A graph does not tell a callback whether it streams, so its record then
+    still says `served="original"`.
     """
 
     def __init__(

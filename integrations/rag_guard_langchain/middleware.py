@@ -41,6 +41,18 @@ class GuardMiddleware(AgentMiddleware[Any, Any]):
 
     `question` and `contexts` are keys or functions of the agent's state, to which the model's
     `system_prompt` is added. `answer` is a key or a function of a structured response.
+
+    Claims beside tool calls are recorded with the tag `beside-tool-calls`. If they are blocked, the
+    text is removed and the calls stay. Under the `format` setting that text is always removed. The
+    result of a `return_direct` tool in which a model ran is checked as the answer.
+
+    So that later turns know their sources, a tool message that a model wrote keeps them in
+    `response_metadata["rag_guard_sources"]`, and a summary keeps up to 500 messages or 300,000
+    characters in `"rag_guard_summarized"`. Both are saved in checkpoints, and never sent to a
+    model.
+
+    To record documents' ids, create the tool with `response_format="content_and_artifact"`.
+    Retrieval times need a `GuardCallbackHandler` on the same run.
     """
 
     state_schema = StateWithNotes

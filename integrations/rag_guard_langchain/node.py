@@ -27,6 +27,10 @@ class GuardNode(Runnable[Any, Any]):
 
     In a chain it returns the state to serve; as a node of a graph, the keys that changed.
     `question`, `answer` and `contexts` are keys or functions of the state.
+
+    It runs after the model, so a system prompt is evidence only if it is in the state, if
+    `contexts` returns it, or if a `GuardCallbackHandler` is on the same run. A state without an
+    answer and passages raises `InputError`.
     """
 
     def __init__(

@@ -35,6 +35,20 @@ class GuardedRunnable(Runnable[Input, Output]):
 
     `question` is a key or a function of the input; `answer` and `contexts`, of the output. Known
     shapes need none of them. `on_block` overrides the guard's setting.
+
+    The question is looked for in a string input, under the keys `question`, `input` and `query`,
+    and in the last human message. The answer is looked for in a string or AI message, and under
+    `answer`, `structured_response`, `parsed`, `result`, `output`, `response`, `generation`,
+    `messages`, `output_text` and `text`. If no LangChain model wrote it, the evidence is the run's
+    tool results and documents.
+
+    A replaced message has a new id, and keeps only its name, token usage, model and finish reason.
+    If the answer was one field of a structured reply, the other fields are emptied.
+
+    In `astream_events`, the inner chains, prompts and models emit nothing, and the checked text
+    arrives as `on_chat_model_stream` events named `rag_guard`. After a block, a wrapped graph's
+    `custom` and `tools` chunks are dropped and its latest state is repaired, unless the run fails,
+    is cancelled or pauses after the model wrote.
     """
 
     def __init__(

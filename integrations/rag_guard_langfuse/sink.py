@@ -23,6 +23,19 @@ class LangfuseSink:
     With `send_text`, reasons and remarks go along as comments, and a trace that is made here
     shows the question, the passages and the answer. `review_queue` names an annotation queue
     that mirrors the guard's review queue; it is created if it does not exist.
+
+    A trace that is made here has the id `Langfuse.create_trace_id(seed=verdict.id)`. The sink
+    ignores `LANGFUSE_TRACING_ENABLED` and `LANGFUSE_SAMPLE_RATE`; a span that was sampled out
+    counts as none.
+
+    Batches go to `/api/public/scores` from Langfuse 4.59 on, and to `/api/public/ingestion` before.
+    If a proxy closes that path, scores go one by one and are dated on arrival, so a repeat on
+    another UTC day becomes a second score.
+
+    Langfuse does not date an edit, so all labels of the queue are read every 30 seconds, plus 10
+    for each hundred labels. A changed score, comment or correction is a new label, and a cleared
+    score undoes it. Where several answers share one observation, its label is ignored with a
+    warning. If the plan allows no further queue, a warning names the one that exists.
     """
 
     def __init__(

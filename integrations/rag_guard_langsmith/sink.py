@@ -38,6 +38,10 @@ class LangSmithSink:
     `project` is for answers whose `Pipeline.run_project` does not name one.
     `send_text` adds reasons and remarks as comments. `extend_retention` lets feedback move its
     trace to the longer and dearer retention, which LangSmith would otherwise do for every answer.
+
+    The scores of a run that was sampled out (`Pipeline.run_dropped`) are skipped. Those of a run
+    that has not reached LangSmith wait for an hour and are then refused, and those without a run id
+    are refused at once.
     """
 
     def __init__(

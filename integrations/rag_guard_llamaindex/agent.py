@@ -51,6 +51,15 @@ def check_agent_result(
 
     `contexts` adds passages. Under `on_block="retry"`, `llm` writes the second answer from the
     same evidence, with no tools.
+
+    After a block, the turn in `memory` is cut down to the question and the served text. If the
+    memory's store fails then, an error is logged and the withheld answer may remain. With a
+    `Context`, the memory is `await ctx.store.get("memory")`.
+
+    A copy of a result, or one from another process, is checked against its tool calls and `memory`
+    alone, so give it `contexts=[system_prompt]`. A memory stores a tool's result without its
+    sources. The guard remembers those of the last 100 calls while the memory object lives, so give
+    each run the same one.
     """
     stored = list(memory.get_all()) if memory else []
     check = _Check(AgentTurn(result, question, memory, stored), guard, contexts, options)

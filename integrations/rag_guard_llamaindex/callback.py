@@ -29,6 +29,9 @@ class GuardCallbackHandler(BaseCallbackHandler):
 
     It cannot withhold an answer; `GuardedQueryEngine` and `GuardedChatEngine` do, and take the
     same options.
+
+    Set it before you build the engines. It does not see an agent's final answer. Under `aquery` and
+    `achat`, the check ends just after the response returns, so use `on_verdict` or `guard.flush()`.
     """
 
     def __init__(

@@ -27,6 +27,9 @@ class GuardedChatEngine(BaseChatEngine):
     """Checks each answer of `engine`. The verdict is in `response.metadata["rag_guard"]`.
 
     The memory gets the text that the user got. The options are those of `GuardedQueryEngine`.
+
+    The model runs while a stream is read, so one that nobody reads adds no answer to the memory. A
+    custom engine must keep its history in a `BaseMemory` attribute, or blocked text may stay there.
     """
 
     def __init__(

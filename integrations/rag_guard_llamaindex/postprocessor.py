@@ -17,6 +17,10 @@ class GuardPostprocessor(BaseNodePostprocessor):
     """Adds each node's relevance to the record of the guarded query around it.
 
     It runs before an answer exists, so it checks none. Given a guard, it reports to that one alone.
+
+    `drop_irrelevant=True` removes the nodes below `rag_guard.RELEVANT`, and `min_relevance` those
+    below your own threshold. Relevance is judged by shared words, so a filter can drop a passage
+    that answers in other words.
     """
 
     model_config = ConfigDict(extra="forbid")

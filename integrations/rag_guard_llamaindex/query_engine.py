@@ -27,6 +27,13 @@ class GuardedQueryEngine(BaseQueryEngine):
 
     `contexts` finds the passages of an engine that shows none. The other options, such as
     `on_verdict` and `tags`, are those of `Guard.check`.
+
+    After a block, a `PydanticResponse` has `response=None`, and its `str` is the fallback text.
+    `on_block="retry"` calls the engine's synthesizer again with the same passages, and falls back
+    if there is none and no `regenerate` is given.
+
+    `simple_summarize` cuts a long context and still lists every node, so in that mode a claim may
+    pass on text that the model did not see.
     """
 
     def __init__(

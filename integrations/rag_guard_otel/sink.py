@@ -22,6 +22,14 @@ class OtelSink:
     `endpoint` is the receiver's base URL. It and `headers` default to the `OTEL_EXPORTER_OTLP_*`
     variables. Events are log records; `as_spans` puts each in a child span instead, for
     receivers that take only traces. `send_text` adds reasons and remarks as explanations.
+
+    No global provider is used or changed. OTLP cannot overwrite, so a repeat has the same
+    `log.record.uid` or span id, and a changed label is a new event with the same
+    `rag_guard.score_id`. A batch that is only partly accepted is kept as refused.
+
+    With `as_spans`, Phoenix shows spans of the kind `EVALUATOR`, not annotations. Their project is
+    that of the answer's span, or else the one in `OTEL_RESOURCE_ATTRIBUTES`, `PHOENIX_PROJECT` or
+    `PHOENIX_PROJECT_NAME`.
     """
 
     def __init__(

@@ -39,14 +39,21 @@ class CheckOptions(TypedDict, total=False):
     """The optional arguments of `check`, `acheck`, `stream` and `astream`."""
 
     id: str | None
+    """The record's key, of up to 200 characters. Repeating a check adds nothing. Another answer
+    under a taken id is stored as `id~suffix`, which the verdict then carries.
+    """
     history: Iterable[Any] | None
     """Earlier messages: `Turn`s, role and content mappings or pairs, or a framework's messages."""
     user_id: str | None
+    """What `export`, `purge` and live comparisons find the answer by."""
     session_id: str | None
     trace_id: str | None
+    """Where sinks put the scores. The default is the current OpenTelemetry span."""
     observation_id: str | None
     variant: str | None
+    """The arm of an experiment, as from `assign_variant`."""
     tags: Iterable[str] | None
+    """For figures and thresholds by tag. Each is cut at 200 characters."""
     metadata: Mapping[str, Any] | None
     pipeline: Pipeline | None
     regenerate: Callable[..., Any] | None
@@ -55,6 +62,7 @@ class CheckOptions(TypedDict, total=False):
     It returns the new answer, or a pair of that and new contexts.
     """
     on_verdict: Callable[[Verdict], object] | None
+    """Called with the verdict."""
     on_block: OnBlock | None
     """Overrides the setting for this call."""
     enforce: bool
@@ -175,7 +183,22 @@ def to_passages(contexts: Contexts) -> tuple[Passage, ...] | None:
 def read_messages(
     messages: Iterable[Any], question: str | None = None, contexts: Contexts = None
 ) -> evidence.Conversation:
-    """The `question`, `history` and `passages` that a check would find in `messages`."""
+    """The `question`, `history` and `passages` that a check would find in `messages`.
+
+    Passages are numbered in this order: `contexts`, other documents and tools' results, the system
+    prompt, and the user's messages. A context that a message also holds counts once. Three things
+    are told from the text, and can be mistaken:
+
+    - A user's message is split into documents and a question at labels such as `Context:`, at tags
+      and at rules. A long body beside a question is a document too.
+    - A call failed if it is marked so, or if its result is plainly an error, such as `{"ok":
+      false}`, `Error: ...` or a traceback.
+    - A later call with the same tool and arguments replaces a result, unless the tool's name says
+      that it acts (`create_ticket`, `next_page`) or the results have different ids.
+
+    With OpenAI's `previous_response_id`, give the earlier items too. The results of its file search
+    can be read only with `include=["file_search_call.results"]`.
+    """
     asked = clean(_text("question", question))
     return evidence.read(evidence.listed(messages), asked, to_passages(contexts) or ())
 

@@ -94,7 +94,12 @@ class Comparison:
 
 
 def compare(a: Run | Place, b: Run | Place, *, worst: int = 20) -> Comparison:
-    """How run `b` differs from run `a`. Rows pair up by their id, or else by their question."""
+    """How run `b` differs from run `a`. Rows pair up by their id, or else by their question.
+
+    It takes six rows that change in one direction to leave the noise. Each metric is tested alone,
+    so among many, one may leave it by chance. A metric that another scorer, judge or `k` measured
+    is not compared. Where rows abstain, `answered` compares the share that do not.
+    """
     a, b = (run if isinstance(run, Run) else Run(run) for run in (a, b))
     comparison = Comparison(a.name, b.name, left_out=_incomparable(a.methods, b.methods))
     metrics = [name for name in b.methods if name not in comparison.left_out]

@@ -1,4 +1,8 @@
-"""Finds the questions that users ask and a test set lacks, by their words."""
+"""Finds the questions that users ask and a test set lacks, by their words.
+
+The cut for "similar" is a convention. It rarely claims too much, as a test on XQuAD holds, but how
+many real paraphrases it misses is not measured.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""Takes the texts of purged answers out of the saved runs. Their scores stay, for baselines."""
+"""Takes the texts of purged answers out of the saved runs. Their scores stay, for baselines.
+
+Runs of release 6830b1e keep no hashes of users' ids. There a nested id is found only in the first
+200 characters of a column that is not a list of objects, and a masked one only with the same
+`redact_key`.
+"""
 
 from __future__ import annotations
 

@@ -1,6 +1,9 @@
 """Compares two variants of live traffic, from the store.
 
 One user's answers resemble each other, so each user counts once, with the mean of their answers.
+
+Background scores and reviewers' labels are not compared: they cover mostly flagged answers, so
+their plain means would mislead.
 """
 
 from __future__ import annotations

@@ -34,7 +34,15 @@ MAX_GROUPS = 1000
 
 
 class Run:
-    """The result of `evaluate`. `Run(name_or_path)` opens a saved one."""
+    """The result of `evaluate`. `Run(name_or_path)` opens a saved one.
+
+    A saved run is JSON Lines: a header with the format's `version`, one line per row, and the count
+    of rows. One of a newer version, or one that is cut short or damaged, is refused. Rows stream
+    from the file, so memory does not grow with its size.
+
+    It holds questions, answers and excerpts of passages, after `redact`. `keep_texts_days` does not
+    apply to it.
+    """
 
     def __init__(self, run: Place) -> None:
         self.path = journal.path_of(run).absolute()

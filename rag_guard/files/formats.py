@@ -1,4 +1,9 @@
-"""Turns lines of text into cells by column. Each yields a place, and the row or its fault."""
+"""Turns lines of text into cells by column. Each yields a place, and the row or its fault.
+
+JSON is an array of objects, also under a path of keys; an object of columns; or any `orient` of
+pandas except `values`. Only a top-level array streams. CSV has commas, semicolons, tabs or bars; a
+byte-order mark, Excel's `sep=` line, title rows and empty rows are skipped.
+"""
 
 from __future__ import annotations
 

@@ -93,6 +93,14 @@ class Masker:
 
     With the same key, a value gets the same mask however it is spaced or capitalised. So offsets
     hold, and a judge or a reviewer still sees whether two values agree.
+
+    It masks e-mail addresses, phone numbers and card numbers, also inside the escapes of JSON, HTML
+    and URLs. For names or street addresses, call it from a function of your own. Two values share a
+    mask with a chance of one in ten million.
+
+    Dates, amounts such as `1,200,000` and plain numbers of up to eight digits stay, so a phone
+    number written as `21234567` does too. Longer order numbers and rows such as `10 20 30 40` are
+    masked.
     """
 
     def __init__(self, key: str | bytes) -> None:

@@ -15,21 +15,35 @@ Share = Annotated[float, Field(ge=0, le=1)]
 
 
 class ClaimStatus(StrEnum):
+    """What a scorer found for one claim. The first three count as decided."""
+
     SUPPORTED = "supported"
+    """The scorer found evidence that says it."""
     CONTRADICTED = "contradicted"
+    """The evidence says something else about the same thing."""
     UNSUPPORTED = "unsupported"
+    """It needs evidence, and the scorer is sure that there is none."""
     UNDECIDED = "undecided"
     """The scorer read it and cannot tell: it is calculated, reworded, translated or an example."""
     UNCHECKED = "unchecked"
+    """The check failed or was late."""
 
 
 class Grounding(StrEnum):
+    """What a scorer found for the answer as a whole."""
+
     SUPPORTED = "supported"
+    """Every claim is supported."""
     UNSUPPORTED = "unsupported"
+    """At least one claim is contradicted or unsupported."""
     UNDECIDED = "undecided"
+    """No claim is faulty, and some are undecided."""
     ABSTAINED = "abstained"
+    """The answer declines to answer."""
     NO_CLAIMS = "no_claims"
+    """The answer states nothing that needs evidence."""
     UNCHECKED = "unchecked"
+    """The answer, or part of it, could not be checked; `cause` says why."""
 
 
 class Span(NamedTuple):

@@ -43,7 +43,13 @@ def reasoning_spans(answer: str) -> list[tuple[int, int]]:
 
 
 def without_reasoning(answer: str) -> str:
-    """`answer` with its reasoning blanked, since drafts and doubts are no claims. Offsets hold."""
+    """`answer` with its reasoning blanked, since drafts and doubts are no claims. Offsets hold.
+
+    Reasoning is a block of `<think>`, `<thinking>`, `<thought>`, `<reasoning>` or `<scratchpad>` at
+    the start, any closed block after such a start, or the text before a lone closing tag. A stream
+    cannot know that a lone closing tag will come, so use `stream="answer"` with a model that writes
+    one.
+    """
     parts: list[str] = []
     position = 0
     for start, end in reasoning_spans(answer):

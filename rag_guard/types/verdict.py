@@ -14,24 +14,33 @@ class Action(StrEnum):
     """The decision, from mildest to strictest."""
 
     PASS = "pass"
+    """The answer is served."""
     FLAG = "flag"
+    """It is served, and queued for review."""
     BLOCK = "block"
+    """It is withheld, and queued for review."""
 
 
 class Served(StrEnum):
     """What the user got."""
 
     ORIGINAL = "original"
+    """The answer as it was generated."""
     PARTIAL = "partial"
+    """The start of a stream that was stopped or left."""
     REPAIRED = "repaired"
+    """The trimmed or regenerated answer."""
     FALLBACK = "fallback"
+    """The `fallback_text` setting."""
     NOTHING = "nothing"
+    """No text, as when `AnswerBlocked` is raised."""
 
 
 class Outcome(Model):
     """What a verdict and its stored record share. It describes the answer as generated."""
 
     id: str
+    """The key of the stored record."""
     action: Action
     served: Served
     grounding: Grounding
@@ -44,8 +53,10 @@ class Outcome(Model):
     coverage: float | None = None
     """Decided claims / all claims."""
     relevancy: float | None = None
+    """How well the answer addresses the question, by the scorer's own method."""
     claims: tuple[Claim, ...] = ()
     findings: tuple[Finding, ...] = ()
+    """What the rules found, each with advice."""
 
     @property
     def reasons(self) -> list[str]:
@@ -67,6 +78,7 @@ class Verdict(Outcome):
     """The result of `Guard.check`. Serve `text`."""
 
     text: str
+    """What to serve: the answer, its repair or the fallback text."""
     stored: bool = False
     """Whether the record was committed before the check returned."""
 

@@ -24,7 +24,15 @@ if TYPE_CHECKING:
 
 
 def console(guard: Guard) -> FastAPI:
-    """The console of `guard`, to mount under any prefix. It brings its own sign-in."""
+    """The console of `guard`, to mount under any prefix. It brings its own sign-in.
+
+    Add the application's host name to `console_hosts`, and sign in with a token from `rag-guard
+    token add`. A browser's session lasts 14 days. While the store is down no token can be checked,
+    so every page answers 503.
+
+    `console_proxies` is compared with the client address that the server reports, so run uvicorn
+    with `--no-proxy-headers`. The server's access log will hold what reviewers search for.
+    """
     return build(guard.settings, guard._store)
 
 

@@ -1,4 +1,9 @@
-"""Coverage-guided fuzzing: `make fuzz`. The arguments are libFuzzer's, or files to run again."""
+"""Coverage-guided fuzzing: `make fuzz`. The arguments are libFuzzer's, or files to run again.
+
+`make fuzz` runs it on Linux, outside CI. It fails on an exception, on an offset outside its text,
+and on a step whose time grows much faster than its input. A failing input is saved in build/fuzz/,
+and `python -m tests.fuzz FILE` runs it again.
+"""
 
 import sys
 from pathlib import Path

@@ -1,4 +1,7 @@
-"""What differs on Windows and can be staged elsewhere. `make lint` finds POSIX-only calls."""
+"""What differs on Windows and can be staged elsewhere. `make lint` finds POSIX-only calls.
+
+No test runs on Windows itself. There, file modes do nothing and saved runs are not locked.
+"""
 
 import asyncio
 import mimetypes

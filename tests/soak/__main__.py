@@ -1,6 +1,10 @@
 """Runs the soak, prints what happened as JSON, and fails if anything was lost.
 
 The seed fixes what each process does and the order of the faults, but not their timing.
+
+Four processes check, two label, undo and archive, two work and deliver, and one purges a user.
+Meanwhile processes are killed, and PostgreSQL is stopped without a shutdown or SQLite's write lock
+is held. Leases and retries are shortened, and the scorers are trivial.
 """
 
 import argparse

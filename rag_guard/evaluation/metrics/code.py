@@ -1,4 +1,10 @@
-"""Scores the code in an answer by reading it. Only the user's own test runner ever runs it."""
+"""Scores the code in an answer by reading it. Only the user's own test runner ever runs it.
+
+The score is the mean of its parts, or 0 if the code does not parse. `apis` is the share of
+third-party imports, calls and keywords that the passages or the question mention. `lint` and
+`security` are 1 if ruff's F and B rules, or its S rules, find nothing. `tests` is the runner's
+result.
+"""
 
 from __future__ import annotations
 

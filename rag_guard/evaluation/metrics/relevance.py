@@ -1,4 +1,14 @@
-"""How far the answer and the passages are about the question."""
+"""How far the answer and the passages are about the question.
+
+With a judge, `answer_relevancy` is the mean cosine between the question and three questions derived
+from the answer. Without one, it is the share of the question's words in the answer or in the
+sentences that it rests on. The rule for short answers was designed with XQuAD in view, so the
+figures that benchmarks/retrieval.py prints for it are not held out.
+
+The parts of `multi_hop` are means over the hops: `precision` (relevant passages), `relevance` (that
+of the best passage), `novelty` (passages that no earlier hop found) and `wasted_hops`. `coherence`
+is the share of later queries whose words come from the question or from earlier passages.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""Chooses thresholds, and says what they would do."""
+"""Chooses thresholds, and says what they would do.
+
+`block_at` is the lowest value down to which the bound on false blocks holds. `flag_at` is the
+lowest that fits both the reviews and `max_false_flag`. Blocking counts as lost if the proposal
+would serve more than half of the ungrounded answers that were blocked for their risk.
+"""
 
 from __future__ import annotations
 
