@@ -2,33 +2,40 @@
 
 from __future__ import annotations
 
+import os
+import re
 import threading
 import time
 import weakref
-from collections.abc import AsyncIterable
+from collections.abc import AsyncIterable, Awaitable, Callable, Mapping, Sequence
 from concurrent.futures import Future
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self, Unpack
+from typing import TYPE_CHECKING, Any, Literal, Never, Self, Unpack
 
+from pydantic import BaseModel
+
+from rag_guard._util.hooks import AsyncCaller, Caller
 from rag_guard._util.logs import describe, log
 from rag_guard._util.threads import Pool
-from rag_guard.check.checker import Checker
-from rag_guard.check.registry import find_scorer, find_sinks
+from rag_guard.check.pipeline import Checker
+from rag_guard.check.registry import find_sinks, is_judge
 from rag_guard.check.request import CheckOptions, Contexts, Messages, Request
-from rag_guard.check.serving import Case, Server
 from rag_guard.check.streams import AsyncGuardedStream, GuardedStream
-from rag_guard.check.streams.gate import Refresh
+from rag_guard.check.streams.gate import Gate, Refresh
 from rag_guard.check.streams.streams import Tokens
 from rag_guard.errors import StoreError
 from rag_guard.review.queue import ReviewQueue
-from rag_guard.settings import Settings
+from rag_guard.settings import OnBlock, Settings, Threshold
 from rag_guard.store import Store, owners, records
+from rag_guard.store.entry import EntryBuilder
+from rag_guard.store.ledger import StoreLedger
 from rag_guard.store.migrations import NewerStoreError
-from rag_guard.store.recorder import Recorder
-from rag_guard.store.saver import Saver
 from rag_guard.store.work import Job
 from rag_guard.store.writer import WAIT_SECONDS, Writer
-from rag_guard.types.record import Decision, Feedback, Record
+from rag_guard.types.alerts import Alert
+from rag_guard.types.assessment import Scorer
+from rag_guard.types.record import Feedback, Record, Result, Stage
+from rag_guard.types.sinks import Sink
 from rag_guard.types.verdict import Verdict
 from rag_guard.worker.tasks import Tasks
 from rag_guard.worker.worker import Worker
@@ -37,6 +44,10 @@ if TYPE_CHECKING:
     from rag_guard.monitoring.status import Status
 
 _CLOSE_SECONDS = 2.0
+_UNSET: Any = Ellipsis
+"""Leaves a setting to its variable, the settings file or its default."""
+
+Tier = str | Scorer
 
 
 class Guard:
@@ -46,28 +57,80 @@ class Guard:
     docs/settings.md lists them. One that is unknown or contradictory raises `ConfigError`.
     """
 
-    def __init__(self, **settings: Any) -> None:
-        self.settings = Settings.load(**settings)
-        self._store = Store.of(self.settings)
-        inline = find_scorer("inline", self.settings, self._store)
-        scorers = {Job.RECHECK: inline}
-        if self.settings.background:
-            scorers[Job.SCORE] = find_scorer("background", self.settings, self._store)
-        self._sinks = find_sinks(self.settings)
-        checker = Checker(self.settings, inline, scorers.get(Job.SCORE))
+    def __init__(
+        self,
+        *,
+        mode: Literal["enforce", "observe"] = _UNSET,
+        inline: Tier | Sequence[Tier] = _UNSET,
+        background: Tier | Sequence[Tier] | None = _UNSET,
+        sample_rate: float = _UNSET,
+        always_score: Callable[[Record], bool | Awaitable[bool]] | None = _UNSET,
+        deadline: float = _UNSET,
+        local_model: str | os.PathLike[str] | None = _UNSET,
+        judge_budget_tokens: int | None = _UNSET,
+        judge_budget_usd: float | None = _UNSET,
+        judge_prices: Mapping[str, float] | None = _UNSET,
+        judge_repeats: int = _UNSET,
+        judge_min_risk: float | None = _UNSET,
+        embedding_model: str | None = _UNSET,
+        min_length: int | None = _UNSET,
+        max_length: int | None = _UNSET,
+        format: type[BaseModel] | re.Pattern[str] | str | None = _UNSET,
+        off_topic: bool = _UNSET,
+        flag_at: Threshold = _UNSET,
+        block_at: Threshold = _UNSET,
+        tag_thresholds: Mapping[str, Mapping[str, Threshold]] = _UNSET,
+        min_faithfulness: float | None = _UNSET,
+        min_relevancy: float | None = _UNSET,
+        on_undecided: Literal["pass", "flag", "block"] = _UNSET,
+        on_unchecked: Literal["flag", "block"] = _UNSET,
+        on_block: OnBlock = _UNSET,
+        fallback_text: str = _UNSET,
+        stream: Literal["sentence", "answer", "after"] = _UNSET,
+        audit_rate: float = _UNSET,
+        audit_share: float = _UNSET,
+        reviews_per_day: int = _UNSET,
+        alerts: Mapping[str, Mapping[str, Any] | Literal[False]] | Literal[False] = _UNSET,
+        on_alert: Callable[[Alert], object] | None = _UNSET,
+        alert_webhook: str | None = _UNSET,
+        console_hosts: str | Sequence[str] = _UNSET,
+        console_proxies: str | Sequence[str] = _UNSET,
+        console_user_header: str | None = _UNSET,
+        trace_url: str | None = _UNSET,
+        name: str = _UNSET,
+        settings_file: str | os.PathLike[str] | None = _UNSET,
+        store: bool = _UNSET,
+        database_url: str | None = _UNSET,
+        keep_texts_days: float = _UNSET,
+        redact_key: str | None = _UNSET,
+        redact: Callable[[str], str] | None = _UNSET,
+        worker: bool | None = _UNSET,
+        max_backlog: int = _UNSET,
+        on_flag: Callable[[Record], object] | None = _UNSET,
+        sinks: str | Sink | Sequence[str | Sink] | None = _UNSET,
+        **unknown: Never,
+    ) -> None:
+        given = {key: value for key, value in locals().items() if value is not _UNSET}
+        del given["self"], given["unknown"]
+        self.settings = settings = Settings.load(**given, **unknown)
+        self._store = Store.of(settings)
+        self._checker = checker = Checker(settings, StoreLedger(self._store, settings))
+        checker.policy.refuse_unknown_scorers()
 
-        tasks = Tasks(self._store, self.settings, checker.policy, scorers, self._sinks)
-        owner = owners.identify(self.settings, self._store)
-        self._worker = worker = Worker(self._store, self.settings, tasks, self._sinks, owner)
-        self._writer = Writer(self._store, checker.turnstile, lambda entry: worker.wake(entry.jobs))
-        recorder = Recorder(self.settings, self._sinks, owner)
-        self._saver = Saver(self.settings, recorder, self._writer)
-        threads = Pool("check", 256 if checker.waits else 32, _CLOSE_SECONDS)
-        self._server = Server(self.settings, checker, self._save, threads)
-        self.queue = ReviewQueue(
-            self._store, self.settings, partial(self._writer.drain, WAIT_SECONDS)
+        self._sinks, owner = find_sinks(settings), owners.identify(settings, self._store)
+        tasks = Tasks(self._store, checker, self._sinks)
+        self._worker = later = Worker(self._store, settings, tasks, self._sinks, owner)
+        weakref.finalize(self, later.abandon)
+
+        sampled = checker.later.get(Stage.BACKGROUND)
+        judged = bool(sampled and any(map(is_judge, sampled.scorers)))
+        builder = EntryBuilder(settings, self._sinks, owner, background_judge=judged)
+        self._writer = Writer(
+            self._store, builder, checker.inline.semaphore, lambda entry: later.wake(entry.jobs)
         )
-        weakref.finalize(self, worker.abandon)
+        # Made last, so that at an exit its checks end before the writer does.
+        self._threads = Pool("check", 256, _CLOSE_SECONDS)
+        self.queue = ReviewQueue(self._store, settings, partial(self._writer.drain, WAIT_SECONDS))
         self._open_store()
 
     def check(
@@ -99,9 +162,10 @@ class Guard:
     ) -> Verdict:
         """`check`, off the event loop."""
         request = Request.parse(question, answer, contexts, options, messages)
-        verdict = await self._server.aserve(Case(request))
-        await self._server.atell(request, verdict)
-        self._server.raise_if_asked(request, verdict)
+        caller = AsyncCaller()
+        verdict = await caller.wait_for(self._threads.submit(self._check_and_save, request, caller))
+        await self._checker.anotify(request, verdict)
+        self._checker.raise_if_asked(request, verdict)
         return verdict
 
     def submit(
@@ -115,7 +179,7 @@ class Guard:
     ) -> Future[Verdict]:
         """Start a `check` and return at once, for a plain callback that runs on an event loop."""
         request = Request.parse(question, answer, contexts, options, messages)
-        return self._server.threads.submit(self._check, request)
+        return self._threads.submit(self._check, request)
 
     def stream(
         self,
@@ -133,7 +197,7 @@ class Guard:
         of a chain. It is called before each check, on any thread, and returns them by name.
         """
         request = Request.parse(question, "", contexts, options, messages)
-        return GuardedStream(self._server, request, tokens, refresh)
+        return GuardedStream(Gate(self._checker, request, refresh), tokens, self._save)
 
     def astream(
         self,
@@ -147,7 +211,8 @@ class Guard:
     ) -> AsyncGuardedStream:
         """`stream`, for `async for`."""
         request = Request.parse(question, "", contexts, options, messages)
-        return AsyncGuardedStream(self._server, request, tokens, refresh)
+        gate = Gate(self._checker, request, refresh)
+        return AsyncGuardedStream(gate, tokens, self._save, self._threads)
 
     def get(self, id: str) -> Record | None:
         """The stored record, with any later assessment, label or feedback."""
@@ -165,7 +230,6 @@ class Guard:
         comment: str | None = None,
     ) -> Feedback:
         """Record what an end user thought. `helpful=False` puts the answer up for review."""
-        self._saver.drain(WAIT_SECONDS)
         self._writer.drain(WAIT_SECONDS)
         feedback = self.queue.add_feedback(str(id), helpful=helpful, rating=rating, comment=comment)
         self._worker.start()
@@ -182,7 +246,7 @@ class Guard:
     def flush(self, timeout: float | None = 30) -> bool:
         """Wait for the background work that is due. False if some remains after `timeout`."""
         ends_at = time.monotonic() + (1e9 if timeout is None else timeout)
-        for step in (self._server.threads, self._saver, self._writer):
+        for step in (self._threads, self._writer):
             if not step.drain(ends_at - time.monotonic()):
                 return False
         return not self.settings.store or self._worker.flush(ends_at)
@@ -193,12 +257,11 @@ class Guard:
 
     def close(self) -> None:
         """Write what waits, and give due work two seconds. The next process resumes the rest."""
-        self._server.threads.drain(_CLOSE_SECONDS)
-        self._saver.close()
+        self._threads.drain(_CLOSE_SECONDS)
         if self._writer.finish(_CLOSE_SECONDS) and self._worker.started and self._worker.resident:
             self.flush(_CLOSE_SECONDS)
         self._worker.stop()
-        for part in (self._writer, self._server.threads, self._server.checker, self._store):
+        for part in (self._writer, self._threads, self._checker, self._store):
             part.close()
         for name, sink in self._sinks.items():
             try:
@@ -217,12 +280,21 @@ class Guard:
         return self
 
     def __repr__(self) -> str:
-        return f"Guard(name={self.settings.name!r}, inline={self._server.checker.scorer.name!r})"
+        return f"Guard(name={self.settings.name!r}, inline={self._checker.inline.last.name!r})"
 
     def _check(self, request: Request) -> Verdict:
-        verdict = self._server.serve(Case(request))
-        self._server.tell(request, verdict)
-        self._server.raise_if_asked(request, verdict)
+        verdict = self._check_and_save(request)
+        self._checker.notify(request, verdict)
+        self._checker.raise_if_asked(request, verdict)
+        return verdict
+
+    def _check_and_save(self, request: Request, caller: Caller | None = None) -> Verdict:
+        return self._save(self._checker.check(request, caller))
+
+    def _save(self, result: Result) -> Verdict:
+        verdict = self._writer.save(result)
+        if self.settings.store:
+            self._worker.start()
         return verdict
 
     def _open_store(self) -> None:
@@ -235,12 +307,3 @@ class Guard:
             raise
         except StoreError as error:
             log.warning("Records will wait in memory, because %s.", error)
-
-    def _save(
-        self, request: Request, verdict: Verdict, decisions: list[Decision], check_ms: float
-    ) -> str | None:
-        if not self.settings.store:
-            return None
-        stored_as = self._saver.save(request, verdict, decisions, check_ms)
-        self._worker.start()
-        return stored_as

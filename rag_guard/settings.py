@@ -8,7 +8,7 @@ import json
 import os
 import re
 import tomllib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -34,7 +34,6 @@ from pydantic_settings import (
 )
 
 from rag_guard._util import locations
-from rag_guard.check.request import OnBlock
 from rag_guard.errors import ConfigError
 from rag_guard.privacy.masking import Masker
 from rag_guard.types.alerts import DEFAULTS, Alert, Rule, with_defaults
@@ -44,6 +43,8 @@ from rag_guard.types.record import Record
 from rag_guard.types.sinks import Sink
 
 _PREFIX = "RAG_GUARD_"
+# Nobody is waiting for the answer, and a score must not depend on how busy the machine is.
+_OFFLINE_DEADLINE = 300.0
 # Kubernetes gives every pod such variables for a service whose name starts with "rag-guard".
 _INJECTED = re.compile(r"_SERVICE_(HOST|PORT)|_PORT($|_\d)")
 # The rest of such a password would be read as the host, which errors name.
@@ -53,6 +54,7 @@ _HOST_NAME = re.compile(r"[\w.-]+|\[?[0-9a-fA-F]*:[0-9a-fA-F]*:[0-9a-fA-F:.]*\]?
 _TRACE_IDS = r"\{(?:id|trace_id|observation_id|session_id|run_id)\}"
 _TRACE_URL = re.compile(rf"https?://[\w.:\[\]-]+[/?#](?:[^\s{{}}]|{_TRACE_IDS})*", re.ASCII)
 
+OnBlock = Literal["fallback", "trim", "retry", "raise"]
 Threshold = Share | dict[str, Share] | None
 
 
@@ -89,8 +91,8 @@ class Settings(BaseSettings):
     name: str = Field("default", min_length=1, max_length=100)
     mode: Literal["enforce", "observe"] = "enforce"
 
-    inline: str | InstanceOf[Scorer] = "quick"
-    background: str | InstanceOf[Scorer] | None = None
+    inline: Annotated[tuple[str | InstanceOf[Scorer], ...], NoDecode] = ("quick",)
+    background: Annotated[tuple[str | InstanceOf[Scorer], ...], NoDecode] = ()
     sample_rate: Share = 0.1
     always_score: Callable[[Record], bool] | None = None
     deadline: float = Field(3.0, gt=0)
@@ -164,6 +166,23 @@ class Settings(BaseSettings):
                 raise ConfigError(f"{variable} is empty; give it a value, or unset it")
         return settings
 
+    def offline(self, scorer: str | Scorer | Sequence[str | Scorer] | None = None) -> Self:
+        """For files and tests: with `scorer` inline, and without what acts on live traffic."""
+        inline = tuple(_listed(scorer)) or self.inline
+        usual, last = (scorer_name(each[-1]) for each in (self.inline, inline))
+
+        def thresholds(chosen: Settings | TagThresholds) -> dict[str, Any]:
+            """A plain number holds only for the scorer that it was chosen for."""
+            values = {"flag_at": chosen.flag_at, "block_at": chosen.block_at}
+            pin = usual != last
+            return {n: {usual: v} if pin and isinstance(v, float) else v for n, v in values.items()}
+
+        by_tag = {tag: TagThresholds(**thresholds(t)) for tag, t in self.tag_thresholds.items()}
+        changes = {"inline": inline, "background": (), "sinks": (), "tag_thresholds": by_tag}
+        live = {"always_score": None, "on_flag": None}
+        slow = {"deadline": max(self.deadline, _OFFLINE_DEADLINE)}
+        return self.model_copy(update=changes | live | slow | thresholds(self))
+
     @classmethod
     def settings_customise_sources(
         cls,
@@ -182,12 +201,12 @@ class Settings(BaseSettings):
         is_path = isinstance(path, str | os.PathLike)
         return locations.resolve(path, info.data.get("settings_file")) if is_path else path
 
-    @field_validator("sinks", "console_hosts", "console_proxies", mode="before")
+    @field_validator(
+        "inline", "background", "sinks", "console_hosts", "console_proxies", mode="before"
+    )
     @classmethod
     def _as_list(cls, value: Any) -> Any:
-        if isinstance(value, str):
-            return json.loads(value) if value.startswith("[") else value.replace(",", " ").split()
-        return [value] if isinstance(value, Sink) else value or ()
+        return _listed(value)
 
     @field_validator("alerts", mode="before")
     @classmethod
@@ -240,14 +259,12 @@ class Settings(BaseSettings):
 
     @model_validator(mode="after")
     def _refuse_contradictions(self) -> Self:
-        if self.background is None:
+        if not self.inline:
+            raise ValueError('inline is empty; give at least "quick"')
+        if not self.background:
             for name in ("sample_rate", "always_score"):
                 if name in self.model_fields_set and getattr(self, name) is not None:
                     raise ValueError(f'{name} needs a scorer: also set background, e.g. "local"')
-        if isinstance(self.inline, str) and self.inline.startswith("openai:"):
-            for name in ("flag_at", "block_at"):
-                if isinstance(getattr(self, name), float):
-                    raise ValueError(f"{name} is a threshold on risk, and a judge gives none")
         if self.judge_budget_usd is not None:
             if self.judge_prices is None:
                 raise ValueError("judge_budget_usd needs judge_prices, with input and output")
@@ -287,3 +304,14 @@ class Settings(BaseSettings):
                 message = cls._unknown(name)
             faults.setdefault(name, []).append(message)
         return "; ".join(f"{name}: {', or '.join(texts)}" for name, texts in faults.items())
+
+
+def scorer_name(choice: str | Scorer) -> str:
+    return choice if isinstance(choice, str) else choice.name
+
+
+def _listed(value: Any) -> Any:
+    """One value, a list, or a list as a variable or an option spells it."""
+    if isinstance(value, str):
+        return json.loads(value) if value.startswith("[") else value.replace(",", " ").split()
+    return [value] if isinstance(value, Sink | Scorer) else value or ()

@@ -6,10 +6,11 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing
 from typing import Any
 
+from rag_guard.check.pipeline import Checker
 from rag_guard.check.request import Contexts, Messages, Request
-from rag_guard.evaluation.offline import Offline, offline_settings
 from rag_guard.guard import Guard
 from rag_guard.settings import Settings
+from rag_guard.store.ledger import memory_ledger
 from rag_guard.types.assessment import Grounding, Scorer
 from rag_guard.types.exchange import Exchange
 from rag_guard.types.verdict import Action, Verdict
@@ -37,9 +38,9 @@ def assert_grounded(
     """
     __tracebackhide__ = True  # pytest then shows the caller's line.
     request = Request.parse(question, answer, contexts, {"history": history}, messages)
-    settings = offline_settings(guard.settings if guard else Settings.load(), scorer, store=False)
-    with closing(Offline(settings)) as offline:
-        verdict = offline.check(request)
+    settings = (guard.settings if guard else Settings.load()).offline(scorer)
+    with closing(Checker(settings, memory_ledger(settings))) as checker:
+        verdict = checker.check(request).verdict
     if verdict.action != Action.PASS or verdict.grounding == Grounding.UNSUPPORTED:
         raise AssertionError("\n".join(_explained(verdict, request.exchange)))
     if not allow_abstention and verdict.grounding in _NOT_AN_ANSWER:

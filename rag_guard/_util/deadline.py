@@ -12,9 +12,9 @@ _ends_at: ContextVar[float] = ContextVar("rag_guard_deadline", default=math.inf)
 
 
 @contextmanager
-def until(ends_at: float) -> Iterator[None]:
-    """Set the deadline of the block, on the clock of `time.monotonic`."""
-    token = _ends_at.set(ends_at)
+def within(seconds: float) -> Iterator[None]:
+    """Give the block this long."""
+    token = _ends_at.set(time.monotonic() + seconds)
     try:
         yield
     finally:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import logging
 import time
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from rag_guard.errors import GuardError
@@ -36,3 +38,11 @@ class Warnings:
                 self._last.clear()
             self._last[message] = now
             log.warning("%s", message)
+
+    @contextmanager
+    def of_failure(self, what: str) -> Iterator[None]:
+        """Turn an error of the block into a warning."""
+        try:
+            yield
+        except Exception as error:
+            self(f"{what} failed ({describe(error)}).")

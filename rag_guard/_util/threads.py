@@ -11,15 +11,20 @@ import threading
 import time
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
 from functools import cached_property, partial
 from typing import Any, TypeVar
 
+from rag_guard.errors import InputError
+
 T = TypeVar("T")
+Item = TypeVar("Item")
 
 IDLE_SECONDS = 10.0
+REMOTE_WORKERS = 8
+"""The rows of a file that wait for a remote scorer at once."""
 
 
 class ForkSafe:
@@ -92,14 +97,14 @@ def spawn(name: str, target: Callable[[], object]) -> threading.Thread:
     return thread
 
 
-class Turnstile(ForkSafe):
-    """Lets `size` threads in at a time, in order. A semaphore would let newcomers jump the line.
+class FairSemaphore(ForkSafe):
+    """Lets `size` threads in at a time, in order. `Semaphore` lets newcomers jump the line.
 
-    If the line stands still for `patience` seconds, those who wait go in regardless.
+    If the line stands still for `stall_seconds`, those who wait go in regardless.
     """
 
-    def __init__(self, size: float, patience: float) -> None:
-        self._size, self._patience = size, patience
+    def __init__(self, size: float, stall_seconds: float) -> None:
+        self._size, self._stall_seconds = size, stall_seconds
         super().__init__()
 
     def _reset(self) -> None:
@@ -134,8 +139,10 @@ class Turnstile(ForkSafe):
             self._leave(None)
 
     def _wait(self, called: threading.Event, give_up: float) -> None:
-        while not called.wait(min(self._moved_at + self._patience, give_up) - time.monotonic()):
-            if time.monotonic() >= self._moved_at + self._patience:
+        while not called.wait(
+            min(self._moved_at + self._stall_seconds, give_up) - time.monotonic()
+        ):
+            if time.monotonic() >= self._moved_at + self._stall_seconds:
                 return
             if time.monotonic() >= give_up:
                 raise TimeoutError("too many checks wait for their turn")
@@ -230,3 +237,27 @@ class Pool(ForkSafe):
             self._unfinished -= 1
             self._done.notify_all()
         return True
+
+
+def in_order(function: Callable[[Item], T], items: Iterable[Item], workers: int) -> Iterator[T]:
+    """`map` on threads, reading only a little ahead. What was started is yielded before a fault."""
+    if workers == 1:
+        yield from map(function, items)
+        return
+    pool, running = Pool("rows", workers), deque[Future[T]]()
+    try:
+        try:
+            for item in items:
+                running.append(pool.submit(function, item))
+                if len(running) >= 2 * workers:
+                    yield running.popleft().result()
+        except InputError:
+            while running:
+                yield running.popleft().result()
+            raise
+        while running:
+            yield running.popleft().result()
+    finally:
+        for future in running:
+            future.cancel()
+        pool.close()

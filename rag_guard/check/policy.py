@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
+from rag_guard.check.tiers import Scored
 from rag_guard.errors import ConfigError
 from rag_guard.settings import Settings, TagThresholds, Threshold
 from rag_guard.types.assessment import (
@@ -41,18 +42,16 @@ def strictest(actions: Iterable[Action]) -> Action:
     return max(actions, key=_MILDEST_FIRST.index, default=Action.PASS)
 
 
-def action_of_rule(finding: Finding) -> Action:
-    return _BY_RULE.get(finding.rule, Action.PASS)
-
-
 class Policy:
-    """The settings' thresholds, applied to the assessments of `scorers`; the first is inline."""
+    """The settings' thresholds, applied to the assessments of a guard's scorers."""
 
-    def __init__(self, settings: Settings, scorers: list[Scorer]) -> None:
-        self._settings = settings
+    def __init__(
+        self, settings: Settings, inline: Sequence[Scorer], background: Sequence[Scorer] = ()
+    ) -> None:
+        self._settings, self._last_inline = settings, inline[-1]
+        scorers = [*reversed(inline), *background]
         # By identity, since two scorers may share a name and still differ in their scale.
         self._scorers = {id(scorer): scorer for scorer in scorers}
-        self._inline = scorers[0]
         fitted = {id(s): Thresholds(*getattr(s, "thresholds", _UNFITTED)) for s in scorers}
         self._thresholds = fitted | self._overridden(fitted, settings)
         self._by_tag = {
@@ -64,48 +63,79 @@ class Policy:
             deciding += [(tag, self._scorers[key].name, each) for key, each in own.items()]
         self.version = hashlib.sha256(repr(deciding).encode()).hexdigest()[:12]
 
-    def thresholds(self, scorer: Scorer) -> Thresholds:
-        """For answers whose tags have none of their own."""
-        return self._thresholds[id(scorer)]
-
     def decide(
-        self, assessment: Assessment, scorer: Scorer, stage: Stage, tags: Iterable[str] = ()
+        self,
+        scored: Scored,
+        stage: Stage,
+        tags: Sequence[str] = (),
+        findings: Sequence[Finding] = (),
     ) -> Decision:
+        """`findings` are what the rules found."""
+        assessment = scored.assessment
         fields = {name: getattr(assessment, name) for name in _ASSESSED}
+        fields["findings"] = (*findings, *assessment.findings)
         if (choice := self._settings.on_undecided) != "pass" and _has_undecided(assessment):
             finding = Finding(
                 rule=UNDECIDED_RULE,
                 message=f'some claims are undecided, and on_undecided is "{choice}"',
                 advice="Ask for answers that keep to the sources' words, or use a deeper scorer.",
             )
-            fields["findings"] = (*assessment.findings, finding)
-        action = self.action(assessment, scorer, tags)
+            fields["findings"] += (finding,)
+        grounds = [*map(_action_of_rule, findings), *_grounds(scored.own, self._settings)]
+        for earlier in scored.standing:
+            grounds += [self._by_risk(earlier, tags), *_grounds(earlier.own, self._settings)]
         return Decision(
-            **fields, stage=stage, scorer=scorer.name, settings_version=self.version, action=action
+            **fields,
+            stage=stage,
+            scorer=scored.scorer.name,
+            settings_version=self.version,
+            min_action=strictest(grounds),
+            action=strictest([*grounds, self._by_risk(scored, tags)]),
         )
 
-    def action(self, assessment: Assessment, scorer: Scorer, tags: Iterable[str] = ()) -> Action:
-        """Where several of the tags have thresholds of their own, the strictest hold."""
-        key = id(scorer)
-        own = [self._by_tag[tag][key] for tag in tags if key in self._by_tag.get(tag, ())]
-        options = own or [self._thresholds[key]]
-        return strictest(action_of(assessment, each, self._settings) for each in options)
+    def thresholds(self, scorer: Scorer) -> Thresholds:
+        """For answers whose tags have none of their own."""
+        return self._thresholds[id(scorer)]
+
+    def refuse_unknown_scorers(self) -> None:
+        """For a live guard, where a threshold under a misspelt name would never act."""
+        # One settings file may serve guards with either built-in scorer.
+        known = {*(scorer.name for scorer in self._scorers.values()), "quick", "local"}
+        by_tag = {f"tag_thresholds.{tag}.": t for tag, t in self._settings.tag_thresholds.items()}
+        for place, chosen in {"": self._settings, **by_tag}.items():
+            for setting in ("flag_at", "block_at"):
+                value = getattr(chosen, setting)
+                if isinstance(value, dict) and (unknown := value.keys() - known):
+                    lacking = f"this guard has no scorer {min(unknown)!r}"
+                    raise ConfigError(f"{place}{setting}: {lacking}")
 
     def blamed(self, claims: Iterable[Claim]) -> list[Claim]:
         """Those that a repair must get rid of."""
         strict = self._settings.on_undecided == "block"
         return [claim for claim in claims if claim.faulty or (strict and claim.undecided)]
 
+    def _by_risk(self, scored: Scored, tags: Sequence[str]) -> Action:
+        """Where several of the tags have thresholds of their own, the strictest hold."""
+        key, risk = id(scored.scorer), scored.own.risk
+        if risk is None or scored.own.grounding in (Grounding.ABSTAINED, Grounding.NO_CLAIMS):
+            return Action.PASS
+        own = [self._by_tag[tag][key] for tag in tags if key in self._by_tag.get(tag, ())]
+        reached = (
+            2 if risk >= block_at else int(risk >= flag_at)
+            for flag_at, block_at in own or [self._thresholds[key]]
+        )
+        return _MILDEST_FIRST[max(reached)]
+
     def _overridden(
         self, defaults: dict[int, Thresholds], chosen: Settings | TagThresholds, place: str = ""
     ) -> dict[int, Thresholds]:
         """The thresholds of the scorers for which `chosen` has any."""
         for setting in ("flag_at", "block_at"):
-            value = getattr(chosen, setting)
-            # One settings file may serve guards with either built-in scorer.
-            known = {*(scorer.name for scorer in self._scorers.values()), "quick", "local"}
-            if isinstance(value, dict) and (unknown := value.keys() - known):
-                raise ConfigError(f"{place}{setting}: this guard has no scorer {min(unknown)!r}")
+            plain = isinstance(getattr(chosen, setting), float)
+            if plain and not getattr(self._last_inline, "gives_risk", True):
+                raise ConfigError(
+                    f"{place}{setting} is a threshold on risk, and a judge gives none"
+                )
         result = {}
         for key, default in defaults.items():
             flag_at = self._chosen(chosen.flag_at, self._scorers[key])
@@ -125,11 +155,11 @@ class Policy:
     def _chosen(self, setting: Threshold, scorer: Scorer) -> float | None:
         if isinstance(setting, dict):
             return setting.get(scorer.name)
-        return setting if scorer is self._inline else None
+        return setting if scorer is self._last_inline else None
 
 
-def action_of(assessment: Assessment, thresholds: Thresholds, settings: Settings) -> Action:
-    return strictest(_grounds(assessment, thresholds, settings))
+def _action_of_rule(finding: Finding) -> Action:
+    return _BY_RULE.get(finding.rule, Action.PASS)
 
 
 def _has_undecided(assessment: Assessment) -> bool:
@@ -139,11 +169,9 @@ def _has_undecided(assessment: Assessment) -> bool:
     return assessment.grounding == Grounding.UNDECIDED or any(c.undecided for c in claims)
 
 
-def _grounds(
-    assessment: Assessment, thresholds: Thresholds, settings: Settings
-) -> Iterator[Action]:
-    """Every reason to act, as the action that it calls for."""
-    yield from map(action_of_rule, assessment.findings)
+def _grounds(assessment: Assessment, settings: Settings) -> Iterator[Action]:
+    """Every reason to act besides the risk, as the action that it calls for."""
+    yield from map(_action_of_rule, assessment.findings)
     if assessment.grounding in (Grounding.ABSTAINED, Grounding.NO_CLAIMS):
         return
     statuses = {claim.status for claim in assessment.claims}
@@ -156,10 +184,6 @@ def _grounds(
         yield from (_BY_STATUS.get(status, Action.PASS) for status in statuses)
         if assessment.grounding == Grounding.UNSUPPORTED:
             yield Action.FLAG
-    elif assessment.risk >= thresholds.block_at:
-        yield Action.BLOCK
-    elif assessment.risk >= thresholds.flag_at:
-        yield Action.FLAG
 
     for score, least in (
         (assessment.faithfulness, settings.min_faithfulness),

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import islice
-from typing import Any, Literal, TypedDict, get_args
+from typing import Any, TypedDict, get_args
 
 from pydantic import ValidationError
 from pydantic_core import from_json, to_json
@@ -16,6 +16,7 @@ from pydantic_core import from_json, to_json
 from rag_guard.check import evidence
 from rag_guard.check.evidence.documents import to_passage
 from rag_guard.errors import InputError
+from rag_guard.settings import OnBlock
 from rag_guard.types.exchange import Exchange, Passage, Turn, clean
 from rag_guard.types.reasoning import without_reasoning
 from rag_guard.types.record import Pipeline
@@ -30,7 +31,6 @@ MAX_TAG = 200
 _NO_TRACE = "0" * 32
 """What a tracer that is switched off gives as its trace's id."""
 
-OnBlock = Literal["fallback", "trim", "retry", "raise"]
 Contexts = str | Iterable[Any] | None
 Messages = Iterable[Any] | None
 

@@ -13,6 +13,7 @@ from rich.text import Text
 
 from rag_guard import files
 from rag_guard._util.display import DASH, counted
+from rag_guard.check.pipeline import Checker
 from rag_guard.cli.common import (
     AsJson,
     GateFailed,
@@ -27,13 +28,13 @@ from rag_guard.cli.common import (
 )
 from rag_guard.cli.rows import ColumnNames, ScorerName, chosen_columns, progress
 from rag_guard.errors import InputError, StoreError
-from rag_guard.evaluation.offline import Offline, offline_settings
 from rag_guard.review.calibration import plot, saving, sources
 from rag_guard.review.calibration.evidence import Evidence
 from rag_guard.review.calibration.proposal import Goals, Proposal, propose, propose_by_tag
 from rag_guard.review.statistics import Estimate
 from rag_guard.settings import Settings
 from rag_guard.store import Store
+from rag_guard.store.ledger import memory_ledger
 
 _FIGURES = {
     "false_blocks": "grounded, blocked",
@@ -145,11 +146,11 @@ def _from_file(
 ) -> Evidence:
     label = columns.pop(sources.LABEL, sources.LABEL)
     rows = files.read_all(file, require=("answer", "contexts"), columns=columns)
-    with closing(Offline(offline_settings(settings, scorer, store=False))) as offline:
-        evidence = sources.from_rows(rows, offline, label, progress("scored"))
+    with closing(Checker(settings.offline(scorer), memory_ledger(settings))) as checker:
+        evidence = sources.from_rows(rows, checker, label, progress("scored"))
     store = Store.of(settings)
     try:
-        return sources.with_traffic(evidence, store, settings, days) if store.exists() else evidence
+        return sources.with_traffic(evidence, store, days) if store.exists() else evidence
     except StoreError as error:
         warn(f"no traffic is replayed, because {error}.")
         return evidence

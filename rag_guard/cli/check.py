@@ -12,6 +12,8 @@ from rich.text import Text
 
 from rag_guard import files
 from rag_guard._util.display import counted, score
+from rag_guard._util.threads import REMOTE_WORKERS, in_order
+from rag_guard.check.pipeline import Checker
 from rag_guard.cli.common import (
     BAD_INPUT,
     GateFailed,
@@ -25,8 +27,11 @@ from rag_guard.cli.common import (
     warn,
 )
 from rag_guard.cli.rows import ColumnNames, File, ScorerName, chosen_columns, progress
-from rag_guard.evaluation.offline import REMOTE_WORKERS, Offline, in_order, offline_settings
 from rag_guard.files import Row, RowError
+from rag_guard.store import Store
+from rag_guard.store.entry import EntryBuilder
+from rag_guard.store.ledger import StoreLedger
+from rag_guard.store.writer import Writer
 from rag_guard.types.assessment import Grounding
 from rag_guard.types.verdict import Action, Verdict
 
@@ -54,15 +59,23 @@ def check(
 ) -> None:
     """Check the answers in a file against their passages."""
     rows = files.read(file, columns=chosen_columns(column))
-    settings = settings_of(name)
+    settings = settings_of(name).offline(scorer).model_copy(update={"store": store})
     seen: Counter[str] = Counter()
     report = progress("checked")
-    with closing(Offline(offline_settings(settings, scorer, store=store), keep=store)) as offline:
+    with (
+        closing(Store.of(settings)) as database,
+        closing(Checker(settings, StoreLedger(database, settings))) as checker,
+        closing(Writer(database, EntryBuilder(settings), checker.inline.semaphore)) as writer,
+    ):
+        if store:
+            database.open()
 
         def judge(row: Row | RowError) -> tuple[Row, Verdict] | RowError:
-            return row if isinstance(row, RowError) else (row, offline.check(row.request()))
+            if isinstance(row, RowError):
+                return row
+            return row, writer.save(checker.check(row.request()), settings.deadline)
 
-        for result in in_order(judge, rows, REMOTE_WORKERS if offline.checker.remote else 1):
+        for result in in_order(judge, rows, REMOTE_WORKERS if checker.inline.remote else 1):
             if isinstance(result, RowError):
                 seen["bad"] += 1
                 warn(f"{file}: {result}")

@@ -34,7 +34,10 @@ class GateFailed(Exception):
 
 
 def settings_of(name: str | None) -> Settings:
-    return Settings.load(**({"name": name} if name else {}))
+    settings = Settings.load(**({"name": name} if name else {}))
+    # For a scorer named as "module:object", which the application finds beside itself.
+    sys.path += [str(Path.cwd()), *(str(f.parent) for f in [settings.settings_file] if f)]
+    return settings
 
 
 def existing_store(name: str | None) -> tuple[Settings, Store]:

@@ -20,7 +20,11 @@ File = Annotated[
 ]
 ScorerName = Annotated[
     str | None,
-    typer.Option("--scorer", help="quick, local or openai:MODEL. Default: the inline setting."),
+    typer.Option(
+        "--scorer",
+        help="quick, local, openai:MODEL or module:object; several, with commas, are tiers. "
+        "Default: the inline setting.",
+    ),
 ]
 ColumnNames = Annotated[
     list[str] | None,

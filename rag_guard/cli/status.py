@@ -10,7 +10,7 @@ from rich.table import Table
 
 from rag_guard._util.display import counted, duration, milliseconds, percent, score
 from rag_guard.check.policy import Policy
-from rag_guard.check.registry import find_scorer, find_sinks
+from rag_guard.check.registry import find_scorers, find_sinks
 from rag_guard.cli.common import (
     AsJson,
     GateFailed,
@@ -25,9 +25,9 @@ from rag_guard.errors import GuardError
 from rag_guard.monitoring import status as monitoring
 from rag_guard.monitoring.status import ESTIMATE_DAYS, Problem, Status
 from rag_guard.monitoring.trends import Rates
-from rag_guard.scorers.quick import QuickScorer
 from rag_guard.settings import Settings
 from rag_guard.store import Store
+from rag_guard.store.ledger import StoreLedger
 
 
 def status(
@@ -52,9 +52,10 @@ def status(
 def _unusable(settings: Settings, store: Store) -> Iterator[Problem]:
     """What would stop a guard from starting here. It loads no model and calls no service."""
     try:
-        inline = find_scorer("inline", settings, store)
-        later = [find_scorer("background", settings, store)] if settings.background else []
-        Policy(settings, [inline, QuickScorer(), *later])
+        ledger = StoreLedger(store, settings)
+        inline = find_scorers("inline", settings, ledger)
+        background = find_scorers("background", settings, ledger)
+        Policy(settings, inline, background).refuse_unknown_scorers()
         for sink in find_sinks(settings).values():
             getattr(sink, "close", lambda: None)()
     except GuardError as error:

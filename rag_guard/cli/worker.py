@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from rag_guard.cli.common import GuardName, existing_store, imported, shown, stderr
+from rag_guard.cli.common import GuardName, existing_store, imported, settings_of, shown, stderr
 from rag_guard.errors import InputError
 from rag_guard.guard import Guard
 
@@ -25,7 +25,7 @@ def worker(app: App = None, name: GuardName = None) -> None:
     if not app:
         existing_store(name)
     stop = threading.Event()
-    with _own_guard(app) if app else Guard(**({"name": name} if name else {})) as guard:
+    with _own_guard(app) if app else Guard(name=settings_of(name).name) as guard:
         if not guard.settings.store:
             raise InputError("this guard has no store, so it has no background work")
         for number in (signal.SIGINT, signal.SIGTERM):

@@ -14,9 +14,9 @@ from typing import Any
 import sqlalchemy as sa
 
 from rag_guard import files
+from rag_guard._util.threads import REMOTE_WORKERS, in_order
 from rag_guard.errors import InputError
 from rag_guard.evaluation.grader import Grader, Pair
-from rag_guard.evaluation.offline import REMOTE_WORKERS, in_order
 from rag_guard.evaluation.run import groups_of, no_such_column
 from rag_guard.files import Row
 from rag_guard.files.writer import reporting

@@ -16,13 +16,14 @@ from pathlib import Path
 
 from rag_guard import files
 from rag_guard._util.logs import log
-from rag_guard.check.registry import find_judge, is_judge
+from rag_guard._util.threads import REMOTE_WORKERS, in_order
+from rag_guard.check.pipeline import Checker
+from rag_guard.check.registry import find_judge
 from rag_guard.errors import InputError
 from rag_guard.evaluation import journal
 from rag_guard.evaluation.grader import Grader
 from rag_guard.evaluation.metrics import choose, defaults, method
 from rag_guard.evaluation.metrics.case import TestRunner, Tools
-from rag_guard.evaluation.offline import REMOTE_WORKERS, Offline, in_order, offline_settings
 from rag_guard.evaluation.results import VERSION, Header
 from rag_guard.evaluation.run import UNSAVED, Place, Run
 from rag_guard.evaluation.scoring import Scoring, digest
@@ -30,6 +31,8 @@ from rag_guard.files import Row, RowError, Source
 from rag_guard.guard import Guard
 from rag_guard.scorers.judge import Judge
 from rag_guard.settings import Settings
+from rag_guard.store import Store
+from rag_guard.store.ledger import StoreLedger
 from rag_guard.types.assessment import Scorer
 
 AUTOMATIC = ""
@@ -71,8 +74,8 @@ def evaluate(
         cause = "they need answer and contexts, or relevant_ids" if readable else first[0]
         raise InputError(f"no metric fits these rows: {cause}")
 
-    with _opened(guard, scorer, judge) as (offline, grader):
-        tools = Tools(offline.checker, grader, k, dict(rubrics or {}), test_runner)
+    with _opened(guard, scorer, judge) as (checker, grader):
+        tools = Tools(checker, grader, k, dict(rubrics or {}), test_runner)
         chosen = choose(names, tools)
         if before:
             before(list(chosen), readable)
@@ -83,11 +86,11 @@ def evaluate(
             created_at=datetime.now(UTC),
             source=str(records) if is_file else None,
             methods={name: method(name, metric, tools) for name, metric in chosen.items()},
-            settings=_recorded(offline.settings, tools),
+            settings=_recorded(checker.settings, tools),
         )
-        scoring = Scoring(chosen, tools, offline.settings.redact)
+        scoring = Scoring(chosen, tools, checker.settings.redact)
         judged = grader and any(metric.by in ("judge", "either") for metric in chosen.values())
-        workers = REMOTE_WORKERS if judged or offline.checker.remote else 1
+        workers = REMOTE_WORKERS if judged or checker.inline.remote else 1
 
         def write(unfinished: Path, path: Path) -> Run:
             with closing(journal.Journal(unfinished, header)) as kept:
@@ -114,13 +117,15 @@ def evaluate(
 @contextmanager
 def _opened(
     guard: Guard | None, scorer: str | Scorer | None, judge: str | Judge | None
-) -> Iterator[tuple[Offline, Grader | None]]:
+) -> Iterator[tuple[Checker, Grader | None]]:
     """The scorer and the judge. Naming a scorer sets aside the guard's own judge too."""
     settings = guard.settings if guard else Settings.load()
-    with closing(Offline(offline_settings(settings, scorer))) as offline:
-        choice = judge or (scorer if is_judge(scorer) else None)
-        found = find_judge(offline.settings if scorer else settings, offline.store, choice)
-        yield offline, Grader(found, settings.redact) if found else None
+    offline = settings.offline(scorer)
+    with closing(Store.of(settings)) as store:
+        ledger = StoreLedger(store, settings)
+        with closing(Checker(offline, ledger)) as checker:
+            found = find_judge(offline if scorer else settings, ledger, judge)
+            yield checker, Grader(found, settings.redact) if found else None
 
 
 @contextmanager
@@ -133,11 +138,11 @@ def grading(purpose: str, guard: Guard | None, judge: str | Judge | None) -> Ite
 
 
 def _recorded(settings: Settings, tools: Tools) -> dict[str, object]:
-    scorer = tools.checker.scorer.name
+    scorer = tools.checker.inline.last
     return {
         "rag_guard": version("rag-guard"),
-        "scorer": scorer,
-        "thresholds": tools.checker.policy.thresholds(tools.checker.scorer)._asdict(),
+        "scorer": scorer.name,
+        "thresholds": tools.checker.policy.thresholds(scorer)._asdict(),
         "local_model": settings.local_model and str(settings.local_model),
         "judge": tools.judge and tools.judge.name,
         "judge_repeats": tools.judge and settings.judge_repeats,

@@ -8,12 +8,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from rag_guard import files
+from rag_guard._util.threads import REMOTE_WORKERS, in_order
 from rag_guard.errors import InputError
 from rag_guard.evaluation import stats
 from rag_guard.evaluation.comparison import NOT_MEASURED, Difference, numbered
 from rag_guard.evaluation.engine import grading
 from rag_guard.evaluation.metrics.rubrics import QUALITY
-from rag_guard.evaluation.offline import REMOTE_WORKERS, in_order
 from rag_guard.evaluation.scoring import case_of
 from rag_guard.files import Row, Source
 from rag_guard.guard import Guard

@@ -39,6 +39,11 @@ def clear_cache(connection: sa.Connection, guard: str | None) -> int:
     return connection.execute(sa.delete(cache).where(locks.in_order(cache, theirs))).rowcount
 
 
+def memory_ledger(settings: Settings) -> StoreLedger:
+    """A cache and a budget that last as long as the caller keeps them, and leave no file."""
+    return StoreLedger(Store("sqlite://", settings.name), settings)
+
+
 class StoreLedger(ForkSafe):
     """The judge's `Ledger`, over the tables `cache` and `counters`.
 

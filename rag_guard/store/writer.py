@@ -1,4 +1,8 @@
-"""Commits entries on a thread of its own, so that a store that hangs cannot hold a caller."""
+"""The one way from a check's result to a committed record.
+
+A thread commits for the caller, who waits for it only briefly. So neither a store that hangs nor
+the user's `redact` or `always_score` can hold a request, and the record is still written later.
+"""
 
 from __future__ import annotations
 
@@ -7,19 +11,24 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
+from concurrent.futures import Future, wait
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import TypeVar
 
 from rag_guard._util.logs import Warnings, describe, log
-from rag_guard._util.threads import IDLE_SECONDS, ForkSafe, Turnstile, spawn
+from rag_guard._util.threads import IDLE_SECONDS, FairSemaphore, ForkSafe, Pool, spawn
 from rag_guard.errors import StoreError
 from rag_guard.store.database import RejectedError, Store
-from rag_guard.store.entry import Entry, commit, commit_once
-from rag_guard.types.verdict import Action
+from rag_guard.store.entry import Entry, EntryBuilder, commit, commit_once
+from rag_guard.types.record import Result
+from rag_guard.types.verdict import Action, Verdict
 
 T = TypeVar("T")
 
 WAIT_SECONDS = 0.25
+HOOK_SECONDS = 30.0
+"""After this, a record does without the hook that has not returned."""
 BUFFER_BYTES = 64_000_000
 
 _BATCH = 100
@@ -31,8 +40,12 @@ _HUNG_SECONDS = 20.0
 
 @dataclass(eq=False)
 class _Waiting:
-    entry: Entry
-    size: int
+    """A result on its way to the store."""
+
+    result: Result
+    since: float = field(default_factory=time.monotonic)
+    entry: Entry = field(init=False)
+    size: int = 0
     tried: threading.Event = field(default_factory=threading.Event)
     stored_as: str | None = None
 
@@ -41,15 +54,22 @@ class Writer(ForkSafe):
     """A bounded buffer in front of the store. Entries that wait together commit together."""
 
     def __init__(
-        self, store: Store, turnstile: Turnstile, on_commit: Callable[[Entry], None]
+        self,
+        store: Store,
+        builder: EntryBuilder,
+        checks: FairSemaphore,
+        on_commit: Callable[[Entry], None] = lambda entry: None,
     ) -> None:
-        self._store, self._turnstile, self._on_commit = store, turnstile, on_commit
+        self._store, self._builder, self._settings = store, builder, builder.settings
+        self._checks, self._on_commit = checks, on_commit
+        self._hooks = Pool("record", 256)
         self._warn = Warnings()
         super().__init__()
 
     def _reset(self) -> None:
         # A forked child starts empty: the parent writes what it had buffered.
         self._changed = threading.Condition()
+        self._with_hooks: dict[_Waiting, Future[None]] = {}
         self._doubtful: deque[_Waiting] = deque()
         self._passed: deque[_Waiting] = deque()
         self._bytes = self._unwritten = self._lost = self._settled = 0
@@ -58,39 +78,21 @@ class Writer(ForkSafe):
         self._linger = IDLE_SECONDS
         self._writing_since: float | None = None
 
-    @property
-    def patience(self) -> float:
-        """How long to wait for a commit. Once the store is stuck, that would only slow callers."""
-        since = self._writing_since
-        return WAIT_SECONDS if since is None or time.monotonic() - since < WAIT_SECONDS else 0
+    def save(self, result: Result, timeout: float | None = None) -> Verdict:
+        """The result's verdict, which says whether the record was committed in time.
 
-    def write(self, entry: Entry, timeout: float = math.inf) -> str | None:
-        """The id under which `entry` was committed, or `None` if it still waits."""
-        patience = self.patience
-        ends_at = time.monotonic() + min(patience, timeout)
-        # Holding a place leaves the interpreter to this writer. Only for the start of the wait,
-        # or a slow store would keep other checks from their turns.
-        with self._turnstile.held():
-            waiting = self.add(entry)
-            tried = waiting.tried.wait(min(_TURN_SECONDS, patience, timeout))
-        if not (tried or waiting.tried.wait(ends_at - time.monotonic())) and timeout >= patience:
-            self._warn("The store is slow; records wait in memory. Answers are still checked.")
-        return waiting.stored_as
-
-    def add(self, entry: Entry) -> _Waiting:
-        """`write`, without the wait."""
-        waiting = _Waiting(entry, entry.size)
-        with self._changed:
-            self._line_of(waiting).append(waiting)
-            self._bytes += waiting.size
-            self._unwritten += 1
-            self._shed()
-            if not self._running:
-                spawn("writer", self._run)
-                self._running = True
-            self._news = True
-            self._changed.notify_all()
-        return waiting
+        `timeout` is for commands, which would rather wait than leave the record in memory.
+        """
+        if not self._settings.store:
+            return result.verdict
+        waiting = _Waiting(result)
+        try:
+            self._add_and_wait(waiting, self._timeout() if timeout is None else timeout)
+        except Exception as error:
+            self._warn(f"An answer was checked but could not be recorded ({describe(error)}).")
+        if waiting.stored_as is None:
+            return result.verdict
+        return result.verdict.model_copy(update={"id": waiting.stored_as, "stored": True})
 
     def drain(self, timeout: float) -> bool:
         """Wait until nothing is left to write."""
@@ -102,6 +104,8 @@ class Writer(ForkSafe):
     def finish(self, grace: float) -> bool:
         """Wait for what waits now, as long as the store works. One that fails gets `grace`."""
         with self._changed:
+            self._changed.wait_for(lambda: not self._with_hooks, grace)
+            self._give_up_on_hooks(started_before=math.inf)
             goal = self._settled + self._unwritten
             while (before := self._settled) < goal:
                 self.drain(grace)
@@ -113,6 +117,7 @@ class Writer(ForkSafe):
 
     def close(self) -> None:
         """Let the thread end as soon as all is written."""
+        self._hooks.close()
         with self._changed:
             self._linger = 0
             self._changed.notify_all()
@@ -120,6 +125,70 @@ class Writer(ForkSafe):
     def _at_exit(self) -> None:
         if not self.finish(_EXIT_SECONDS):
             log.error("%d records were lost: the store failed until the exit.", self._unwritten)
+
+    def _timeout(self) -> float:
+        """How long to wait for a commit. Once the store is stuck, that would only slow callers."""
+        since = self._writing_since
+        return WAIT_SECONDS if since is None or time.monotonic() - since < WAIT_SECONDS else 0
+
+    def _add_and_wait(self, waiting: _Waiting, timeout: float) -> None:
+        settings, ends_at = self._settings, waiting.since + timeout
+        if settings.redact or settings.always_score:
+            # They get what the check left of its deadline, and then go on unawaited.
+            ends_at += max(settings.deadline - (waiting.result.record.check_ms or 0) / 1000, 0)
+            with self._changed:
+                self._with_hooks[waiting] = built = self._hooks.submit(self._run_hooks, waiting)
+                self._count_in()
+            if not wait([built], ends_at - time.monotonic()).done:
+                self._warn("redact or always_score missed the deadline; records are stored later.")
+                return
+            ends_at = min(ends_at, time.monotonic() + timeout)
+        else:
+            entry = self._builder.build(waiting.result)
+            with self._changed:
+                self._count_in()
+                self._enqueue(waiting, entry)
+        # Holding a place among the checks leaves the interpreter to the writing thread. Only for
+        # the start of the wait, or a slow store would keep other checks from their turns.
+        with self._checks.held():
+            tried = waiting.tried.wait(min(_TURN_SECONDS, ends_at - time.monotonic()))
+        if not (tried or waiting.tried.wait(ends_at - time.monotonic())):
+            self._warn("The store is slow; records wait in memory. Answers are still checked.")
+
+    def _count_in(self) -> None:
+        if not self._running:
+            spawn("writer", self._run)
+            self._running = True
+        self._unwritten += 1
+        self._changed.notify_all()
+
+    def _enqueue(self, waiting: _Waiting, entry: Entry) -> None:
+        waiting.entry, waiting.size = entry, entry.size
+        self._line_of(waiting).append(waiting)
+        self._bytes += waiting.size
+        self._shed()
+        self._news = True
+        self._changed.notify_all()
+
+    def _run_hooks(self, waiting: _Waiting, *, hooks_hang: bool = False) -> None:
+        try:
+            entry: Entry | BaseException = self._builder.build(
+                waiting.result, hooks_hang=hooks_hang
+            )
+        except BaseException as error:
+            entry = error
+        with self._changed:
+            if call := self._with_hooks.pop(waiting, None):  # Or it went on without them.
+                call.cancel()
+                if isinstance(entry, Entry):
+                    self._enqueue(waiting, entry)
+                else:
+                    self._lose(waiting, describe(entry))
+                    self._changed.notify_all()
+
+    def _give_up_on_hooks(self, started_before: float) -> None:
+        for waiting in [*takewhile(lambda each: each.since < started_before, self._with_hooks)]:
+            self._run_hooks(waiting, hooks_hang=True)
 
     def _line_of(self, waiting: _Waiting) -> deque[_Waiting]:
         return self._passed if waiting.entry.record.action == Action.PASS else self._doubtful
@@ -158,6 +227,11 @@ class Writer(ForkSafe):
             self._writing_since = None
             self._changed.notify_all()
             self._changed.wait_for(lambda: self._unwritten or not self._linger, self._linger)
+            while self._with_hooks:
+                self._give_up_on_hooks(started_before=time.monotonic() - HOOK_SECONDS)
+                if self._doubtful or self._passed:
+                    break
+                self._changed.wait(_RETRY_SECONDS)
             while len(batch) < self._batch and (line := self._doubtful or self._passed):
                 batch.append(line.popleft())
             self._running, self._news = bool(batch), False

@@ -166,6 +166,7 @@ class Scorer(Protocol):
     A scorer may also have:
 
     - `thresholds`: its default `Thresholds` (otherwise 0.5 and 0.9);
+    - `gives_risk = False`: its claims drive the action, so thresholds on it are refused;
     - `load()`: slow set-up, which the guard runs outside the deadline;
     - `remote = True`: it sends texts elsewhere, so it gets them redacted, and whole
       answers only.

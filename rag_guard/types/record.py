@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from datetime import datetime
 from enum import StrEnum
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import Field
 
 from rag_guard.types.assessment import Assessment
 from rag_guard.types.exchange import Exchange, Model, Passage, Text, Turn
 from rag_guard.types.reasoning import without_reasoning
-from rag_guard.types.verdict import Action, Outcome
+from rag_guard.types.verdict import Action, Outcome, Verdict
 
 
 class Retrieved(Model):
@@ -70,6 +70,8 @@ class Decision(Assessment):
     scorer: str
     settings_version: str
     action: Action
+    min_action: Action = Action.PASS
+    """The action that holds whatever thresholds the scorer is given."""
     answer: Text | None = None
     """The text that was assessed, where it is not the record's answer."""
     contexts: tuple[Passage, ...] | None = None
@@ -162,3 +164,12 @@ class Record(Outcome):
             contexts=self.contexts,
             history=self.history,
         )
+
+
+class Result(NamedTuple):
+    """What the pipeline returns: a verdict for the caller, and a record for the store."""
+
+    verdict: Verdict
+    record: Record
+    scorable: bool
+    """Whether a later tier would have an answer and its passages to read."""

@@ -2,25 +2,23 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import sqlalchemy as sa
 
 from rag_guard._util import deadline, hooks
 from rag_guard._util.logs import Warnings, describe
 from rag_guard._util.threads import Pool
-from rag_guard.check.checker import assess, loader
-from rag_guard.check.policy import Policy
+from rag_guard.check.pipeline import Checker
+from rag_guard.check.tiers import Scored
 from rag_guard.errors import StoreError
-from rag_guard.settings import Settings
 from rag_guard.store import Store, counters, leases, owners, queue, records, work
 from rag_guard.store.tables import assessments, jobs
 from rag_guard.store.work import Job
-from rag_guard.types.assessment import Assessment, Grounding, Scorer
-from rag_guard.types.record import Record, Stage
+from rag_guard.types.assessment import Assessment, Grounding
+from rag_guard.types.record import Decision, Record, Stage
 from rag_guard.types.sinks import Sink, addressed, scores_of
 
 RETRY_SECONDS = (5, 30, 180, 900)
@@ -28,7 +26,7 @@ RETRY_SECONDS = (5, 30, 180, 900)
 TIME_LIMIT = 120.0
 
 _REMOTE_THREADS = 4
-_STAGES = {Job.SCORE: Stage.BACKGROUND, Job.RECHECK: Stage.RECHECK}
+_STAGES = {Job.RECHECK: Stage.RECHECK, Job.SCORE: Stage.BACKGROUND}
 
 Result = Callable[[sa.Connection], object]
 """Writes what a job found, in the transaction that ends the job."""
@@ -44,34 +42,25 @@ class _Retry(NamedTuple):
 class Tasks:
     """The jobs that a guard with these settings can run."""
 
-    def __init__(
-        self,
-        store: Store,
-        settings: Settings,
-        policy: Policy,
-        scorers: Mapping[Job, Scorer],
-        sinks: Mapping[str, Sink],
-    ) -> None:
-        self._store, self._settings, self._policy = store, settings, policy
-        self._scorers, self._sinks = scorers, sinks
-        self.kinds = (*scorers, *([Job.NOTIFY] if settings.on_flag else []))
-        # Apart, so that a hook that hangs cannot use up the scorers' threads.
-        self._threads = {kind: Pool(kind, 64) for kind in self.kinds}
-        self._loaders = {job: loader(scorer) for job, scorer in scorers.items()}
+    def __init__(self, store: Store, checker: Checker, sinks: Mapping[str, Sink]) -> None:
+        self._store, self._settings, self._policy = store, checker.settings, checker.policy
+        self._tiers = {job: checker.later[at] for job, at in _STAGES.items() if at in checker.later}
+        self._sinks = sinks
+        self.kinds = (*self._tiers, *([Job.NOTIFY] if self._settings.on_flag else []))
+        self._hooks = Pool(Job.NOTIFY, 64)
         self._warn = Warnings()
 
     def load(self, job: Job) -> None:
-        """Do the slow set-up of the job's scorer, once in each process."""
-        if job in self._loaders:
-            self._loaders[job]()
+        """Do the slow set-up of the job's scorers, once in each process."""
+        if job in self._tiers:
+            self._tiers[job].load()
 
     def threads_for(self, job: Job) -> int:
         """How many of its kind run at once. A remote scorer mostly waits."""
-        return _REMOTE_THREADS if getattr(self._scorers.get(job), "remote", False) else 1
+        return _REMOTE_THREADS if job in self._tiers and self._tiers[job].remote else 1
 
     def close(self) -> None:
-        for threads in self._threads.values():
-            threads.close()
+        self._hooks.close()
 
     def run(self, task: leases.Task) -> None:
         """Run a job that this process holds, and finish, postpone or set aside its row."""
@@ -96,31 +85,27 @@ class Tasks:
         return None
 
     def _notify(self, task: leases.Task, record: Record) -> Result:
-        self._in_time(Job.NOTIFY, hooks.call, self._settings.on_flag, record)
+        self._hooks.run(TIME_LIMIT, hooks.call, self._settings.on_flag, record)
         return lambda connection: None
 
     def _score(self, task: leases.Task, record: Record) -> Result | _Retry:
         job = Job(task.lane)
-        scorer, exchange = self._scorers[job], record.exchange()
+        tiers, exchange = self._tiers[job], record.exchange()
         if exchange is None:
-            assessment = Assessment.unchecked("the texts had expired")
+            scored = Scored(tiers.last, Assessment.unchecked("the texts had expired"))
         else:
-            assessment = self._in_time(job, assess, scorer, exchange)
-        save = partial(self._save, task, record, assessment, scorer)
-        if assessment.retryable and assessment.grounding == Grounding.UNCHECKED:
-            return _Retry(assessment.cause or "the scorer asked for another attempt", save)
+            with deadline.within(TIME_LIMIT):
+                scored = tiers.score(exchange)
+        decision = self._policy.decide(scored, _STAGES[job], record.tags)
+        save = partial(self._save, task, record, decision)
+        if decision.retryable and scored.own.grounding == Grounding.UNCHECKED:
+            return _Retry(decision.cause or "the scorer asked for another attempt", save)
         return save
 
     def _save(
-        self,
-        task: leases.Task,
-        record: Record,
-        assessment: Assessment,
-        scorer: Scorer,
-        connection: sa.Connection,
+        self, task: leases.Task, record: Record, decision: Decision, connection: sa.Connection
     ) -> None:
         guard, pk = self._store.guard, task.record
-        decision = self._policy.decide(assessment, scorer, _STAGES[Job(task.lane)], record.tags)
         records.lock(connection, [pk])
         # A job that was set aside and then resent has left its failure here.
         earlier = assessments.c.record == pk, assessments.c.stage == decision.stage
@@ -135,10 +120,6 @@ class Tasks:
             work.add_job(connection, guard, pk, Job.NOTIFY)
         scores = addressed(scores_of(record, decision), record.sinks, self._sinks)
         work.add_scores(connection, guard, pk, scores)
-
-    def _in_time(self, job: Job, function: Callable[..., Any], *args: Any) -> Any:
-        with deadline.until(time.monotonic() + TIME_LIMIT):
-            return self._threads[job].run(TIME_LIMIT, function, *args)
 
     def _fail(self, task: leases.Task, cause: str, if_last: Result | None = None) -> None:
         pause = RETRY_SECONDS[task.attempts - 1] if task.attempts <= len(RETRY_SECONDS) else None

@@ -11,7 +11,7 @@ from fastapi.testclient import TestClient
 
 from rag_guard import Passage, Record, evaluate, files, read_messages
 from rag_guard.store import Store, records
-from rag_guard.store.recorder import _fingerprint
+from rag_guard.store.entry import _fingerprint
 from rag_guard.web import console
 from tests.conftest import ROOT
 from tests.conversation.chat import CHAT, QUESTION, RIGHT, WRONG, called

@@ -101,7 +101,7 @@ def test_a_job_that_always_fails_is_set_aside_and_blocks_no_other(make_guard, no
     poison = guard.check(question="poison", answer=RIGHT, contexts=RIGHT)
     sound = guard.check(**ASKED, answer=RIGHT)
     assert guard.flush()
-    assert (len(attempts), guard.get(poison.id).background) == (3, None)
+    assert (len(attempts), guard.get(poison.id).background.grounding) == (3, "unchecked")
     assert guard.get(sound.id).background.risk == 0
     assert "set aside" in caplog.text
     assert "private words" not in caplog.text

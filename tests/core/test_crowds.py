@@ -4,14 +4,14 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from rag_guard._util import deadline
-from rag_guard._util.threads import Turnstile
+from rag_guard._util.threads import FairSemaphore
 from rag_guard.check.request import Request
 from rag_guard.scorers.quick import QuickScorer
 from tests.core.doubles import ASKED, RIGHT, WRONG, Calls, fail
 
 
-def enter(turnstile, timeout):
-    with turnstile.turn(timeout):
+def enter(semaphore, timeout):
+    with semaphore.turn(timeout):
         return True
 
 
@@ -34,21 +34,21 @@ def test_a_crowd_of_threads_takes_turns_and_is_all_checked_and_stored(make_guard
 
 
 def test_a_thread_that_hangs_inside_does_not_keep_the_others_out():
-    turnstile = Turnstile(1, patience=0.05)
-    with turnstile.turn(0), ThreadPoolExecutor() as threads:
-        assert threads.submit(enter, turnstile, 60).result(30)
+    semaphore = FairSemaphore(1, stall_seconds=0.05)
+    with semaphore.turn(0), ThreadPoolExecutor() as threads:
+        assert threads.submit(enter, semaphore, 60).result(30)
 
 
 def test_a_wait_for_a_turn_ends_and_leaves_the_line_as_it_was():
-    turnstile = Turnstile(1, patience=60)
-    with turnstile.turn(0), turnstile.held(), pytest.raises(TimeoutError):
-        enter(turnstile, 0.01)
-    assert enter(turnstile, 0)
+    semaphore = FairSemaphore(1, stall_seconds=60)
+    with semaphore.turn(0), semaphore.held(), pytest.raises(TimeoutError):
+        enter(semaphore, 0.01)
+    assert enter(semaphore, 0)
 
 
 def test_the_wait_for_a_turn_counts_against_the_deadline(make_guard):
     guard = make_guard(deadline=0.2)
-    guard._server.checker.turnstile = full = Turnstile(1, patience=600)
+    guard._checker.inline.semaphore = full = FairSemaphore(1, stall_seconds=600)
     with full.turn(0):
         verdict = guard.check(**ASKED, answer=RIGHT)
     assert (verdict.cause, verdict.stored) == ("the check missed its deadline", True)
@@ -56,15 +56,15 @@ def test_the_wait_for_a_turn_counts_against_the_deadline(make_guard):
 
 async def test_the_wait_for_a_thread_counts_against_the_deadline(make_guard):
     guard = make_guard(deadline=0.2)
-    for _ in range(32):
-        guard._server.threads.submit(time.sleep, 0.5)
+    for _ in range(256):
+        guard._threads.submit(time.sleep, 2)
     assert (await guard.acheck(**ASKED, answer=RIGHT)).cause == "the check missed its deadline"
 
 
-def test_quick_keeps_its_part_of_the_deadline_after_a_long_wait(make_guard):
+def test_a_later_tier_gets_what_a_long_wait_left_of_the_deadline(make_guard):
     left = []
     slow = Calls(lambda _: fail(left.append(deadline.time_left())))
-    checker = make_guard(inline=slow, deadline=1000)._server.checker
+    checker = make_guard(inline=slow, deadline=1000)._checker
     request = Request.parse(ASKED["question"], WRONG, ASKED["contexts"], {})
     assert checker.decide(request, waited=900).action == "block"
-    assert 0 < left[0] <= 50
+    assert 0 < left[0] <= 100

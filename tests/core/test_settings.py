@@ -40,7 +40,8 @@ def test_a_faulty_setting_names_itself(settings, message):
     assert "hunter2" not in str(caught.value)
 
 
-def test_a_threshold_that_a_judge_would_ignore_is_refused():
+def test_a_threshold_that_a_judge_would_ignore_is_refused(monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "key")
     with pytest.raises(ConfigError, match="flag_at is a threshold on risk"):
         Guard(inline="openai:model", flag_at=0.3)
 

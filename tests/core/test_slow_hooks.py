@@ -6,7 +6,7 @@ import threading
 
 import pytest
 
-from rag_guard.store import saver
+from rag_guard.store import writer
 from tests.core.doubles import ASKED, RIGHT, WRONG, ByWord
 
 
@@ -33,7 +33,7 @@ def test_a_late_mask_holds_up_only_the_record(make_guard, go):
 
 @pytest.mark.parametrize(("hook", "kept"), [("redact", None), ("always_score", RIGHT)])
 def test_a_record_does_without_a_hook_that_hangs(make_guard, monkeypatch, go, hook, kept):
-    monkeypatch.setattr(saver, "HOOK_SECONDS", 0.1)
+    monkeypatch.setattr(writer, "HOOK_SECONDS", 0.1)
     guard = make_guard(deadline=0.5, background=ByWord(), **{hook: lambda _: go.wait(60)})
     verdict = guard.check(**ASKED, answer=RIGHT)
     assert guard.flush()

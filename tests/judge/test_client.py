@@ -17,6 +17,7 @@ from rag_guard.check.registry import find_judge
 from rag_guard.scorers.judge import JudgeClient, JudgeError, prompt
 from rag_guard.settings import Settings
 from rag_guard.store import Store
+from rag_guard.store.ledger import StoreLedger
 from tests.judge.openai_server import KEY, Raw, error
 from tests.judge.shop import JUDGE, PASSAGES, QUESTION, RETURNS, check, exchange
 
@@ -207,7 +208,7 @@ os.wait()
 @pytest.fixture
 def client(server):
     settings = Settings.load(background=JUDGE, embedding_model="small")
-    return find_judge(settings, Store.of(settings)).client
+    return find_judge(settings, StoreLedger(Store.of(settings), settings)).client
 
 
 def test_any_shape_can_be_asked_for(server, client):

@@ -149,7 +149,7 @@ def test_a_failure_is_recorded_after_the_last_attempt_and_replaced_after_resend(
 
 
 def test_time_that_runs_out_before_the_call_is_a_failure_like_any_other(server):
-    with deadline.until(time.monotonic()):
+    with deadline.within(0):
         assessment = Judge("judge").score(exchange())
     assert_unchecked(assessment, LATE)
     assert (assessment.retryable, server.calls) == (True, [])
@@ -160,7 +160,7 @@ def test_the_judge_keeps_the_deadline_by_itself(server, name):
     server.chat = FAILURES[name][0]
     judge = Judge("judge")
     judge.load()
-    with deadline.until(time.monotonic() + 0.3):
+    with deadline.within(0.3):
         assert_unchecked(judge.score(exchange(ANSWER)), LATE)
 
 
@@ -275,7 +275,7 @@ def test_a_model_too_slow_for_requests_still_serves_the_background(server, monke
     judge = Judge("judge")
     judge.load()
     for cause, seconds in ((LATE, 1), ("paused", 20)):
-        with deadline.until(time.monotonic() + seconds):
+        with deadline.within(seconds):
             assert_unchecked(judge.score(exchange()), cause)
     server.chat = literal_judge
     assert judge.score(exchange()).grounding == "supported"

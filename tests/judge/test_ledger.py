@@ -209,7 +209,7 @@ def test_a_broken_store_changes_no_verdict_and_still_has_a_budget(server, judged
     Path("file").touch()
     server.chat = costing(1000)
     settings = Settings.load(database_url="sqlite:///file/store.db", judge_budget_tokens=2500)
-    judge = find_judge(settings, Store.of(settings), JUDGE)
+    judge = find_judge(settings, StoreLedger(Store.of(settings), settings), JUDGE)
     results = [judge.score(exchange(answer)) for answer in (RETURNS, INVENTED, REFUNDS)]
     assert [each.grounding for each in results] == ["supported", "unsupported", "unchecked"]
     assert results[2].cause == BUDGET_SPENT
@@ -219,12 +219,12 @@ def test_a_locked_store_costs_neither_the_deadline_nor_the_count(server):
     settings = Settings.load(judge_budget_tokens=100_000)
     store = Store.of(settings)
     store.open()
-    judge = find_judge(settings, store, JUDGE)
+    judge = find_judge(settings, StoreLedger(store, settings), JUDGE)
     judge.load()
     with closing(sqlite3.connect(DATABASE)) as other:
         other.execute("BEGIN IMMEDIATE")
         for answer in (RETURNS, REFUNDS):
-            with deadline.until(time.monotonic() + 3):
+            with deadline.within(3):
                 assert judge.score(exchange(answer)).grounding == "supported"
     give_up = time.monotonic() + 10
     while totals(settings) != {"judge_calls": 2, "judge_tokens": 240}:

@@ -111,7 +111,7 @@ def test_reading_stops_at_the_deadline(own_folder):
             time.sleep(0.01)
             yield "a horse", str(number)
 
-    with deadline.until(time.monotonic() + 0.05), pytest.raises(TimeoutError):
+    with deadline.within(0.05), pytest.raises(TimeoutError):
         model.read(pairs())
     assert len(asked) < 10
     assert model.read([("a horse", "a horse")]) == [(-8, 0)]

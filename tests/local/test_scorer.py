@@ -1,7 +1,6 @@
 """Verdicts of the local scorer, with the real model."""
 
 import json
-import time
 from pathlib import Path
 
 import pytest
@@ -143,7 +142,7 @@ def test_an_answer_without_claims_is_left_to_quick(own_folder, answer):
 def test_a_late_check_stops(own_folder):
     scorer = LocalScorer(own_folder)
     scorer.load()
-    with deadline.until(time.monotonic() - 1), pytest.raises(TimeoutError):
+    with deadline.within(-1), pytest.raises(TimeoutError):
         scorer.score(exchange(GOOD, POLICY))
 
 

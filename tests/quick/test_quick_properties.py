@@ -1,7 +1,6 @@
 """What holds for every exchange, and the figures on the everyday cases."""
 
 import json
-import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -139,5 +138,5 @@ def test_threads_get_the_same_results(score, everyday):
 
 
 def test_it_stops_at_the_deadline(score):
-    with deadline.until(time.monotonic()), pytest.raises(TimeoutError):
+    with deadline.within(0), pytest.raises(TimeoutError):
         score("The fee is $5.", "The fee is $5.")

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 from unittest import mock
 
 from rag_guard import Assessment
-from rag_guard.store import recorder
+from rag_guard.check import pipeline
 from rag_guard.store.counters import DAY
 
 __all__ = ["DAY", "Stated", "ask", "later", "store_at"]
@@ -38,7 +38,7 @@ def ask(guard, risk, words="", **options):
 def store_at(seconds_ago):
     """Within the block, records are dated in the past."""
     then = datetime.fromtimestamp(time.time() - seconds_ago, UTC)
-    return mock.patch.object(recorder, "datetime", SimpleNamespace(now=lambda _: then))
+    return mock.patch.object(pipeline, "datetime", SimpleNamespace(now=lambda _: then))
 
 
 def later(seconds):

@@ -84,7 +84,7 @@ def test_a_hung_store_holds_one_check_for_a_quarter_second_and_then_none(make_gu
     try:
         first = guard.check(**ASKED, answer=RIGHT)
         assert 0 < max(waits) <= 0.25
-        eventually(lambda: not guard._writer.patience)
+        eventually(lambda: not guard._writer._timeout())
         waits.clear()
         second = guard.check(**ASKED, answer=WRONG)
         assert max(waits) <= 0

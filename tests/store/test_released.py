@@ -62,6 +62,14 @@ def test_every_record_is_as_it_was_and_has_no_coverage(database, released):
         assert compare_metadata(context, tables.metadata) == []
 
 
+def test_old_assessments_get_the_action_that_no_threshold_changes(database, released):
+    records = bulk.export(Store(database), bulk.selection(None))
+    found = [decision for record in records for decision in record["assessments"]]
+    by_risk = [each for each in found if each["risk"] is not None and not each["findings"]]
+    assert {each["min_action"] for each in by_risk} == {"pass"} < {e["action"] for e in by_risk}
+    assert all(each["min_action"] == each["action"] for each in found if each["risk"] is None)
+
+
 def test_every_value_of_every_table_outlasts_the_migrations(database, released):
     store, old = Store(database), sa.MetaData()
 

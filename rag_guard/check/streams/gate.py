@@ -6,14 +6,16 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from rag_guard._util.hooks import Caller
+from rag_guard._util.logs import describe
+from rag_guard.check.pipeline import Checker, CheckState
 from rag_guard.check.request import MAX_ANSWER, Request
-from rag_guard.check.serving import Case, Server
 from rag_guard.check.streams.splitter import Splitter, Surroundings
 from rag_guard.errors import InputError
 from rag_guard.types.assessment import Grounding
 from rag_guard.types.reasoning import TAG, reasoning_length
-from rag_guard.types.record import Decision, Stage
-from rag_guard.types.verdict import Action, Served, Verdict
+from rag_guard.types.record import Decision, Result
+from rag_guard.types.verdict import Action, Served
 
 Refresh = Callable[[], Mapping[str, Any]]
 
@@ -25,25 +27,25 @@ _SETTLED = re.compile(r"\S+\s+\S+\s|.{24}", re.DOTALL)
 class Gate:
     """The state of one stream. `add` is instant; the other steps check, and so block."""
 
-    def __init__(self, server: Server, request: Request, refresh: Refresh | None) -> None:
-        self.case = Case(request)
+    def __init__(self, checker: Checker, request: Request, refresh: Refresh | None) -> None:
+        self.state = CheckState(request)
         self.stopped = False
         """Whether a sentence was blocked, so that the rest is not needed."""
-        self._server, self._refresh = server, refresh
+        self.checker, self._refresh = checker, refresh
         self._waiting, self._surroundings = Splitter(), Surroundings()
         self._sent: list[str] = []
         self._length = 0
         self._suspect: str | None = None
-        self._blamed = server.checker.policy.blamed
+        self._blamed = checker.policy.blamed
 
-        settings, on_block = server.settings, server.on_block(request)
+        settings, on_block = checker.settings, checker.on_block(request)
         self._trimming = on_block == "trim"
         self.open = on_block is None or settings.stream == "after"
         """Whether tokens go out as they come."""
         self._holding = bool(
             settings.stream == "answer"
             or settings.format
-            or server.checker.remote
+            or checker.inline.remote
             or on_block == "retry"
         )
 
@@ -65,7 +67,7 @@ class Gate:
         if not sentences:
             return []
         self._update()
-        if not self.case.request.checkable and self._refresh:
+        if not self.state.request.checkable and self._refresh:
             self._holding = True  # The passages may be known by the end.
             return []
         released: list[str] = []
@@ -89,32 +91,32 @@ class Gate:
         self._sent.append(piece)
         return piece
 
-    def end(self) -> Verdict | None:
-        """Prepare `case` for serving. Returns the verdict if nothing can be withheld any more."""
-        case, server = self.case, self._server
-        case.sent = "".join(self._sent)
-        answer = case.request.answer if self.stopped else case.sent + self._waiting.text
+    def end(self, caller: Caller) -> Result:
+        """Decide on the whole answer, and on what the user gets of the rest."""
+        state, checker = self.state, self.checker
+        state.sent = "".join(self._sent)
+        answer = state.request.answer if self.stopped else state.sent + self._waiting.text
         self._update()
         # The user has read the start as the answer, and no closing tag makes reasoning of it now.
-        plain = bool(case.sent and not self.open and not reasoning_length(case.sent))
-        case.request = case.request.about(answer, plain=plain)
-        if self.stopped:
-            return None
-        case.decisions.append(server.decide(case, case.request, Stage.INLINE))
-        if self.open or (case.blocked and case.sent and self._rest_is_sound()):
-            return server.conclude(case, answer, Served.ORIGINAL)
-        return None
+        plain = bool(state.sent and not self.open and not reasoning_length(state.sent))
+        state.request = state.request.about(answer, plain=plain)
+        if not self.stopped:
+            with state.timed():
+                state.decisions.append(checker.decide(state.request))
+            if self.open or (state.blocked and state.sent and self._rest_is_sound()):
+                return state.result(answer, Served.ORIGINAL)
+        return checker.enforce(state, caller)
 
-    def break_off(self) -> Verdict | None:
-        """Record what the user saw of a stream that did not reach its end."""
-        case, seen = self.case, "".join(self._sent)
-        if case.verdict or not (seen.strip() or self.stopped):
+    def break_off(self) -> Result | None:
+        """What the user saw of a stream that did not reach its end."""
+        state, seen = self.state, "".join(self._sent)
+        if not (seen.strip() or self.stopped):
             return None
         self._update()
         if not self.stopped:
-            case.request = case.request.about(seen)
-            case.decisions = [self._server.decide(case, case.request, Stage.INLINE, whole=False)]
-        return self._server.conclude(case, seen, Served.PARTIAL if seen else Served.NOTHING)
+            state.request = state.request.about(seen)
+            state.decisions = [self._decide(seen)]
+        return state.result(seen, Served.PARTIAL if seen else Served.NOTHING)
 
     def _complete_sentences(self) -> list[str]:
         sentences = self._waiting.complete()
@@ -148,8 +150,8 @@ class Gate:
         answer = "".join([*self._sent, *released, sentence])
         decision = self._decide(answer)
         if decision.action == Action.BLOCK:
-            self.case.request = self.case.request.about(answer)
-            self.case.decisions.append(decision)
+            self.state.request = self.state.request.about(answer)
+            self.state.decisions.append(decision)
             self.stopped = True
         else:
             self._holding = True
@@ -170,16 +172,19 @@ class Gate:
             return True
         if self._holding or self._length > MAX_ANSWER or TAG.search(rest):
             return False
-        claims = self._blamed(self.case.decisions[0].claims)
-        blamed = any(claim.end > len(self.case.sent) for claim in claims)
+        claims = self._blamed(self.state.decisions[0].claims)
+        blamed = any(claim.end > len(self.state.sent) for claim in claims)
         return (
             not blamed and self._decide(self._surroundings.before() + rest).action != Action.BLOCK
         )
 
     def _decide(self, text: str) -> Decision:
-        request = self.case.request.about(text)
-        return self._server.decide(self.case, request, Stage.INLINE, whole=False)
+        with self.state.timed():
+            return self.checker.decide_claims(self.state.request.about(text))
 
     def _update(self) -> None:
-        if self._refresh:
-            self.case.request = self._server.refreshed(self.case.request, self._refresh)
+        try:
+            if self._refresh:
+                self.state.request = self.state.request.updated(self._refresh())
+        except Exception as error:
+            self.checker.warn(f"refresh failed ({describe(error)}); the earlier arguments stand.")

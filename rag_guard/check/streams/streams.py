@@ -7,6 +7,7 @@ from collections.abc import (
     AsyncGenerator,
     AsyncIterable,
     AsyncIterator,
+    Callable,
     Generator,
     Iterable,
     Iterator,
@@ -15,29 +16,56 @@ from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any, Self
 
-from rag_guard.check.request import Request
-from rag_guard.check.serving import Server
-from rag_guard.check.streams.gate import Gate, Refresh
+from rag_guard._util.hooks import AsyncCaller, Caller
+from rag_guard._util.threads import Pool
+from rag_guard.check.streams.gate import Gate
+from rag_guard.types.record import Result
 from rag_guard.types.verdict import Verdict
 
 Tokens = Iterable[str | None]
 """Model clients yield `None` for a chunk without text."""
 
 
+Save = Callable[[Result], Verdict]
+
+
+class _Ending:
+    """Hands a stream's result over to be saved, once."""
+
+    def __init__(self, gate: Gate, save: Save) -> None:
+        self.gate, self._save = gate, save
+        self.verdict: Verdict | None = None
+
+    def finish(self, caller: Caller) -> Verdict:
+        self.verdict = self._save(self.gate.end(caller))
+        return self.verdict
+
+    def break_off(self, running: Future[Any] | None = None) -> None:
+        """`running` is a step that may still be under way, on another thread."""
+        if running:
+            running.exception()
+        if not self.verdict and (result := self.gate.break_off()):
+            self.verdict = self._save(result)
+            self.gate.checker.notify(self.gate.state.request, self.verdict)
+
+    def rest(self, verdict: Verdict) -> str:
+        """What the user still has to get."""
+        self.gate.checker.raise_if_asked(self.gate.state.request, verdict)
+        return verdict.text[len(self.gate.state.sent) :]
+
+
 class GuardedStream(Iterator[str]):
     """The text to serve, piece by piece. Closing it stops the model and records what was seen."""
 
-    def __init__(
-        self, server: Server, request: Request, tokens: Tokens, refresh: Refresh | None
-    ) -> None:
-        self._gate, self._tokens = Gate(server, request, refresh), iter(tokens)
+    def __init__(self, gate: Gate, tokens: Tokens, save: Save) -> None:
+        self._ending, self._tokens = _Ending(gate, save), iter(tokens)
         # The generator does not refer to this object, so dropping this closes it at once.
-        self._pieces = _pieces(server, self._gate, self._tokens)
+        self._pieces = _pieces(gate, self._ending, self._tokens)
 
     @property
     def verdict(self) -> Verdict | None:
         """Set by the time that the stream ends."""
-        return self._gate.case.verdict
+        return self._ending.verdict
 
     def __next__(self) -> str:
         return next(self._pieces)
@@ -57,20 +85,16 @@ class AsyncGuardedStream(AsyncIterator[str]):
     """`GuardedStream` for asyncio. No check runs on the event loop."""
 
     def __init__(
-        self,
-        server: Server,
-        request: Request,
-        tokens: AsyncIterable[str | None] | Tokens,
-        refresh: Refresh | None,
+        self, gate: Gate, tokens: AsyncIterable[str | None] | Tokens, save: Save, threads: Pool
     ) -> None:
-        self._gate = Gate(server, request, refresh)
+        self._ending = _Ending(gate, save)
         self._tokens = aiter(tokens) if isinstance(tokens, AsyncIterable) else _from_thread(tokens)
-        self._pieces = _apieces(server, self._gate, self._tokens)
+        self._pieces = _apieces(gate, self._ending, self._tokens, threads)
 
     @property
     def verdict(self) -> Verdict | None:
         """Set by the time that the stream ends."""
-        return self._gate.case.verdict
+        return self._ending.verdict
 
     async def __anext__(self) -> str:
         return await anext(self._pieces)
@@ -86,7 +110,7 @@ class AsyncGuardedStream(AsyncIterator[str]):
         await self.aclose()
 
 
-def _pieces(server: Server, gate: Gate, tokens: Iterator[str | None]) -> Generator[str]:
+def _pieces(gate: Gate, ending: _Ending, tokens: Iterator[str | None]) -> Generator[str]:
     try:
         for token in tokens:
             if token not in (None, "") and gate.add(token):
@@ -94,21 +118,21 @@ def _pieces(server: Server, gate: Gate, tokens: Iterator[str | None]) -> Generat
                 if gate.stopped:
                     break
     except BaseException:
-        _break_off(server, gate)
+        ending.break_off()
         raise
     finally:
         _close(tokens)
-    verdict = gate.end() or server.serve(gate.case)
-    server.tell(gate.case.request, verdict)
-    server.raise_if_asked(gate.case.request, verdict)
-    if rest := verdict.text[len(gate.case.sent) :]:
+    verdict = ending.finish(Caller())
+    gate.checker.notify(gate.state.request, verdict)
+    if rest := ending.rest(verdict):
         yield rest
 
 
 async def _apieces(
-    server: Server, gate: Gate, tokens: AsyncIterator[str | None]
+    gate: Gate, ending: _Ending, tokens: AsyncIterator[str | None], threads: Pool
 ) -> AsyncGenerator[str]:
     step: Future[Any] | None = None
+    caller = AsyncCaller()
     try:
         async for token in tokens:
             if token in (None, "") or not gate.add(token):
@@ -116,34 +140,23 @@ async def _apieces(
             if gate.open:
                 pieces = gate.release()
             else:
-                step = server.threads.submit(gate.release)
-                pieces = await asyncio.shield(asyncio.wrap_future(step))
+                pieces = await caller.wait_for(step := threads.submit(gate.release))
             for piece in pieces:
                 yield gate.sent(piece)
             if gate.stopped:
                 break
         await _aclose(tokens)
-        step = server.threads.submit(gate.end)
-        verdict = await asyncio.shield(asyncio.wrap_future(step))
+        verdict = await caller.wait_for(step := threads.submit(ending.finish, caller))
     except BaseException as error:
         # Handed to a thread, because a cancelled task cannot count on another turn.
-        recorded = server.threads.submit(_break_off, server, gate, step)
+        recorded = threads.submit(ending.break_off, step)
         await _aclose(tokens)
         if not isinstance(error, asyncio.CancelledError):
             await asyncio.shield(asyncio.wrap_future(recorded))
         raise
-    verdict = verdict or await server.aserve(gate.case)
-    await server.atell(gate.case.request, verdict)
-    server.raise_if_asked(gate.case.request, verdict)
-    if rest := verdict.text[len(gate.case.sent) :]:
+    await gate.checker.anotify(gate.state.request, verdict)
+    if rest := ending.rest(verdict):
         yield rest
-
-
-def _break_off(server: Server, gate: Gate, running: Future[Any] | None = None) -> None:
-    if running:
-        running.exception()
-    if verdict := gate.break_off():
-        server.tell(gate.case.request, verdict)
 
 
 async def _from_thread(tokens: Tokens) -> AsyncGenerator[str | None]:

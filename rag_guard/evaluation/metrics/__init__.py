@@ -106,7 +106,7 @@ def method(name: str, metric: Metric, tools: Tools) -> str:
     """How a metric is measured. A change of method makes two runs incomparable."""
     judge = tools.judge
     if metric.by == "scorer":
-        return f"decided claims, by {tools.checker.scorer.name}"
+        return f"decided claims, by {tools.checker.inline.last.name}"
     if metric.by == "code":
         return "static checks" + " and tests" * (tools.test_runner is not None)
     said = "ids" if metric.by == "ids" else f"judged by {judge.name}" if judge else KEYLESS

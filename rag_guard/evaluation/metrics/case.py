@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from rag_guard.check.checker import Checker
+from rag_guard.check.pipeline import Checker
 from rag_guard.check.rules import is_empty
 from rag_guard.evaluation.grader import Grader
 from rag_guard.evaluation.results import ABSTAINED, NO_CLAIMS
@@ -78,7 +78,7 @@ class Case:
         return self.assessment
 
     def assess(self, row: Row) -> Assessment:
-        decision = self.tools.checker.decide_part(row.request())
+        decision = self.tools.checker.decide_claims(row.request())
         # A check that was cut short can still find a fault, but can never clear an answer, so
         # counting it would bias the mean.
         if decision.grounding == Grounding.UNCHECKED or decision.cause:
@@ -89,7 +89,7 @@ class Case:
     def quickly(self) -> Assessment:
         """`claims`, but by `quick` whatever the scorer, so at no cost."""
         read = self.assessment
-        if read is None or not isinstance(self.tools.checker.scorer, QuickScorer) or read.cause:
+        if read is None or self.tools.checker.inline.scorers or read.cause:
             read = QuickScorer().score(self.exchange())
         _refuse_claimless(read.grounding)
         return read

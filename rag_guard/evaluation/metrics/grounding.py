@@ -7,7 +7,6 @@ from dataclasses import replace
 
 from rag_guard.evaluation.metrics.case import Case, Scores, Unscored
 from rag_guard.evaluation.results import UNDECIDED
-from rag_guard.scorers.quick import QuickScorer
 from rag_guard.scorers.text import RELEVANT, detect_language, relevance
 from rag_guard.scorers.text.lexicon import lexicon
 from rag_guard.scorers.text.tokens import tokenize
@@ -36,7 +35,7 @@ def context_recall(case: Case) -> Scores:
     truth = case.need("ground_truth")
     case.need("contexts")
     assessment = case.assess(replace(case.row, answer=truth))
-    if isinstance(case.tools.checker.scorer, QuickScorer) and not assessment.cause:
+    if not case.tools.checker.inline.scorers and not assessment.cause:
         found = _bare_truth_found(truth, case.exchange())
         if found is not None and assessment.grounding != Grounding.ABSTAINED:
             case.reasons += [] if found else [f"not in the passages: {truth}"]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -10,11 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from rag_guard.check.policy import action_of
 from rag_guard.review.estimates import Sample
 from rag_guard.review.statistics import Floats
-from rag_guard.settings import Settings
-from rag_guard.types.assessment import Assessment, Grounding, Thresholds
+from rag_guard.types.assessment import Grounding, Thresholds
 from rag_guard.types.verdict import Action
 
 PASS, FLAG, BLOCK = range(3)
@@ -40,11 +37,11 @@ class Answer(NamedTuple):
     """False for a repeat, which costs no second review."""
 
     @classmethod
-    def of(cls, assessment: Assessment, action: str, settings: Settings, **more: Any) -> Answer:
-        idle = assessment.grounding in (Grounding.ABSTAINED, Grounding.NO_CLAIMS)
-        risk = NO_RISK if idle or assessment.risk is None else assessment.risk
-        floor = action_of(assessment, Thresholds(math.inf, math.inf), settings)
-        return cls(risk, LEVELS[floor], LEVELS[action], **more)
+    def of(cls, decision: Any, **more: Any) -> Answer:
+        """From a `Decision`, or its stored row."""
+        idle = decision.grounding in (Grounding.ABSTAINED, Grounding.NO_CLAIMS)
+        risk = NO_RISK if idle or decision.risk is None else decision.risk
+        return cls(risk, LEVELS[decision.min_action], LEVELS[decision.action], **more)
 
 
 class Answers:

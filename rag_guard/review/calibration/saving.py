@@ -16,7 +16,7 @@ from rag_guard._util.locations import FILE
 from rag_guard.errors import ConfigError
 from rag_guard.files.writer import private
 from rag_guard.review.calibration.proposal import Proposal
-from rag_guard.settings import Settings
+from rag_guard.settings import Settings, scorer_name
 
 _BUILT_IN = ("quick", "local")
 
@@ -32,7 +32,7 @@ def apply(proposal: Proposal, settings: Settings) -> bool:
     if not found:
         return False
     path = target(settings).resolve()
-    inline = settings.inline if isinstance(settings.inline, str) else settings.inline.name
+    inline = scorer_name(settings.inline[-1])
     try:
         document = tomlkit.parse(path.read_bytes() if path.exists() else "")
         for each in found:

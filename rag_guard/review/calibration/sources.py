@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from functools import cache
 from typing import Any
 
 import sqlalchemy as sa
-from pydantic import TypeAdapter
 
+from rag_guard._util.threads import REMOTE_WORKERS, in_order
+from rag_guard.check.pipeline import Checker
 from rag_guard.errors import InputError
-from rag_guard.evaluation.offline import REMOTE_WORKERS, Offline, in_order
 from rag_guard.files import Row, RowError
 from rag_guard.review.calibration.evidence import LEVELS, NO_RISK, Answer, Answers, Evidence, Pace
 from rag_guard.review.estimates import Sample
@@ -20,9 +19,8 @@ from rag_guard.settings import Settings
 from rag_guard.store import Store, rollups
 from rag_guard.store.counters import DAY, today
 from rag_guard.store.tables import assessments, audits, records
-from rag_guard.types.assessment import Assessment, Finding, Grounding
+from rag_guard.types.assessment import Assessment, Grounding
 from rag_guard.types.record import Stage
-from rag_guard.types.verdict import Action
 
 LABEL = "hallucinated"
 MOST_REPLAYED = 200_000
@@ -58,8 +56,8 @@ def from_store(store: Store, settings: Settings, days: int, scorer: str | None =
         query = _answers(store, first, scorer, model).order_by(None)
         drawn = sa.select(audits.c.record).where(audits.c.guard == store.guard)
         rows = connection.execute(query.where(records.c.pk.in_(drawn))).all()
-        answers = dict(zip((row.pk for row in rows), _read(rows, settings), strict=True))
-        traffic, span = _traffic(connection, store, settings, first, scorer, model)
+        answers = dict(zip((row.pk for row in rows), _read(rows), strict=True))
+        traffic, span = _traffic(connection, store, first, scorer, model)
 
     evidence = Evidence.of_audits(scorer, model, sample, answers, traffic, span)
     counts = Counter(
@@ -78,7 +76,7 @@ def from_store(store: Store, settings: Settings, days: int, scorer: str | None =
 
 
 def from_rows(
-    rows: Iterable[Row], offline: Offline, label: str, progress: Callable[[int], None]
+    rows: Iterable[Row], checker: Checker, label: str, progress: Callable[[int], None]
 ) -> Evidence:
     """Score labelled rows. They must be a random sample of the traffic, or carry its weights."""
     skipped = reviewed = 0
@@ -94,12 +92,12 @@ def from_rows(
 
     def score(pair: tuple[Row, bool]) -> tuple[Answer, Assessment]:
         row, hallucinated = pair
-        decision = offline.checker.decide(row.request())
+        decision = checker.decide(row.request())
         about = {"tags": row.tags, "grounded": not hallucinated, "weight": _weight(row)}
-        return Answer.of(decision, decision.action, offline.settings, **about), decision
+        return Answer.of(decision, **about), decision
 
     answers, models, causes = list[Answer](), Counter[str | None](), Counter[str | None]()
-    workers = REMOTE_WORKERS if offline.checker.remote else 1
+    workers = REMOTE_WORKERS if checker.inline.remote else 1
     for done, (answer, assessment) in enumerate(in_order(score, labelled(), workers), 1):
         if assessment.grounding == Grounding.UNCHECKED and assessment.risk is None:
             causes[assessment.cause] += 1
@@ -108,7 +106,7 @@ def from_rows(
         models.update([assessment.model] if answer.risk != NO_RISK else [])
         progress(done)
 
-    name = offline.scorer.name
+    name = checker.inline.last.name
     notes = [f"Rows left out, having no label: {skipped}."] if skipped else []
     notes += [f"Rows left out, not checked because {cause}: {n}." for cause, n in causes.items()]
     notes += [_NOT_RANDOM] * bool(reviewed)
@@ -124,11 +122,11 @@ def from_rows(
     return Evidence(name, model, Answers(answers), heaviest, Answers(()), notes=tuple(notes))
 
 
-def with_traffic(evidence: Evidence, store: Store, settings: Settings, days: int) -> Evidence:
+def with_traffic(evidence: Evidence, store: Store, days: int) -> Evidence:
     """Add the stored traffic of the same scorer and model, to replay and to count reviews."""
     with store.read() as connection:
         about = (today() - days + 1, evidence.scorer, evidence.model)
-        traffic, span = _traffic(connection, store, settings, *about)
+        traffic, span = _traffic(connection, store, *about)
     return replace(evidence, traffic=Answers(traffic), days=span)
 
 
@@ -146,12 +144,9 @@ def _recent(store: Store, first_day: int, *columns: Any) -> sa.Select[Any]:
 
 
 def _answers(store: Store, first_day: int, scorer: str, model: str | None) -> sa.Select[Any]:
-    doubted = assessments.c.action != Action.PASS
     columns = (
         *records.c["pk", "created_at", "fingerprint", "tags"],
-        *assessments.c["action", "grounding", "cause", "risk"],
-        *assessments.c["faithfulness", "coverage", "relevancy"],
-        sa.case((doubted, assessments.c.detail["findings"].as_string())).label("findings"),
+        *assessments.c["action", "min_action", "grounding", "risk"],
     )
     # An abstention has no risk, and so perhaps no model, but is one of the good answers.
     idle = sa.and_(
@@ -165,7 +160,6 @@ def _answers(store: Store, first_day: int, scorer: str, model: str | None) -> sa
 def _traffic(
     connection: sa.Connection,
     store: Store,
-    settings: Settings,
     first_day: int,
     scorer: str,
     model: str | None,
@@ -174,33 +168,12 @@ def _traffic(
     rows = connection.execute(_answers(store, first_day, scorer, model).limit(MOST_REPLAYED)).all()
     span = (rows[0].created_at - rows[-1].created_at) / DAY if rows else 1
     # A burst says little of a whole day. Only a cut list shows that a day holds more.
-    return list(_read(rows, settings)), max(span, 1 if len(rows) < MOST_REPLAYED else 1 / 24)
+    return list(_read(rows)), max(span, 1 if len(rows) < MOST_REPLAYED else 1 / 24)
 
 
-def _read(rows: Iterable[sa.Row[Any]], settings: Settings) -> Iterator[Answer]:
-    findings_of = cache(TypeAdapter(tuple[Finding, ...]).validate_json)
+def _read(rows: Iterable[sa.Row[Any]]) -> Iterator[Answer]:
     seen = set()
     for row in rows:
-        assessment = Assessment.model_construct(
-            grounding=_beside_faults(row),
-            findings=findings_of(row.findings or "[]"),
-            risk=row.risk,
-            faithfulness=row.faithfulness,
-            relevancy=row.relevancy,
-        )
         repeat = (row.fingerprint, row.created_at // DAY)
-        yield Answer.of(assessment, row.action, settings, tags=row.tags, first=repeat not in seen)
+        yield Answer.of(row, tags=row.tags, first=repeat not in seen)
         seen.add(repeat)
-
-
-def _beside_faults(row: sa.Row[Any]) -> Grounding:
-    """The grounding, or the gap that a fault hides in it, on which the policy acts all the same.
-
-    The claims may have expired, so the shares tell. A cause alone may be only a scorer's note.
-    """
-    if row.grounding == Grounding.UNSUPPORTED:
-        if row.cause and row.faithfulness is None:
-            return Grounding.UNCHECKED
-        if row.coverage is not None and row.coverage < 1:
-            return Grounding.UNDECIDED
-    return Grounding(row.grounding)

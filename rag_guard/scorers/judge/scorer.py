@@ -10,10 +10,12 @@ from typing import TYPE_CHECKING, Any, Self
 
 from rag_guard._util.threads import Pool
 from rag_guard.errors import ConfigError
+from rag_guard.scorers.analysis import analysis_of
 from rag_guard.scorers.judge import prompt, rulings
 from rag_guard.scorers.judge.client import JudgeClient
 from rag_guard.scorers.judge.excerpts import Excerpts
 from rag_guard.scorers.judge.failure import LATE, JudgeError
+from rag_guard.scorers.judge.ledger import Ledger
 from rag_guard.scorers.judge.quotes import Shown
 from rag_guard.scorers.quick import Analysis, QuickScorer, Reading
 from rag_guard.scorers.quick.signals import TRANSLATED
@@ -49,6 +51,7 @@ class Judge:
     """
 
     remote = True
+    gives_risk = False
 
     def __init__(
         self,
@@ -69,8 +72,11 @@ class Judge:
         self.thresholds = self._quick.thresholds
         self._threads = Pool("judging", 256)
 
-    def using(self, client: JudgeClient, repeats: int = 1, min_risk: float | None = None) -> Self:
+    def with_ledger(
+        self, ledger: Ledger, embedding_model: str | None, repeats: int, min_risk: float | None
+    ) -> Self:
         """A copy for one guard, so that guards which share a judge keep their own budgets."""
+        client = self.client.using(ledger, embedding_model)
         if repeats > 1 and client.options.get("temperature") == 0:
             raise ConfigError("judge_repeats needs a temperature above 0, or the repeats all agree")
         other = copy.copy(self)
@@ -94,7 +100,7 @@ class Judge:
         return self
 
     def _score(self, exchange: Exchange) -> Assessment:
-        analysis = self._quick.analyse(exchange)
+        analysis = analysis_of(exchange)
         if self._needs_no_judge(exchange, analysis):
             return self._left_to_quick(analysis.assessment)
         by_batch = self._opinions(exchange, analysis)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from rag_guard._util.threads import ForkSafe
 from rag_guard.errors import ConfigError
+from rag_guard.scorers.analysis import analysis_of
 from rag_guard.scorers.local import decision, hub
 from rag_guard.scorers.local.decision import decide, in_doubt, second_opinions
 from rag_guard.scorers.local.model import EntailmentModel, import_runtime
@@ -53,7 +54,7 @@ class LocalScorer(ForkSafe):
         self._loaded().open()
 
     def score(self, exchange: Exchange) -> Assessment:
-        analysis = self._quick.analyse(exchange)
+        analysis = analysis_of(exchange)
         if not analysis.readings:
             return analysis.assessment
         doubts = in_doubt(analysis, self._fitted.doubt_from)

@@ -108,6 +108,13 @@ class QuickScorer:
         self._weights = fitted()
         self.thresholds: Thresholds = self._weights.thresholds
 
+    def __eq__(self, other: object) -> bool:
+        """So that `quick` runs once, however it is listed. A subclass is another scorer."""
+        return type(other) is type(self) and vars(other) == vars(self)
+
+    def __hash__(self) -> int:
+        return hash(type(self))
+
     def load(self) -> None:
         """Read the language tables, which would otherwise delay the first answer."""
         text = "The fee is not more than $5 on Monday."

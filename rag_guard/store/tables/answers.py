@@ -66,6 +66,7 @@ assessments = table(
     sa.Column("model", sa.Text),
     required("settings_version", sa.Text),
     required("action", sa.Text),
+    sa.Column("min_action", sa.Text, nullable=False, server_default="pass"),
     required("grounding", sa.Text),
     sa.Column("cause", sa.Text),
     required("retryable", sa.Boolean),

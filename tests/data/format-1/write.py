@@ -15,9 +15,10 @@ import tempfile
 from pathlib import Path
 from unittest.mock import patch
 
+from rag_guard.jobs import tasks
+
 import rag_guard
 from rag_guard import Delivery, Guard, QuickScorer
-from rag_guard.jobs import tasks
 from rag_guard.scorers.judge.ledger import Usage
 from rag_guard.store import tokens, writer
 from rag_guard.store.ledger import StoreLedger
