@@ -11,6 +11,7 @@ import asyncio
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
+from functools import partial
 from typing import NamedTuple
 
 from rag_guard._util import deadline
@@ -51,7 +52,7 @@ class Scored(NamedTuple):
                 if not same or (claim.faulty and not any(each.faulty for each in same)):
                     claims = [*(each for each in claims if each not in same), claim]
         merged = Assessment.of(sorted(claims, key=lambda claim: claim.start))
-        change = {"claims": merged.claims, "grounding": Grounding.UNSUPPORTED}
+        change: dict[str, object] = {"claims": merged.claims, "grounding": Grounding.UNSUPPORTED}
         # The shares need all claims, so without the last tier's they are not known.
         for share in ("faithfulness", "coverage"):
             change[share] = getattr(merged, share) if self.own.claims else None
@@ -91,7 +92,7 @@ class Tiers:
         with ExitStack() as stack:
             scored = self._quick and Scored(self._quick, self.score_quickly(exchange, stack))
             for scorer in self.scorers:
-                later = self._attempt(scorer, lambda s=scorer: self._run(s, exchange, stack))
+                later = self._attempt(scorer, partial(self._run, scorer, exchange, stack))
                 standing = self._standing(scored, scorer, later) if scored else ()
                 scored = Scored(scorer, later, tuple(standing))
         assert scored

@@ -16,7 +16,7 @@ from tests.core.doubles import ASKED, PASSAGE, RIGHT, WRONG, ByWord, Calls, Coll
 HERE = Path(__file__).parent
 EVERYDAY = HERE.parent / "data" / "everyday.jsonl"
 REFUND = "Refunds are paid to the original card."
-VARYING = re.compile(r".+_(at|ms|seconds)|since|timestamp|model|methods|store|run")
+VARYING = re.compile(r".+_(at|ms|seconds)|since|timestamp|model|methods|store|run|source")
 CALL = {"id": "1", "type": "function", "function": {"name": "policy", "arguments": "{}"}}
 MESSAGES = [
     {"role": "system", "content": "For anything else, write to help@shop.example."},
