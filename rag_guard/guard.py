@@ -54,7 +54,7 @@ class Guard:
     """Checks answers against their sources. Make one and share it between threads and tasks.
 
     Settings come from keyword arguments, then `RAG_GUARD_*` variables, then `rag_guard.toml`;
-    docs/settings.md lists them. One that is unknown or contradictory raises `ConfigError`.
+    docs/reference.md lists them. One that is unknown or contradictory raises `ConfigError`.
     """
 
     def __init__(

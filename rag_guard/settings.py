@@ -74,7 +74,7 @@ class Prices(Model):
 
 
 class Settings(BaseSettings):
-    """Every setting of a `Guard`. docs/settings.md describes them."""
+    """Every setting of a `Guard`."""
 
     model_config = SettingsConfigDict(
         env_prefix=_PREFIX,
@@ -87,61 +87,150 @@ class Settings(BaseSettings):
     )
 
     settings_file: Path | None = None
-    """After `load`, the file that was read."""
+    """The settings file, if it is not the nearest `rag_guard.toml`. Give it as
+    `RAG_GUARD_SETTINGS_FILE`, so that the commands follow it too. Once loaded, it is the file that
+    was read.
+    """
     name: str = Field("default", min_length=1, max_length=100)
+    """Separates the records, queue and jobs of guards that share a store."""
     mode: Literal["enforce", "observe"] = "enforce"
+    """`"observe"` records the same decisions, but always serves the original answer."""
 
     inline: Annotated[tuple[str | InstanceOf[Scorer], ...], NoDecode] = ("quick",)
+    """The scorer, or list of tiers, that runs before serving. `quick` always runs first. Each is
+    `"quick"`, `"local"`, `"openai:<model>"`, `"module:object"`, the name of an entry point, or a
+    `Scorer`.
+    """
     background: Annotated[tuple[str | InstanceOf[Scorer], ...], NoDecode] = ()
+    """The scorer, or list of tiers, that runs after serving. The choices are those of `inline`."""
     sample_rate: Share = 0.1
+    """The share of passed answers that are scored in the background. An undecided answer is four
+    times as likely to be drawn as another.
+    """
     always_score: Callable[[Record], bool] | None = None
+    """Picks answers that are always scored in the background. It runs within the `deadline`."""
     deadline: float = Field(3.0, gt=0)
+    """Seconds for one inline check, including masking and the wait behind other checks. Loading a
+    model and `regenerate` do not count.
+    """
     local_model: DirectoryPath | None = None
+    """A folder with your own English model for `local`: `model.onnx`, `tokenizer.json`, and a
+    `config.json` that names an `entailment` label. Calibrate it before use.
+    """
 
     judge_budget_tokens: int | None = Field(None, ge=0)
+    """The judge's tokens per UTC day, over all processes that share the store and the `name`."""
     judge_budget_usd: float | None = Field(None, ge=0)
+    """The same limit in dollars. It needs `judge_prices`."""
     judge_prices: Prices | None = None
+    """Dollars per million tokens, under the keys `input`, `output` and `embedding`."""
     judge_repeats: int = Field(1, ge=1, le=9)
+    """How many times the judge is asked. Disagreement is queued for review."""
     judge_min_risk: Share | None = None
+    """Sends the judge only the answers that did not pass, or that have at least this risk."""
     embedding_model: str | None = Field(None, min_length=1)
+    """The model at the judge's endpoint that measures `answer_relevancy` in evaluations."""
 
     min_length: int | None = Field(None, ge=0)
+    """Flags an answer with fewer characters."""
     max_length: int | None = Field(None, ge=1)
+    """Flags an answer with more characters."""
     format: type[BaseModel] | re.Pattern[str] | None = None
+    """Blocks an answer that is not valid JSON for this model, or in which this pattern is not
+    found.
+    """
     off_topic: bool = True
+    """Flags an answer that does not address the question, unless a tool was called for it."""
 
     flag_at: Threshold = None
+    """The risk from which an answer is flagged: a number for the last inline tier, or a mapping by
+    scorer name. Each scorer has a default. A judge gives no risk, and so takes no threshold.
+    """
     block_at: Threshold = None
+    """The risk from which an answer is blocked, given like `flag_at`."""
     tag_thresholds: dict[str, TagThresholds] = Field(default_factory=dict)
+    """Another `flag_at` and `block_at` for answers with a tag. Of several, the strictest apply."""
     min_faithfulness: Share | None = None
+    """Flags an answer whose faithfulness, over its decided claims, is lower."""
     min_relevancy: Share | None = None
+    """Flags an answer whose relevancy is lower."""
     on_undecided: Literal["pass", "flag", "block"] = "pass"
+    """The action for an answer with a claim that no scorer could decide."""
     on_unchecked: Literal["flag", "block"] = "flag"
+    """The action when a check fails or is late. `"block"` fails closed."""
     on_block: OnBlock = "fallback"
+    """What replaces a blocked answer: the fallback text, its sound sentences, a second attempt, or
+    the exception `AnswerBlocked`.
+    """
     fallback_text: str = "I'm sorry, I can't give a reliable answer to that from my sources."
+    """The text that is served in place of a blocked answer."""
     stream: Literal["sentence", "answer", "after"] = "sentence"
+    """What a stream releases: each checked sentence, the whole checked answer, or every token at
+    once with the check after it.
+    """
 
     audit_rate: Share = 0.01
+    """The chance that a passed answer is drawn for review. Flagged and blocked ones have ten times
+    that, and 0 turns audits off. A higher rate acts from the next UTC day.
+    """
     audit_share: float = Field(1 / 3, gt=0, le=1)
+    """The share of `reviews_per_day` that goes to audits."""
     reviews_per_day: int = Field(300, ge=1)
+    """How many answers your team can review in a day."""
     alerts: dict[str, Rule] = Field(default_factory=DEFAULTS.copy)
+    """Alert rules by name. A known name changes that rule, `false` removes it, and a new name adds
+    one. `alerts = false` removes them all.
+    """
     on_alert: Callable[[Alert], object] | None = None
+    """Called when an alert starts and when it ends. Rules are evaluated every 30 seconds, by the
+    processes that have this or a webhook.
+    """
     alert_webhook: SecretStr | None = None
+    """A URL that gets each `Alert` as a JSON POST. It is kept out of logs and records."""
 
     console_hosts: Annotated[tuple[str, ...], NoDecode] = ()
+    """The host names, besides loopback, under which the console answers."""
     console_proxies: Annotated[tuple[IPvAnyNetwork, ...], NoDecode] = ()
+    """The addresses or networks whose `console_user_header` is trusted. Whatever connects from them
+    can name any reviewer.
+    """
     console_user_header: str | None = Field(None, pattern=r"^[A-Za-z0-9_-]+$")
+    """The header in which a proxy names the reviewer. The proxy must always overwrite it."""
     trace_url: str | None = None
+    """The console's link to a trace: a URL with `{trace_id}`, `{observation_id}`, `{session_id}`,
+    `{run_id}` or `{id}` in it.
+    """
 
     store: bool = True
+    """Whether answers are recorded. Without a store there is no review or background work."""
     database_url: SecretStr | None = None
+    """A SQLite or PostgreSQL URL, by default `sqlite:///.rag_guard/store.db`. Write an `@` in the
+    password as `%40`. If a connection pooler goes unnoticed, add `?prepare_threshold=None`. An
+    empty variable is an error.
+    """
     keep_texts_days: float = Field(7, ge=0)
+    """How long the texts of passed answers are kept. With 0, only those that a job or a review
+    needs are stored.
+    """
     redact_key: SecretStr | None = None
+    """Turns on the built-in `Masker`. It needs at least 16 characters, and an empty variable is an
+    error.
+    """
     redact: Callable[[str], str] | None = Field(None, validate_default=True)
+    """Masks a text before it is stored or sent to a judge or a sink. If it raises or takes over 30
+    seconds, the record is stored without its texts.
+    """
     worker: bool | None = None
+    """Whether this process does background work. By default it does on SQLite, and does not on
+    PostgreSQL.
+    """
     max_backlog: int = Field(10_000, ge=1)
+    """The number of waiting background scores above which random samples are dropped."""
     on_flag: Callable[[Record], object] | None = None
+    """Called in the background, at least once, with the record of each queued answer except audits.
+    """
     sinks: Annotated[tuple[str | InstanceOf[Sink], ...], NoDecode] = ()
+    """Where scores are sent: `"langfuse"`, `"langsmith"`, `"otel"`, or `Sink` objects."""
 
     @classmethod
     def load(cls, **given: Any) -> Self:
