@@ -6,10 +6,13 @@ BIN := .venv/bin
 # The tests start many processes, and each would compile the package anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-phoenix lint floors fuzz soak bench bench-accuracy bench-speed bench-load
+.PHONY: demo docs test test-phoenix lint floors fuzz soak bench bench-accuracy bench-speed bench-load
 
 demo: .venv/with-demo
 	$(BIN)/python examples/demo.py
+
+docs: .venv/with-dev
+	$(BIN)/python -m docs.generate
 
 test: .venv/with-dev
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal --data=$(DATA) $(ARGS)

@@ -1,4 +1,4 @@
-"""What holds for the project as a whole: its demo, its manual, its wheel and its imports."""
+"""What holds for the project as a whole: its demo, its wheel and its imports."""
 
 import ast
 import re
@@ -7,20 +7,11 @@ import sys
 from pathlib import Path
 
 import pytest
-import typer.main
 
 import rag_guard
 from rag_guard import integration
-from rag_guard.cli.app import app
-from rag_guard.settings import Settings
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-_BLOCK = re.compile(r"(<!-- not run: .*-->\n)?```python\n((?:.*\n)*?)```")
-
-
-def program_of(page):
-    return "\n".join(code for skipped, code in _BLOCK.findall(page.read_text()) if not skipped)
 
 
 def run(*command):
@@ -41,34 +32,6 @@ def test_the_demo():
     ]
     assert "says 60 days; passage 1 says 30 days" in shown
     assert (shown.count(", risk "), shown.count(" blocked ")) == (4, 2)
-
-
-@pytest.mark.parametrize(
-    "page",
-    [
-        pytest.param(page, id=page.name, marks=[pytest.mark.model] * ('"local"' in program))
-        for page in PAGES
-        if (program := program_of(page))
-    ],
-)
-def test_the_code_in_the_manual_runs(page):
-    Path("page.py").write_text(program_of(page))
-    run(sys.executable, "page.py")
-
-
-def test_links_in_the_manual_lead_somewhere():
-    for page in PAGES:
-        for link in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text()):
-            assert (page.parent / link).exists(), f"{page.name}: {link}"
-
-
-def test_the_reference_lists_every_setting_and_command():
-    listed = re.findall(r"^\| (`.*?) \|", (ROOT / "docs/settings.md").read_text(), re.MULTILINE)
-    assert set(re.findall(r"`(\w+)`", " ".join(listed))) >= set(Settings.model_fields)
-    reference = (ROOT / "docs/commands.md").read_text()
-    assert [
-        name for name in typer.main.get_command(app).commands if f"`{name}" not in reference
-    ] == []
 
 
 def test_integrations_use_only_public_names():

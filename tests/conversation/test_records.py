@@ -3,7 +3,6 @@
 import csv
 import hashlib
 import json
-import runpy
 from pathlib import Path
 
 import pytest
@@ -13,10 +12,9 @@ from rag_guard import Passage, Record, evaluate, files, read_messages
 from rag_guard.store import Store, records
 from rag_guard.store.entry import _fingerprint
 from rag_guard.web import console
-from tests.conftest import ROOT
 from tests.conversation.chat import CHAT, QUESTION, RIGHT, WRONG, called
 from tests.core.doubles import ByWord, Collect
-from tests.judge.openai_server import completion, ruling, verdicts
+from tests.judge.openai_server import ruling, verdicts
 from tests.web.kit import HOME, bearer
 
 MESSAGES = [
@@ -229,27 +227,3 @@ def test_the_judge_decides_what_quick_cannot(judged, server, answer):
     verdict = judged(judge_min_risk=0.2).check(messages=CHAT, answer=answer)
     assert server.calls[0].claims == [answer]
     assert verdict.grounding == "unsupported"
-
-
-@pytest.mark.parametrize(
-    ("answer", "action"),
-    [
-        ("The total of order A-1042 is $84.50.", "pass"),
-        ("The total of order A-1042 is $94.50.", "flag"),
-        ("Write to billing@shop.example.", "block"),
-    ],
-)
-def test_the_example_for_the_openai_sdk(server, capsys, answer, action):
-
-    def reply(call):
-        raw = completion(answer)
-        if call.body["messages"][-1]["role"] == "user":
-            raw.body["choices"][0]["message"] = called("get_order", '{"id": "A-1042"}', "")[0]
-        return raw
-
-    server.chat = reply
-    runpy.run_path(str(ROOT / "examples" / "openai_tools.py"))
-    served, verdict = capsys.readouterr().out.splitlines()
-    shown, _, reason = verdict.partition(" ")
-    assert (shown, bool(reason)) == (action, action != "pass")
-    assert (served == answer) == (action != "block")

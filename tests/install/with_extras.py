@@ -27,7 +27,7 @@ ROWS = [{**ASKED, "answer": answer, "hallucinated": answer == WRONG} for answer 
     "name", ["langchain_callback", "langchain_agent", "llamaindex_engine", "llamaindex_agent"]
 )
 def test_the_frameworks(name, capsys):
-    runpy.run_path(str(ROOT / "examples" / f"{name}.py"), run_name="__main__")
+    runpy.run_path(str(ROOT / "tests/install/programs" / f"{name}.py"), run_name="__main__")
     assert "block" in capsys.readouterr().out
 
 

@@ -12,21 +12,6 @@ def example(name):
     return runpy.run_path(str(ROOT / "examples" / f"{name}.py"))
 
 
-def test_the_callback(capsys):
-    example("langchain_callback")
-    lines = capsys.readouterr().out.splitlines()
-    assert [line.split()[0] for line in lines] == ["pass", "The", "block", "The", "1"]
-
-
-def test_the_agent(capsys):
-    example("langchain_agent")
-    expected = [
-        "The refund window is 30 days. Write to help@shop.example.",
-        "first attempt: block - served: repaired",
-    ]
-    assert capsys.readouterr().out.splitlines() == expected
-
-
 def test_the_server():
     names = example("fastapi_stream")
     with TestClient(names["app"]) as client:

@@ -16,7 +16,7 @@ def search(query: str) -> str:
 
 
 class ScriptedModel(FakeMessagesListChatModel):
-    """So that this runs without a key. Put your own model in its place."""
+    """`make floors` installs no provider."""
 
     def bind_tools(self, tools, **options):
         return self

@@ -13,7 +13,7 @@ from rag_guard_langchain import GuardCallbackHandler
 
 documents = [Document("The refund window is 30 days."), Document("Shipping is free over $50.")]
 store = InMemoryVectorStore.from_documents(documents, DeterministicFakeEmbedding(size=8))
-# Scripted, so that this runs without a key. Put your own model here.
+# Scripted, since `make floors` installs no provider.
 model = FakeListChatModel(
     responses=["The refund window is 30 days.", "The refund window is 60 days."]
 )
