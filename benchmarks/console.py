@@ -25,9 +25,9 @@ from benchmarks.report import Target
 from benchmarks.runners import isolate
 from benchmarks.speed import distinct_sources
 from rag_guard import Assessment, Exchange, Guard, QuickScorer
-from rag_guard.monitoring.backlog import backlog
 from rag_guard.store import Store, bulk, rollups
 from rag_guard.store.counters import DAY
+from rag_guard.store.queue_stats import backlog
 from tests.review.traffic import store_at
 from tests.web import serving
 

@@ -12,8 +12,7 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from rag_guard.monitoring import backlog
-from rag_guard.store import Store, rollups
+from rag_guard.store import Store, queue_stats, rollups
 from rag_guard.store.counters import DAY
 from rag_guard.store.database import upsert
 from rag_guard.store.rollups import Sums
@@ -55,9 +54,9 @@ def measure(store: Store, rules: Mapping[str, Rule]) -> dict[str, Figure]:
             start = now - rule.window_minutes * 60
             value: float | None
             if rule.metric == "queue_size":
-                value = backlog.waiting(connection, store.guard)
+                value = queue_stats.waiting(connection, store.guard)
             elif rule.metric == "queue_age_hours":
-                value = (backlog.longest_wait(connection, store.guard) or 0) / 3_600
+                value = (queue_stats.longest_wait(connection, store.guard) or 0) / 3_600
             elif rule.metric == "block_rate_jump":
                 value = _jump(between(start, now), between(start - DAY, start), rule.min_answers)
             else:

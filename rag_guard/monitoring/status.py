@@ -12,12 +12,12 @@ import sqlalchemy as sa
 
 from rag_guard.errors import StoreError
 from rag_guard.monitoring import alerts
-from rag_guard.monitoring.backlog import Backlog, backlog
 from rag_guard.monitoring.trends import Rates, Spend
 from rag_guard.review.estimates import Sample, UngroundedRate
 from rag_guard.settings import Settings
 from rag_guard.store import Store, counters, owners, rollups, tables
 from rag_guard.store.counters import DAY
+from rag_guard.store.queue_stats import Backlog, backlog
 from rag_guard.types.alerts import Alert
 from rag_guard.types.assessment import Grounding
 from rag_guard.types.exchange import Model

@@ -7,10 +7,10 @@ from collections import Counter
 from typing import Any
 
 from rag_guard.errors import InputError
-from rag_guard.monitoring.backlog import History, Size
 from rag_guard.review.estimates import Sample, UngroundedRate
 from rag_guard.store import Store, counters, rollups
 from rag_guard.store.queue import ARCHIVED_ANSWERS
+from rag_guard.store.queue_stats import History, Size
 from rag_guard.store.rollups import ALL, Sums
 from rag_guard.types.exchange import Model, clean
 from rag_guard.types.verdict import Action, Served

@@ -9,9 +9,9 @@ from fastapi.responses import JSONResponse
 from pydantic import StrictBool
 
 from rag_guard.errors import InputError
-from rag_guard.monitoring import backlog
-from rag_guard.review.browse import browse
 from rag_guard.review.queue import ReviewItem
+from rag_guard.store import queue_stats
+from rag_guard.store.browse import browse
 from rag_guard.types.exchange import Model, Text
 from rag_guard.types.record import Issue, Label, Record
 from rag_guard.web import marking
@@ -42,7 +42,7 @@ def next_item(request: Request, reviewer: Reviewer, id: str | None = None) -> Re
     site = site_of(request)
     record = site.queue.resume(_get(request, id).id, reviewer) if id else site.queue.take(reviewer)
     with site.store.read() as connection:
-        waiting = backlog.waiting(connection, site.store.guard)
+        waiting = queue_stats.waiting(connection, site.store.guard)
     if record is None:
         any_answers = bool(browse(site.store, limit=1).rows)
         return page(request, "done.html", waiting=waiting, any_answers=any_answers)

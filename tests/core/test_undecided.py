@@ -5,8 +5,8 @@ from statistics import fmean
 import pytest
 
 from rag_guard.monitoring.prometheus import exposition
-from rag_guard.review.browse import Filter, browse
 from rag_guard.store import Store
+from rag_guard.store.browse import Filter, browse
 from rag_guard.store.sampling import BackgroundSample, ticket
 from tests.core.doubles import ASKED, ByWord, Collect, scoring
 

@@ -3,8 +3,8 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from rag_guard import InputError
-from rag_guard.review import browse as module
-from rag_guard.review.browse import Filter, browse
+from rag_guard.store import browse as module
+from rag_guard.store.browse import Filter, browse
 from tests.review.traffic import DAY, ask, store_at
 from tests.stores import store_of
 

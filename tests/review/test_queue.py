@@ -3,8 +3,8 @@ import threading
 import pytest
 
 from rag_guard import InputError, ReviewItem
-from rag_guard.monitoring.backlog import backlog
 from rag_guard.store import holds, queue, records, tables
+from rag_guard.store.queue_stats import backlog
 from tests.core.doubles import Collect
 from tests.review.traffic import DAY, Stated, ask, later, store_at
 from tests.stores import store_of

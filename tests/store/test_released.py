@@ -12,8 +12,8 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 from rag_guard.evaluation import Run
-from rag_guard.review.browse import Filter, browse
 from rag_guard.store import Store, bulk, leases, tables, tokens
+from rag_guard.store.browse import Filter, browse
 from rag_guard.store.ledger import StoreLedger
 from tests.core.doubles import ASKED, ByWord, Collect
 from tests.stores import store_of
