@@ -27,7 +27,7 @@ from benchmarks.speed import distinct_sources
 from rag_guard import Assessment, Exchange, Guard, QuickScorer
 from rag_guard.store import Store, bulk, rollups
 from rag_guard.store.counters import DAY
-from rag_guard.store.queue_stats import backlog
+from rag_guard.store.queue_stats import queue_status
 from tests.review.traffic import store_at
 from tests.web import serving
 
@@ -133,7 +133,7 @@ def measure(urls: Sequence[str]) -> str:
     note = (
         f"Whole requests to `rag-guard review` on SQLite, the median of {_ROUNDS} interleaved"
         f" rounds. The records span {_DAYS} days and {sum(map(len, _TAGS))} tags. In the large"
-        f" store, {backlog(Store(urls[1])).items:,} items wait for review."
+        f" store, {queue_status(Store(urls[1])).items:,} items wait for review."
     )
     return report.section("Console", note, ["Page", *sizes, "Slowest", "Ratio", "Target"], rows)
 

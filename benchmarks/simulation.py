@@ -19,10 +19,11 @@ import numpy as np
 from benchmarks import cases, report, verdicts
 from rag_guard.review.calibration.evidence import BLOCK, LEVELS, NO_RISK, Answer, Answers, Evidence
 from rag_guard.review.calibration.proposal import Goals, propose
-from rag_guard.review.estimates import Audit, Sample
+from rag_guard.review.estimates import Sample
 from rag_guard.review.statistics import Floats
 from rag_guard.settings import Settings
 from rag_guard.store import sampling
+from rag_guard.store.audits import Audit
 from rag_guard.types.verdict import Action, Served
 
 RUNS, NEEDED = 200, 184

@@ -14,10 +14,10 @@ from rag_guard.errors import (
 from rag_guard.evaluation.variants import assign_variant
 from rag_guard.guard import Guard
 from rag_guard.privacy.masking import Masker
-from rag_guard.review.queue import ReviewItem
 from rag_guard.scorers.judge import Judge
 from rag_guard.scorers.quick import QuickScorer
 from rag_guard.scorers.text import RELEVANT, relevance
+from rag_guard.store.reviews import ReviewItem
 from rag_guard.types.alerts import Alert
 from rag_guard.types.assessment import (
     Assessment,

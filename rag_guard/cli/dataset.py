@@ -17,7 +17,7 @@ from rag_guard.cli.common import AsJson, GuardName, existing_store, print_json, 
 from rag_guard.cli.rows import chosen_columns, listed
 from rag_guard.errors import InputError
 from rag_guard.files.writer import line_of, write_new
-from rag_guard.store import Store
+from rag_guard.store import Store, traffic
 
 app = typer.Typer(help="Build test sets, and see what they lack.", no_args_is_help=True)
 
@@ -57,7 +57,7 @@ def sample(
         rows = files.read_all(file, require=(), columns=chosen_columns(column))
     else:
         store, days = _traffic(name, days)
-        rows = map(datasets.row_of, datasets.stored(store, days=days))
+        rows = map(datasets.row_of, traffic.stored(store, days=days))
     drawn = datasets.sample(rows, size, by=listed(by), equal=equal, seed=seed)
     _write(drawn, out, "no stored answer of these days still has its texts; see --days")
 
@@ -112,7 +112,6 @@ def coverage(
     as_json: AsJson = False,
 ) -> None:
     """List the production questions that resemble none in a set."""
-    from rag_guard.evaluation import datasets
     from rag_guard.evaluation.coverage import coverage
 
     def read(source: str) -> Iterable[str]:
@@ -123,7 +122,7 @@ def coverage(
         asked = read(questions)
     else:
         store, days = _traffic(name, days)
-        asked = datasets.questions(store, days=days)
+        asked = traffic.questions(store, days=days)
     found = coverage(read(file), asked, similar=similar)
     if as_json:
         return print_json(found.to_dict(gaps))

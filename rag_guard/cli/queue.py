@@ -22,8 +22,9 @@ from rag_guard.cli.common import (
     stdout,
 )
 from rag_guard.errors import InputError
-from rag_guard.review.queue import ReviewItem, ReviewQueue
+from rag_guard.review.queue import ReviewQueue
 from rag_guard.store.queue import Reason
+from rag_guard.store.reviews import ReviewItem
 from rag_guard.types.record import Issue, Record
 
 app = typer.Typer(help="List, show and resolve the answers that wait for review.")

@@ -119,17 +119,17 @@ def _facts(status: Status) -> Iterator[tuple[str, str]]:
     )
     yield "review queue", "; ".join(parts)
 
-    for kind, lanes in (
+    for kind, statuses in (
         ("jobs", status.jobs),
         ("scores", status.deliveries),
         ("alerts", status.notices),
     ):
         aside = "refused" if kind == "scores" else "set aside"
-        for lane in lanes:
+        for work in statuses:
             counts = (
-                f"{lane.waiting:,} waiting, {lane.failing:,} failing, {lane.set_aside:,} {aside}"
+                f"{work.waiting:,} waiting, {work.failing:,} failing, {work.set_aside:,} {aside}"
             )
-            yield f"{kind}: {lane.name}", counts
+            yield f"{kind}: {work.name}", counts
     if not status.jobs and not status.deliveries:
         yield "background work", "none waits"
 

@@ -5,13 +5,10 @@ from __future__ import annotations
 import hashlib
 import heapq
 import re
-import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
-
-import sqlalchemy as sa
 
 from rag_guard import files
 from rag_guard._util.threads import REMOTE_WORKERS, in_order
@@ -22,9 +19,7 @@ from rag_guard.files import Row
 from rag_guard.files.writer import reporting
 from rag_guard.scorers.judge import JudgeError
 from rag_guard.scorers.text import sentences
-from rag_guard.store import Store, records, tables
-from rag_guard.store.counters import DAY
-from rag_guard.store.tables.review import STANDS
+from rag_guard.store import Store, traffic
 from rag_guard.types.exchange import Passage
 from rag_guard.types.record import Record
 
@@ -32,36 +27,7 @@ Data = dict[str, Any]
 
 CHUNK = 1_500
 _DOCUMENTS = (".txt", ".md", ".markdown", ".mdx", ".rst")
-_AT_ONCE = 200
 _WORD = re.compile(r"[0-9a-z]+|\w")
-
-
-def stored(store: Store, *, days: float | None = None, labelled: bool = False) -> Iterator[Record]:
-    """The records that still have their texts, newest first."""
-    r = tables.records.c
-    query = sa.select(r.pk).join(tables.texts, tables.texts.c.record == r.pk)
-    query = query.where(r.guard == store.guard).order_by(r.pk.desc()).limit(_AT_ONCE)
-    if days is not None:
-        query = query.where(r.created_at >= time.time() - days * DAY)
-    if labelled:
-        query = query.where(r.pk.in_(sa.select(tables.labels.c.record).where(STANDS)))
-    page = query
-    while True:
-        with store.read() as connection:
-            pks = connection.scalars(page).all()
-            loaded = records.load(connection, pks)
-        if not pks:
-            return
-        yield from (loaded[pk] for pk in pks if pk in loaded and loaded[pk].answer is not None)
-        page = query.where(r.pk < pks[-1])
-
-
-def questions(store: Store, *, days: float | None = None) -> Iterator[str]:
-    """The questions whose texts are still stored."""
-    r, since = tables.records.c, 0 if days is None else time.time() - days * DAY
-    query = sa.select(tables.texts.c.question).join(tables.records, tables.texts.c.record == r.pk)
-    with store.read() as connection:
-        yield from connection.scalars(query.where(r.guard == store.guard, r.created_at >= since))
 
 
 def row_of(record: Record) -> Row:
@@ -78,7 +44,7 @@ def golden(store: Store, *, days: float | None = None) -> Iterator[Data]:
     The ground truth is the reviewer's correction, or else an answer that they found no fault with.
     """
     latest: dict[bytes, tuple[Any, Data]] = {}
-    for record in stored(store, days=days, labelled=True):
+    for record in traffic.stored(store, days=days, labelled=True):
         if (label := record.label) is None:
             continue
         sound = label.grounded and not label.issues and (label.rating or 5) > 2

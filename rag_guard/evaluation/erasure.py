@@ -12,7 +12,6 @@ from functools import cached_property
 from itertools import islice
 from pathlib import Path
 
-import sqlalchemy as sa
 from pydantic import ValidationError
 
 from rag_guard.errors import GuardError
@@ -22,7 +21,6 @@ from rag_guard.files import cells
 from rag_guard.files.writer import private, reporting
 from rag_guard.privacy.redaction import Redact, spellings, users_in
 from rag_guard.store import Store, bulk
-from rag_guard.store.tables import records
 
 _BATCH = 500
 # Naming what stays keeps a field that is added later from being overlooked.
@@ -54,8 +52,7 @@ class Erasure:
 
     @cached_property
     def _guards(self) -> Sequence[str]:
-        with self._store.read() as connection:
-            return connection.scalars(sa.select(records.c.guard).distinct()).all()
+        return bulk.guards_of(self._store, self._which)
 
     @cached_property
     def _matching(self) -> dict[Path, int]:
@@ -63,7 +60,7 @@ class Erasure:
         rows = {}
         for path in _runs():
             try:
-                rows[path] = self._count(path)
+                rows[path] = sum(changed for _, changed in self._lines(path))
             except GuardError as error:
                 self.faults.append(str(error))
         return {path: count for path, count in rows.items() if count}
@@ -78,9 +75,6 @@ class Erasure:
             with reporting(path, "written"):
                 erased += self._rewrite(path)
         return erased
-
-    def _count(self, path: Path) -> int:
-        return sum(changed for _, changed in self._lines(path))
 
     def _rewrite(self, path: Path) -> int:
         # Beside it and then renamed, so that an interruption costs no run.
@@ -104,7 +98,8 @@ class Erasure:
             yield file.readline(), False
             while lines := list(islice(file, _BATCH)):
                 results = list(map(_parsed, lines))
-                purged = self._purged([each.id for each in results if each and each.id])
+                ids = [each.id for each in results if each and each.id]
+                purged = bulk.ids_among(self._store, self._which, self._guards, ids)
                 for line, result in zip(lines, results, strict=True):
                     if result is None:
                         # An interrupted run can end in half a row, which may be anybody's.
@@ -115,13 +110,6 @@ class Erasure:
                         yield kept + b"\n", kept != line.strip()
                     else:
                         yield line, False
-
-    def _purged(self, ids: Sequence[str]) -> set[str]:
-        # Ids are indexed under their guard.
-        named = records.c.guard.in_(self._guards), records.c.id.in_(ids)
-        query = sa.select(records.c.id).where(self._which, *named)
-        with self._store.read() as connection:
-            return set(connection.scalars(query))
 
     def _is_theirs(self, result: Result) -> bool:
         # Earlier releases saved no `users`.

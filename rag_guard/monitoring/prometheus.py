@@ -47,7 +47,7 @@ _HELP = {
 }
 _SUMMARIES = {"faithfulness": 1, "coverage": 1, "check_ms": 1_000, "latency_ms": 1_000}
 
-Sample = tuple[str, dict[str, str], float]
+_Sample = tuple[str, dict[str, str], float]
 
 
 class GuardCollector(Collector):
@@ -86,7 +86,7 @@ def exposition(store: Store, settings: Settings) -> tuple[bytes, str]:
     return generate_latest(collector), CONTENT_TYPE_LATEST
 
 
-def _samples(status: Status) -> Iterator[Sample]:
+def _samples(status: Status) -> Iterator[_Sample]:
     totals = Counter(status.totals)
     yield from _by("answers_total", "action", {a: totals[a] for a in Action})
     yield from _by("served_total", "served", {s: totals[f"served_{s}"] for s in Served})
@@ -101,9 +101,9 @@ def _samples(status: Status) -> Iterator[Sample]:
     yield from _by("queue_items", "reason", dict.fromkeys(Reason, 0) | status.queue.by_reason)
     yield "queue_age_seconds", {}, status.queue.oldest_seconds or 0
     for kind in ("jobs", "deliveries", "notices"):
-        for lane in getattr(status, kind):
+        for work in getattr(status, kind):
             for figure in ("waiting", "failing", "set_aside", "overdue_seconds"):
-                yield f"work_{figure}", {"kind": kind, "lane": lane.name}, getattr(lane, figure)
+                yield f"work_{figure}", {"kind": kind, "lane": work.name}, getattr(work, figure)
 
     budget = status.budget
     spent = {"tokens": budget.spent.tokens, "usd": budget.spent.usd}
@@ -115,5 +115,5 @@ def _samples(status: Status) -> Iterator[Sample]:
     yield from _by("problems", "kind", Counter(problem.kind for problem in status.problems))
 
 
-def _by(name: str, label: str, values: Mapping[Any, float | None]) -> Iterator[Sample]:
+def _by(name: str, label: str, values: Mapping[Any, float | None]) -> Iterator[_Sample]:
     return ((name, {label: str(key)}, value) for key, value in values.items() if value is not None)

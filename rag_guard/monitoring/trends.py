@@ -10,7 +10,7 @@ from rag_guard.errors import InputError
 from rag_guard.review.estimates import Sample, UngroundedRate
 from rag_guard.store import Store, counters, rollups
 from rag_guard.store.queue import ARCHIVED_ANSWERS
-from rag_guard.store.queue_stats import History, Size
+from rag_guard.store.queue_stats import QueueHistory, QueueSize
 from rag_guard.store.rollups import ALL, Sums
 from rag_guard.types.exchange import Model, clean
 from rag_guard.types.verdict import Action, Served
@@ -106,18 +106,18 @@ def trends(store: Store, *, days: int = 30, tag: str | None = None) -> Trends:
     """The last `days` days, today included. `tag` narrows all but `Trends.tags`."""
     if not 1 <= days <= MOST_DAYS:
         raise InputError(f"days: must be from 1 to {MOST_DAYS}")
-    rollups.catch_up(store, rollups.PATIENCE)
+    rollups.catch_up(store, rollups.READ_TIMEOUT)
     guard, today, chosen = store.guard, counters.today(), clean(tag or ALL)
     first = today - days + 1
     with store.read() as connection:
         by_day = rollups.by_day(connection, guard, first, chosen)
         by_tag = rollups.by_tag(connection, guard, first, MOST_TAGS)
         spent = counters.by_day(connection, guard, first)
-        queue = History(connection, guard, range(first, today + 1), chosen)
+        queue = QueueHistory(connection, guard, range(first, today + 1), chosen)
         archived = counters.total(connection, guard, ARCHIVED_ANSWERS)
-        sample = Sample.load(connection, guard, first)
+    sample = Sample.load(store, first)
 
-    def period(sums: Sums, size: Size) -> dict[str, Any]:
+    def period(sums: Sums, size: QueueSize) -> dict[str, Any]:
         waiting = {"queue_size": size.items, "queue_age_seconds": size.oldest_seconds}
         return Rates.fields_of(sums) | waiting
 

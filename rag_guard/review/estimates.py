@@ -2,34 +2,18 @@
 
 from __future__ import annotations
 
-import json
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from functools import cache, cached_property
-from typing import NamedTuple
+from functools import cached_property
 
 import numpy as np
-import sqlalchemy as sa
 
 from rag_guard.review import statistics
 from rag_guard.review.statistics import Estimate, Tally
-from rag_guard.store import rollups
-from rag_guard.store.audits import State
-from rag_guard.store.tables import audits, records
+from rag_guard.store import Store, rollups
+from rag_guard.store.audits import Audit, audits_since
 from rag_guard.types.exchange import Model
 from rag_guard.types.verdict import Action, Served
-
-
-class Audit(NamedTuple):
-    record: int
-    day: int
-    action: str
-    chance: float
-    reached: bool
-    """Whether its turn has come. Until then its label does not count."""
-    grounded: bool | None
-    served: str
-    tags: Sequence[str] = ()
 
 
 class UngroundedRate(Model):
@@ -52,19 +36,11 @@ class Sample:
         self.unheard = statistics.unheard(audits, traffic)
 
     @classmethod
-    def load(cls, connection: sa.Connection, guard: str, since_day: int) -> Sample:
+    def load(cls, store: Store, since_day: int) -> Sample:
         """The rollups must be up to date."""
-        query = sa.select(
-            *audits.c["record", "day", "action", "chance"],
-            audits.c.state == State.REACHED,
-            audits.c.grounded,
-            records.c.served,
-            sa.cast(records.c.tags, sa.Text),
-        ).where(audits.c.guard == guard, audits.c.day >= since_day)
-        rows = connection.execute(query.join_from(audits, records))
-        parse = cache(json.loads)
-        drawn = [Audit._make((*row, parse(tags))) for *row, tags in rows.all()]
-        sums = sum(rollups.by_day(connection, guard, since_day, rollups.ALL).values(), Counter())
+        with store.read() as connection:
+            drawn = audits_since(connection, store.guard, since_day)
+            sums = rollups.total(connection, store.guard, since_day)
         return cls(drawn, {action.value: sums[action] for action in Action})
 
     @cached_property

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rag_guard._util.quantiles import beta_odds
+from rag_guard.store.audits import Audit
 from rag_guard.types.exchange import Model
 
 CONFIDENCE = 0.95
@@ -26,17 +27,6 @@ class Estimate(Model):
     value: float
     low: float
     high: float
-
-
-class Audit(Protocol):
-    @property
-    def day(self) -> int: ...
-    @property
-    def action(self) -> str: ...
-    @property
-    def chance(self) -> float: ...
-    @property
-    def reached(self) -> bool: ...
 
 
 class Tally(NamedTuple):

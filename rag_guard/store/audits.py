@@ -7,9 +7,12 @@ label counts only when all audits before it have been dealt with.
 
 from __future__ import annotations
 
+import json
 import time
+from collections.abc import Sequence
 from enum import StrEnum
-from typing import Any
+from functools import cache
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
@@ -35,6 +38,18 @@ class State(StrEnum):
     """Its turn has come. Without a label, it was skipped."""
     LAPSED = "lapsed"
     """Nobody got to it. It still tells how many answers the others stand for."""
+
+
+class Audit(NamedTuple):
+    record: int
+    day: int
+    action: str
+    chance: float
+    reached: bool
+    """Whether its turn has come. Until then its label does not count."""
+    grounded: bool | None
+    served: str
+    tags: Sequence[str] = ()
 
 
 def draw(
@@ -106,6 +121,18 @@ def lapse(connection: sa.Connection, guard: str, days: float = LAPSE_DAYS) -> No
     for audit in (*lapsed, *connection.execute(skipped.where(audits.c.grounded.is_(None)))):
         if audit.grounded is None:
             _withdraw(connection, audit)
+
+
+def audits_since(connection: sa.Connection, guard: str, day: int) -> list[Audit]:
+    query = sa.select(
+        *audits.c["record", "day", "action", "chance"],
+        audits.c.state == State.REACHED,
+        audits.c.grounded,
+        records.c.served,
+        sa.cast(records.c.tags, sa.Text),
+    ).where(audits.c.guard == guard, audits.c.day >= day)
+    rows, parse = connection.execute(query.join_from(audits, records)), cache(json.loads)
+    return [Audit._make((*row, parse(tags))) for *row, tags in rows.all()]
 
 
 def _unlabelled(guard: str) -> sa.Select[Any]:

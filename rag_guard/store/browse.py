@@ -13,7 +13,7 @@ import sqlalchemy as sa
 from pydantic import AwareDatetime, Field
 
 from rag_guard.errors import InputError
-from rag_guard.store import Store
+from rag_guard.store.database import Store
 from rag_guard.store.queue import Reason
 from rag_guard.store.tables import feedback, labels, records, texts
 from rag_guard.store.tables import review_items as items
@@ -22,13 +22,13 @@ from rag_guard.types.assessment import Grounding, Share
 from rag_guard.types.exchange import Model, Text
 from rag_guard.types.verdict import Action, Served
 
-PATIENCE = 0.1
+TIMEOUT = 0.1
 _PREVIEW = 300
 _STRIDE = 4_000
 _FEW = 10_000
 _LATEST = 1e11
 
-Key = tuple[float, int]
+_Position = tuple[float, int]
 _KEY = sa.tuple_(records.c.created_at, records.c.pk)
 _NEWEST_FIRST = (records.c.created_at.desc(), records.c.pk.desc())
 _LABEL = (
@@ -61,7 +61,7 @@ class Filter(Model):
     until: AwareDatetime | None = None
 
 
-class Row(Model):
+class ListedAnswer(Model):
     """One answer in a list. Its texts are cut short, and `None` once they have expired."""
 
     id: str
@@ -82,7 +82,7 @@ class Row(Model):
 
 
 class Page(Model):
-    rows: tuple[Row, ...]
+    rows: tuple[ListedAnswer, ...]
     cursor: str | None = None
     """Pass it as `after` for older answers. None: there are no more."""
     searched_to: datetime | None = None
@@ -95,10 +95,10 @@ def browse(
     *,
     after: str | None = None,
     limit: int = 50,
-    patience: float = PATIENCE,
+    timeout: float = TIMEOUT,
 ) -> Page:
-    """One page. A rare filter is given `patience` seconds, and then returns what it has."""
-    filter, give_up = filter or Filter(), time.monotonic() + patience
+    """One page. A rare filter is given `timeout` seconds, and then returns what it has."""
+    filter, give_up = filter or Filter(), time.monotonic() + timeout
     if not 1 <= limit <= 1_000:
         raise InputError("limit: must be from 1 to 1000")
     position = _parse(after) if after else None
@@ -162,7 +162,7 @@ def _few(connection: sa.Connection, filter: Filter) -> sa.Select[Any] | None:
 
 def _rows() -> sa.Select[Any]:
     return sa.select(
-        *(column for column in records.c if column.name in Row.model_fields),
+        *(column for column in records.c if column.name in ListedAnswer.model_fields),
         *(sa.func.substr(texts.c[n], 1, _PREVIEW).label(n) for n in ("question", "answer")),
         items.c.status,
         items.c.reason,
@@ -171,7 +171,7 @@ def _rows() -> sa.Select[Any]:
 
 
 def _page(rows: Any, **paging: Any) -> Page:
-    return Page(rows=tuple(Row(**row._mapping) for row in rows), **paging)
+    return Page(rows=tuple(ListedAnswer(**row._mapping) for row in rows), **paging)
 
 
 def _conditions(filter: Filter) -> Iterator[sa.ColumnElement[bool]]:
@@ -219,7 +219,7 @@ def _cursor(created_at: float, pk: int) -> str:
     return f"{created_at!r}_{pk}"
 
 
-def _parse(cursor: str) -> Key:
+def _parse(cursor: str) -> _Position:
     time_, _, pk = cursor.partition("_")
     try:
         if 0 <= float(time_) < _LATEST and 0 <= int(pk) < 2**63:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import sqlalchemy as sa
@@ -51,15 +51,25 @@ def count(store: Store, which: Which) -> int:
         return connection.scalar(sa.select(sa.func.count()).select_from(_rows).where(which)) or 0
 
 
+def guards_of(store: Store, which: Which) -> Sequence[str]:
+    with store.read() as connection:
+        return connection.scalars(sa.select(_rows.c.guard).where(which).distinct()).all()
+
+
+def ids_among(store: Store, which: Which, guards: Sequence[str], ids: Sequence[str]) -> set[str]:
+    """Those of `ids` that name a record of `which`. Ids are indexed under their `guards`."""
+    query = sa.select(_rows.c.id).where(which, _rows.c.guard.in_(guards), _rows.c.id.in_(ids))
+    with store.read() as connection:
+        return set(connection.scalars(query))
+
+
 def purge(store: Store, which: Which, *, guard: str | None = None, own_tags: bool = False) -> int:
     """Delete records with all that belongs to them, in batches that let checks through.
 
     The judge's cache goes too, that of `guard` or of all: it may quote answers without a record.
     `own_tags` also deletes the sums of a tag that only they had on a day, since it may name a user.
     """
-    with store.read() as connection:
-        guards = connection.scalars(sa.select(_rows.c.guard).where(which).distinct()).all()
-    for name in guards:
+    for name in guards_of(store, which):
         # The daily sums stay.
         rollups.catch_up(store.for_guard(name))
     # First, so that a purge that is cut short and run again still gets to it.

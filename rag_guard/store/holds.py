@@ -29,19 +29,19 @@ def take(connection: sa.Connection, guard: str, reviewer: str, audit_share: floa
             skips.c.item == items.c.pk, skips.c.reviewer == reviewer, skips.c.until > now
         )
         free = (sa.func.coalesce(items.c.held_until, 0) <= now, ~skipped)
-        lanes: list[sa.Select[Any]] = [
+        orders: list[sa.Select[Any]] = [
             sa.select(items.c.pk).where(*pending, *free).order_by(items.c.place, items.c.pk)
         ]
         taken = counters.total(connection, guard, TAKEN)
         if int((taken + 1) * audit_share) > int(taken * audit_share):
             # Behind a long queue, a skipped audit would otherwise reach nobody else.
-            lanes[:0] = [
-                lane.join(items, items.c.pk == records.c.item).where(
+            orders[:0] = [
+                order.join(items, items.c.pk == records.c.item).where(
                     items.c.closed_day.is_(None), *free
                 )
-                for lane in (audits.skipped_items(guard), audits.items_in_turn(guard))
+                for order in (audits.skipped_items(guard), audits.items_in_turn(guard))
             ]
-        key = next(filter(None, (connection.scalar(lane.limit(1)) for lane in lanes)), None)
+        key = next(filter(None, (connection.scalar(order.limit(1)) for order in orders)), None)
         if key is None:
             return None
         counters.add(connection, guard, TAKEN)

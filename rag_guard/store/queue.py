@@ -33,7 +33,7 @@ _BY_CAUSE, _AUDIT = "unchecked: ", "audit: "
 _TAG_BYTES = 2_000
 _FOLD_CHARACTERS = 400
 
-Row = sa.Row[Any]
+_Row = sa.Row[Any]
 
 
 class Reason(StrEnum):
@@ -181,15 +181,6 @@ def forget(connection: sa.Connection, pks: Sequence[int]) -> None:
         _leave(connection, pks, item)
 
 
-def pending(guard: str) -> sa.Select[Any]:
-    """The pending items, first to be reviewed first."""
-    return (
-        sa.select(items)
-        .where(items.c.guard == guard, items.c.status == "pending")
-        .order_by(items.c.place, items.c.pk)
-    )
-
-
 def below(risk: float) -> sa.ColumnElement[bool]:
     """Items that are neither blocked nor complained about, and rank below `risk`."""
     return items.c.place > -risk
@@ -215,11 +206,11 @@ def _tags(tags: Iterable[str]) -> str:
     return json.dumps(kept)
 
 
-def _waits_in_doubt(item: Row) -> bool:
+def _waits_in_doubt(item: _Row) -> bool:
     return item.status == "pending" and item.reason not in (Reason.UNCHECKED, Reason.AUDIT)
 
 
-def _with_item(connection: sa.Connection, pk: int) -> tuple[Row, Row | None]:
+def _with_item(connection: sa.Connection, pk: int) -> tuple[_Row, _Row | None]:
     locked = sa.select(records).where(records.c.pk == pk).with_for_update(key_share=True)
     record = connection.execute(locked).one()
     if record.item is None:
@@ -228,24 +219,24 @@ def _with_item(connection: sa.Connection, pk: int) -> tuple[Row, Row | None]:
     return record, connection.execute(item).first()
 
 
-def _repeats(record: Row) -> sa.ColumnElement[bool]:
+def _repeats(record: _Row) -> sa.ColumnElement[bool]:
     """The answer, and its repeats in the same item. One label holds for them all."""
     if record.item is None:
         return records.c.pk == int(record.pk)
     return sa.and_(records.c.item == record.item, records.c.fingerprint == record.fingerprint)
 
 
-def _label_of(connection: sa.Connection, record: Row) -> bool | None:
+def _label_of(connection: sa.Connection, record: _Row) -> bool | None:
     query = sa.select(labels.c.grounded).join(records).where(_repeats(record), STANDS)
     grounded: bool | None = connection.scalar(query.order_by(labels.c.pk.desc()).limit(1))
     return grounded
 
 
-def _is_labelled(connection: sa.Connection, record: Row) -> bool:
+def _is_labelled(connection: sa.Connection, record: _Row) -> bool:
     return _label_of(connection, record) is not None
 
 
-def _label_audits(connection: sa.Connection, record: Row) -> None:
+def _label_audits(connection: sa.Connection, record: _Row) -> None:
     covered = audits.c.record.in_(sa.select(records.c.pk).where(_repeats(record)))
     change: dict[str, Any] = {"grounded": _label_of(connection, record)}
     if change["grounded"] is None:
@@ -253,7 +244,7 @@ def _label_audits(connection: sa.Connection, record: Row) -> None:
     connection.execute(sa.update(audits).where(covered).values(change))
 
 
-def _unlike(connection: sa.Connection, record: Row, item: Row) -> int:
+def _unlike(connection: sa.Connection, record: _Row, item: _Row) -> int:
     """How many answers of the item are no repeats of `record`."""
     if not item.fold.startswith(_BY_CAUSE):
         return 0
@@ -261,7 +252,7 @@ def _unlike(connection: sa.Connection, record: Row, item: Row) -> int:
     return connection.scalar(sa.select(sa.func.count()).where(*others)) or 0
 
 
-def _change(connection: sa.Connection, item: Row, values: dict[str, Any]) -> None:
+def _change(connection: sa.Connection, item: _Row, values: dict[str, Any]) -> None:
     connection.execute(sa.update(items).where(items.c.pk == item.pk).values(values))
 
 
@@ -291,7 +282,11 @@ _POINT_TO_ITEM = Prepared(sa.update(records).where(records.c.pk == sa.bindparam(
 
 
 def _move(
-    connection: sa.Connection, record: Row, item: Row | None, reason: Reason, order: dict[str, Any]
+    connection: sa.Connection,
+    record: _Row,
+    item: _Row | None,
+    reason: Reason,
+    order: dict[str, Any],
 ) -> None:
     if item is not None:
         _leave(connection, [record.pk], item)
@@ -300,7 +295,7 @@ def _move(
     _add(connection, record.pk, new | order)
 
 
-def _leave(connection: sa.Connection, pks: Sequence[int], item: Row) -> None:
+def _leave(connection: sa.Connection, pks: Sequence[int], item: _Row) -> None:
     """Take answers out of an item. If the one shown is among them, another takes its place."""
     leaving = sa.update(records).where(records.c.pk.in_(pks), records.c.item == item.pk)
     left = connection.execute(leaving.values(item=None)).rowcount

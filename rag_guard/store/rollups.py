@@ -20,7 +20,7 @@ from rag_guard.types.assessment import Grounding
 MINUTE = 60
 MINUTES_KEPT = 3 * DAY // MINUTE
 ALL = ""
-PATIENCE = 2.0
+READ_TIMEOUT = 2.0
 """The seconds that a page or a scrape spends on records that no worker has counted."""
 
 # Small, since on SQLite a batch holds up the checks that want to write.
@@ -32,9 +32,9 @@ _SUMMED = tuple(sa.func.sum(rollups.c[name]) for name in SUMS)
 Sums = Counter[str]
 
 
-def catch_up(store: Store, patience: float = math.inf) -> bool:
+def catch_up(store: Store, timeout: float = math.inf) -> bool:
     """Count every record, so that a reader is right without a worker. False if time ran out."""
-    give_up = time.monotonic() + patience
+    give_up = time.monotonic() + timeout
     while count_batch(store):
         if time.monotonic() >= give_up:
             return False
@@ -72,6 +72,10 @@ def forget_minutes(connection: sa.Connection, guard: str) -> None:
 def by_day(connection: sa.Connection, guard: str, since_day: int, tag: str) -> dict[int, Sums]:
     where = (_of(guard, DAY), rollups.c.tag == tag, rollups.c.period >= since_day)
     return _grouped(connection, _summed(rollups.c.period, *where))
+
+
+def total(connection: sa.Connection, guard: str, since_day: int) -> Sums:
+    return sum(by_day(connection, guard, since_day, ALL).values(), Counter())
 
 
 def by_tag(connection: sa.Connection, guard: str, since_day: int, limit: int) -> dict[str, Sums]:

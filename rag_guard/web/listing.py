@@ -10,9 +10,9 @@ from pydantic import ValidationError
 
 from rag_guard._util.display import words
 from rag_guard.errors import InputError
-from rag_guard.review.queue import Archived
 from rag_guard.store.browse import Filter, browse
 from rag_guard.store.queue import Reason
+from rag_guard.store.reviews import Archived
 from rag_guard.types.assessment import Grounding
 from rag_guard.types.exchange import Model
 from rag_guard.types.verdict import Action, Served

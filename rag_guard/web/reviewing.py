@@ -9,9 +9,9 @@ from fastapi.responses import JSONResponse
 from pydantic import StrictBool
 
 from rag_guard.errors import InputError
-from rag_guard.review.queue import ReviewItem
 from rag_guard.store import queue_stats
 from rag_guard.store.browse import browse
+from rag_guard.store.reviews import ReviewItem
 from rag_guard.types.exchange import Model, Text
 from rag_guard.types.record import Issue, Label, Record
 from rag_guard.web import marking

@@ -65,7 +65,7 @@ def test_a_sample_follows_its_seed_and_replaces_no_file(cli, topics):
 
 
 def test_a_sample_of_the_store(cli, guard, monkeypatch):
-    monkeypatch.setattr(datasets, "_AT_ONCE", 2)
+    monkeypatch.setattr("rag_guard.store.traffic._AT_ONCE", 2)
     for row in (BAD, *[GOOD] * 6):
         guard.check(**row)
     rows = cli("dataset", "sample", "--size", 2, "--by", "action").lines

@@ -293,7 +293,7 @@ def test_assert_grounded_explains_itself():
 
 
 def test_importing_loads_no_evaluation():
-    heavy = "{'rag_guard.evaluation', 'jinja2', 'pandas', 'pyarrow'}"
+    heavy = "{'rag_guard.evaluation.metrics', 'jinja2', 'numpy', 'pandas', 'pyarrow'}"
     program = f"import sys, rag_guard; assert not {heavy} & sys.modules.keys(); rag_guard.evaluate"
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0
 

@@ -48,7 +48,7 @@ def test_figures_by_day_and_by_tag_without_a_worker(guard, make):
 
 def test_each_record_is_counted_once_by_racing_readers(guard, make, monkeypatch):
     monkeypatch.setattr(rollups, "_BATCH", 3)
-    monkeypatch.setattr(rollups, "PATIENCE", 600)
+    monkeypatch.setattr(rollups, "READ_TIMEOUT", 600)
     guard._worker.abandon()
     for _ in range(20):
         ask(guard, 0.1)
@@ -65,7 +65,7 @@ def test_each_record_is_counted_once_by_racing_readers(guard, make, monkeypatch)
 
 def test_a_reader_leaves_a_large_backlog_and_says_so(guard, monkeypatch):
     monkeypatch.setattr(rollups, "_BATCH", 2)
-    monkeypatch.setattr(rollups, "PATIENCE", 0)
+    monkeypatch.setattr(rollups, "READ_TIMEOUT", 0)
     guard._worker.abandon()
     for _ in range(3):
         ask(guard, 0.1)
@@ -90,7 +90,7 @@ def test_counting_and_archiving_free_the_write_lock_between_batches(make, monkey
 
     monkeypatch.setattr(pacing, "time", SimpleNamespace(monotonic=time.monotonic, sleep=rest))
     monkeypatch.setattr(rollups, "_BATCH", 2)
-    monkeypatch.setattr("rag_guard.review.queue._ARCHIVE_BATCH", 2)
+    monkeypatch.setattr("rag_guard.store.reviews._ARCHIVE_BATCH", 2)
     assert rollups.catch_up(store_of(guard))
     assert rests == [True] * 2
     assert guard.queue.archive(older_than_days=0).items == 5

@@ -10,7 +10,7 @@ from tests.stores import store_of
 
 
 def listed(guard, **filter):
-    return "".join(row.id for row in browse(store_of(guard), Filter(**filter), patience=60).rows)
+    return "".join(row.id for row in browse(store_of(guard), Filter(**filter), timeout=60).rows)
 
 
 def test_filters(guard, make):
@@ -69,9 +69,9 @@ def test_search_takes_words_literally_and_in_any_case(guard):
         assert listed(guard, search=words) == expected, words
 
 
-@pytest.mark.parametrize("patience", [0, 60])
+@pytest.mark.parametrize("timeout", [0, 60])
 def test_pages_hold_each_answer_once_despite_ties_arrivals_and_time_limits(
-    guard, monkeypatch, patience
+    guard, monkeypatch, timeout
 ):
     monkeypatch.setattr(module, "_STRIDE", 3)
     with store_at(60):
@@ -80,12 +80,12 @@ def test_pages_hold_each_answer_once_despite_ties_arrivals_and_time_limits(
     pages, cursor = [], None
     while cursor or not pages:
         pages.append(
-            browse(store_of(guard), Filter(action="flag"), after=cursor, limit=2, patience=patience)
+            browse(store_of(guard), Filter(action="flag"), after=cursor, limit=2, timeout=timeout)
         )
         cursor = pages[-1].cursor
         ask(guard, 0.6)
     assert [int(row.id) for page in pages for row in page.rows] == [18, 15, 12, 9, 6, 3, 0]
-    assert any(page.searched_to for page in pages) == (patience == 0)
+    assert any(page.searched_to for page in pages) == (timeout == 0)
 
 
 @pytest.mark.parametrize("cursor", ["x", "nan_1", "1e300_1", "1_" + "9" * 30])

@@ -4,7 +4,7 @@ import pytest
 
 from rag_guard import InputError, ReviewItem
 from rag_guard.store import holds, queue, records, tables
-from rag_guard.store.queue_stats import backlog
+from rag_guard.store.queue_stats import queue_status
 from tests.core.doubles import Collect
 from tests.review.traffic import DAY, Stated, ask, later, store_at
 from tests.stores import store_of
@@ -34,7 +34,7 @@ def test_repeats_fold_and_one_label_closes_them(guard):
     assert [(i.id, i.count) for i in guard.queue.pending()] == [(first, 2), (other, 1)]
     label(guard, second)
     assert ids(guard) == [other]
-    assert backlog(store_of(guard)).archived_answers == 0
+    assert queue_status(store_of(guard)).archived_answers == 0
 
 
 def test_a_label_on_unchecked_answers_holds_only_for_the_one_shown(guard):
@@ -43,10 +43,10 @@ def test_a_label_on_unchecked_answers_holds_only_for_the_one_shown(guard):
     assert [(i.id, i.count) for i in guard.queue.pending()] == [(shown, 2)]
     label(guard, shown)
     assert (ids(guard), guard.get(rest).labels) == ([], ())
-    assert backlog(store_of(guard)).archived_answers == 1
+    assert queue_status(store_of(guard)).archived_answers == 1
     guard.queue.undo("a")
     assert [(i.id, i.count) for i in guard.queue.pending()] == [(shown, 2)]
-    assert backlog(store_of(guard)).archived_answers == 0
+    assert queue_status(store_of(guard)).archived_answers == 0
 
 
 def test_a_complaint_brings_back_an_answer_that_went_unreviewed(guard):
@@ -204,7 +204,7 @@ def test_archive_closes_what_matches_and_counts_it(guard):
     assert guard.queue.archive(older_than_days=7, reason="blocked").items == 1
     assert guard.queue.archive(older_than_days=0).items == 2
     assert ids(guard) == [held]
-    counted = backlog(store_of(guard))
+    counted = queue_status(store_of(guard))
     assert (counted.archived_items, counted.archived_answers) == (4, 5)
     assert label(guard, mild) == guard.get(mild).label
 

@@ -4,8 +4,9 @@ from scipy import stats
 
 from benchmarks import simulation
 from rag_guard.review.calibration.evidence import Answer
-from rag_guard.review.estimates import Audit, Sample
+from rag_guard.review.estimates import Sample
 from rag_guard.review.statistics import share
+from rag_guard.store.audits import Audit
 
 
 @pytest.mark.parametrize(("events", "size"), [(0, 1), (0, 50), (1, 10), (7, 300), (20, 20)])

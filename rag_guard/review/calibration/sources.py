@@ -7,8 +7,6 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
-import sqlalchemy as sa
-
 from rag_guard._util.threads import REMOTE_WORKERS, in_order
 from rag_guard.check.pipeline import Checker
 from rag_guard.errors import InputError
@@ -16,11 +14,9 @@ from rag_guard.files import Row, RowError
 from rag_guard.review.calibration.evidence import LEVELS, NO_RISK, Answer, Answers, Evidence, Pace
 from rag_guard.review.estimates import Sample
 from rag_guard.settings import Settings
-from rag_guard.store import Store, rollups
+from rag_guard.store import Store, rollups, traffic
 from rag_guard.store.counters import DAY, today
-from rag_guard.store.tables import assessments, audits, records
 from rag_guard.types.assessment import Assessment, Grounding
-from rag_guard.types.record import Stage
 
 LABEL = "hallucinated"
 MOST_REPLAYED = 200_000
@@ -29,37 +25,24 @@ _NOT_RANDOM = (
     "These rows come from the review queue, which favours doubtful answers, so the figures do not "
     "hold for the traffic. Calibrate without a file, or label rows of `rag-guard dataset sample`."
 )
-_INLINE = records.join(
-    assessments, sa.and_(assessments.c.record == records.c.pk, assessments.c.stage == Stage.INLINE)
-)
 
 
 def from_store(store: Store, settings: Settings, days: int, scorer: str | None = None) -> Evidence:
     """The audits and traffic of the latest inline scorer and model, or of `scorer`'s latest."""
     rollups.catch_up(store)
     first = today() - days + 1
+    if (found := traffic.latest_scorer(store, first, scorer)) is None:
+        by = f" by {scorer}" if scorer else ""
+        raise InputError(
+            f"guard {store.guard!r} has stored no risk from an inline check{by} in the last "
+            f"{days} days. Let it see traffic, or give a file with a {LABEL} column."
+        )
+    sample = Sample.load(store, first)
+    rows = traffic.decisions(store, first, *found, audited=True)
+    answers = dict(zip((row.pk for row in rows), _read(rows), strict=True))
+    evidence = Evidence.of_audits(*found, sample, answers, *_traffic(store, first, *found))
     with store.read() as connection:
-        latest = _recent(store, first, *assessments.c["scorer", "model"])
-        latest = latest.where(assessments.c.risk.is_not(None))
-        if scorer:
-            latest = latest.where(assessments.c.scorer == scorer)
-        found = connection.execute(latest.limit(1)).first()
-        if found is None:
-            by = f" by {scorer}" if scorer else ""
-            raise InputError(
-                f"guard {store.guard!r} has stored no risk from an inline check{by} in the last "
-                f"{days} days. Let it see traffic, or give a file with a {LABEL} column."
-            )
-        scorer, model = str(found.scorer), found.model
-        sample = Sample.load(connection, store.guard, first)
         busy = rollups.by_day(connection, store.guard, first, rollups.ALL) or [today()]
-        query = _answers(store, first, scorer, model).order_by(None)
-        drawn = sa.select(audits.c.record).where(audits.c.guard == store.guard)
-        rows = connection.execute(query.where(records.c.pk.in_(drawn))).all()
-        answers = dict(zip((row.pk for row in rows), _read(rows), strict=True))
-        traffic, span = _traffic(connection, store, first, scorer, model)
-
-    evidence = Evidence.of_audits(scorer, model, sample, answers, traffic, span)
     counts = Counter(
         "other" if audit.record not in answers else "counts" if audit.reached else "waits"
         for audit in sample.audits
@@ -124,10 +107,8 @@ def from_rows(
 
 def with_traffic(evidence: Evidence, store: Store, days: int) -> Evidence:
     """Add the stored traffic of the same scorer and model, to replay and to count reviews."""
-    with store.read() as connection:
-        about = (today() - days + 1, evidence.scorer, evidence.model)
-        traffic, span = _traffic(connection, store, *about)
-    return replace(evidence, traffic=Answers(traffic), days=span)
+    answers, span = _traffic(store, today() - days + 1, evidence.scorer, evidence.model)
+    return replace(evidence, traffic=Answers(answers), days=span)
 
 
 def _weight(row: Row) -> float:
@@ -138,40 +119,17 @@ def _weight(row: Row) -> float:
     return weight or 1
 
 
-def _recent(store: Store, first_day: int, *columns: Any) -> sa.Select[Any]:
-    query = sa.select(*columns).select_from(_INLINE).order_by(records.c.created_at.desc())
-    return query.where(records.c.guard == store.guard, records.c.created_at >= first_day * DAY)
-
-
-def _answers(store: Store, first_day: int, scorer: str, model: str | None) -> sa.Select[Any]:
-    columns = (
-        *records.c["pk", "created_at", "fingerprint", "tags"],
-        *assessments.c["action", "min_action", "grounding", "risk"],
-    )
-    # An abstention has no risk, and so perhaps no model, but is one of the good answers.
-    idle = sa.and_(
-        assessments.c.grounding.in_((Grounding.ABSTAINED, Grounding.NO_CLAIMS)),
-        sa.func.coalesce(assessments.c.model, model or "") == (model or ""),
-    )
-    same = sa.and_(assessments.c.risk.is_not(None), assessments.c.model.is_not_distinct_from(model))
-    return _recent(store, first_day, *columns).where(assessments.c.scorer == scorer, same | idle)
-
-
 def _traffic(
-    connection: sa.Connection,
-    store: Store,
-    first_day: int,
-    scorer: str,
-    model: str | None,
+    store: Store, first_day: int, scorer: str, model: str | None
 ) -> tuple[list[Answer], float]:
     """The latest answers, and the days that they span."""
-    rows = connection.execute(_answers(store, first_day, scorer, model).limit(MOST_REPLAYED)).all()
+    rows = traffic.decisions(store, first_day, scorer, model, limit=MOST_REPLAYED)
     span = (rows[0].created_at - rows[-1].created_at) / DAY if rows else 1
     # A burst says little of a whole day. Only a cut list shows that a day holds more.
     return list(_read(rows)), max(span, 1 if len(rows) < MOST_REPLAYED else 1 / 24)
 
 
-def _read(rows: Iterable[sa.Row[Any]]) -> Iterator[Answer]:
+def _read(rows: Iterable[Any]) -> Iterator[Answer]:
     seen = set()
     for row in rows:
         repeat = (row.fingerprint, row.created_at // DAY)
