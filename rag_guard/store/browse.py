@@ -15,9 +15,8 @@ from pydantic import AwareDatetime, Field
 from rag_guard.errors import InputError
 from rag_guard.store.database import Store
 from rag_guard.store.queue import Reason
-from rag_guard.store.tables import feedback, labels, records, texts
+from rag_guard.store.tables import STANDS, feedback, labels, records, texts
 from rag_guard.store.tables import review_items as items
-from rag_guard.store.tables.review import STANDS
 from rag_guard.types.assessment import Grounding, Share
 from rag_guard.types.exchange import Model, Text
 from rag_guard.types.verdict import Action, Served

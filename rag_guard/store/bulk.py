@@ -13,8 +13,7 @@ from rag_guard.errors import InputError, StoreError
 from rag_guard.privacy.redaction import Redact, spellings, users_in
 from rag_guard.store import ledger, migrations, queue, records, rollups, tables
 from rag_guard.store.counters import DAY
-from rag_guard.store.database import Store, upsert
-from rag_guard.store.pacing import make_room
+from rag_guard.store.database import Store, make_room, upsert
 
 _BATCH = 500
 _rows, _items = tables.records, tables.review_items

@@ -1,8 +1,28 @@
-"""Connections and transactions."""
+"""Connections, transactions, and the one order of locks that keeps them from deadlocking.
+
+SQLite has one writer at a time, so the order matters only on PostgreSQL.
+
+A write first takes the store's lock. `Store.write()` holds it alone, and may then change anything
+in any order. That is right for whatever happens at a person's pace, or seldom.
+
+Work that grows with traffic uses `Store.write(shared=True)`, and runs side by side. It locks rows
+in this order, leaving out what it does not need:
+
+1. one job, or rows of `mirrored`, by key;
+2. records: new ones by id, or stored ones by key. A record's lock covers its texts and assessments;
+3. review items, by `queue.lock_order`;
+4. stored rows of the outbox, by key;
+5. any other table, by key, and counters last of all.
+
+It never deletes a record, nor changes a label, an audit or a hold. A statement that changes several
+rows picks them with `in_order`. A lock that is skipped rather than awaited may be taken at any
+point. A single statement that only adds a record needs no lock at all.
+"""
 
 from __future__ import annotations
 
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -21,6 +41,9 @@ from rag_guard.store.sqlite import BUSY_SECONDS, FOLDER, SQLite
 
 DEFAULT_PATH = f"{FOLDER}/store.db"
 DEFAULT_URL = f"sqlite:///{DEFAULT_PATH}"
+
+_REST_PER_WORK = 2
+_LONGEST_REST = 1.0
 
 
 class RejectedError(StoreError):
@@ -100,7 +123,7 @@ class Store(ForkSafe):
     ) -> Iterator[sa.Connection]:
         """A transaction that commits at the end of the block. Do not nest them.
 
-        It runs alone, unless it is `shared` and so keeps to the order in `locks`. `one_statement`
+        It runs alone, unless it is `shared` and so keeps to the order of locks. `one_statement`
         is for a block that only adds a record on PostgreSQL. It saves two round trips.
         """
         self.open()
@@ -189,6 +212,30 @@ def upsert(database: sa.Connection | str, table: sa.Table) -> Any:
     from sqlalchemy.dialects import postgresql
 
     return postgresql.insert(table)
+
+
+def locked(table: sa.Table, *where: sa.ColumnElement[bool]) -> sa.Select[Any]:
+    """The keys of the matching rows, which it locks in order."""
+    (key,) = table.primary_key
+    query = sa.select(key).where(*where).order_by(key).correlate(None)
+    return query.with_for_update(key_share=True)
+
+
+def in_order(table: sa.Table, *where: sa.ColumnElement[bool]) -> sa.ColumnElement[bool]:
+    """`where`, for an UPDATE or DELETE, which would lock rows in whatever order it found them."""
+    (key,) = table.primary_key
+    return key.in_(locked(table, *where))
+
+
+def make_room(store: Store, began: float) -> None:
+    """Let checks in after a batch of long work that began at `began`, by `time.monotonic`.
+
+    SQLite has no line for its write lock: whoever waits sleeps and tries again, and never gets it
+    from a loop that takes it straight back. The wait for the lock counts as work here, so several
+    such loops slow each other down.
+    """
+    if store.backend.one_writer:
+        time.sleep(min(_REST_PER_WORK * (time.monotonic() - began), _LONGEST_REST))
 
 
 def _backend(url: str, settings_file: Path | None) -> SQLite | PostgreSQL:

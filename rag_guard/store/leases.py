@@ -16,8 +16,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from rag_guard._util.threads import ForkSafe
-from rag_guard.store import locks
-from rag_guard.store.database import Store
+from rag_guard.store.database import Store, in_order, locked
 
 SECONDS = 10.0
 URGENT, ROUTINE = 0, 1
@@ -34,7 +33,7 @@ def task(guard: str, lane: str, record: int, rank: int = URGENT) -> dict[str, An
 
 def lock(connection: sa.Connection, table: sa.Table, tasks: Sequence[Task]) -> None:
     """Call before settling tasks in several steps."""
-    connection.execute(locks.locked(table, table.c.pk.in_([each.pk for each in tasks])))
+    connection.execute(locked(table, table.c.pk.in_([each.pk for each in tasks])))
 
 
 def finish(connection: sa.Connection, table: sa.Table, tasks: Sequence[Task]) -> int:
@@ -63,7 +62,7 @@ def revive(connection: sa.Connection, table: sa.Table, guard: str) -> int:
 
 def _ours(table: sa.Table, tasks: Sequence[Task]) -> sa.ColumnElement[bool]:
     keys = [each.pk for each in tasks]
-    return locks.in_order(table, table.c.pk.in_(keys), table.c.lease == tasks[0].lease)
+    return in_order(table, table.c.pk.in_(keys), table.c.lease == tasks[0].lease)
 
 
 class Leases(ForkSafe):

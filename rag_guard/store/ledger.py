@@ -19,8 +19,8 @@ from rag_guard._util.logs import Warnings, describe
 from rag_guard._util.threads import ForkSafe, Pool
 from rag_guard.scorers.judge.ledger import Settle, Usage
 from rag_guard.settings import Settings
-from rag_guard.store import counters, locks, tables
-from rag_guard.store.database import Store, upsert
+from rag_guard.store import counters, tables
+from rag_guard.store.database import Store, in_order, upsert
 from rag_guard.store.tables import cache
 
 T = TypeVar("T")
@@ -36,7 +36,7 @@ _ROWS_IN_MEMORY = 5_000
 def clear_cache(connection: sa.Connection, guard: str | None) -> int:
     """Delete the cached replies of one guard or all, which quote users' texts. Returns how many."""
     theirs = sa.true() if guard is None else cache.c.key.startswith(_scope(guard))
-    return connection.execute(sa.delete(cache).where(locks.in_order(cache, theirs))).rowcount
+    return connection.execute(sa.delete(cache).where(in_order(cache, theirs))).rowcount
 
 
 def memory_ledger(settings: Settings) -> StoreLedger:

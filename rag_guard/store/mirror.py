@@ -9,8 +9,8 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from rag_guard.store import leases, locks
-from rag_guard.store.database import upsert
+from rag_guard.store import leases
+from rag_guard.store.database import in_order, upsert
 from rag_guard.store.queue import Reason
 from rag_guard.store.tables import mirrored, notes, records
 from rag_guard.store.tables import review_items as items
@@ -46,7 +46,7 @@ def plan(connection: sa.Connection, guard: str, sink: str, targets: Mapping[int,
     for pk, target in sorted(targets.items()):
         row = {**leases.task(guard, sink, pk), "target": target, "shown": False}
         connection.execute(upsert(connection, mirrored).values(row).on_conflict_do_nothing())
-    stale = locks.in_order(mirrored, _stale(guard, sink))
+    stale = in_order(mirrored, _stale(guard, sink))
     connection.execute(sa.update(mirrored).where(stale).values(due_at=time.time()))
 
 

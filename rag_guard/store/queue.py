@@ -15,9 +15,8 @@ from rag_guard.store.counters import DAY, today
 from rag_guard.store.database import upsert
 from rag_guard.store.prepared import Prepared
 from rag_guard.store.records import keep_texts
-from rag_guard.store.tables import audits, labels, records
+from rag_guard.store.tables import PENDING, STANDS, audits, labels, records
 from rag_guard.store.tables import review_items as items
-from rag_guard.store.tables.review import PENDING, STANDS
 from rag_guard.types.assessment import UNDECIDED_RULE, Grounding
 from rag_guard.types.record import Decision, Record
 from rag_guard.types.verdict import Action

@@ -11,7 +11,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from rag_guard.errors import InputError
-from rag_guard.store import locks
+from rag_guard.store.database import locked
 from rag_guard.store.owners import Owner
 from rag_guard.store.prepared import Prepared
 from rag_guard.store.tables import (
@@ -143,7 +143,7 @@ def load(connection: sa.Connection, pks: Sequence[int]) -> dict[int, Record]:
 
 def lock(connection: sa.Connection, pks: Sequence[int]) -> None:
     """Call before changing stored records, their texts or their assessments."""
-    connection.execute(locks.locked(records, records.c.pk.in_(pks)))
+    connection.execute(locked(records, records.c.pk.in_(pks)))
 
 
 def keep_texts(connection: sa.Connection, pk: int) -> None:
@@ -183,8 +183,8 @@ def _fields(model: Any, row: sa.RowMapping) -> dict[str, Any]:
 
 
 def _decided(rows: list[sa.RowMapping]) -> dict[str, Any]:
-    in_order = sorted(rows, key=lambda row: list(Stage).index(row["stage"]))
-    decisions = [Decision(**_fields(Decision, row), **(row["detail"] or {})) for row in in_order]
+    by_stage = sorted(rows, key=lambda row: list(Stage).index(row["stage"]))
+    decisions = [Decision(**_fields(Decision, row), **(row["detail"] or {})) for row in by_stage]
     inline = decisions[0]
     return {"assessments": decisions, "claims": inline.claims, "findings": inline.findings}
 

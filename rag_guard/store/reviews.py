@@ -10,12 +10,10 @@ import sqlalchemy as sa
 
 from rag_guard.store import audits, counters, queue, records, tables
 from rag_guard.store.counters import DAY
-from rag_guard.store.database import Store
-from rag_guard.store.pacing import make_room
+from rag_guard.store.database import Store, make_room
 from rag_guard.store.queue import Reason
-from rag_guard.store.tables import labels
+from rag_guard.store.tables import STANDS, labels
 from rag_guard.store.tables import review_items as items
-from rag_guard.store.tables.review import STANDS
 from rag_guard.types.exchange import Model
 from rag_guard.types.record import Feedback, Label, Record
 

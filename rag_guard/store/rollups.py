@@ -10,11 +10,8 @@ from typing import Any
 import sqlalchemy as sa
 
 from rag_guard.store.counters import DAY
-from rag_guard.store.database import Store, upsert
-from rag_guard.store.pacing import make_room
-from rag_guard.store.tables import records, rollups
-from rag_guard.store.tables.answers import UNCOUNTED
-from rag_guard.store.tables.monitoring import SUMS
+from rag_guard.store.database import Store, make_room, upsert
+from rag_guard.store.tables import SUMS, UNCOUNTED, records, rollups
 from rag_guard.types.assessment import Grounding
 
 MINUTE = 60

@@ -11,8 +11,7 @@ import sqlalchemy as sa
 from rag_guard.store.counters import DAY
 from rag_guard.store.database import Store
 from rag_guard.store.records import load
-from rag_guard.store.tables import assessments, audits, feedback, labels, records, texts
-from rag_guard.store.tables.review import STANDS
+from rag_guard.store.tables import STANDS, assessments, audits, feedback, labels, records, texts
 from rag_guard.types.assessment import Grounding
 from rag_guard.types.record import Record, Stage
 from rag_guard.types.verdict import Action

@@ -7,7 +7,8 @@ from enum import StrEnum
 
 import sqlalchemy as sa
 
-from rag_guard.store import leases, locks, tickets
+from rag_guard.store import leases, tickets
+from rag_guard.store.database import in_order
 from rag_guard.store.prepared import Prepared
 from rag_guard.store.tables import jobs, outbox
 from rag_guard.types.sinks import Score
@@ -51,6 +52,6 @@ def replace_scores(
 ) -> None:
     """Like `add_scores`, but an earlier value that still waits cannot overtake the new one."""
     names = {score.name for batch in scores.values() for score in batch}
-    earlier = locks.in_order(outbox, outbox.c.record == record, outbox.c.name.in_(names))
+    earlier = in_order(outbox, outbox.c.record == record, outbox.c.name.in_(names))
     connection.execute(sa.delete(outbox).where(earlier))
     add_scores(connection, guard, record, scores)

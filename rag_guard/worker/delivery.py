@@ -12,7 +12,8 @@ from pydantic import ValidationError
 
 from rag_guard._util.logs import Warnings, describe
 from rag_guard._util.threads import Pool
-from rag_guard.store import Store, counters, leases, locks, records
+from rag_guard.store import Store, counters, leases, records
+from rag_guard.store.database import in_order
 from rag_guard.store.tables import outbox
 from rag_guard.types.exchange import Exchange
 from rag_guard.types.sinks import Delivery, Score, Sink
@@ -34,7 +35,7 @@ def mark_tried(store: Store, table: sa.Table, tasks: Sequence[leases.Task]) -> N
     """
     if fresh := [task.pk for task in tasks if task.error is None]:
         with store.write(shared=True) as connection:
-            tried = sa.update(table).where(locks.in_order(table, table.c.pk.in_(fresh)))
+            tried = sa.update(table).where(in_order(table, table.c.pk.in_(fresh)))
             connection.execute(tried.values(error="no reply yet"))
 
 

@@ -6,7 +6,8 @@ import time
 
 import sqlalchemy as sa
 
-from rag_guard.store import Store, audits, locks, records, rollups
+from rag_guard.store import Store, audits, records, rollups
+from rag_guard.store.database import in_order
 from rag_guard.store.tables import cache
 
 _EVERY_SECONDS = 600.0
@@ -18,7 +19,7 @@ def expire(store: Store) -> float:
     with store.write(shared=True) as connection:
         if records.expire_texts(connection):
             return 0.2
-        expired = locks.in_order(cache, cache.c.expires_at <= time.time())
+        expired = in_order(cache, cache.c.expires_at <= time.time())
         connection.execute(sa.delete(cache).where(expired))
     with store.write() as connection:
         audits.lapse(connection, store.guard)

@@ -8,7 +8,7 @@ import pytest
 
 from rag_guard import InputError, Pipeline
 from rag_guard.monitoring.trends import trends
-from rag_guard.store import counters, pacing, rollups, tables
+from rag_guard.store import counters, rollups, tables
 from tests.review.traffic import DAY, ask, later, store_at
 from tests.stores import store_of
 
@@ -88,7 +88,8 @@ def test_counting_and_archiving_free_the_write_lock_between_batches(make, monkey
             other.execute("BEGIN IMMEDIATE")
         rests.append(seconds > 0)
 
-    monkeypatch.setattr(pacing, "time", SimpleNamespace(monotonic=time.monotonic, sleep=rest))
+    clock = SimpleNamespace(monotonic=time.monotonic, sleep=rest)
+    monkeypatch.setattr("rag_guard.store.database.time", clock)
     monkeypatch.setattr(rollups, "_BATCH", 2)
     monkeypatch.setattr("rag_guard.store.reviews._ARCHIVE_BATCH", 2)
     assert rollups.catch_up(store_of(guard))

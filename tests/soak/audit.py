@@ -7,7 +7,7 @@ import sqlalchemy as sa
 
 from rag_guard.store import counters, entry, rollups
 from rag_guard.store import tables as t
-from rag_guard.store.tables.review import STANDS
+from rag_guard.store.tables import STANDS
 from tests.soak.roles import LEAVES, STAYS, noted
 
 # All that a caller may hear: that the server is away, or SQLite is busy.
