@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import inspect
+import sys
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, NotRequired
 from uuid import UUID
 
 from langchain.agents.middleware import AgentMiddleware, AgentState
 from langchain.agents.middleware.types import PrivateStateAttr
-from langchain_core.runnables import RunnableConfig
+from langchain_core.messages import BaseMessage
+from langchain_core.runnables import RunnableConfig, ensure_config
+from langchain_core.runnables.config import var_child_runnable_config
+from langchain_core.runnables.history import RunnableWithMessageHistory
 from langgraph.channels import BaseChannel, UntrackedValue
 
 from rag_guard import CheckOptions
@@ -17,16 +21,45 @@ from rag_guard import CheckOptions
 _HOOKS = ("before_agent", "abefore_agent", "before_model", "abefore_model")
 
 
-def fellow_handlers() -> list[Any] | None:
-    """The other handlers of the event. LangChain passes them to none, but its caller has them."""
+def handlers_of(config: RunnableConfig | None) -> list[Any]:
+    callbacks = (config or {}).get("callbacks") or []
+    return callbacks if isinstance(callbacks, list) else callbacks.handlers
+
+
+def fellow_handlers() -> list[Any]:
+    """The other handlers of the event, or on another thread those of its parent run.
+
+    LangChain passes them to no handler, but its caller has them.
+    """
+    caller = _locals_of("handle_event", "ahandle_event", depth=12)
+    return list(caller.get("handlers", ())) or handlers_of(var_child_runnable_config.get())
+
+
+def _locals_of(*functions: str, depth: int = sys.maxsize) -> Mapping[str, Any]:
+    """The variables of the nearest caller that has one of these names."""
     frame = inspect.currentframe()
-    for _ in range(12):
-        if frame is None:
-            break
-        if frame.f_code.co_name in ("handle_event", "ahandle_event"):
-            return list(frame.f_locals.get("handlers", ()))
-        frame = frame.f_back
-    return None
+    while frame and depth >= 0:
+        if frame.f_code.co_name in functions:
+            return frame.f_locals
+        frame, depth = frame.f_back, depth - 1
+    return {}
+
+
+def feeds_a_stream(handler: Any) -> bool:
+    """Whether it is behind `astream_events`, `astream_log` or LangGraph's message stream."""
+    return hasattr(handler, "tap_output_iter")
+
+
+def input_messages(runnable: RunnableWithMessageHistory, given: Any) -> list[BaseMessage]:
+    """What the history would have been told of the input, had the run ended."""
+    return runnable._get_input_messages(given)
+
+
+def is_graph_node(config: RunnableConfig | None) -> bool:
+    """Whether a graph calls us, and not a chain within one of its nodes."""
+    config = ensure_config(config)
+    first = "seq:step:1" in getattr(config.get("callbacks"), "tags", ())
+    return first and "langgraph_node" in config.get("metadata", {})
 
 
 def langfuse_span(handler: Any, run_id: UUID | None) -> CheckOptions:
@@ -98,10 +131,7 @@ class hook_beside_others:
 
 
 def _is_alone(ours: type) -> bool:
-    frame = inspect.currentframe()
-    while frame and frame.f_code.co_name != "create_agent":
-        frame = frame.f_back
-    listed = frame.f_locals.get("middleware") if frame else None
+    listed = _locals_of("create_agent").get("middleware")
     others = (type(each) for each in listed or () if not isinstance(each, ours))
     changed = (
         getattr(o, hook) is not getattr(AgentMiddleware, hook) for o in others for hook in _HOOKS

@@ -8,21 +8,21 @@ from typing import Any
 from langchain_core.messages import AIMessage, HumanMessage
 from langchain_core.prompt_values import PromptValue
 from langchain_core.runnables import Runnable, RunnableConfig
-from langchain_core.runnables.config import var_child_runnable_config
 
-from rag_guard import AnswerBlocked, Served, Verdict
-from rag_guard_langchain.curtain import Curtain
+from rag_guard import Served
+from rag_guard_langchain.curtain import Curtain, child_config
+from rag_guard_langchain.graphs import GraphChunks
 from rag_guard_langchain.memory import Memory
 from rag_guard_langchain.reading import Reading, Setup
 from rag_guard_langchain.rewrite import Scrubber, key_of, silenced, with_verdict
-from rag_guard_langchain.shapes import Answer, messages_of, turn_start
+from rag_guard_langchain.shapes import Answer, at, messages_of, turn_start
 from rag_guard_langchain.tools import aside_passes, has_aside
 from rag_guard_langchain.trail import Trail
 from rag_guard_langchain.watcher import RequestWatcher
 
 
 class Call:
-    """Made inside the wrapper's own run, which restores the context variable that it sets."""
+    """One request: run the chain, check its output, and build what the caller gets."""
 
     def __init__(
         self,
@@ -45,8 +45,29 @@ class Call:
         self.scrubber: Scrubber | None = None
         """Set once the answer has been withheld."""
         self._second: tuple[Any, Answer] | None = None
-        # Bound runnables merge this into their config, which would undo the curtain.
-        var_child_runnable_config.set(self.config)
+
+    def invoke(self) -> Any:
+        # Bound runnables merge the inherited config into their own, which would undo the filter.
+        with child_config(self.config):
+            output = self.runnable.invoke(self.given, self.config, **self.kwargs)
+            state = self.state(output)
+            served = self.check(state)
+            served = served if state is output else self.graph_chunks(output, state)
+            self.curtain.whole()
+            self.curtain.show(self.text)
+            self.curtain.end()
+        return served
+
+    async def ainvoke(self) -> Any:
+        with child_config(self.config):
+            output = await self.runnable.ainvoke(self.given, self.config, **self.kwargs)
+            state = self.state(output)
+            served = await self.acheck(state)
+            served = served if state is output else self.graph_chunks(output, state)
+            self.curtain.whole()
+            await self.curtain.ashow(self.text)
+            await self.curtain.aend()
+        return served
 
     @property
     def text(self) -> str:
@@ -84,15 +105,30 @@ class Call:
             await self.aremember()
         return self._served(output)
 
+    def graph_chunks(self, chunks: list[Any], state: Any) -> list[Any]:
+        """What to send in place of a graph's `chunks`, after the check of its final `state`."""
+        chunks = list(silenced(chunks, self.memory.silenced))
+        answer, verdict = self.answer, self.reading.verdict
+        if answer is None or answer.path is None or verdict is None:
+            return chunks
+        if self.scrubber is None:
+            if isinstance(message := at(state, answer.path), AIMessage):
+                # The chunks hold this very object.
+                message.response_metadata["rag_guard"] = verdict.summary()
+            return chunks
+        assert self.memory.graph
+        options = {**getattr(self.runnable, "kwargs", {}), **self.kwargs}
+        graph = GraphChunks(options, self.memory.graph.stream_mode)
+        return list(graph.scrubbed(chunks, state, answer.path, self.scrubber))
+
     def options(self, regenerate: Any) -> dict[str, Any]:
         # Running the chain again would repeat its tool calls, or add a turn to its thread.
         repeatable = not (self.reading.trail.tools_called or self.memory.checkpointed)
         return {"enforce": self.enforce, "regenerate": regenerate if repeatable else None}
 
     def regenerate(self, note: str) -> Any:
-        return self._regenerated(
-            self.runnable.invoke(self._again(note), self.config, **self.kwargs)
-        )
+        output = self.runnable.invoke(self._again(note), self.config, **self.kwargs)
+        return self._regenerated(output)
 
     async def aregenerate(self, note: str) -> Any:
         output = await self.runnable.ainvoke(self._again(note), self.config, **self.kwargs)
@@ -148,7 +184,7 @@ class Call:
             return with_verdict(output, answer, verdict)
         if self._second and verdict.served == Served.REPAIRED:
             return with_verdict(*self._second, verdict)
-        return withheld(output, answer, self.scrubber, verdict)
+        return self.scrubber.output(output, answer.path)
 
     def _again(self, note: str) -> Any:
         """The input of the second attempt. Only a conversation has a place for the note."""
@@ -169,12 +205,3 @@ class Call:
         self._second = output, answer
         contexts = reading.arguments(output, answer.text)["contexts"]
         return answer.text if contexts is None else (answer.text, contexts)
-
-
-def withheld(output: Any, answer: Answer, scrubber: Scrubber, verdict: Verdict) -> Any:
-    """`output` with the served text. If it cannot be rebuilt, it still must not go out."""
-    try:
-        assert answer.path is not None
-        return scrubber.output(output, answer.path)
-    except Exception:
-        raise AnswerBlocked(verdict) from None

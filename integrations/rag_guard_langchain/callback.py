@@ -7,6 +7,8 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
+from types import MethodType
 from typing import Any
 from uuid import UUID
 
@@ -15,11 +17,12 @@ from langchain_core.outputs import LLMResult
 from langchain_core.runnables.config import var_child_runnable_config
 
 from rag_guard import Action, AnswerBlocked, Guard, Verdict
+from rag_guard_langchain._compat import fellow_handlers, handlers_of
 from rag_guard_langchain.evidence import Evidence
-from rag_guard_langchain.faults import contained, log
-from rag_guard_langchain.origin import Origin, fellow_handlers, handlers_of
+from rag_guard_langchain.origin import Origin
 from rag_guard_langchain.reading import OnVerdict, Reading, Setup
 from rag_guard_langchain.shapes import Selector
+from rag_guard_langchain.tracers import logger, warn_once
 from rag_guard_langchain.trail import ModelCall, Trail
 from rag_guard_langchain.watcher import RequestWatcher, Watcher
 
@@ -42,6 +45,36 @@ class _Request:
 
     def speaks(self, run_id: UUID) -> bool:
         return self.speaker is not None and self.speaker.id == run_id
+
+
+_Work = dict[str, Any] | Callable[[], None] | None
+"""What the end of a run leaves to do: the arguments of a check, or a function that blocks."""
+
+
+def _ends_a_run(event: Callable[..., _Work]) -> Any:
+    """Make an event do its work as a coroutine if it is called on a loop, and at once if not.
+
+    LangChain awaits a coroutine function, but drops its exceptions in a sync run. Choosing by the
+    caller keeps the check off the event loop without a thread for every other event.
+    """
+
+    def run(handler: GuardCallbackHandler, *args: Any, **kwargs: Any) -> None:
+        if callable(work := event(handler, *args, **kwargs)):
+            work()
+        elif work:
+            handler._after(handler.guard.check(**work))
+
+    async def arun(handler: GuardCallbackHandler, *args: Any, **kwargs: Any) -> None:
+        if callable(work := event(handler, *args, **kwargs)):
+            await asyncio.to_thread(work)
+        elif work:
+            handler._after(await handler.guard.acheck(**work))
+
+    def choose(handler: GuardCallbackHandler) -> MethodType:
+        on_a_loop = handler.run_inline and asyncio._get_running_loop() is not None
+        return MethodType(arun if on_a_loop else run, handler)
+
+    return property(choose)
 
 
 class GuardCallbackHandler(Watcher):
@@ -109,19 +142,19 @@ class GuardCallbackHandler(Watcher):
         if (request := self._requests.get(run_id)) and request.speaks(run_id):
             request.tokens.append(chunk.text if chunk else str(token))
 
-    # LangChain awaits a coroutine function, but drops its exceptions in a sync run. Choosing by
-    # the caller keeps the check off the event loop without a thread for every other event.
-    @property
-    def on_chain_end(self) -> Callable[..., Any]:
-        return self._aend if self.run_inline and _on_a_loop() else self._end
+    @_ends_a_run
+    def on_chain_end(self, outputs: Any, *, run_id: UUID, **event: Any) -> _Work:
+        return self._end(outputs, run_id, event)
 
-    @property
-    def on_llm_end(self) -> Callable[..., Any]:
-        return self._allm_end if self.run_inline and _on_a_loop() else self._llm_end
+    @_ends_a_run
+    def on_llm_end(self, response: LLMResult, *, run_id: UUID, **_: Any) -> _Work:
+        super().on_llm_end(response, run_id=run_id)
+        trail = self.trail_of(run_id)
+        return self._end(trail.replies[-1] if trail and trail.replies else None, run_id, {})
 
-    @property
-    def on_chain_error(self) -> Callable[..., Any]:
-        return self._aerror if self.run_inline and _on_a_loop() else self._error
+    @_ends_a_run
+    def on_chain_error(self, error: BaseException, *, run_id: UUID, **event: Any) -> _Work:
+        return self._failed(error, run_id, event)
 
     def on_retriever_end(self, documents: Sequence[Document], *, run_id: UUID, **_: Any) -> None:
         super().on_retriever_end(documents, run_id=run_id)
@@ -135,25 +168,24 @@ class GuardCallbackHandler(Watcher):
         request = self._requests.get(run_id)
         if request and request.speaks(run_id):
             request.speaker = None  # The chain may go on without this model.
-        self._failed(error, run_id)
+        self._failed(error, run_id, {})
 
     on_retriever_error = on_tool_error = on_llm_error
 
-    def _error(self, error: BaseException, *, run_id: UUID, **event: Any) -> None:
-        if request := self._failed(error, run_id):
-            self._record_seen(request, event)
+    def _end(self, output: Any, run_id: UUID, event: Mapping[str, Any]) -> _Work:
+        if "inputs" in event and self._is_cut_short(run_id):
+            return self._failed(GeneratorExit(), run_id, event)
+        return self._arguments(output, run_id, event)
 
-    async def _aerror(self, error: BaseException, *, run_id: UUID, **event: Any) -> None:
-        if request := self._failed(error, run_id):
-            await asyncio.to_thread(self._record_seen, request, event)
-
-    def _failed(self, error: BaseException, run_id: UUID) -> _Request | None:
-        """The request, if this is its end because its client has left."""
+    def _failed(self, error: BaseException, run_id: UUID, event: Mapping[str, Any]) -> _Work:
+        """There is something to record only if a request ends because its client has left."""
         super().on_chain_error(error, run_id=run_id)
         request = self._leave(run_id)
-        return request if isinstance(error, GeneratorExit | asyncio.CancelledError) else None
+        if request and isinstance(error, GeneratorExit | asyncio.CancelledError):
+            return partial(self._record_seen, request, event)
+        return None
 
-    @contained
+    @warn_once.on_error
     def _record_seen(self, request: _Request, event: Mapping[str, Any]) -> None:
         """Record the tokens of a stream that was closed early, as a partial answer."""
         reading, seen = request.reading, "".join(request.tokens)
@@ -167,29 +199,6 @@ class GuardCallbackHandler(Watcher):
             with self.guard.stream([seen], **arguments, enforce=False) as stream:
                 next(stream)
 
-    def _llm_end(self, response: LLMResult, *, run_id: UUID, **_: Any) -> None:
-        self._end(self._reply(response, run_id), run_id=run_id)
-
-    async def _allm_end(self, response: LLMResult, *, run_id: UUID, **_: Any) -> None:
-        await self._aend(self._reply(response, run_id), run_id=run_id)
-
-    def _reply(self, response: LLMResult, run_id: UUID) -> Any:
-        super().on_llm_end(response, run_id=run_id)
-        trail = self.trail_of(run_id)
-        return trail.replies[-1] if trail and trail.replies else None
-
-    def _end(self, outputs: Any, *, run_id: UUID, **event: Any) -> None:
-        if "inputs" in event and self._is_cut_short(run_id):
-            self._error(GeneratorExit(), run_id=run_id, **event)
-        elif arguments := self._arguments(outputs, run_id, event):
-            self._after(self.guard.check(**arguments))
-
-    async def _aend(self, outputs: Any, *, run_id: UUID, **event: Any) -> None:
-        if "inputs" in event and self._is_cut_short(run_id):
-            await self._aerror(GeneratorExit(), run_id=run_id, **event)
-        elif arguments := self._arguments(outputs, run_id, event):
-            self._after(await self.guard.acheck(**arguments))
-
     def _is_cut_short(self, run_id: UUID) -> bool:
         """A sync stream that is closed ends as if it were complete, while its model still runs."""
         request = self._requests.get(run_id)
@@ -197,8 +206,8 @@ class GuardCallbackHandler(Watcher):
             return False
         return request.speaker is not None and request.speaker.ended is None
 
-    @contained
-    def _arguments(self, output: Any, run_id: UUID, event: Mapping[str, Any]) -> Any:
+    @warn_once.on_error
+    def _arguments(self, output: Any, run_id: UUID, event: Mapping[str, Any]) -> _Work:
         """Those of the check, if this run is a root with an answer that nobody else checks."""
         request, streamed = self._leave(run_id), "inputs" in event
         if request is None or request.wrapped or (streamed and output is None):
@@ -219,7 +228,7 @@ class GuardCallbackHandler(Watcher):
             raise AnswerBlocked(verdict)
         if not self._said:
             self._said = True
-            log.warning(
+            logger.warning(
                 "Answer %s was blocked but served all the same, because a callback cannot "
                 "replace it. To withhold such answers, use GuardedRunnable(chain, guard).",
                 verdict.id,
@@ -240,7 +249,3 @@ class GuardCallbackHandler(Watcher):
             if time.perf_counter() - oldest.reading.trail.started > _ABANDONED_SECONDS:
                 self._leave(oldest.root)
                 self._requests.pop(run_id, None)
-
-
-def _on_a_loop() -> bool:
-    return asyncio._get_running_loop() is not None

@@ -6,6 +6,8 @@ taken off the guarded run, and are told of the text once it has been checked.
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 from uuid import UUID
 
@@ -19,6 +21,9 @@ from langchain_core.callbacks import (
 from langchain_core.messages import AIMessageChunk
 from langchain_core.outputs import ChatGenerationChunk, LLMResult
 from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables.config import var_child_runnable_config
+
+from rag_guard_langchain import _compat
 
 _NAME = "rag_guard"
 _RELAYED = (
@@ -37,7 +42,7 @@ class Curtain:
         else:
             manager = CallbackManager(list(given), list(given))
         self._outer, self._parent = config, manager.parent_run_id
-        self._hidden = [h for h in manager.handlers if drawn and hasattr(h, "tap_output_iter")]
+        self._hidden = [h for h in manager.handlers if drawn and _compat.feeds_a_stream(h)]
         for handler in self._hidden:
             manager.remove_handler(handler)
             if isinstance(handler, AsyncCallbackHandler):
@@ -107,3 +112,14 @@ def _reparented(event: Any, parent: UUID | None) -> Any:
         await event(*args, **kwargs)
 
     return relay
+
+
+@contextmanager
+def child_config(config: RunnableConfig | None) -> Iterator[None]:
+    """Set the config that runnables inherit when they are given none, or merge into their own."""
+    before = var_child_runnable_config.get()
+    var_child_runnable_config.set(config)
+    try:
+        yield
+    finally:
+        var_child_runnable_config.set(before)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import Any, NamedTuple
 
 from langchain_core.documents import Document
@@ -17,8 +17,7 @@ from langchain_core.messages import (
 )
 
 from rag_guard import InputError, Passage, Turn, read_messages
-from rag_guard.integration import to_passages
-from rag_guard_langchain import summaries, transcripts, written
+from rag_guard.integration import printed_forms, to_passages
 from rag_guard_langchain.rewrite import STRUCTURED_ECHO, words_of
 from rag_guard_langchain.shapes import (
     CONTEXT_KEYS,
@@ -30,8 +29,12 @@ from rag_guard_langchain.shapes import (
     is_summary,
     messages_of,
     state_of,
+    with_text,
 )
-from rag_guard_langchain.trail import ModelCall, ToolRun, Trail, fields_of
+from rag_guard_langchain.summaries import without_summaries
+from rag_guard_langchain.trail import ModelCall, ToolRun, Trail, fields_of, pieces_of
+from rag_guard_langchain.transcripts import TranscriptTurn, split_transcript
+from rag_guard_langchain.written import without_quoted
 
 _SHORTEST_QUOTE = 20
 
@@ -56,7 +59,7 @@ def answering(trail: Trail, answer: str) -> list[ModelCall]:
     quoted = [
         call
         for call in calls
-        for parts in [[words_of(piece) for piece in written.pieces_of(call)]]
+        for parts in [[words_of(piece) for piece in call.pieces()]]
         if any(wanted in p or (len(p) > _SHORTEST_QUOTE and p in wanted) for p in parts)
     ]
     if quoted or not calls:
@@ -74,18 +77,18 @@ class Evidence:
         self._trail, self._given, self._question = trail, given, (question or "").strip()
         self._note = note
         self._found: dict[ModelCall, Found] = {}
-        self._pieces: dict[ModelCall, list[str]] = {}
+        self._pieces_of = cache(ModelCall.pieces)
 
     def of(self, call: ModelCall, added: Sequence[Passage] = ()) -> Found:
         """What `call` was sent, in which each text of a model has given way to its sources."""
-        messages = summaries.expanded(call.messages)
+        messages = without_summaries(call.messages)
         earlier = [c for c in self._calls if c.ended is not None and c.ended <= call.started]
         prompts = [m for m in messages if not isinstance(m, AIMessage | ToolMessage)]
         documents = self._unwritten([*added, *self._shown(prompts)], earlier)
         sources = [document.text for document in documents]
-        arguments = written.pieces([self._note, *(t.arguments for t in call.scope.tools)])
+        arguments = pieces_of([self._note, *(t.arguments for t in call.scope.tools)])
         behind: list[ModelCall] = []
-        turns: list[transcripts.Turn] = []
+        turns: list[TranscriptTurn] = []
 
         def cleaned(text: str) -> str:
             text = self._without(text, arguments, sources)
@@ -95,7 +98,7 @@ class Evidence:
                 if (rest := self._without(text, self._pieces_of(author), sources)) != text:
                     behind.append(author)
                     text = rest
-            text, spoken = transcripts.separate(text, self._values, sources)
+            text, spoken = split_transcript(text, self._values, sources)
             turns.extend(spoken)
             return text
 
@@ -110,7 +113,7 @@ class Evidence:
                 sent.append(message)
             else:
                 is_built = self._is_built(message, messages[index + 1 : index + 2])
-                (built if is_built else sent).append(written.with_text(message, cleaned))
+                (built if is_built else sent).append(with_text(message, cleaned))
 
         found = self.read([*turns, *sent, *_replying(call)], documents)
         read = read_messages([("system", m.content) for m in built], None, documents).passages
@@ -122,7 +125,7 @@ class Evidence:
 
         `added` is what the application named, which then makes a search for documents needless.
         """
-        messages = summaries.expanded(max(messages_of(output), messages_of(self._given), key=len))
+        messages = without_summaries(max(messages_of(output), messages_of(self._given), key=len))
         if prompt := state_of(self._given).get("system_prompt"):
             messages.insert(0, SystemMessage(str(prompt)))
         documents = self.held(output) if added is None else added
@@ -169,7 +172,7 @@ class Evidence:
         behind: list[ModelCall] = []
         for author in reversed(authors):
             without = partial(self._without, parts=self._pieces_of(author), sources=sources)
-            cut = written.with_text(rest, without)
+            cut = with_text(rest, without)
             behind += [author] * (cut is not rest)
             rest = cut
         if behind:
@@ -208,7 +211,7 @@ class Evidence:
         """The user's messages that were there before any model ran."""
         start = self._calls[0].started if self._calls else float("inf")
         inputs = (self._given, *(given for at, given in list(self._trail.inputs) if at < start))
-        messages = (m for given in inputs for m in summaries.expanded(_conversation(given)))
+        messages = (m for given in inputs for m in without_summaries(_conversation(given)))
         return {m.text.strip() for m in messages if isinstance(m, HumanMessage)}
 
     def _is_built(self, message: BaseMessage, following: Sequence[BaseMessage]) -> bool:
@@ -243,18 +246,13 @@ class Evidence:
         return [
             d
             for d in merged(documents)
-            if d.text in stored or written.without(d.text, parts) == d.text
+            if d.text in stored or without_quoted(d.text, parts) == d.text
         ]
 
     def _without(self, text: str, parts: Sequence[str], sources: Sequence[str]) -> str:
         # What a model repeated from the question or a document is there in its own right.
         held = (part for part in parts if part in text and part not in self._question)
-        return written.without(text, [p for p in held if not any(p in s for s in sources)])
-
-    def _pieces_of(self, call: ModelCall) -> list[str]:
-        if call not in self._pieces:
-            self._pieces[call] = written.pieces_of(call)
-        return self._pieces[call]
+        return without_quoted(text, [p for p in held if not any(p in s for s in sources)])
 
     def _behind(self, authors: Sequence[ModelCall]) -> list[Passage]:
         for author in authors:
@@ -272,7 +270,7 @@ def merged(*groups: Iterable[Passage]) -> list[Passage]:
 
 
 def _within(text: str, documents: Sequence[Document]) -> Iterator[Document]:
-    return (d for d in documents if any(f in text for f in written.forms(d.page_content.strip())))
+    return (d for d in documents if any(f in text for f in printed_forms(d.page_content.strip())))
 
 
 def _conversation(value: Any) -> list[BaseMessage]:

@@ -7,45 +7,31 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, AIMessageChunk
 
-from rag_guard_langchain.call import Call
-from rag_guard_langchain.rewrite import replacement, silenced
-from rag_guard_langchain.shapes import at, messages_of
+from rag_guard_langchain.rewrite import Scrubber, replacement
+from rag_guard_langchain.shapes import Path, at, messages_of
 
 
 class GraphChunks:
     """Which model call gives a graph's answer shows only at its end, so all chunks wait for it."""
 
-    def __init__(self, call: Call) -> None:
-        assert call.memory.graph
-        options: Mapping[str, Any] = {**getattr(call.runnable, "kwargs", {}), **call.kwargs}
-        self._call = call
-        self._mode = options.get("stream_mode") or call.memory.graph.stream_mode
+    def __init__(self, options: Mapping[str, Any], default_mode: Any) -> None:
+        """`options` are the arguments of the graph's `stream`, which decide a chunk's form."""
+        self._mode = options.get("stream_mode") or default_mode
         self._typed = options.get("version") == "v2"
         self._tupled = bool(options.get("subgraphs")) or not isinstance(self._mode, str)
 
-    def served(self, chunks: list[Any], state: Any) -> Iterator[Any]:
-        """What to send in place of `chunks`, after the check of the final `state`."""
-        chunks = silenced(chunks, self._call.memory.silenced)
-        answer, verdict = self._call.answer, self._call.reading.verdict
-        if answer is None or answer.path is None or verdict is None:
-            yield from chunks
-            return
-        scrubber, message = self._call.scrubber, at(state, answer.path)
-        if not isinstance(message, AIMessage):
-            message = None
-        if scrubber is None:
-            if message:  # The chunks hold this very object.
-                message.response_metadata["rag_guard"] = verdict.summary()
-            yield from chunks
-            return
-
-        kept = {m.id for m in messages_of(scrubber.output(state, answer.path))}
+    def scrubbed(
+        self, chunks: list[Any], state: Any, path: Path, scrubber: Scrubber
+    ) -> Iterator[Any]:
+        """`chunks` without the withheld answer, which is at `path` in the final `state`."""
+        message, verdict = at(state, path), scrubber.verdict
+        kept = {m.id for m in messages_of(scrubber.output(state, path))}
         tokens = [chunk for chunk in chunks if self._mode_of(chunk) == "messages"]
         dropped = [chunk for chunk in tokens if self._payload(chunk)[0].id not in kept]
         for chunk in chunks:
             mode, payload = self._mode_of(chunk), self._payload(chunk)
             if dropped and chunk is dropped[-1]:
-                id = scrubber.message(message).id if message else None
+                id = scrubber.message(message).id if isinstance(message, AIMessage) else None
                 token = replacement(AIMessageChunk(content=""), scrubber.served, verdict, id)
                 yield self._with(chunk, (token, payload[1]))
             elif mode == "messages":

@@ -14,8 +14,9 @@ from langgraph.channels import LastValue
 from langgraph.pregel import Pregel
 from langgraph.types import Overwrite
 
-from rag_guard_langchain.faults import contained, warn_once
+from rag_guard_langchain import _compat
 from rag_guard_langchain.rewrite import Scrubber, silenced
+from rag_guard_langchain.tracers import warn_once
 
 Write = tuple[Any, str, tuple[Any, ...]]
 """A history or a memory, the name of its method, and the arguments. The answer is in the last."""
@@ -64,7 +65,7 @@ class Memory:
         writes, self.writes = self.writes, []
         if not self.finished and self._session and scrubber:
             runnable, history = self._session
-            turn = [*runnable._get_input_messages(self._given), AIMessage(scrubber.served)]
+            turn = [*_compat.input_messages(runnable, self._given), AIMessage(scrubber.served)]
             yield history, "add_messages", (turn,)
             return
         for target, method, (*given, written) in writes:
@@ -74,7 +75,7 @@ class Memory:
         value = silenced(value, self.silenced)
         return scrubber.scrub(value) if scrubber else value
 
-    @contained
+    @warn_once.on_error
     def _repair(self, scrubber: Scrubber | None, config: RunnableConfig) -> None:
         assert self.graph
         config = _thread(config)

@@ -11,15 +11,16 @@ from typing import TYPE_CHECKING, Any, Literal
 from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
 from langchain_core.runnables import RunnableConfig, ensure_config
-from langchain_core.runnables.config import var_child_runnable_config
 
 from rag_guard import Guard, Served, Verdict
-from rag_guard_langchain._compat import StateWithNotes, hook_beside_others, notes_of
-from rag_guard_langchain.curtain import Curtain
-from rag_guard_langchain.faults import contained
+from rag_guard.integration import to_hop
+from rag_guard_langchain._compat import StateWithNotes, handlers_of, hook_beside_others, notes_of
+from rag_guard_langchain.curtain import Curtain, child_config
+from rag_guard_langchain.evidence import answering
 from rag_guard_langchain.reading import OnVerdict, Reading, Setup
 from rag_guard_langchain.rewrite import key_of, silenced, stamped
 from rag_guard_langchain.shapes import (
+    SOURCES,
     Answer,
     Selector,
     find_answer,
@@ -27,8 +28,8 @@ from rag_guard_langchain.shapes import (
     messages_of,
     turn_start,
 )
-from rag_guard_langchain.tools import ToolCall, aside_passes, has_aside
-from rag_guard_langchain.trail import hop
+from rag_guard_langchain.tools import aside_passes, has_aside
+from rag_guard_langchain.tracers import warn_once
 from rag_guard_langchain.watcher import RequestWatcher
 
 if TYPE_CHECKING:  # Early releases of LangChain 1 take no parameters here.
@@ -83,10 +84,10 @@ class GuardMiddleware(AgentMiddleware[Any, Any]):
         step = _Step(self._setup, request)
 
         def regenerate(note: str) -> Any:
-            with step.hidden():
+            with child_config(step.curtain.config):
                 return step.regenerated(handler(step.again(note)))
 
-        with step.hidden():
+        with child_config(step.curtain.config):
             response = handler(request)
         if arguments := step.arguments(response):
             response = step.served(response, self.guard.check(**arguments, regenerate=regenerate))
@@ -102,10 +103,10 @@ class GuardMiddleware(AgentMiddleware[Any, Any]):
         step = _Step(self._setup, request)
 
         async def regenerate(note: str) -> Any:
-            with step.hidden():
+            with child_config(step.curtain.config):
                 return step.regenerated(await handler(step.again(note)))
 
-        with step.hidden():
+        with child_config(step.curtain.config):
             response = await handler(request)
         if arguments := step.arguments(response):
             verdict = await self.guard.acheck(**arguments, regenerate=regenerate)
@@ -117,7 +118,6 @@ class GuardMiddleware(AgentMiddleware[Any, Any]):
         return response
 
     def wrap_tool_call(self, request: Any, handler: Callable[[Any], Any]) -> Any:
-        _remember(request.state, request.runtime.config)
         call = ToolCall(self._setup, request)
         with call.watched():
             result = handler(request)
@@ -126,7 +126,6 @@ class GuardMiddleware(AgentMiddleware[Any, Any]):
         return result
 
     async def awrap_tool_call(self, request: Any, handler: Callable[[Any], Awaitable[Any]]) -> Any:
-        _remember(request.state, request.runtime.config)
         call = ToolCall(self._setup, request)
         with call.watched():
             result = await handler(request)
@@ -148,17 +147,9 @@ class _Step:
         self._reading.typed = _typed(request.state["messages"], earlier[0])
         self._answer = Answer("", None)
         self._second: Response | None = None
+        # Unlike a tag on the model, this covers events, and a model that others swap in.
         self.curtain = Curtain(config, watcher, drawn=setup.enforcing)
         self.curtain.whole()
-
-    @contextmanager
-    def hidden(self) -> Iterator[None]:
-        """Unlike a tag on the model, this covers events, and a model that others swap in."""
-        token = var_child_runnable_config.set(self.curtain.config)
-        try:
-            yield
-        finally:
-            var_child_runnable_config.reset(token)
 
     def arguments(self, response: Response) -> dict[str, Any] | None:
         """Those of the check, unless the model called a tool instead of answering."""
@@ -201,17 +192,14 @@ class _Step:
         return replace(response, result=silenced(response.result, {key_of(reply)}))
 
     def _find(self, response: Response) -> Answer | None:
-        structured = response.structured_response
+        structured, setup = response.structured_response, self._reading.setup
         if structured is None:
             return find_answer(_reply(response) or "", None)
-        if (
-            self._reading.setup.answer
-            or type(structured) is self._reading.setup.guard.settings.format
-        ):
+        if setup.answer or type(structured) is setup.guard.settings.format:
             return self._reading.answer(structured)
         return find_answer({"structured_response": structured}, None)
 
-    @contained
+    @warn_once.on_error
     def _note_turn(self) -> None:
         """Add the turn's earlier steps to the trail, which has seen only this one."""
         messages, trail = self._request.messages, self._reading.trail
@@ -224,7 +212,51 @@ class _Step:
                 texts = (v for v in calls.get(message.tool_call_id, {}).values() if type(v) is str)
                 artifact = message.artifact if isinstance(message.artifact, list) else ()
                 documents = [item for item in artifact if hasattr(item, "page_content")]
-                trail.hops.append(hop(next(texts, None), documents))
+                trail.hops.append(to_hop(next(texts, None), documents))
+
+
+class ToolCall:
+    """One call of an agent's tool, in which a model may write the result."""
+
+    def __init__(self, setup: Setup, request: Any) -> None:
+        self._config, self._state = request.runtime.config, request.state
+        _remember(self._state, self._config)
+        self._direct: bool = getattr(request.tool, "return_direct", False)
+        self._watcher = RequestWatcher(setup.guard)
+        self._reading = Reading.of(setup, self._state, self._watcher.trail, self._config)
+
+    @contextmanager
+    def watched(self) -> Iterator[None]:
+        """The tool is run with this very config, and a handler takes no other."""
+        before = self._config.get("callbacks")
+        drawn = self._direct and self._reading.setup.enforcing
+        manager: Any = Curtain(self._config, self._watcher, drawn=drawn).config["callbacks"]
+        # Streams still hear of the tool itself.
+        manager.handlers = [*handlers_of(self._config), self._watcher]
+        self._config["callbacks"] = manager
+        try:
+            yield
+        finally:
+            self._config["callbacks"] = before
+
+    def arguments(self, result: Any) -> dict[str, Any] | None:
+        """Those of the check, if the result goes straight to the user and a model had a part."""
+        reading = self._reading
+        if not (self._direct and isinstance(result, ToolMessage)):
+            return None
+        answer = Answer(str(result.text), ())
+        written = SOURCES in result.response_metadata or answering(reading.trail, answer.text)
+        if not written or reading.checked(answer):
+            return None
+        reading.claim()
+        return {**reading.arguments(self._state, answer.text), "answer": answer.text}
+
+    def served(self, result: ToolMessage, verdict: Verdict) -> ToolMessage:
+        if verdict.served != Served.ORIGINAL:
+            about: dict[str, Any] = {SOURCES: []}  # Those that were noted may quote the result.
+            changes = {"content": verdict.text, "artifact": None, "response_metadata": about}
+            result = result.model_copy(update=changes)
+        return stamped(result, verdict)
 
 
 def _remember(state: Any, config: RunnableConfig) -> list[list[BaseMessage]]:

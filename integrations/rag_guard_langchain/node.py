@@ -6,14 +6,13 @@ from collections.abc import Mapping
 from typing import Any, Literal
 
 from langchain_core.messages import BaseMessage
-from langchain_core.runnables import Runnable, RunnableConfig, ensure_config
+from langchain_core.runnables import Runnable, RunnableConfig
 from langgraph.channels import BaseChannel
 from langgraph.graph import add_messages
 from langgraph.types import Overwrite
 
 from rag_guard import Guard, InputError, Served, Verdict
-from rag_guard_langchain._compat import channels_of
-from rag_guard_langchain.call import withheld
+from rag_guard_langchain import _compat
 from rag_guard_langchain.reading import OnVerdict, Reading, Setup
 from rag_guard_langchain.rewrite import with_verdict
 from rag_guard_langchain.shapes import Answer, Selector, fields, messages_of
@@ -52,7 +51,7 @@ class GuardNode(Runnable[Any, Any]):
             step = _Step(self._setup, state, config, as_node)
             return step.served(self.guard.check(**step.arguments) if step.answer else None)
 
-        as_node = _is_node(config)
+        as_node = _compat.is_graph_node(config)
         return self._call_with_config(check, input, config)
 
     async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **_: Any) -> Any:
@@ -60,7 +59,7 @@ class GuardNode(Runnable[Any, Any]):
             step = _Step(self._setup, state, config, as_node)
             return step.served(await self.guard.acheck(**step.arguments) if step.answer else None)
 
-        as_node = _is_node(config)
+        as_node = _compat.is_graph_node(config)
         return await self._acall_with_config(check, input, config)
 
 
@@ -95,17 +94,10 @@ class _Step:
             state = with_verdict(state, self.answer, verdict)
         elif self.answer and verdict:
             scrubber = self._reading.scrubber(self.answer.text, verdict)
-            state = withheld(state, self.answer, scrubber, verdict)
+            state = scrubber.output(state, self.answer.path)
         if not self._as_node:
             return state
-        return _update(fields(self._state), fields(state), channels_of(self._config))
-
-
-def _is_node(config: RunnableConfig | None) -> bool:
-    """Whether a graph calls us, and not a chain within one of its nodes."""
-    config = ensure_config(config)
-    first = "seq:step:1" in getattr(config.get("callbacks"), "tags", ())
-    return first and "langgraph_node" in config.get("metadata", {})
+        return _update(fields(self._state), fields(state), _compat.channels_of(self._config))
 
 
 def _update(old: Mapping[str, Any], new: Mapping[str, Any], channels: Any) -> dict[str, Any]:

@@ -7,11 +7,9 @@ from collections.abc import Iterable, Mapping
 from typing import Any, cast
 
 from langchain_core.runnables import RunnableConfig
-from langchain_core.runnables.config import var_child_runnable_config
 
 from rag_guard import CheckOptions
 from rag_guard.integration import current_trace
-from rag_guard_langchain import _compat
 
 # From the config's keys to the arguments of a check. Later ones win.
 _KEYS = {
@@ -27,16 +25,6 @@ _KEYS = {
     "rag_guard_metadata": "metadata",
 }
 _STEP_TAG = re.compile(r"(?:seq:step|map:key|graph:step|langsmith):")
-
-
-def handlers_of(config: RunnableConfig | None) -> list[Any]:
-    callbacks = (config or {}).get("callbacks") or []
-    return callbacks if isinstance(callbacks, list) else callbacks.handlers
-
-
-def fellow_handlers() -> list[Any]:
-    """Those of the event that is being handled, or on another thread those of its parent run."""
-    return _compat.fellow_handlers() or handlers_of(var_child_runnable_config.get())
 
 
 class Origin:

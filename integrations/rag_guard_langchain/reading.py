@@ -12,12 +12,24 @@ from pydantic import BaseModel
 
 from rag_guard import ConfigError, Grounding, Guard, InputError, Passage, Verdict
 from rag_guard.integration import to_passages
-from rag_guard_langchain import shapes
+from rag_guard_langchain._compat import handlers_of
 from rag_guard_langchain.evidence import Evidence, Found, answering, merged
-from rag_guard_langchain.faults import contained, warn_once
-from rag_guard_langchain.origin import Origin, handlers_of
+from rag_guard_langchain.origin import Origin
 from rag_guard_langchain.rewrite import Scrubber
-from rag_guard_langchain.shapes import Answer, Selector, UnknownShape
+from rag_guard_langchain.shapes import (
+    Answer,
+    Selector,
+    UnknownShape,
+    at,
+    fields,
+    find_answer,
+    find_history,
+    find_question,
+    refusal_in,
+    state_of,
+    text_of,
+)
+from rag_guard_langchain.tracers import warn_once
 from rag_guard_langchain.trail import ModelCall, Nested, Trail
 from rag_guard_langchain.watcher import Watcher
 
@@ -105,7 +117,7 @@ class Reading:
         if isinstance(output, BaseModel) and type(output) is expected:
             return Answer(output.model_dump_json(by_alias=True), None)
         try:
-            return shapes.find_answer(output, self.setup.answer, self.trail.generated(), self.given)
+            return find_answer(output, self.setup.answer, self.trail.generated(), self.given)
         except UnknownShape as error:
             self.unknown = str(error)
         except Exception as error:
@@ -140,9 +152,7 @@ class Reading:
         if not (answer.text.strip() or self.unknown):
             # A parser makes an empty string of a refusal.
             reply = self.trail.replies[-1] if self.trail.replies else None
-            if (
-                refusal := shapes.refusal_in(reply or shapes.at(output, answer.path or ()))
-            ) is not None:
+            if (refusal := refusal_in(reply or at(output, answer.path or ()))) is not None:
                 arguments.update(answer=refusal, refused=True)
         return arguments
 
@@ -158,7 +168,7 @@ class Reading:
         served = verdict.text or self.setup.guard.settings.fallback_text
         return Scrubber(blocked, verdict, served, self.trail.structured_reply())
 
-    @contained
+    @warn_once.on_error
     def _about(self, output: Any) -> dict[str, Any]:
         (tracers := self.trail.tracers).look()
         about: dict[str, Any] = dict(self.origin.options(tracers.observation))
@@ -171,26 +181,26 @@ class Reading:
         # Retrieval may have happened before this run, in sight of a callback around it.
         trail = self.trail if self.trail.hops else next((t for t in self._outer if t.hops), None)
         about["pipeline"] = (trail or self.trail).pipeline(**tracers.pipeline_fields())
-        about["history"] = shapes.find_history(self.given, output, self.trail.variables)
+        about["history"] = find_history(self.given, output, self.trail.variables)
         return about
 
-    @contained
+    @warn_once.on_error
     def _question(self, output: Any) -> str | None:
         selector, trail = self.setup.question, self.trail
         if callable(selector):
-            return shapes.find_question(selector(self.given))
+            return find_question(selector(self.given))
         if selector is not None:
             if (found := self._keyed(selector, self.given, output)) is None:
                 warn_once(f"The input has no key {selector!r}; correct question=")
-            return shapes.find_question(found)
-        state = None if shapes.text_of(output) else output  # Or the answer would pass for it.
-        if named := shapes.find_question(self.typed, self.given, state, trail.variables):
+            return find_question(found)
+        state = None if text_of(output) else output  # Or the answer would pass for it.
+        if named := find_question(self.typed, self.given, state, trail.variables):
             return named
         # Under another name, it is the input that was searched for, or the one that asks.
-        texts = [value for value in shapes.fields(self.given).values() if isinstance(value, str)]
+        texts = [value for value in fields(self.given).values() if isinstance(value, str)]
         queries = [hop.query for hop in trail.hops]
         asking = (text for text in texts if text in queries or text.rstrip().endswith(("?", "？")))
-        return shapes.find_question(*asking, *(texts if queries and len(texts) == 1 else queries))
+        return find_question(*asking, *(texts if queries and len(texts) == 1 else queries))
 
     def _evidence(self, output: Any, answer: str, question: str | None) -> Found | None:
         added = self._selected(output)
@@ -222,5 +232,5 @@ class Reading:
 
     @staticmethod
     def _keyed(key: str, *sources: Any) -> Any:
-        values = (shapes.state_of(source).get(key) for source in sources)
+        values = (state_of(source).get(key) for source in sources)
         return next((value for value in values if value is not None), None)

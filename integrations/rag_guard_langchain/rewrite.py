@@ -11,7 +11,7 @@ from uuid import uuid4
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from pydantic import BaseModel
 
-from rag_guard import Verdict
+from rag_guard import AnswerBlocked, Verdict
 from rag_guard_langchain.shapes import (
     CONTEXT_KEYS,
     QUESTION_KEYS,
@@ -19,7 +19,7 @@ from rag_guard_langchain.shapes import (
     Path,
     as_json,
     at,
-    fields,
+    parts_of,
     turn_start,
 )
 
@@ -72,8 +72,7 @@ def silenced(value: Any, keys: Collection[str]) -> Any:
     if isinstance(value, AIMessage) and key_of(value) in keys:
         about = {key: each for key, each in value.response_metadata.items() if key != "logprobs"}
         return value.model_copy(update={"content": _textless(value), "response_metadata": about})
-    parts = enumerate(value) if isinstance(value, list | tuple) else fields(value).items()
-    changes = {key: new for key, part in parts if (new := silenced(part, keys)) is not part}
+    changes = {k: new for k, old in parts_of(value) if (new := silenced(old, keys)) is not old}
     return _changed(value, changes) if changes else value
 
 
@@ -103,10 +102,15 @@ class Scrubber:
         self._faults = [fault for fault in faults if fault.strip()]
         self._ids: dict[str | None, str] = {}
 
-    def output(self, output: Any, path: Path) -> Any:
-        held = at(output, path)
-        served = self.message(held) if isinstance(held, AIMessage) else self.served
-        return _put(self.scrub(output, keep=path), path, served)
+    def output(self, output: Any, path: Path | None) -> Any:
+        """`output` with the served text. If it cannot be rebuilt, it still must not go out."""
+        try:
+            assert path is not None
+            held = at(output, path)
+            served = self.message(held) if isinstance(held, AIMessage) else self.served
+            return _put(self.scrub(output, keep=path), path, served)
+        except Exception:
+            raise AnswerBlocked(self.verdict) from None
 
     def message(self, message: AIMessage) -> AIMessage:
         # A new id, because LangGraph does not stream one that it has seen.
@@ -121,13 +125,10 @@ class Scrubber:
             return self.message(value) if self._is_tainted(value) else value
         if isinstance(value, ToolMessage) and value.text.startswith(STRUCTURED_ECHO):
             return value.model_copy(update={"content": self.served})
-        if isinstance(value, list | tuple):
-            start = turn_start(value)  # Earlier turns have been served already.
-            parts: Any = ((i, part) for i, part in enumerate(value) if i > start)
-        else:
-            parts = fields(value).items()
+        # Earlier turns have been served already.
+        start = turn_start(value) + 1 if isinstance(value, list | tuple) else 0
         changes = {}
-        for key, part in parts:
+        for key, part in list(parts_of(value))[start:]:
             if keep[:1] == (key,):
                 new = self.scrub(part, keep[1:])
             elif key in (*CONTEXT_KEYS, *QUESTION_KEYS) and key not in self._generated:

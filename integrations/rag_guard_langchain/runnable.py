@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Iterator
-from contextlib import aclosing, contextmanager
+from contextlib import aclosing
 from typing import Any, Literal
 
 from langchain_core.runnables import Runnable, RunnableConfig
@@ -12,13 +12,11 @@ from langchain_core.runnables.config import (
     ensure_config,
     get_async_callback_manager_for_config,
     get_callback_manager_for_config,
-    var_child_runnable_config,
 )
 from langchain_core.runnables.utils import ConfigurableFieldSpec, Input, Output
 
 from rag_guard import Guard
 from rag_guard_langchain.call import Call
-from rag_guard_langchain.graphs import GraphChunks
 from rag_guard_langchain.reading import OnVerdict, Setup
 from rag_guard_langchain.shapes import Selector
 from rag_guard_langchain.streams import Stream
@@ -96,8 +94,8 @@ class GuardedRunnable(Runnable[Input, Output]):
         manager = get_callback_manager_for_config(config)
         run = manager.on_chain_start(None, input, **self._naming(config))
         try:
-            with _config_restored():
-                output: Output = self._invoke(input, _of_children(config, run), kwargs)
+            call = self._start(input, {**config, "callbacks": run.get_child()}, kwargs)
+            output: Output = call.invoke()
         except BaseException as error:
             run.on_chain_error(error)
             raise
@@ -111,8 +109,8 @@ class GuardedRunnable(Runnable[Input, Output]):
         manager = get_async_callback_manager_for_config(config)
         run = await manager.on_chain_start(None, input, **self._naming(config))
         try:
-            with _config_restored():
-                output: Output = await self._ainvoke(input, _of_children(config, run), kwargs)
+            call = self._start(input, {**config, "callbacks": run.get_child()}, kwargs)
+            output: Output = await call.ainvoke()
         except BaseException as error:
             await run.on_chain_error(error)
             raise
@@ -123,7 +121,7 @@ class GuardedRunnable(Runnable[Input, Output]):
         self, input: Input, config: RunnableConfig | None = None, **kwargs: Any
     ) -> Iterator[Output]:
         def chunks(_: object, run_manager: object, config: RunnableConfig) -> Iterator[Output]:
-            yield from Stream(self._call(input, config, kwargs, streaming=True)).sync()
+            yield from Stream(self._start(input, config, kwargs, streaming=True)).stream()
 
         return self._transform_stream_with_config(iter([input]), chunks, config)
 
@@ -136,8 +134,8 @@ class GuardedRunnable(Runnable[Input, Output]):
         async def chunks(
             _: object, run_manager: object, config: RunnableConfig
         ) -> AsyncIterator[Output]:
-            stream = Stream(self._call(input, config, kwargs, streaming=True))
-            async with aclosing(stream.async_()) as served:
+            stream = Stream(self._start(input, config, kwargs, streaming=True))
+            async with aclosing(stream.astream()) as served:
                 async for chunk in served:
                     yield chunk
 
@@ -146,47 +144,9 @@ class GuardedRunnable(Runnable[Input, Output]):
     def _naming(self, config: RunnableConfig) -> dict[str, Any]:
         return {"name": config.pop("run_name", self.name), "run_id": config.pop("run_id", None)}
 
-    def _call(
-        self, input: Input, config: RunnableConfig, options: dict[str, Any], *, streaming: bool
+    def _start(
+        self, input: Input, config: RunnableConfig, kwargs: dict[str, Any], streaming: bool = False
     ) -> Call:
-        enforce = self._setup.enforcing and not (
-            streaming and self.guard.settings.stream == "after"
-        )
-        return Call(self.runnable, self._setup, input, config, options, enforce=enforce)
-
-    def _invoke(self, input: Input, config: RunnableConfig, options: dict[str, Any]) -> Any:
-        call = self._call(input, config, options, streaming=False)
-        output = call.runnable.invoke(input, call.config, **call.kwargs)
-        state = call.state(output)
-        served = _reply(call, output, state, call.check(state))
-        call.curtain.whole()
-        call.curtain.show(call.text)
-        call.curtain.end()
-        return served
-
-    async def _ainvoke(self, input: Input, config: RunnableConfig, options: dict[str, Any]) -> Any:
-        call = self._call(input, config, options, streaming=False)
-        output = await call.runnable.ainvoke(input, call.config, **call.kwargs)
-        state = call.state(output)
-        served = _reply(call, output, state, await call.acheck(state))
-        call.curtain.whole()
-        await call.curtain.ashow(call.text)
-        await call.curtain.aend()
-        return served
-
-
-def _of_children(config: RunnableConfig, run: Any) -> RunnableConfig:
-    return {**config, "callbacks": run.get_child()}
-
-
-@contextmanager
-def _config_restored() -> Iterator[None]:
-    before = var_child_runnable_config.get()
-    try:
-        yield
-    finally:
-        var_child_runnable_config.set(before)
-
-
-def _reply(call: Call, output: Any, state: Any, served: Any) -> Any:
-    return served if state is output else list(GraphChunks(call).served(output, state))
+        only_observed = streaming and self.guard.settings.stream == "after"
+        enforce = self._setup.enforcing and not only_observed
+        return Call(self.runnable, self._setup, input, config, kwargs, enforce=enforce)

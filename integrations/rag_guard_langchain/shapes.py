@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from langchain_core.documents import Document
@@ -52,6 +52,11 @@ def fields(value: Any) -> Mapping[Any, Any]:
     if dataclasses.is_dataclass(value):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     return {}
+
+
+def parts_of(value: Any) -> Iterable[tuple[Any, Any]]:
+    """The items of a list by index, or the `fields` of anything else."""
+    return enumerate(value) if isinstance(value, list | tuple) else fields(value).items()
 
 
 def state_of(value: Any) -> Mapping[Any, Any]:
@@ -238,8 +243,18 @@ def _locate(value: Any, text: str, path: Path) -> Path | None:
         return path if (text_of(value) or "").strip() == text.strip() else None
     if len(path) >= _DEPTH:
         return None
-    parts = enumerate(value) if isinstance(value, list | tuple) else fields(value).items()
-    for step, part in reversed(list(parts)):
+    for step, part in reversed(list(parts_of(value))):
         if (found := _locate(part, text, (*path, step))) is not None:
             return found
     return None
+
+
+def with_text(message: BaseMessage, change: Callable[[str], str]) -> BaseMessage:
+    def block(each: Any) -> Any:
+        if isinstance(each, str):
+            return change(each)
+        return {**each, "text": change(each["text"])} if isinstance(each.get("text"), str) else each
+
+    old = message.content
+    new = change(old) if isinstance(old, str) else [block(each) for each in old]
+    return message if new == old else message.model_copy(update={"content": new})

@@ -7,23 +7,29 @@ from contextlib import suppress
 from typing import Any
 
 from langchain_core.messages import AIMessage
+from langchain_core.runnables.config import var_child_runnable_config
 
 from rag_guard_langchain.call import Call
 from rag_guard_langchain.chunks import Chunks
-from rag_guard_langchain.graphs import GraphChunks
 from rag_guard_langchain.shapes import Answer
 
 
 class Stream:
-    """One streamed request. `sync` and `async_` are the same steps."""
+    """One streamed request. `stream` and `astream` are the same steps.
+
+    Chunks are held until the answer starts to come piece by piece, and from then on it goes
+    through `Guard.stream`. An output that never does is checked as a whole.
+    """
 
     def __init__(self, call: Call) -> None:
         self._call, self._reading = call, call.reading
         self._chunks = Chunks(call.reading.setup.answer, call.given, holding=call.enforce)
         self._sent = 0
         call.reading.claim()
+        # As in `invoke`. LangChain runs a stream in a context of its own, so nothing is restored.
+        var_child_runnable_config.set(call.config)
 
-    def sync(self) -> Generator[Any]:
+    def stream(self) -> Generator[Any]:
         call, chunks = self._call, self._chunks
         source = call.runnable.stream(call.given, call.config, **call.kwargs)
         try:
@@ -61,7 +67,7 @@ class Stream:
             self._reading.unclaim()
             call.curtain.end()
 
-    async def async_(self) -> AsyncGenerator[Any]:
+    async def astream(self) -> AsyncGenerator[Any]:
         call, chunks = self._call, self._chunks
         source = call.runnable.astream(call.given, call.config, **call.kwargs)
         try:
@@ -119,7 +125,7 @@ class Stream:
         """The chunks to send of an answer that was checked as a whole."""
         held = self._chunks.held
         if self._call.memory.graph:
-            return list(GraphChunks(self._call).served(held, output))
+            return self._call.graph_chunks(held, output)
         if served is output or not self._call.enforce:
             return held
         return [self._chunks.unsent(served)]

@@ -16,7 +16,7 @@ _MAX_MESSAGES = 500
 _FIELDS = {"type", "content", "name", "tool_calls", "tool_call_id", "status"}
 
 
-def keep_sources(messages: Sequence[BaseMessage], trail: Trail) -> None:
+def keep_summarized(messages: Sequence[BaseMessage], trail: Trail) -> None:
     """Put them into a new summary's metadata, which lasts as long as the thread has it."""
     for summary in filter(is_summary, messages):
         if _KEY in summary.response_metadata:
@@ -26,12 +26,14 @@ def keep_sources(messages: Sequence[BaseMessage], trail: Trail) -> None:
             earlier = messages_of(given)
             ids = {message.id for message in earlier}
             if summary.id not in ids and not kept.isdisjoint(ids):
-                removed = expanded([message for message in earlier if message.id not in kept])
+                removed = without_summaries(
+                    [message for message in earlier if message.id not in kept]
+                )
                 summary.response_metadata[_KEY] = list(_newest(removed))[::-1]
                 break
 
 
-def expanded(messages: Sequence[BaseMessage]) -> list[BaseMessage]:
+def without_summaries(messages: Sequence[BaseMessage]) -> list[BaseMessage]:
     """With each summary replaced by what it summarises, where that is known."""
     whole: list[BaseMessage] = []
     for message in messages:

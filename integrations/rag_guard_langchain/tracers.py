@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Iterable, Sequence
 from typing import Any
 from uuid import UUID
@@ -10,8 +11,11 @@ from langchain_core.tracers import LangChainTracer
 from langsmith.run_helpers import get_tracing_context
 
 from rag_guard import CheckOptions
+from rag_guard.integration import WarnOnce
 from rag_guard_langchain import _compat
-from rag_guard_langchain.faults import contained
+
+logger = logging.getLogger("rag_guard.langchain")
+warn_once = WarnOnce(logger)
 
 
 class Tracers:
@@ -29,7 +33,7 @@ class Tracers:
         self._root = root
         self.meet(handlers)
 
-    @contained
+    @warn_once.on_error
     def meet(self, handlers: Iterable[Any], *runs: UUID | None) -> None:
         """Note the tracers among the handlers of `runs`, for one may be bound to a part."""
         for handler in handlers:
@@ -37,7 +41,7 @@ class Tracers:
                 self._met.setdefault(id(handler), (handler, (self._root, *runs)))
         self.look()
 
-    @contained
+    @warn_once.on_error
     def look(self) -> None:
         """A tracer may hear of a run after we do, so this is repeated at later events."""
         for tracer, runs in list(self._met.values()):

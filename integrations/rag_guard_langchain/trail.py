@@ -13,8 +13,8 @@ from langchain_core.documents import Document
 from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.utils.json import parse_json_markdown
 
-from rag_guard import Guard, Hop, Pipeline, Retrieved, Verdict
-from rag_guard.integration import to_passages
+from rag_guard import Guard, Hop, Pipeline, Verdict
+from rag_guard.integration import printed_forms, strings_in, to_pipeline
 from rag_guard_langchain.shapes import text_of
 from rag_guard_langchain.tracers import Tracers
 
@@ -60,6 +60,12 @@ class ModelCall:
     def text(self) -> str:
         parts = list(self.chunks) if self.reply is None else [self.reply]
         return "".join(text_of(part) or "" for part in parts).strip()
+
+    def pieces(self) -> list[str]:
+        """The parts of the reply that a parser may have passed on."""
+        structured = fields_of(self.reply)
+        whole = [str(structured), json.dumps(structured, default=str)] if structured else []
+        return pieces_of([self.text, *whole, structured])
 
 
 @dataclass
@@ -124,23 +130,11 @@ class Trail:
 
     def pipeline(self, **run: Any) -> Pipeline:
         usages = [u for reply in self.replies if (u := getattr(reply, "usage_metadata", None))]
-        latencies = [hop.latency_ms for hop in self.hops if hop.latency_ms is not None]
-        return Pipeline(
-            hops=tuple(self.hops),
-            model=self.model,
-            input_tokens=sum(usage["input_tokens"] for usage in usages) if usages else None,
-            output_tokens=sum(usage["output_tokens"] for usage in usages) if usages else None,
-            retrieval_ms=sum(latencies) if latencies else None,
-            generation_ms=1000 * self.generation_seconds or None,
-            total_ms=1000 * (time.perf_counter() - self.started),
-            **run,
+        tokens = [(usage["input_tokens"], usage["output_tokens"]) for usage in usages]
+        generation_ms = 1000 * self.generation_seconds or None
+        return to_pipeline(
+            self.hops, tokens, self.started, model=self.model, generation_ms=generation_ms, **run
         )
-
-
-def hop(query: Any, documents: Sequence[Any], latency_ms: float | None = None) -> Hop:
-    found = (Retrieved(id=p.id, score=p.score) for p in to_passages(documents) or ())
-    query = query if isinstance(query, str) else None
-    return Hop(query=query, documents=tuple(found), latency_ms=latency_ms)
 
 
 def fields_of(reply: BaseMessage | str | None) -> Mapping[str, Any]:
@@ -153,3 +147,10 @@ def fields_of(reply: BaseMessage | str | None) -> Mapping[str, Any]:
     except (ValueError, RecursionError):
         return {}
     return parsed if isinstance(parsed, dict) else {}
+
+
+def pieces_of(value: Any) -> list[str]:
+    """Each text in `value` and each of its lines, escaped too, with the longest first."""
+    texts = {part.strip() for text in strings_in(value) for part in (text, *text.splitlines())}
+    found = {form for text in texts if any(map(str.isalnum, text)) for form in printed_forms(text)}
+    return sorted(found, key=len, reverse=True)

@@ -11,7 +11,7 @@ from langchain_core.messages import BaseMessage
 
 from rag_guard_langchain.shapes import conversation_in
 
-Turn = tuple[str, str] | BaseMessage
+TranscriptTurn = tuple[str, str] | BaseMessage
 
 _USER, _ASSISTANT = "(?:human|user)", "(?:ai|assistant)"
 _FLAGS = re.IGNORECASE | re.MULTILINE
@@ -23,13 +23,15 @@ _PRINTED = re.compile(r"AIMessage|'(?:ai|assistant)'")
 _GAP = 40
 
 
-def separate(text: str, values: Iterable[Any], sources: Sequence[str]) -> tuple[str, list[Turn]]:
+def split_transcript(
+    text: str, values: Iterable[Any], sources: Sequence[str]
+) -> tuple[str, list[TranscriptTurn]]:
     """`text` without its earlier turns, and those turns.
 
     `values` are what the prompt may have been made of. A transcript that is one of `sources`,
     or holds one, was retrieved and stays.
     """
-    found: list[Turn] = []
+    found: list[TranscriptTurn] = []
 
     def retrieved(part: str) -> bool:
         return any(part in each or (each in part and _SPEAKER.search(each)) for each in sources)
@@ -55,7 +57,7 @@ def separate(text: str, values: Iterable[Any], sources: Sequence[str]) -> tuple[
     return _EXCHANGE.sub(take, text), found
 
 
-def _spoken(text: str) -> list[Turn]:
+def _spoken(text: str) -> list[TranscriptTurn]:
     """The turns of a text that is a transcript from its first word."""
     if not _SPEAKER.match(text):
         return []

@@ -14,11 +14,12 @@ from langchain_core.outputs import LLMResult
 from langgraph.errors import GraphInterrupt
 
 from rag_guard import Guard
-from rag_guard_langchain import summaries
+from rag_guard.integration import to_hop
+from rag_guard_langchain._compat import fellow_handlers
 from rag_guard_langchain.evidence import Evidence
-from rag_guard_langchain.faults import contained
-from rag_guard_langchain.origin import fellow_handlers
-from rag_guard_langchain.trail import ModelCall, Scope, ToolRun, Trail, hop
+from rag_guard_langchain.summaries import keep_summarized
+from rag_guard_langchain.tracers import warn_once
+from rag_guard_langchain.trail import ModelCall, Scope, ToolRun, Trail
 
 _OUTSIDE = Scope()
 
@@ -47,7 +48,7 @@ class Watcher(BaseCallbackHandler):
             trail.composed.add(scope.retriever)
         return trail, scope
 
-    @contained
+    @warn_once.on_error
     def on_chain_start(self, serialized: Any, inputs: Any, *, run_id: UUID, **event: Any) -> None:
         trail, scope = self._start(run_id, inputs, event)
         trail.inputs.append((time.perf_counter(), inputs))
@@ -58,7 +59,7 @@ class Watcher(BaseCallbackHandler):
         if isinstance(error, GraphInterrupt) and (trail := self.trail_of(run_id)):
             trail.interrupted = True
 
-    @contained
+    @warn_once.on_error
     def on_retriever_start(
         self, serialized: Any, query: str, *, run_id: UUID, **event: Any
     ) -> None:
@@ -67,7 +68,7 @@ class Watcher(BaseCallbackHandler):
         if not scope.retriever:
             trail.retrieving[run_id] = (query, time.perf_counter())
 
-    @contained
+    @warn_once.on_error
     def on_retriever_end(self, documents: Sequence[Document], *, run_id: UUID, **_: Any) -> None:
         if not (trail := self.trail_of(run_id)):
             return
@@ -77,15 +78,15 @@ class Watcher(BaseCallbackHandler):
             query, started = outermost
             trail.fetched = time.perf_counter()
             trail.documents.extend(documents)
-            trail.hops.append(hop(query, documents, 1000 * (trail.fetched - started)))
+            trail.hops.append(to_hop(query, documents, started))
 
-    @contained
+    @warn_once.on_error
     def on_chat_model_start(
         self, serialized: Any, messages: list[list[BaseMessage]], *, run_id: UUID, **event: Any
     ) -> None:
         self._model_start(run_id, messages[0], event)
 
-    @contained
+    @warn_once.on_error
     def on_llm_start(
         self, serialized: Any, prompts: list[str], *, run_id: UUID, **event: Any
     ) -> None:
@@ -102,13 +103,13 @@ class Watcher(BaseCallbackHandler):
             tools = (event.get("invocation_params") or {}).get("tools")
             structured = (event.get("options") or {}).get("ls_structured_output_format")
             trail.may_call = bool(tools and not structured)
-        summaries.keep_sources(messages, trail)
+        keep_summarized(messages, trail)
 
     def on_llm_new_token(self, token: Any, *, chunk: Any = None, run_id: UUID, **_: Any) -> None:
         if (trail := self.trail_of(run_id)) and (call := trail.calls.get(run_id)):
             call.chunks.append(getattr(chunk, "message", token))
 
-    @contained
+    @warn_once.on_error
     def on_llm_end(self, response: LLMResult, *, run_id: UUID, **_: Any) -> None:
         if not ((trail := self.trail_of(run_id)) and (call := trail.calls.get(run_id))):
             return
@@ -123,14 +124,14 @@ class Watcher(BaseCallbackHandler):
             trail.replies.append(reply)
             trail.model = _model_name(reply) or trail.model
 
-    @contained
+    @warn_once.on_error
     def on_tool_start(self, serialized: Any, input_str: str, *, run_id: UUID, **event: Any) -> None:
         trail, scope = self._start(run_id, input_str, event)
         run = ToolRun((serialized or {}).get("name") or "", event.get("inputs") or input_str)
         trail.scopes[run_id] = scope._replace(tools=(*scope.tools, run))
         trail.tools_called |= not scope.retriever
 
-    @contained
+    @warn_once.on_error
     def on_tool_end(self, output: Any, *, run_id: UUID, **_: Any) -> None:
         if (trail := self.trail_of(run_id)) and (scope := trail.scopes.get(run_id)):
             Evidence(trail).keep_sources(output, scope.tools[-1])

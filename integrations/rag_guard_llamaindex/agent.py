@@ -10,7 +10,13 @@ from typing import Any, Unpack
 from llama_index.core.agent.workflow import AgentOutput
 from llama_index.core.async_utils import asyncio_run
 from llama_index.core.llms import LLM, ChatMessage, MessageRole
-from llama_index.core.memory import BaseMemory
+from llama_index.core.memory import (
+    BaseMemory,
+    ChatSummaryMemoryBuffer,
+    Memory,
+    SimpleComposableMemory,
+)
+from llama_index.core.memory.types import BaseChatStoreMemory
 
 from rag_guard import (
     AnswerBlocked,
@@ -19,22 +25,23 @@ from rag_guard import (
     Hop,
     Passage,
     Pipeline,
-    Retrieved,
     Served,
     Verdict,
     read_messages,
 )
-from rag_guard.integration import to_passages
-from rag_guard_llamaindex import responses, watch
+from rag_guard.integration import to_hop, to_passages
 from rag_guard_llamaindex.agent_run import Agents
-from rag_guard_llamaindex.agent_turn import AgentTurn
-from rag_guard_llamaindex.memory import replace_turn
-from rag_guard_llamaindex.options import Setup, log
+from rag_guard_llamaindex.agent_turn import AgentTurn, turn_start
+from rag_guard_llamaindex.options import Setup, logger
+from rag_guard_llamaindex.responses import safe_outputs
 from rag_guard_llamaindex.sources import RESPONSES, Sources
 from rag_guard_llamaindex.tools import Step
+from rag_guard_llamaindex.watch import install
+
+_STORED = (BaseChatStoreMemory, ChatSummaryMemoryBuffer)
 
 # Now, because an agent has run by the time that its result is checked.
-watch.install(Agents)
+install(Agents)
 
 
 def check_agent_result(
@@ -165,7 +172,7 @@ class _Check:
         result.raw = result.structured_response = None
         for call in self._turn.calls:
             if isinstance(raw := call.tool_output.raw_output, RESPONSES):
-                [call.tool_output] = responses.safe_outputs([call.tool_output], "", Sources())
+                [call.tool_output] = safe_outputs([call.tool_output], "", Sources())
                 call.tool_output.content = _as_text(raw)
         return True
 
@@ -177,15 +184,14 @@ class _Check:
         try:
             await replace_turn(memory, served)
         except Exception as error:  # The user can still be given the verdict's text.
-            log.error("A withheld answer may remain in the memory (%s).", type(error).__name__)
+            logger.error("A withheld answer may remain in the memory (%s).", type(error).__name__)
 
 
 def _hop(step: Step) -> Hop:
     arguments = step.arguments
     query = arguments.get("input") if isinstance(arguments, dict) else arguments
-    found = tuple(Retrieved(id=p.id, score=p.score) for p in step.result.sources if p.id)
     query = query or json.dumps(arguments, ensure_ascii=False, default=str)
-    return Hop(query=str(query), documents=found)
+    return to_hop(str(query), [passage for passage in step.result.sources if passage.id])
 
 
 def _shown(passage: Passage) -> str:
@@ -198,3 +204,31 @@ def _shown(passage: Passage) -> str:
 def _as_text(response: Any) -> str:
     passages = to_passages(Sources().evidence(response.source_nodes))
     return "\n\n".join(passage.text for passage in passages or ())
+
+
+async def replace_turn(memory: BaseMemory, served: list[ChatMessage]) -> None:
+    """Put `served` in place of all that follows the user's last message.
+
+    `set` is a last resort: stores clear the history and then write it, and may fail in between.
+    """
+    if isinstance(memory, SimpleComposableMemory):
+        # Each part took the turn. One that is a vector store cannot give it back.
+        others = (m for m in memory.secondary_memory_sources if isinstance(m, (Memory, *_STORED)))
+        for part in (memory.primary_memory, *others):
+            await replace_turn(part, served)
+        return
+    if isinstance(memory, Memory):
+        # This store can delete only from the start, so the copy is written first.
+        store, key = memory.sql_store, memory.session_id
+        messages = await store.get_messages(key)
+        if kept := [*messages[: turn_start(messages)], *served]:
+            await store.add_messages(key, kept)
+        await store.delete_oldest_messages(key, len(messages))
+        return
+    messages = list(await memory.aget_all())
+    if isinstance(memory, _STORED):
+        for _ in messages[turn_start(messages) :]:
+            await memory.chat_store.adelete_last_message(memory.chat_store_key)
+        await memory.aput_messages(served)
+    else:
+        await memory.aset([*messages[: turn_start(messages)], *served])

@@ -19,7 +19,7 @@ from llama_index.core.agent.workflow import (
 from llama_index.core.llms import ChatMessage, MessageRole
 from llama_index.core.memory import BaseMemory
 
-from rag_guard_llamaindex import watch
+from rag_guard_llamaindex._compat import Listener, Span
 from rag_guard_llamaindex.run import Run
 
 T = TypeVar("T")
@@ -67,9 +67,9 @@ _agent: ContextVar[AgentRun | None] = ContextVar("rag_guard_agent", default=None
 _tool: ContextVar[tuple[str, Run, ExitStack] | None] = ContextVar("rag_guard_tool", default=None)
 
 
-class Agents(watch.Listener):
-    def entered(self, span: watch.Span, parent_id: str | None) -> None:
-        if _starts_run(span):
+class Agents(Listener):
+    def entered(self, span: Span) -> None:
+        if span.runs_agent:
             start = span.arguments["start_event"]
             memory = start.get("memory") if start is not None else None
             _agent.set(AgentRun(span.instance, _question(start), memory))
@@ -84,20 +84,15 @@ class Agents(watch.Listener):
                 scope.enter_context(run.active())
                 _tool.set((span.id, run, scope))
 
-    def left(self, span: watch.Span, result: Any) -> None:
+    def left(self, span: Span, result: Any) -> None:
         if (agent := _agent.get()) is None:
             return
         if (tool := _tool.get()) and tool[0] == span.id:
             tool[2].close()
             if isinstance(result, ToolCallResult):
                 agent.calls.append((result, tool[1]))
-        elif _starts_run(span) and isinstance(output := getattr(result, "result", 0), AgentOutput):
+        elif span.runs_agent and isinstance(output := getattr(result, "result", 0), AgentOutput):
             runs.set(output, agent)
-
-
-def _starts_run(span: watch.Span) -> bool:
-    is_agent = span.method == "run" and isinstance(span.instance, BaseWorkflowAgent | AgentWorkflow)
-    return is_agent and "start_event" in span.arguments
 
 
 def _question(start: Any) -> str | None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 from llama_index.core.agent.workflow import AgentOutput, ReActAgent, ToolCallResult
@@ -10,14 +10,14 @@ from llama_index.core.llms import ChatMessage, MessageRole
 from llama_index.core.memory import BaseMemory
 from llama_index.core.tools import QueryEngineTool, ToolOutput
 
+from rag_guard.integration import UNREADABLE, printed_forms, strings_in
+from rag_guard_llamaindex import _compat
 from rag_guard_llamaindex.agent_run import Attached, runs
-from rag_guard_llamaindex.conversation import LOST, Conversation, edited
-from rag_guard_llamaindex.memory import turn_start
-from rag_guard_llamaindex.prompts import LONG, without, without_boilerplate
-from rag_guard_llamaindex.run import Run
+from rag_guard_llamaindex.conversation import Conversation, edited
+from rag_guard_llamaindex.prompts import without, without_boilerplate
+from rag_guard_llamaindex.run import LONG, Run
 from rag_guard_llamaindex.tools import Result, Step, earlier_steps, read_output
 
-_BEFORE_MESSAGE = "\nCurrent message:\n"
 _MOST_REMEMBERED = 100
 _remembered: Attached[dict[tuple[str, str], Step]] = Attached()
 """By memory: the calls of earlier turns. It keeps their text, but not sources or `is_error`."""
@@ -71,7 +71,7 @@ class AgentTurn:
             if step.key in known:
                 step.result = known[step.key].result
             elif step.name in engines:
-                step.result = Result([], sources=(LOST,))
+                step.result = Result([], sources=(UNREADABLE,))
         if recalled:
             shown = {step.key for step in before}
             earlier[:0] = [step for key, step in known.items() if key not in shown]
@@ -149,19 +149,16 @@ def _messages(items: list[Any], name: str) -> list[Any]:
 
 def _new_texts(step: Step, shown: str) -> list[str]:
     """Its arguments that were not copied from `shown`, also as they look in a printed state."""
-    forms = ((text, repr(text)[1:-1]) for text in _strings(step.arguments) if len(text) >= LONG)
-    return [text for both in forms if not any(each in shown for each in both) for text in both]
+    forms = (printed_forms(text) for text in strings_in(step.arguments) if len(text) >= LONG)
+    return [text for same in forms if not any(each in shown for each in same) for text in same]
 
 
 def _without_notes(text: str, notes: list[str]) -> str:
     """A memory may keep the state that the agent wrote into an earlier question."""
-    state, label, asked = text.partition(_BEFORE_MESSAGE)
+    state, label, asked = text.partition(_compat.BEFORE_MESSAGE)
     return f"{without(state, notes)}\n{label}{asked}" if label else text
 
 
-def _strings(value: Any) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, Mapping | list):
-        for each in value.values() if isinstance(value, Mapping) else value:
-            yield from _strings(each)
+def turn_start(messages: list[ChatMessage]) -> int:
+    """The index after the user's last message."""
+    return max((i + 1 for i, m in enumerate(messages) if m.role == MessageRole.USER), default=0)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterable, Callable, Iterable, Mapping
+import weakref
+from collections.abc import AsyncGenerator, AsyncIterable, Callable, Generator, Iterable, Mapping
+from contextlib import aclosing
 from typing import Any
 
 from llama_index.core.base.response.schema import (
@@ -12,14 +14,23 @@ from llama_index.core.base.response.schema import (
 )
 from llama_index.core.chat_engine.types import StreamingAgentChatResponse
 from llama_index.core.llms import ChatMessage
-from llama_index.core.memory import BaseMemory
 from llama_index.core.schema import NodeWithScore, TextNode
 
 from rag_guard import AsyncGuardedStream, GuardedStream, Passage, Served, Verdict
 from rag_guard.integration import to_passages
+from rag_guard_llamaindex import _compat
+from rag_guard_llamaindex._compat import duplicate
 from rag_guard_llamaindex.conversation import conversation_of
 from rag_guard_llamaindex.options import Setup
-from rag_guard_llamaindex.responses import served, text_of
+from rag_guard_llamaindex.responses import (
+    KEY,
+    atokens_of,
+    real_nodes,
+    safe_metadata,
+    served,
+    text_of,
+    tokens_of,
+)
 from rag_guard_llamaindex.run import Run
 
 _STREAMS = (StreamingResponse, AsyncStreamingResponse, StreamingAgentChatResponse)
@@ -52,11 +63,15 @@ class Call:
         return bool(enforced and settings.stream != "after")
 
     def serve(self, response: Any) -> Any:
-        """Check a response that is not a stream, and return what the user gets."""
+        """What the user gets in place of `response`. A stream is checked as it is read."""
+        if isinstance(response, StreamingResponse | AsyncStreamingResponse):
+            return guard_stream(self, response, duplicate(response))
         verdict = self.guard.check(**self.arguments(response, self._regenerate))
         return self._served(response, verdict)
 
     async def aserve(self, response: Any) -> Any:
+        if isinstance(response, StreamingResponse | AsyncStreamingResponse):
+            return guard_stream(self, response, duplicate(response))
         verdict = await self.guard.acheck(**self.arguments(response, self._aregenerate))
         return self._served(response, verdict)
 
@@ -116,10 +131,10 @@ class Call:
         if prompt is None:
             turns = {"history": self.history} if "history" not in self.options else {}
             return {"question": self.question, "contexts": self._passages, **turns}
-        parts = vars(self.chat_engine) if self.chat_engine else {}
-        found = conversation_of(run, self.question, prompt, parts.get("_prefix_messages") or ())
+        prefix = _compat.prefix_messages(self.chat_engine)
+        found = conversation_of(run, self.question, prompt, prefix)
         found.earlier = found.earlier or [each for each in self.history if each.role != "system"]
-        memory = next((each for each in parts.values() if isinstance(each, BaseMemory)), None)
+        memory = next(iter(_compat.memories_of(self.chat_engine).values()), None)
         found.recall(memory, self.history)
         # The messages take the place of the history with which a stream was started.
         history = self.options.get("history")
@@ -184,3 +199,58 @@ class Call:
         if repaired and isinstance(self._second, PydanticResponse):
             return PydanticResponse(self._second.response, result.source_nodes, result.metadata)
         return result
+
+
+def guard_stream(call: Call, response: Any, result: Any) -> Any:
+    """Make `result` stream the checked tokens of `response`, which may be the same object."""
+    sources = call.run.sources
+    original = duplicate(response)
+    if call.withholds:
+        result.source_nodes = real_nodes(original, sources)
+        result.metadata = safe_metadata(original, sources, None)
+    result.metadata = metadata = {**(result.metadata or {}), KEY: None}
+    # Weakly, so that dropping the response closes its stream at once and stops the model.
+    held = weakref.ref(result)
+    texts: list[str] = []
+
+    def ended(verdict: Verdict) -> None:
+        if call.withholds and verdict.served == Served.ORIGINAL:
+            metadata.update(original.metadata)
+            if (response := held()) is not None:
+                response.source_nodes = original.source_nodes
+        metadata[KEY] = verdict
+
+    def drained(verdict: Verdict | None) -> None:
+        # The framework forgets a stream that was read through `response_gen`.
+        texts.append(verdict.text if verdict else "")
+        if (response := held()) is not None:
+            response.response_txt = texts[0]
+
+    def pieces(stream: GuardedStream) -> Generator[str]:
+        with stream:
+            yield from stream
+        drained(stream.verdict)
+
+    async def apieces(stream: AsyncGuardedStream) -> AsyncGenerator[str]:
+        async with stream:
+            async for piece in stream:
+                yield piece
+        drained(stream.verdict)
+
+    if isinstance(original, StreamingResponse):
+        result.response_gen = pieces(call.stream(original, tokens_of(original), ended))
+    else:
+        tokens = apieces(call.astream(original, atokens_of(original), ended))
+
+        async def async_response_gen() -> AsyncGenerator[str]:
+            """Unlike the framework's, closing it closes the stream."""
+            for text in texts:
+                yield text
+            async with aclosing(tokens):
+                async for token in tokens:
+                    yield token
+
+        result.response_gen, result.async_response_gen = tokens, async_response_gen
+        result.__post_init__()  # A lock of its own.
+    result.response_txt = None
+    return result

@@ -15,13 +15,13 @@ from llama_index.core.chat_engine.types import (
 )
 
 from rag_guard import Action, CheckOptions, Guard, GuardError, Verdict
-from rag_guard_llamaindex import watch
-from rag_guard_llamaindex.call import Call
+from rag_guard_llamaindex._compat import Listener, Span
+from rag_guard_llamaindex.call import Call, guard_stream
 from rag_guard_llamaindex.options import FindContexts, Setup
 from rag_guard_llamaindex.responses import KEY
 from rag_guard_llamaindex.run import Run
 from rag_guard_llamaindex.sources import RESPONSES
-from rag_guard_llamaindex.streams import guard_stream
+from rag_guard_llamaindex.watch import install
 
 
 class GuardCallbackHandler(BaseCallbackHandler):
@@ -39,7 +39,7 @@ class GuardCallbackHandler(BaseCallbackHandler):
     ) -> None:
         super().__init__(event_starts_to_ignore=[], event_ends_to_ignore=[])
         self._setup = Setup(guard, contexts, options)
-        watch.install(_Requests)
+        install(_Requests)
 
     def __deepcopy__(self, memo: object) -> GuardCallbackHandler:
         return self
@@ -97,7 +97,7 @@ class GuardCallbackHandler(BaseCallbackHandler):
 class _Request(Run):
     """The outermost query or chat turn. Those within it produce parts, not answers."""
 
-    def __init__(self, span: watch.Span) -> None:
+    def __init__(self, span: Span) -> None:
         super().__init__()
         self.span, self.question = span, span.query
         self.on_loop = span.method.startswith("a")
@@ -116,8 +116,8 @@ class _Request(Run):
                     handler._setup.warn_once(f"An answer went unchecked ({cause}).")
 
 
-class _Requests(watch.Listener):
-    def entered(self, span: watch.Span, parent_id: str | None) -> None:
+class _Requests(Listener):
+    def entered(self, span: Span) -> None:
         chats = span.calls(BaseChatEngine, "chat", "achat", "stream_chat", "astream_chat")
         if (chats or span.calls(BaseQueryEngine, "query", "aquery")) and not _in_request():
             request = _Request(span)
@@ -125,7 +125,7 @@ class _Requests(watch.Listener):
         elif span.reads_chat_stream and isinstance(latest := Run.latest(), _Request):
             _watch_chat_stream(latest, span.instance)
 
-    def left(self, span: watch.Span, result: Any) -> None:
+    def left(self, span: Span, result: Any) -> None:
         request = Run.latest()
         if not isinstance(request, _Request):
             return

@@ -14,11 +14,12 @@ from llama_index.core.llms import ChatMessage, ChatResponse, MessageRole, TextBl
 from llama_index.core.memory import BaseMemory
 
 from rag_guard import AsyncGuardedStream, CheckOptions, Guard, GuardedStream, Verdict
-from rag_guard_llamaindex import responses, watch
+from rag_guard_llamaindex import _compat
 from rag_guard_llamaindex.call import Call
-from rag_guard_llamaindex.memory import HeldMemory, is_answer
 from rag_guard_llamaindex.options import FindContexts, Setup
+from rag_guard_llamaindex.responses import KEY, real_nodes, safe_outputs
 from rag_guard_llamaindex.sources import RESPONSES
+from rag_guard_llamaindex.watch import install
 
 History = list[ChatMessage] | None
 
@@ -46,7 +47,7 @@ class GuardedChatEngine(BaseChatEngine):
                 "a query engine needs GuardedQueryEngine, and an agent check_agent_result"
             )
         self.engine, self._setup = engine, Setup(guard, contexts, options)
-        watch.install()
+        install()
 
     def __getattr__(self, name: str) -> Any:
         if name == "engine" or name.startswith("__"):
@@ -152,10 +153,10 @@ class _Turn:
         self.call = Call(setup, str(message))
         self.call.run.takes_stream = streams
         self._engine, self._setup = engine, setup
-        self._memories = {k: v for k, v in vars(engine).items() if isinstance(v, BaseMemory)}
+        self._memories = _compat.memories_of(engine)
         self._memory = next(iter(self._memories.values()), None)
         self._held: HeldMemory | None = None
-        self._metadata: dict[str, Any] = {responses.KEY: None}
+        self._metadata: dict[str, Any] = {KEY: None}
 
     def history(self, given: History) -> list[ChatMessage]:
         return list(self._engine.chat_history if given is None else given)
@@ -205,12 +206,12 @@ class _Turn:
             nodes += [n for raw in raws if isinstance(raw, RESPONSES) for n in raw.source_nodes]
         if self.call.withholds:
             sources = self.call.run.sources
-            outputs = responses.safe_outputs(outputs, "", sources)
-            nodes = responses.real_nodes(response, sources)
+            outputs = safe_outputs(outputs, "", sources)
+            nodes = real_nodes(response, sources)
         return GuardedChatStream(sources=outputs, source_nodes=nodes, metadata=self._metadata)
 
     def ended(self, verdict: Verdict) -> None:
-        self._metadata[responses.KEY] = verdict
+        self._metadata[KEY] = verdict
 
     def tokens(self, response: StreamingAgentChatResponse) -> Generator[str]:
         # The tokens come by one of two ways: `watch` has taken the model's stream, or it has not.
@@ -270,6 +271,59 @@ class _Turn:
             if new and is_answer(last) and (last.content or "").strip() != text.strip():
                 return last
         return None
+
+
+class HeldMemory:
+    """Stands in for the memory during one turn, and passes on everything but the answer.
+
+    Mending afterwards would not do: a memory may embed, summarise or share a message at once.
+    """
+
+    def __init__(self, memory: BaseMemory, history: list[ChatMessage]) -> None:
+        self._memory, self._history = memory, history
+        self.answer: ChatMessage | None = None
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._memory, name)
+
+    def put(self, message: ChatMessage) -> None:
+        if not self._holds(message):
+            self._memory.put(message)
+
+    async def aput(self, message: ChatMessage) -> None:
+        if not self._holds(message):
+            await self._memory.aput(message)
+
+    def put_messages(self, messages: list[ChatMessage]) -> None:
+        for message in messages:
+            self.put(message)
+
+    async def aput_messages(self, messages: list[ChatMessage]) -> None:
+        for message in messages:
+            await self.aput(message)
+
+    def set(self, messages: list[ChatMessage]) -> None:
+        self._memory.set(self._without_answer(messages))
+
+    async def aset(self, messages: list[ChatMessage]) -> None:
+        await self._memory.aset(self._without_answer(messages))
+
+    def _without_answer(self, messages: list[ChatMessage]) -> list[ChatMessage]:
+        new = messages and messages[-1] not in self._history
+        return messages[:-1] if new and self._holds(messages[-1]) else messages
+
+    def _holds(self, message: ChatMessage) -> bool:
+        if is_answer(message):
+            self.answer = message
+        return self.answer is message
+
+
+def is_answer(message: ChatMessage) -> bool:
+    """Whether the assistant speaks to the user here, as opposed to calling a tool."""
+    calls = message.additional_kwargs.get("tool_calls") or any(
+        block.block_type == "tool_call" for block in message.blocks
+    )
+    return message.role == MessageRole.ASSISTANT and not calls
 
 
 def _given(history: History) -> dict[str, Any]:

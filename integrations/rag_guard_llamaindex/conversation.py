@@ -10,12 +10,10 @@ from llama_index.core.llms import ChatMessage, MessageRole, TextBlock
 from llama_index.core.memory import BaseMemory, ChatSummaryMemoryBuffer, Memory
 
 from rag_guard import Passage
+from rag_guard.integration import UNREADABLE
 from rag_guard_llamaindex.memory import without_recollections
-from rag_guard_llamaindex.prompts import LONG, Prompt, without, without_boilerplate
-from rag_guard_llamaindex.run import Run
-
-LOST = Passage(text="", readable=False)
-"""Stands in for a model's text whose sources are gone."""
+from rag_guard_llamaindex.prompts import without, without_boilerplate
+from rag_guard_llamaindex.run import LONG, Prompt, Run
 
 _SYSTEM = (MessageRole.SYSTEM, MessageRole.DEVELOPER)
 _MOST_STORED = 200
@@ -52,7 +50,7 @@ class Conversation:
         asked = {"role": "user", "content": [*attached, self.question]}
         return {
             "messages": [*self.system, *self.earlier, asked, *self.later],
-            "contexts": [*contexts, *added, *[LOST] * self.lost],
+            "contexts": [*contexts, *added, *[UNREADABLE] * self.lost],
         }
 
     def edit(self, change: Callable[[str], str]) -> None:

@@ -9,9 +9,9 @@ from contextvars import ContextVar
 from typing import Any, Unpack
 
 from rag_guard import CheckOptions, Guard
-from rag_guard.integration import current_trace
+from rag_guard.integration import WarnOnce, current_trace
 
-log = logging.getLogger("rag_guard.llamaindex")
+logger = logging.getLogger("rag_guard.llamaindex")
 
 FindContexts = Callable[[Any], Any]
 """Takes the engine's response, and returns `contexts` as `Guard.check` takes them."""
@@ -32,18 +32,6 @@ def check_options(**options: Unpack[CheckOptions]) -> Iterator[None]:
         _requested.reset(token)
 
 
-class WarnOnce:
-    """Logs each message once, from any thread."""
-
-    def __init__(self) -> None:
-        self._said: dict[str, object] = {}
-
-    def __call__(self, message: str) -> None:
-        mine = object()
-        if self._said.setdefault(message, mine) is mine:
-            log.warning("%s", message)
-
-
 class Setup:
     """A guard, and how one wrapper or handler is to call it."""
 
@@ -55,7 +43,7 @@ class Setup:
         if contexts is not None and not callable(contexts):
             raise TypeError("contexts must be a function that takes the response")
         self.guard, self.contexts, self._options = guard, contexts, _known(options)
-        self.warn_once = WarnOnce()
+        self.warn_once = WarnOnce(logger)
 
     def options(self) -> dict[str, Any]:
         """Those of the request that is being made here and now."""

@@ -9,8 +9,9 @@ from llama_index.core.schema import MetadataMode, NodeWithScore, QueryBundle
 from pydantic import ConfigDict, Field, PrivateAttr
 
 from rag_guard import RELEVANT, Guard, relevance
-from rag_guard_llamaindex.options import WarnOnce
-from rag_guard_llamaindex.run import Retrieval, Run
+from rag_guard.integration import WarnOnce, to_hop
+from rag_guard_llamaindex.options import logger
+from rag_guard_llamaindex.run import Run
 
 
 class GuardPostprocessor(BaseNodePostprocessor):
@@ -30,7 +31,7 @@ class GuardPostprocessor(BaseNodePostprocessor):
     min_relevance: float = Field(RELEVANT, ge=0, le=1)
 
     _guard: Guard | None = PrivateAttr(None)
-    _warn_once: WarnOnce = PrivateAttr(default_factory=WarnOnce)
+    _warn_once: WarnOnce = PrivateAttr(default_factory=lambda: WarnOnce(logger))
 
     def __init__(self, guard: Guard | None = None, **fields: Any) -> None:
         super().__init__(**{"drop_irrelevant": "min_relevance" in fields, **fields})
@@ -67,8 +68,9 @@ class GuardPostprocessor(BaseNodePostprocessor):
 
 
 def _report(run: Run, query: str, nodes: list[NodeWithScore], scores: list[float]) -> None:
-    by_id = dict(zip((node.node_id for node in nodes), scores, strict=True))
-    run.relevance.setdefault(query, {}).update(by_id)
-    known = {id for each in run.retrievals if each.query == query for id, _ in each.documents}
+    hop = to_hop(query, nodes)
+    by_id = dict(zip((node.id for node in hop.documents), scores, strict=True))
+    run.relevance.setdefault(hop.query, {}).update(by_id)
+    known = {node.id for each in run.hops if each.query == hop.query for node in each.documents}
     if others := [node for node in nodes if node.node_id not in known]:
-        run.retrievals.append(Retrieval.of(query, others))
+        run.hops.append(to_hop(query, others))

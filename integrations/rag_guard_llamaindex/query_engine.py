@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, Unpack
+from typing import Any, Unpack, cast
 
 from llama_index.core.base.base_query_engine import BaseQueryEngine
 from llama_index.core.base.response.schema import RESPONSE_TYPE
@@ -15,11 +15,10 @@ from llama_index.core.prompts.mixin import PromptDictType, PromptMixinType
 from llama_index.core.schema import NodeWithScore, QueryBundle, QueryType
 
 from rag_guard import CheckOptions, Guard
-from rag_guard_llamaindex import watch
 from rag_guard_llamaindex.call import Call
 from rag_guard_llamaindex.options import FindContexts, Setup
 from rag_guard_llamaindex.sources import RESPONSES
-from rag_guard_llamaindex.streams import streamed
+from rag_guard_llamaindex.watch import install
 
 
 class GuardedQueryEngine(BaseQueryEngine):
@@ -51,7 +50,7 @@ class GuardedQueryEngine(BaseQueryEngine):
             )
         self.engine, self._setup = engine, Setup(guard, contexts, options)
         super().__init__(engine.callback_manager)
-        watch.install()
+        install()
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -81,10 +80,7 @@ class GuardedQueryEngine(BaseQueryEngine):
         nodes: list[NodeWithScore],
         additional_source_nodes: Sequence[NodeWithScore] | None = None,
     ) -> RESPONSE_TYPE:
-        call = Call(self._setup, str(query_bundle))
-        with call.run.active():
-            response = self.engine.synthesize(query_bundle, nodes, additional_source_nodes)
-        return _serve(call, response)
+        return self._guarded(self.engine.synthesize, query_bundle, nodes, additional_source_nodes)
 
     async def asynthesize(
         self,
@@ -92,10 +88,8 @@ class GuardedQueryEngine(BaseQueryEngine):
         nodes: list[NodeWithScore],
         additional_source_nodes: Sequence[NodeWithScore] | None = None,
     ) -> RESPONSE_TYPE:
-        call = Call(self._setup, str(query_bundle))
-        with call.run.active():
-            response = await self.engine.asynthesize(query_bundle, nodes, additional_source_nodes)
-        return await _aserve(call, response)
+        arguments = query_bundle, nodes, additional_source_nodes
+        return await self._aguarded(self.engine.asynthesize, *arguments)
 
     # The base class's forms raise if a custom engine returns a type of its own.
     def query(self, str_or_query_bundle: QueryType) -> RESPONSE_TYPE:
@@ -113,16 +107,22 @@ class GuardedQueryEngine(BaseQueryEngine):
             yield QueryBundle(query) if isinstance(query, str) else query
 
     def _query(self, query_bundle: QueryBundle) -> RESPONSE_TYPE:
-        call = Call(self._setup, query_bundle.query_str)
-        with call.run.active():
-            response = self.engine.query(query_bundle)
-        return _serve(call, response)
+        return self._guarded(self.engine.query, query_bundle)
 
     async def _aquery(self, query_bundle: QueryBundle) -> RESPONSE_TYPE:
-        call = Call(self._setup, query_bundle.query_str)
+        return await self._aguarded(self.engine.aquery, query_bundle)
+
+    def _guarded(self, method: Any, query: QueryBundle, *more: Any) -> RESPONSE_TYPE:
+        call = Call(self._setup, str(query))
         with call.run.active():
-            response = await self.engine.aquery(query_bundle)
-        return await _aserve(call, response)
+            response = method(query, *more)
+        return cast(RESPONSE_TYPE, call.serve(response))
+
+    async def _aguarded(self, method: Any, query: QueryBundle, *more: Any) -> RESPONSE_TYPE:
+        call = Call(self._setup, str(query))
+        with call.run.active():
+            response = await method(query, *more)
+        return cast(RESPONSE_TYPE, await call.aserve(response))
 
     # The engine's own keys: as a module of the wrapper, it would get a prefix that breaks updates.
     def get_prompts(self) -> PromptDictType:
@@ -139,13 +139,3 @@ def _announced(query: QueryBundle, response: RESPONSE_TYPE) -> RESPONSE_TYPE:
     if isinstance(response, RESPONSES):
         get_dispatcher().event(QueryEndEvent(query=query, response=response))
     return response
-
-
-def _serve(call: Call, response: RESPONSE_TYPE) -> RESPONSE_TYPE:
-    served: RESPONSE_TYPE = streamed(call, response) or call.serve(response)
-    return served
-
-
-async def _aserve(call: Call, response: RESPONSE_TYPE) -> RESPONSE_TYPE:
-    served: RESPONSE_TYPE = streamed(call, response) or await call.aserve(response)
-    return served

@@ -18,6 +18,8 @@ from llama_index.core.schema import NodeWithScore
 from llama_index.core.tools import ToolOutput
 
 from rag_guard import Served, Verdict
+from rag_guard.integration import printed_forms
+from rag_guard_llamaindex._compat import duplicate
 from rag_guard_llamaindex.sources import RESPONSES, Sources
 
 KEY = "rag_guard"
@@ -52,15 +54,6 @@ def tokens_of(response: StreamingResponse) -> Iterable[str]:
 
 def atokens_of(response: AsyncStreamingResponse) -> AsyncIterable[str]:
     return response.response_gen if response.response_txt is None else response.async_response_gen()
-
-
-def duplicate(response: Any) -> Any:
-    """A copy to change, since the engine may keep the original in a cache."""
-    # `copy.copy` recurses without end on a `PydanticResponse`.
-    twin = object.__new__(type(response))
-    vars(twin).update(vars(response), metadata=dict(response.metadata or {}))
-    twin.source_nodes = list(response.source_nodes or ())
-    return twin
 
 
 def served(response: Any, verdict: Verdict, sources: Sources) -> Any:
@@ -126,4 +119,4 @@ def _replaced(response: Any, verdict: Verdict, sources: Sources) -> Any:
 def _quotes(value: object, texts: list[str]) -> bool:
     # A stream's `str` would drain it, and a `repr` escapes line breaks and quotation marks.
     shown = value if isinstance(value, str) else repr(value) if texts else ""
-    return any(text in shown or repr(text)[1:-1] in shown for text in texts)
+    return any(form in shown for text in texts for form in printed_forms(text))

@@ -2,35 +2,67 @@
 
 from __future__ import annotations
 
-import math
 import time
-from collections.abc import AsyncGenerator, AsyncIterable, Generator, Iterable, Iterator
+from collections.abc import AsyncGenerator, AsyncIterable, Generator, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
+from llama_index.core.llms import LLM, ChatMessage, MessageRole
+from llama_index.core.prompts import BasePromptTemplate
 from llama_index.core.response_synthesizers import BaseSynthesizer
-from llama_index.core.schema import NodeWithScore
 
-from rag_guard import Guard, Hop, Pipeline, Retrieved
-from rag_guard_llamaindex.prompts import Prompt
+from rag_guard import Guard, Hop, Pipeline
+from rag_guard.integration import to_pipeline
 from rag_guard_llamaindex.sources import Sources
+
+LONG = 20
+"""A text of this many characters does not occur in another by chance."""
 
 _current: ContextVar[Run | None] = ContextVar("rag_guard_run", default=None)
 
 
 @dataclass
-class Retrieval:
-    query: str
-    documents: list[tuple[str, float | None]]
-    """Ids and scores, copied because a reranker overwrites the scores in its nodes."""
-    ms: float | None = None
+class Template:
+    """The arguments of `LLM.predict` and its relatives."""
 
-    @classmethod
-    def of(cls, query: str, nodes: list[NodeWithScore], ms: float | None = None) -> Retrieval:
-        finite = (n.score if math.isfinite(n.score or 0) else None for n in nodes)
-        return cls(query, list(zip((n.node_id for n in nodes), finite, strict=True)), ms)
+    llm: LLM
+    template: BasePromptTemplate
+    values: Mapping[str, Any]
+
+    def messages(self) -> list[ChatMessage]:
+        """The prompt with its roles, which the string for a completion model has lost."""
+        system = self.llm.system_prompt
+        first = [ChatMessage(role=MessageRole.SYSTEM, content=system)] if system else []
+        return [*first, *self.template.format_messages(llm=self.llm, **self.values)]
+
+
+@dataclass
+class Prompt:
+    """What a model was sent, and its reply once that is complete."""
+
+    written: int
+    """How many of the run's written texts were there before it."""
+    synthesizes: bool = False
+    template: Template | None = None
+    sent: list[ChatMessage] | None = None
+    reply: str | None = None
+
+    def messages(self) -> list[ChatMessage]:
+        if self.sent is None:
+            self.sent = self.template.messages() if self.template else []
+        return self.sent
+
+    def chunks(self, texts: Iterable[str]) -> Iterator[str]:
+        """The template's values that were made by splitting and joining `texts`."""
+        whole = "\n".join(texts)
+        for value in self.template.values.values() if self.template else ():
+            parts = value if isinstance(value, list) else [value]
+            lines = (line.strip() for part in parts for line in str(part).split("\n"))
+            # A short value of the application's own may be in a text by chance.
+            if (self.synthesizes or len(str(value)) >= LONG) and all(x in whole for x in lines):
+                yield str(value)
 
 
 class Run:
@@ -45,8 +77,9 @@ class Run:
         """Whether a wrapper was called within it."""
         self.parent = Run.current()
         self.sources = Sources()
-        self.retrievals: list[Retrieval] = []
-        self.relevance: dict[str, dict[str, float]] = {}
+        self.hops: list[Hop] = []
+        """Made as each retriever returns, because a reranker overwrites the nodes' scores."""
+        self.relevance: dict[str | None, dict[str | None, float]] = {}
         """By query, then by node id."""
         self.synthesizer: BaseSynthesizer | None = None
         """The last to be called, which wrote the answer."""
@@ -140,26 +173,17 @@ class Run:
         return None
 
     def pipeline(self) -> Pipeline:
-        times = [each.ms for each in self.retrievals if each.ms is not None]
-        inputs = [count for _, count, _ in self.usage if count is not None]
-        outputs = [count for _, _, count in self.usage if count is not None]
-        return Pipeline(
-            hops=tuple(map(self._hop, self.retrievals)),
-            model=self.model,
-            input_tokens=sum(inputs) if inputs else None,
-            output_tokens=sum(outputs) if outputs else None,
-            retrieval_ms=sum(times) if times else None,
-            generation_ms=self.generation_ms,
-            total_ms=ms_since(self._started),
+        hops = [self._with_relevance(hop) for hop in self.hops]
+        tokens = [usage[1:] for usage in self.usage]
+        return to_pipeline(
+            hops, tokens, self._started, model=self.model, generation_ms=self.generation_ms
         )
 
-    def _hop(self, retrieval: Retrieval) -> Hop:
-        relevance = self.relevance.get(retrieval.query, {})
-        documents = tuple(
-            Retrieved(id=id, score=score, relevance=relevance.get(id))
-            for id, score in retrieval.documents
-        )
-        return Hop(query=retrieval.query, documents=documents, latency_ms=retrieval.ms)
+    def _with_relevance(self, hop: Hop) -> Hop:
+        if not (scores := self.relevance.get(hop.query)):
+            return hop
+        scored = (d.model_copy(update={"relevance": scores.get(d.id)}) for d in hop.documents)
+        return hop.model_copy(update={"documents": tuple(scored)})
 
     @contextmanager
     def _generating(self) -> Iterator[None]:

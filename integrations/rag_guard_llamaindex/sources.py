@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -14,10 +13,9 @@ from llama_index.core.base.response.schema import (
 )
 from llama_index.core.schema import MetadataMode, NodeWithScore
 
-RESPONSES = (Response, PydanticResponse, StreamingResponse, AsyncStreamingResponse)
+from rag_guard_llamaindex import _compat
 
-# How the sub-question and multi-step engines start the node that they make of a sub-answer.
-_SUB_ANSWER = re.compile(r"Sub question: .*\nResponse: |\nQuestion: .*\nAnswer: ", re.DOTALL)
+RESPONSES = (Response, PydanticResponse, StreamingResponse, AsyncStreamingResponse)
 
 
 class Sources:
@@ -109,7 +107,7 @@ class Sources:
 
 def _is_sub_answer(node: NodeWithScore) -> bool:
     bare = node.score is None and not node.node.relationships and not node.metadata
-    return bare and _SUB_ANSWER.match(node.get_content()) is not None
+    return bare and _compat.SUB_ANSWER.match(node.get_content()) is not None
 
 
 def _restored(node: NodeWithScore, text: str) -> NodeWithScore:

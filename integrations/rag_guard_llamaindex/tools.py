@@ -15,8 +15,8 @@ from llama_index.core.schema import BaseNode, NodeWithScore
 from llama_index.core.tools import ToolOutput
 
 from rag_guard import Passage
-from rag_guard.integration import to_passages
-from rag_guard_llamaindex.conversation import LOST, conversation_of, edited
+from rag_guard.integration import UNREADABLE, to_passages
+from rag_guard_llamaindex.conversation import conversation_of, edited
 from rag_guard_llamaindex.prompts import without
 from rag_guard_llamaindex.run import Run
 from rag_guard_llamaindex.sources import RESPONSES
@@ -78,7 +78,7 @@ def read_output(output: ToolOutput, run: Run) -> Result:
         rest.blocks += [block for message in shown for block in message.blocks]
     found = run.sources.evidence([node for each in answers for node in each.source_nodes])
     if found is None and prompt is None and text != "Empty Response":
-        return Result(rest.blocks, sources=(LOST,))
+        return Result(rest.blocks, sources=(UNREADABLE,))
     return Result(rest.blocks, sources=to_passages(found) or ())
 
 

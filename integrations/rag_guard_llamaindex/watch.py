@@ -7,7 +7,6 @@ nothing. The dispatcher swallows exceptions, so nothing is enforced here.
 
 from __future__ import annotations
 
-import inspect
 import threading
 import time
 from collections.abc import Mapping
@@ -16,93 +15,21 @@ from typing import Any
 from llama_index.core.base.base_query_engine import BaseQueryEngine
 from llama_index.core.base.base_retriever import BaseRetriever
 from llama_index.core.base.llms.base import BaseLLM
-from llama_index.core.chat_engine.types import StreamingAgentChatResponse
 from llama_index.core.instrumentation import get_dispatcher  # type: ignore[attr-defined]
 from llama_index.core.instrumentation.event_handlers import BaseEventHandler
 from llama_index.core.instrumentation.events import llm
-from llama_index.core.instrumentation.span_handlers import NullSpanHandler
 from llama_index.core.llms import LLM, ChatMessage
 from llama_index.core.prompts import BasePromptTemplate
 from llama_index.core.response_synthesizers import BaseSynthesizer
 
-from rag_guard_llamaindex.prompts import Prompt, Template
-from rag_guard_llamaindex.run import Retrieval, Run, ms_since
+from rag_guard.integration import to_hop
+from rag_guard_llamaindex import _compat
+from rag_guard_llamaindex._compat import Listener, Span
+from rag_guard_llamaindex.run import Prompt, Run, Template, ms_since
 
 _INPUT = ("prompt_tokens", "input_tokens", "prompt_token_count")
 _OUTPUT = ("completion_tokens", "output_tokens", "candidates_token_count")
 _installing = threading.Lock()
-
-
-class Listener(NullSpanHandler):
-    """A span handler that keeps no spans."""
-
-    def span_enter(
-        self,
-        id_: str,
-        bound_args: inspect.BoundArguments,
-        instance: Any = None,
-        parent_id: str | None = None,
-        *_: Any,
-        **__: Any,
-    ) -> None:
-        self.entered(Span(id_, instance, bound_args), parent_id)
-
-    def span_exit(
-        self,
-        id_: str,
-        bound_args: inspect.BoundArguments,
-        instance: Any = None,
-        result: Any = None,
-        **_: Any,
-    ) -> None:
-        self.left(Span(id_, instance, bound_args), result)
-
-    def span_drop(
-        self,
-        id_: str,
-        bound_args: inspect.BoundArguments,
-        instance: Any = None,
-        *_: Any,
-        **__: Any,
-    ) -> None:
-        self.left(Span(id_, instance, bound_args), None)
-
-    def entered(self, span: Span, parent_id: str | None) -> None:
-        raise NotImplementedError
-
-    def left(self, span: Span, result: Any) -> None:
-        """`result` is `None` after a failure."""
-        raise NotImplementedError
-
-
-class Span:
-    """One call of an instrumented method."""
-
-    def __init__(self, id: str, instance: Any, bound: inspect.BoundArguments) -> None:
-        self.id, self.instance, self.arguments = id, instance, bound.arguments
-        self.method = id.partition("-")[0].rpartition(".")[2]
-
-    def calls(self, kind: type, *methods: str) -> bool:
-        return self.method in methods and isinstance(self.instance, kind)
-
-    @property
-    def query(self) -> str:
-        first = next(iter(self.arguments.values()))
-        return str(getattr(first, "query_str", first))
-
-    @property
-    def template(self) -> Template | None:
-        """What a model is about to be sent, if this is `predict` or one of its relatives."""
-        prompt = self.arguments.get("prompt")
-        if isinstance(self.instance, LLM) and isinstance(prompt, BasePromptTemplate):
-            return Template(self.instance, prompt, self.arguments.get("prompt_args") or {})
-        return None
-
-    @property
-    def reads_chat_stream(self) -> bool:
-        """Whether this is a chat engine's thread or task, which copies a stream to the memory."""
-        methods = ("write_response_to_history", "awrite_response_to_history")
-        return self.calls(StreamingAgentChatResponse, *methods)
 
 
 def install(*listeners: type[Listener]) -> None:
@@ -118,18 +45,22 @@ def install(*listeners: type[Listener]) -> None:
 
 
 class _Steps(Listener):
-    def entered(self, span: Span, parent_id: str | None) -> None:
+    def entered(self, span: Span) -> None:
         if span.reads_chat_stream and (run := Run.latest()) and run.takes_stream:
-            _take_stream(run, span.instance)
+            # Left alone, the engine would read the model to its end whatever the guard decides.
+            run.takes_stream, run.stream = False, _compat.take_stream(span.instance)
+        prompt = span.arguments.get("prompt")
         for run in Run.enclosing():
-            _, within, synthesizes = run.spans.get(parent_id or "", (0, 0, False))
+            _, within, synthesizes = run.spans.get(span.parent_id, (0, 0, False))
             retrieves = span.calls(BaseRetriever, "retrieve", "aretrieve")
             synthesizes = synthesizes or isinstance(span.instance, BaseSynthesizer)
             run.spans[span.id] = time.perf_counter(), within + retrieves, synthesizes
             if span.calls(BaseSynthesizer, "synthesize", "asynthesize"):
                 run.sources.prompted(list(span.arguments.get("nodes", ())), run.written)
                 run.queries.append(span.query)
-            elif template := span.template:
+            elif isinstance(span.instance, LLM) and isinstance(prompt, BasePromptTemplate):
+                # This is `predict` or one of its relatives.
+                template = Template(span.instance, prompt, span.arguments.get("prompt_args") or {})
                 run.prompts.append(Prompt(len(run.written), synthesizes, template))
 
     def left(self, span: Span, result: Any) -> None:
@@ -146,7 +77,7 @@ class _Steps(Listener):
             outermost = retrievers == 1
             run.sources.saw(result, retrieved=outermost)
             if outermost:
-                run.retrievals.append(Retrieval.of(span.query, result, ms_since(started)))
+                run.hops.append(to_hop(span.query, result, started))
         elif span.calls(BaseQueryEngine, "query", "aquery"):
             run.sources.answered(result)
         elif span.calls(BaseSynthesizer, "synthesize", "asynthesize"):
@@ -191,24 +122,6 @@ def _note_reply(run: Run, event: llm.LLMChatEndEvent | llm.LLMCompletionEndEvent
     reply = reply.strip()
     if reply and reply not in run.written and not any(reply in each for each in told):
         run.written.append(reply)
-
-
-def _take_stream(run: Run, response: StreamingAgentChatResponse) -> None:
-    # Left alone, the engine would read the model to its end whatever the guard decides.
-    run.takes_stream = False
-    if response.chat_stream is not None:
-        run.stream, response.chat_stream = response.chat_stream, _nothing()
-    else:
-        run.stream, response.achat_stream = response.achat_stream, _anothing()
-
-
-def _nothing() -> Any:
-    yield from ()
-
-
-async def _anothing() -> Any:
-    return
-    yield
 
 
 def _count_tokens(run: Run, reply: Any) -> None:

@@ -7,7 +7,7 @@ import pytest
 from langchain.agents import create_agent
 
 from rag_guard_langchain import GuardCallbackHandler, GuardedRunnable, GuardMiddleware
-from rag_guard_langchain.faults import warn_once
+from rag_guard_langchain.tracers import warn_once
 from tests.langchain.kit import FALLBACK, QUESTION, Numbers
 
 
@@ -69,7 +69,7 @@ def asked(request, make_guard):
 @pytest.fixture(autouse=True)
 def _no_hidden_fault(caplog):
     """Faults in callbacks and bookkeeping are only logged, so a test would not notice them."""
-    warn_once.cache_clear()
+    warn_once.reset()
     yield
     logged = [r.getMessage() for r in caplog.get_records("call") if r.levelno >= logging.WARNING]
     faults = [m for m in logged if " failed (" in m or "Error in " in m or "repaired" in m]

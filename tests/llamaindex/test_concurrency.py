@@ -93,7 +93,7 @@ def test_200_requests(make_guard, form, runner, streaming):
 
 
 def mine(run):
-    return any("lamp" in each.query for each in run.retrievals)
+    return any("lamp" in each.query for each in run.hops)
 
 
 @pytest.fixture

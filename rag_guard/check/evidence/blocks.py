@@ -12,6 +12,7 @@ from rag_guard.check.evidence.documents import as_json, is_document, to_passage
 from rag_guard.types.exchange import Passage
 
 UNREADABLE = Passage(text="", readable=False)
+"""Stands in for evidence that the model had and that we cannot read."""
 SEPARATOR = "\n\n"
 """Between blocks, or "$10" and "5 seats" would read as "$105"."""
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
 
 from rag_guard.types.exchange import Passage
@@ -49,7 +49,7 @@ class Known:
         self.passages = passages
         bodies = dict.fromkeys(filter(None, (passage.text.strip() for passage in passages)))
         longest_first = sorted(bodies, key=len, reverse=True)
-        self._forms = [(form, body) for body in longest_first for form in _forms(body)]
+        self._forms = [(form, body) for body in longest_first for form in printed_forms(body)]
 
     def cut(self, text: str) -> tuple[str, list[Passage]]:
         """`text` with a mark in place of each passage that it holds, and those passages."""
@@ -69,11 +69,10 @@ def _stands_alone(before: str, passage: str, after: str) -> bool:
     return not re.search(r"\w", before[-3:].rstrip(" ")[-1:] + after[:3].lstrip(" ")[:1])
 
 
-def _forms(text: str) -> Iterator[str]:
-    """As it is, and as it looks in a printed list or in JSON."""
-    yield text
+def printed_forms(text: str) -> list[str]:
+    """`text` as it is, and as it looks in a printed list or in JSON."""
     quoted = (repr(text), json.dumps(text, ensure_ascii=False), json.dumps(text))
-    yield from (form for form in dict.fromkeys(each[1:-1] for each in quoted) if form != text)
+    return list(dict.fromkeys([text, *(each[1:-1] for each in quoted)]))
 
 
 def remainder(text: str) -> str:
