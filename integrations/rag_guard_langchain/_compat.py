@@ -97,21 +97,21 @@ def channels_of(config: RunnableConfig) -> Mapping[str, Any]:
     return next((m for m in mappings if any(isinstance(v, BaseChannel) for v in m.values())), {})
 
 
-class _Notes(UntrackedValue[Any]):
+class _SharedChannel(UntrackedValue[Any]):
     """A graph makes one for each run. It is never written to, so no stream or checkpoint has it."""
 
     def __init__(self, typ: type[Any], guard: bool = True) -> None:
         super().__init__(typ, guard)
-        self.notes: dict[str, Any] = {}
+        self.shared: dict[str, Any] = {}
 
 
-class StateWithNotes(AgentState[Any]):
-    rag_guard_notes: NotRequired[Annotated[Any, _Notes, PrivateStateAttr]]
+class StateWithShared(AgentState[Any]):
+    rag_guard_notes: NotRequired[Annotated[Any, _SharedChannel, PrivateStateAttr]]
 
 
-def notes_of(config: RunnableConfig) -> dict[str, Any]:
+def shared_by_steps(config: RunnableConfig) -> dict[str, Any]:
     """A dict that the steps of one run of an agent share."""
-    return getattr(channels_of(config).get("rag_guard_notes"), "notes", {})
+    return getattr(channels_of(config).get("rag_guard_notes"), "shared", {})
 
 
 class hook_beside_others:

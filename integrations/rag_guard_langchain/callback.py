@@ -18,40 +18,40 @@ from langchain_core.runnables.config import var_child_runnable_config
 
 from rag_guard import Action, AnswerBlocked, Guard, Verdict
 from rag_guard_langchain._compat import fellow_handlers, handlers_of
-from rag_guard_langchain.evidence import Evidence
-from rag_guard_langchain.origin import Origin
-from rag_guard_langchain.reading import OnVerdict, Reading, Setup
+from rag_guard_langchain.evidence import EvidenceReader
+from rag_guard_langchain.origin import RequestIds
+from rag_guard_langchain.reading import AnswerCheck, CheckSetup, OnVerdict
 from rag_guard_langchain.shapes import Selector
 from rag_guard_langchain.tracers import logger, warn_once
-from rag_guard_langchain.trail import ModelCall, Trail
-from rag_guard_langchain.watcher import RequestWatcher, Watcher
+from rag_guard_langchain.trail import ModelCall, RequestLog
+from rag_guard_langchain.watcher import RequestCollector, RunCollector
 
 # LangChain reports no end for a run that is cancelled while it starts.
 _ABANDONED_SECONDS = 3600
 
 
 @dataclass
-class _Request:
+class _OpenRequest:
     root: UUID
-    reading: Reading
+    check: AnswerCheck
     wrapped: bool
     """Whether a `GuardedRunnable` further out checks this answer."""
     runs: list[UUID] = field(default_factory=list)
     graph: bool = False
     """Whether the root is a graph, which does not tell a callback whether it streams."""
-    speaker: ModelCall | None = None
+    streaming_call: ModelCall | None = None
     """The last model to start, unless another of our classes holds its tokens back."""
     tokens: list[str] = field(default_factory=list)
 
-    def speaks(self, run_id: UUID) -> bool:
-        return self.speaker is not None and self.speaker.id == run_id
+    def is_streaming(self, run_id: UUID) -> bool:
+        return self.streaming_call is not None and self.streaming_call.id == run_id
 
 
-_Work = dict[str, Any] | Callable[[], None] | None
+_FinalWork = dict[str, Any] | Callable[[], None] | None
 """What the end of a run leaves to do: the arguments of a check, or a function that blocks."""
 
 
-def _ends_a_run(event: Callable[..., _Work]) -> Any:
+def _ends_a_run(event: Callable[..., _FinalWork]) -> Any:
     """Make an event do its work as a coroutine if it is called on a loop, and at once if not.
 
     LangChain awaits a coroutine function, but drops its exceptions in a sync run. Choosing by the
@@ -77,7 +77,7 @@ def _ends_a_run(event: Callable[..., _Work]) -> Any:
     return property(choose)
 
 
-class GuardCallbackHandler(Watcher):
+class GuardCallbackHandler(RunCollector):
     """Checks and records the answer of each run. One handler serves any number of requests.
 
     A callback cannot change an answer; `GuardedRunnable` can. With `raise_on_block`, a blocked
@@ -99,61 +99,65 @@ class GuardCallbackHandler(Watcher):
         raise_on_block: bool = False,
     ) -> None:
         super().__init__(guard)
-        self._setup = Setup(guard, question, answer, contexts, on_verdict, "raise")
+        self._setup = CheckSetup(guard, question, answer, contexts, on_verdict, "raise")
         self.raise_error = raise_on_block
         # An inline handler goes first, and raising there would cost tracers their last event.
         self.run_inline = not raise_on_block
-        self._requests: dict[UUID | None, _Request] = {}
-        self._said = False
+        self._requests: dict[UUID | None, _OpenRequest] = {}
+        self._warned = False
 
     def __deepcopy__(self, memo: object) -> GuardCallbackHandler:
         return self
 
-    def trail_of(self, run_id: UUID | None) -> Trail | None:
+    def log_of(self, run_id: UUID | None) -> RequestLog | None:
         request = self._requests.get(run_id)
-        return request.reading.trail if request else None
+        return request.check.log if request else None
 
-    def _join(self, run_id: UUID, given: Any, event: Mapping[str, Any]) -> Trail:
+    def _join(self, run_id: UUID, given: Any, event: Mapping[str, Any]) -> RequestLog:
         # A root is any run whose parent is unknown: the handler may be bound to a part.
         if request := self._requests.get(event.get("parent_run_id")):
-            request.reading.origin.learn(var_child_runnable_config.get())
+            request.check.ids.learn(var_child_runnable_config.get())
             if len(request.runs) == 1:
                 request.graph = any(t.startswith("graph:step:") for t in event.get("tags") or ())
         else:
             self._forget_abandoned()
             handlers = fellow_handlers()
-            origin = Origin(event.get("metadata") or {}, event.get("tags"))
-            wrapped = any(isinstance(h, RequestWatcher) and h.guard is self.guard for h in handlers)
-            request = _Request(run_id, Reading(self._setup, given, Trail(), origin), wrapped)
-            request.reading.trail.tracers.start(run_id, handlers)
+            ids = RequestIds(event.get("metadata") or {}, event.get("tags"))
+            wrapped = any(
+                isinstance(h, RequestCollector) and h.guard is self.guard for h in handlers
+            )
+            request = _OpenRequest(
+                run_id, AnswerCheck(self._setup, given, RequestLog(), ids), wrapped
+            )
+            request.check.log.tracers.start(run_id, handlers)
         request.runs.append(run_id)
         self._requests[run_id] = request
-        return request.reading.trail
+        return request.check.log
 
     def _model_start(self, run_id: UUID, prompt: Sequence[Any], event: Mapping[str, Any]) -> None:
         super()._model_start(run_id, prompt, event)
         request, handlers = self._requests[run_id], handlers_of(var_child_runnable_config.get())
-        if not (call := request.reading.trail.calls[run_id]).scope.retriever:
-            held = any(isinstance(handler, RequestWatcher) for handler in handlers)
-            request.speaker, request.tokens = None if held else call, []
+        if not (call := request.check.log.calls[run_id]).scope.retriever:
+            held = any(isinstance(handler, RequestCollector) for handler in handlers)
+            request.streaming_call, request.tokens = None if held else call, []
 
     def on_llm_new_token(self, token: Any, *, chunk: Any = None, run_id: UUID, **_: Any) -> None:
         super().on_llm_new_token(token, chunk=chunk, run_id=run_id)
-        if (request := self._requests.get(run_id)) and request.speaks(run_id):
+        if (request := self._requests.get(run_id)) and request.is_streaming(run_id):
             request.tokens.append(chunk.text if chunk else str(token))
 
     @_ends_a_run
-    def on_chain_end(self, outputs: Any, *, run_id: UUID, **event: Any) -> _Work:
+    def on_chain_end(self, outputs: Any, *, run_id: UUID, **event: Any) -> _FinalWork:
         return self._end(outputs, run_id, event)
 
     @_ends_a_run
-    def on_llm_end(self, response: LLMResult, *, run_id: UUID, **_: Any) -> _Work:
+    def on_llm_end(self, response: LLMResult, *, run_id: UUID, **_: Any) -> _FinalWork:
         super().on_llm_end(response, run_id=run_id)
-        trail = self.trail_of(run_id)
-        return self._end(trail.replies[-1] if trail and trail.replies else None, run_id, {})
+        log = self.log_of(run_id)
+        return self._end(log.replies[-1] if log and log.replies else None, run_id, {})
 
     @_ends_a_run
-    def on_chain_error(self, error: BaseException, *, run_id: UUID, **event: Any) -> _Work:
+    def on_chain_error(self, error: BaseException, *, run_id: UUID, **event: Any) -> _FinalWork:
         return self._failed(error, run_id, event)
 
     def on_retriever_end(self, documents: Sequence[Document], *, run_id: UUID, **_: Any) -> None:
@@ -166,18 +170,18 @@ class GuardCallbackHandler(Watcher):
 
     def on_llm_error(self, error: BaseException, *, run_id: UUID, **_: Any) -> None:
         request = self._requests.get(run_id)
-        if request and request.speaks(run_id):
-            request.speaker = None  # The chain may go on without this model.
+        if request and request.is_streaming(run_id):
+            request.streaming_call = None  # The chain may go on without this model.
         self._failed(error, run_id, {})
 
     on_retriever_error = on_tool_error = on_llm_error
 
-    def _end(self, output: Any, run_id: UUID, event: Mapping[str, Any]) -> _Work:
+    def _end(self, output: Any, run_id: UUID, event: Mapping[str, Any]) -> _FinalWork:
         if "inputs" in event and self._is_cut_short(run_id):
             return self._failed(GeneratorExit(), run_id, event)
         return self._arguments(output, run_id, event)
 
-    def _failed(self, error: BaseException, run_id: UUID, event: Mapping[str, Any]) -> _Work:
+    def _failed(self, error: BaseException, run_id: UUID, event: Mapping[str, Any]) -> _FinalWork:
         """There is something to record only if a request ends because its client has left."""
         super().on_chain_error(error, run_id=run_id)
         request = self._leave(run_id)
@@ -186,15 +190,15 @@ class GuardCallbackHandler(Watcher):
         return None
 
     @warn_once.on_error
-    def _record_seen(self, request: _Request, event: Mapping[str, Any]) -> None:
+    def _record_seen(self, request: _OpenRequest, event: Mapping[str, Any]) -> None:
         """Record the tokens of a stream that was closed early, as a partial answer."""
-        reading, seen = request.reading, "".join(request.tokens)
+        check, seen = request.check, "".join(request.tokens)
         if not (seen.strip() and ("inputs" in event or request.graph)):
             return
-        reading.given = event.get("inputs") or reading.given
-        arguments = reading.arguments(None, seen)
+        check.given = event.get("inputs") or check.given
+        arguments = check.arguments(None, seen)
         # Before there are sources, a model writes queries and plans, not the answer.
-        found = Evidence(reading.trail, reading.given).held(None) or reading.trail.fetched
+        found = EvidenceReader(check.log, check.given).held(None) or check.log.fetched
         if found or self._setup.contexts:
             with self.guard.stream([seen], **arguments, enforce=False) as stream:
                 next(stream)
@@ -204,37 +208,37 @@ class GuardCallbackHandler(Watcher):
         request = self._requests.get(run_id)
         if request is None or request.root != run_id or not request.tokens:
             return False
-        return request.speaker is not None and request.speaker.ended is None
+        return request.streaming_call is not None and request.streaming_call.ended is None
 
     @warn_once.on_error
-    def _arguments(self, output: Any, run_id: UUID, event: Mapping[str, Any]) -> _Work:
+    def _arguments(self, output: Any, run_id: UUID, event: Mapping[str, Any]) -> _FinalWork:
         """Those of the check, if this run is a root with an answer that nobody else checks."""
         request, streamed = self._leave(run_id), "inputs" in event
         if request is None or request.wrapped or (streamed and output is None):
             return None
-        reading = request.reading
+        check = request.check
         if streamed:
-            reading.given = event["inputs"]  # The start of a stream has only a placeholder.
-        answer = reading.answer(output)
-        if answer is None or reading.checked(answer):
+            check.given = event["inputs"]  # The start of a stream has only a placeholder.
+        answer = check.answer(output)
+        if answer is None or check.checked(answer):
             return None
         enforce = self.raise_error and not (streamed or request.graph or request.tokens)
-        return {**reading.of_answer(output, answer), "enforce": enforce}
+        return {**check.of_answer(output, answer), "enforce": enforce}
 
     def _after(self, verdict: Verdict) -> None:
         if verdict.action != Action.BLOCK or not self._setup.enforcing:
             return
         if self.raise_error:
             raise AnswerBlocked(verdict)
-        if not self._said:
-            self._said = True
+        if not self._warned:
+            self._warned = True
             logger.warning(
                 "Answer %s was blocked but served all the same, because a callback cannot "
                 "replace it. To withhold such answers, use GuardedRunnable(chain, guard).",
                 verdict.id,
             )
 
-    def _leave(self, run_id: UUID) -> _Request | None:
+    def _leave(self, run_id: UUID) -> _OpenRequest | None:
         """Forget the request, and return it, if `run_id` is its root."""
         request = self._requests.get(run_id)
         if request is None or request.root != run_id:
@@ -246,6 +250,6 @@ class GuardCallbackHandler(Watcher):
     def _forget_abandoned(self) -> None:
         with suppress(StopIteration, RuntimeError):  # Another thread may be changing the dict.
             run_id, oldest = next(iter(self._requests.items()))
-            if time.perf_counter() - oldest.reading.trail.started > _ABANDONED_SECONDS:
+            if time.perf_counter() - oldest.check.log.started > _ABANDONED_SECONDS:
                 self._leave(oldest.root)
                 self._requests.pop(run_id, None)

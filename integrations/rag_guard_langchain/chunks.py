@@ -11,13 +11,13 @@ from langchain_core.messages import AIMessageChunk
 from langchain_core.runnables import AddableDict
 
 from rag_guard import Verdict
-from rag_guard_langchain.rewrite import Scrubber, replacement, stamped
+from rag_guard_langchain.rewrite import Scrubber, replacement, with_summary
 from rag_guard_langchain.shapes import CONTEXT_KEYS, Selector, are_documents, fields, text_of
 
-Part = str | AIMessageChunk
+TextChunk = str | AIMessageChunk
 
 
-class Chunks:
+class ChunkBuffer:
     """The chunks of one stream that have not gone out yet.
 
     Strings, message chunks and one key of addable dicts carry the answer piece by piece. Anything
@@ -33,7 +33,7 @@ class Chunks:
         self.id: str | None = None
         self._selector, self._given, self._holding = selector, fields(given), holding
         self._key: str | None = None
-        self._parts: deque[Part] = deque()
+        self._parts: deque[TextChunk] = deque()
         self._texts: list[str] = []
         self._dicts: list[dict[Any, Any]] = []
 
@@ -93,7 +93,7 @@ class Chunks:
         """The chunks that end the stream, of which `sent` characters have gone out."""
         last: Any = _join(list(self._parts))
         if scrubber is None:
-            last = stamped(last, verdict) if isinstance(last, AIMessageChunk) else last
+            last = with_summary(last, verdict) if isinstance(last, AIMessageChunk) else last
         elif isinstance(last, AIMessageChunk):
             last = replacement(last, verdict.text[sent:], verdict, self.id)
             last.chunk_position = "last"
@@ -117,7 +117,7 @@ class Chunks:
         keys = {key for chunk in self.held for key in fields(chunk)}
         return AddableDict({key: value for key, value in served.items() if key in keys})
 
-    def _part(self, chunk: Any) -> Part | None:
+    def _part(self, chunk: Any) -> TextChunk | None:
         if callable(self._selector):
             return None
         if isinstance(chunk, AddableDict):
@@ -126,7 +126,7 @@ class Chunks:
             return None
         return chunk if isinstance(chunk, str | AIMessageChunk) else None
 
-    def _chunk(self, parts: list[Part]) -> Any:
+    def _chunk(self, parts: list[TextChunk]) -> Any:
         return AddableDict({self._key: _join(parts)}) if self._key else _join(parts)
 
     def _is_source(self, chunk: Any) -> bool:
@@ -172,7 +172,7 @@ def _join(parts: list[Any]) -> Any:
     return parts[0] + parts[1:] if parts[1:] else parts[0]
 
 
-def _split(part: Part, length: int) -> tuple[Part, Part]:
+def _split(part: TextChunk, length: int) -> tuple[TextChunk, TextChunk]:
     """The first `length` characters, and the rest with everything else that the chunk carries."""
     if isinstance(part, str):
         return part[:length], part[length:]

@@ -32,27 +32,32 @@ _RELAYED = (
 )
 
 
-class Curtain:
-    """`config` is for the guarded run: with `watcher`, and without the streams if `drawn`."""
+class EventFilter:
+    """Keeps unchecked text out of `astream_events`, `astream_log` and LangGraph's message stream.
 
-    def __init__(self, config: RunnableConfig, watcher: BaseCallbackHandler, drawn: bool) -> None:
+    Those streams are fed by callback handlers, past whatever wraps the model. So with `hide` their
+    handlers are taken off `config`, which is for the guarded run and has `collector` added. `show`
+    tells them of the text once it has been checked.
+    """
+
+    def __init__(self, config: RunnableConfig, collector: BaseCallbackHandler, hide: bool) -> None:
         given = config.get("callbacks") or []
         if isinstance(given, BaseCallbackManager):
             manager = given.copy()
         else:
             manager = CallbackManager(list(given), list(given))
         self._outer, self._parent = config, manager.parent_run_id
-        self._hidden = [h for h in manager.handlers if drawn and _compat.feeds_a_stream(h)]
+        self._hidden = [h for h in manager.handlers if hide and _compat.feeds_a_stream(h)]
         for handler in self._hidden:
             manager.remove_handler(handler)
             if isinstance(handler, AsyncCallbackHandler):
                 manager.add_handler(_Relay(handler, self._parent))
-        manager.add_handler(watcher)
+        manager.add_handler(collector)
         self.config: RunnableConfig = {**config, "callbacks": manager}
         self._run: Any = None
         self._shown: list[AIMessageChunk] = []
 
-    def whole(self) -> None:
+    def skip_graph_stream(self) -> None:
         """Leave out LangGraph's stream, which shows a node's finished message by itself."""
         self._hidden = [h for h in self._hidden if isinstance(h, AsyncCallbackHandler)]
 

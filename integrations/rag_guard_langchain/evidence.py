@@ -32,14 +32,14 @@ from rag_guard_langchain.shapes import (
     with_text,
 )
 from rag_guard_langchain.summaries import without_summaries
-from rag_guard_langchain.trail import ModelCall, ToolRun, Trail, fields_of, pieces_of
+from rag_guard_langchain.trail import ModelCall, RequestLog, ToolRun, fields_of, pieces_of
 from rag_guard_langchain.transcripts import TranscriptTurn, split_transcript
 from rag_guard_langchain.written import without_quoted
 
 _SHORTEST_QUOTE = 20
 
 
-class Found(NamedTuple):
+class CheckInputs(NamedTuple):
     """The arguments of a check that come from a conversation."""
 
     question: str
@@ -47,9 +47,9 @@ class Found(NamedTuple):
     contexts: list[Passage]
 
 
-def answering(trail: Trail, answer: str) -> list[ModelCall]:
+def answering(log: RequestLog, answer: str) -> list[ModelCall]:
     """The calls that wrote `answer`. A grader or a second model may have run after them."""
-    calls = [call for call in list(trail.calls.values()) if not call.scope.retriever]
+    calls = [call for call in list(log.calls.values()) if not call.scope.retriever]
     texts = [(call, call.text) for call in reversed(calls)]
     # The answer of a stream is only a beginning.
     for matches in (str.__eq__, str.startswith):
@@ -65,26 +65,26 @@ def answering(trail: Trail, answer: str) -> list[ModelCall]:
     if quoted or not calls:
         return quoted
     # Code may have made any text of a structured reply, unless that was a plan for a search.
-    return calls[-1:] if fields_of(calls[-1].reply) and trail.fetched < calls[-1].started else []
+    return calls[-1:] if fields_of(calls[-1].reply) and log.fetched < calls[-1].started else []
 
 
-class Evidence:
-    """That of the model calls in one trail. `given` is the run's input."""
+class EvidenceReader:
+    """That of the model calls in one log. `given` is the run's input."""
 
     def __init__(
-        self, trail: Trail, given: Any = None, question: str | None = None, note: str = ""
+        self, log: RequestLog, given: Any = None, question: str | None = None, note: str = ""
     ) -> None:
-        self._trail, self._given, self._question = trail, given, (question or "").strip()
+        self._log, self._given, self._question = log, given, (question or "").strip()
         self._note = note
-        self._found: dict[ModelCall, Found] = {}
+        self._found: dict[ModelCall, CheckInputs] = {}
         self._pieces_of = cache(ModelCall.pieces)
 
-    def of(self, call: ModelCall, added: Sequence[Passage] = ()) -> Found:
+    def of(self, call: ModelCall, added: Sequence[Passage] = ()) -> CheckInputs:
         """What `call` was sent, in which each text of a model has given way to its sources."""
         messages = without_summaries(call.messages)
         earlier = [c for c in self._calls if c.ended is not None and c.ended <= call.started]
         prompts = [m for m in messages if not isinstance(m, AIMessage | ToolMessage)]
-        documents = self._unwritten([*added, *self._shown(prompts)], earlier)
+        documents = self._not_generated([*added, *self._shown(prompts)], earlier)
         sources = [document.text for document in documents]
         arguments = pieces_of([self._note, *(t.arguments for t in call.scope.tools)])
         behind: list[ModelCall] = []
@@ -98,8 +98,8 @@ class Evidence:
                 if (rest := self._without(text, self._pieces_of(author), sources)) != text:
                     behind.append(author)
                     text = rest
-            text, spoken = split_transcript(text, self._values, sources)
-            turns.extend(spoken)
+            text, said = split_transcript(text, self._values, sources)
+            turns.extend(said)
             return text
 
         sent: list[BaseMessage] = []
@@ -120,7 +120,7 @@ class Evidence:
         more = [p.model_copy(update={"origin": "document"}) for p in (read or ())[len(documents) :]]
         return found._replace(contexts=merged(found.contexts, more, self._behind(behind)))
 
-    def unseen(self, output: Any, added: Sequence[Passage] | None) -> Found | None:
+    def unseen(self, output: Any, added: Sequence[Passage] | None) -> CheckInputs | None:
         """What the run itself holds, for an answer of a model that told no callback.
 
         `added` is what the application named, which then makes a search for documents needless.
@@ -130,20 +130,20 @@ class Evidence:
             messages.insert(0, SystemMessage(str(prompt)))
         documents = self.held(output) if added is None else added
         if not any(isinstance(message, ToolMessage) for message in messages):
-            messages += map(_as_message, self._trail.tool_results)
+            messages += map(_as_message, self._log.tool_results)
         if documents is None and not any(m.type in ("tool", "system") for m in messages):
             return None
         return self.read(messages, documents or ())
 
     def held(self, output: Any) -> list[Passage] | None:
         """The documents in the output, the input or a template; or else the retrievers'."""
-        for source in (output, self._given, self._trail.variables):
+        for source in (output, self._given, self._log.variables):
             named = [_passages(key, value) for key, value in state_of(source).items()]
             if any(passages is not None for passages in named):
                 return merged(*(passages or () for passages in named))
-        return merged(to_passages(self._trail.documents) or ()) if self._trail.hops else None
+        return merged(to_passages(self._log.documents) or ()) if self._log.hops else None
 
-    def read(self, messages: Sequence[Any], documents: Sequence[Passage]) -> Found:
+    def read(self, messages: Sequence[Any], documents: Sequence[Passage]) -> CheckInputs:
         kept: list[Any] = []
         behind: list[Passage] = []
         for message in messages:
@@ -157,7 +157,7 @@ class Evidence:
         last = next((m for m in reversed(kept) if isinstance(m, HumanMessage)), None)
         question = None if last and last.text.strip() == self._question else self._question
         read = read_messages(kept, question, documents)
-        return Found(read.question, read.history, merged(read.passages or documents, behind))
+        return CheckInputs(read.question, read.history, merged(read.passages or documents, behind))
 
     def keep_sources(self, output: Any, run: ToolRun) -> None:
         """Note in a tool's result what the models that wrote it had read, for later turns too."""
@@ -166,7 +166,7 @@ class Evidence:
         result = next((m for m in reversed(results) if isinstance(m, ToolMessage)), None)
         if result is None or result.status == "error" or SOURCES in result.response_metadata:
             return
-        stored = [document.page_content for document in self._trail.stored]
+        stored = [document.page_content for document in self._log.stored]
         sources = [text for text in stored if text in result.text]
         rest: BaseMessage = result
         behind: list[ModelCall] = []
@@ -187,20 +187,20 @@ class Evidence:
 
     @cached_property
     def _calls(self) -> list[ModelCall]:
-        return list(self._trail.calls.values())
+        return list(self._log.calls.values())
 
     @cached_property
     def _values(self) -> list[Any]:
         """Every input and variable of every step, under whatever name."""
-        inputs = (self._given, *(given for _, given in list(self._trail.inputs)))
+        inputs = (self._given, *(given for _, given in list(self._log.inputs)))
         values = [v for given in inputs for v in (state_of(given).values() or [given])]
-        values.append(find_history(self._given, self._trail.variables))
+        values.append(find_history(self._given, self._log.variables))
         return list({id(v): v for v in values if isinstance(v, str | list | tuple) and v}.values())
 
     @cached_property
     def _documents(self) -> list[Document]:
         given = (document for value in self._values if are_documents(value) for document in value)
-        every = [*self._trail.documents, *given, *self._trail.stored]
+        every = [*self._log.documents, *given, *self._log.stored]
         first = {document.page_content: document for document in reversed(every)}
         return [
             first[text] for text in dict.fromkeys(d.page_content for d in every) if text.strip()
@@ -210,7 +210,7 @@ class Evidence:
     def _typed(self) -> set[str]:
         """The user's messages that were there before any model ran."""
         start = self._calls[0].started if self._calls else float("inf")
-        inputs = (self._given, *(given for at, given in list(self._trail.inputs) if at < start))
+        inputs = (self._given, *(given for at, given in list(self._log.inputs) if at < start))
         messages = (m for given in inputs for m in without_summaries(_conversation(given)))
         return {m.text.strip() for m in messages if isinstance(m, HumanMessage)}
 
@@ -235,13 +235,15 @@ class Evidence:
 
     def _with_documents(self, result: ToolMessage) -> ToolMessage:
         """Retrieved documents keep their ids and scores, though the tool returned only text."""
-        if result.artifact is None and (found := list(_within(result.text, self._trail.documents))):
+        if result.artifact is None and (found := list(_within(result.text, self._log.documents))):
             return result.model_copy(update={"artifact": found})
         return result
 
-    def _unwritten(self, documents: Sequence[Passage], authors: list[ModelCall]) -> list[Passage]:
+    def _not_generated(
+        self, documents: Sequence[Passage], authors: list[ModelCall]
+    ) -> list[Passage]:
         """Without those that hold a model's extract or summary."""
-        stored = {document.page_content for document in self._trail.stored}
+        stored = {document.page_content for document in self._log.stored}
         parts = [piece for author in authors for piece in self._pieces_of(author)]
         return [
             d

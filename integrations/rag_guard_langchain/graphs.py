@@ -8,11 +8,14 @@ from typing import Any
 from langchain_core.messages import AIMessage, AIMessageChunk
 
 from rag_guard_langchain.rewrite import Scrubber, replacement
-from rag_guard_langchain.shapes import Path, at, messages_of
+from rag_guard_langchain.shapes import KeyPath, at, messages_of
 
 
 class GraphChunks:
-    """Which model call gives a graph's answer shows only at its end, so all chunks wait for it."""
+    """The chunks of a LangGraph graph, in each of its stream modes.
+
+    Which model call gives a graph's answer shows only at its end, so all chunks wait for it.
+    """
 
     def __init__(self, options: Mapping[str, Any], default_mode: Any) -> None:
         """`options` are the arguments of the graph's `stream`, which decide a chunk's form."""
@@ -21,7 +24,7 @@ class GraphChunks:
         self._tupled = bool(options.get("subgraphs")) or not isinstance(self._mode, str)
 
     def scrubbed(
-        self, chunks: list[Any], state: Any, path: Path, scrubber: Scrubber
+        self, chunks: list[Any], state: Any, path: KeyPath, scrubber: Scrubber
     ) -> Iterator[Any]:
         """`chunks` without the withheld answer, which is at `path` in the final `state`."""
         message, verdict = at(state, path), scrubber.verdict

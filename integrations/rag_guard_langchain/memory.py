@@ -15,10 +15,10 @@ from langgraph.pregel import Pregel
 from langgraph.types import Overwrite
 
 from rag_guard_langchain import _compat
-from rag_guard_langchain.rewrite import Scrubber, silenced
+from rag_guard_langchain.rewrite import Scrubber, without_preambles
 from rag_guard_langchain.tracers import warn_once
 
-Write = tuple[Any, str, tuple[Any, ...]]
+PendingWrite = tuple[Any, str, tuple[Any, ...]]
 """A history or a memory, the name of its method, and the arguments. The answer is in the last."""
 
 
@@ -28,14 +28,14 @@ def unbound(runnable: Runnable[Any, Any]) -> Any:
     return runnable
 
 
-class Memory:
+class DeferredMemory:
     """For one request: `runnable` is a copy whose writes to a chat history wait for `save`."""
 
     def __init__(self, runnable: Runnable[Any, Any], given: Any) -> None:
-        self.writes: list[Write] = []
+        self.writes: list[PendingWrite] = []
         self.finished = True
         """Whether the run reached its end, which is when a history is written."""
-        self.silenced: set[str] = set()
+        self.withheld: set[str] = set()
         """The keys of messages whose text beside their tool calls was withheld."""
         self._given = given
         self._session: tuple[RunnableWithMessageHistory, BaseChatMessageHistory] | None = None
@@ -49,19 +49,19 @@ class Memory:
         """Write what was held back. The history is the user's, and so are its exceptions."""
         for target, method, arguments in self._served(scrubber):
             getattr(target, method)(*arguments)
-        if self.checkpointed and (scrubber or self.silenced):
+        if self.checkpointed and (scrubber or self.withheld):
             self._repair(scrubber, config)
 
     async def asave(self, scrubber: Scrubber | None, config: RunnableConfig) -> None:
         for target, method, arguments in self._served(scrubber):
             await getattr(target, f"a{method}")(*arguments)
-        if self.checkpointed and (scrubber or self.silenced):
+        if self.checkpointed and (scrubber or self.withheld):
             try:
                 await self._arepair(scrubber, config)
             except Exception as error:
                 warn_once(f"A graph's state could not be repaired ({type(error).__name__}).")
 
-    def _served(self, scrubber: Scrubber | None) -> Iterator[Write]:
+    def _served(self, scrubber: Scrubber | None) -> Iterator[PendingWrite]:
         writes, self.writes = self.writes, []
         if not self.finished and self._session and scrubber:
             runnable, history = self._session
@@ -72,7 +72,7 @@ class Memory:
             yield target, method, (*given, self._clean(written, scrubber))
 
     def _clean(self, value: Any, scrubber: Scrubber | None) -> Any:
-        value = silenced(value, self.silenced)
+        value = without_preambles(value, self.withheld)
         return scrubber.scrub(value) if scrubber else value
 
     @warn_once.on_error
@@ -107,11 +107,13 @@ class Memory:
             @wraps(runnable.get_session_history)
             def held(*args: Any, **kwargs: Any) -> BaseChatMessageHistory:
                 self._session = runnable, runnable.get_session_history(*args, **kwargs)
-                return _HeldHistory(self._session[1], self)
+                return _DeferredHistory(self._session[1], self)
 
             return runnable.model_copy(update={"get_session_history": held})
         if hasattr(getattr(runnable, "memory", None), "save_context"):
-            return runnable.model_copy(update={"memory": _HeldMemory(runnable.memory, self)})
+            return runnable.model_copy(
+                update={"memory": _DeferredClassicMemory(runnable.memory, self)}
+            )
         return runnable
 
 
@@ -121,8 +123,8 @@ def _thread(config: RunnableConfig) -> RunnableConfig:
     return {"configurable": {key: given[key] for key in given if key != "checkpoint_id"}}
 
 
-class _HeldHistory(BaseChatMessageHistory):
-    def __init__(self, history: BaseChatMessageHistory, memory: Memory) -> None:
+class _DeferredHistory(BaseChatMessageHistory):
+    def __init__(self, history: BaseChatMessageHistory, memory: DeferredMemory) -> None:
         self._history, self._memory = history, memory
 
     @property
@@ -139,10 +141,10 @@ class _HeldHistory(BaseChatMessageHistory):
         self._history.clear()
 
 
-class _HeldMemory:
+class _DeferredClassicMemory:
     """Stands in for the `memory` of a chain from langchain-classic."""
 
-    def __init__(self, inner: Any, memory: Memory) -> None:
+    def __init__(self, inner: Any, memory: DeferredMemory) -> None:
         self._inner, self._memory = inner, memory
 
     def __getattr__(self, name: str) -> Any:

@@ -14,27 +14,32 @@ from langchain_core.runnables import RunnableConfig, ensure_config
 
 from rag_guard import Guard, Served, Verdict
 from rag_guard.integration import to_hop
-from rag_guard_langchain._compat import StateWithNotes, handlers_of, hook_beside_others, notes_of
-from rag_guard_langchain.curtain import Curtain, child_config
+from rag_guard_langchain._compat import (
+    StateWithShared,
+    handlers_of,
+    hook_beside_others,
+    shared_by_steps,
+)
+from rag_guard_langchain.curtain import EventFilter, child_config
 from rag_guard_langchain.evidence import answering
-from rag_guard_langchain.reading import OnVerdict, Reading, Setup
-from rag_guard_langchain.rewrite import key_of, silenced, stamped
+from rag_guard_langchain.reading import AnswerCheck, CheckSetup, OnVerdict
+from rag_guard_langchain.rewrite import key_of, with_summary, without_preambles
 from rag_guard_langchain.shapes import (
     SOURCES,
-    Answer,
+    FoundAnswer,
     Selector,
     find_answer,
     find_question,
     messages_of,
     turn_start,
 )
-from rag_guard_langchain.tools import aside_passes, has_aside
+from rag_guard_langchain.tools import has_preamble, preamble_passes
 from rag_guard_langchain.tracers import warn_once
-from rag_guard_langchain.watcher import RequestWatcher
+from rag_guard_langchain.watcher import RequestCollector
 
 if TYPE_CHECKING:  # Early releases of LangChain 1 take no parameters here.
-    Request = ModelRequest[Any]
-    Response = ModelResponse[Any]
+    AgentRequest = ModelRequest[Any]
+    AgentResponse = ModelResponse[Any]
 
 
 class GuardMiddleware(AgentMiddleware[Any, Any]):
@@ -56,7 +61,7 @@ class GuardMiddleware(AgentMiddleware[Any, Any]):
     Retrieval times need a `GuardCallbackHandler` on the same run.
     """
 
-    state_schema = StateWithNotes
+    state_schema = StateWithShared
 
     def __init__(
         self,
@@ -69,7 +74,7 @@ class GuardMiddleware(AgentMiddleware[Any, Any]):
         on_block: Literal["fallback", "trim", "retry", "raise"] | None = None,
     ) -> None:
         super().__init__()
-        self._setup = Setup(guard, question, answer, contexts, on_verdict, on_block)
+        self._setup = CheckSetup(guard, question, answer, contexts, on_verdict, on_block)
         self.guard = guard
 
     @hook_beside_others
@@ -80,159 +85,161 @@ class GuardMiddleware(AgentMiddleware[Any, Any]):
     async def abefore_agent(self, state: Any, runtime: Any) -> None:
         _remember(state, ensure_config())
 
-    def wrap_model_call(self, request: Request, handler: Callable[[Request], Response]) -> Response:
-        step = _Step(self._setup, request)
+    def wrap_model_call(
+        self, request: AgentRequest, handler: Callable[[AgentRequest], AgentResponse]
+    ) -> AgentResponse:
+        step = _ModelStep(self._setup, request)
 
         def regenerate(note: str) -> Any:
-            with child_config(step.curtain.config):
+            with child_config(step.events.config):
                 return step.regenerated(handler(step.again(note)))
 
-        with child_config(step.curtain.config):
+        with child_config(step.events.config):
             response = handler(request)
         if arguments := step.arguments(response):
             response = step.served(response, self.guard.check(**arguments, regenerate=regenerate))
-        if has_aside(_reply(response)):
-            response = step.with_aside_checked(response)
-        step.curtain.show(_text(response))
-        step.curtain.end()
+        if has_preamble(_reply(response)):
+            response = step.with_preamble_checked(response)
+        step.events.show(_text(response))
+        step.events.end()
         return response
 
     async def awrap_model_call(
-        self, request: Request, handler: Callable[[Request], Awaitable[Response]]
-    ) -> Response:
-        step = _Step(self._setup, request)
+        self, request: AgentRequest, handler: Callable[[AgentRequest], Awaitable[AgentResponse]]
+    ) -> AgentResponse:
+        step = _ModelStep(self._setup, request)
 
         async def regenerate(note: str) -> Any:
-            with child_config(step.curtain.config):
+            with child_config(step.events.config):
                 return step.regenerated(await handler(step.again(note)))
 
-        with child_config(step.curtain.config):
+        with child_config(step.events.config):
             response = await handler(request)
         if arguments := step.arguments(response):
             verdict = await self.guard.acheck(**arguments, regenerate=regenerate)
             response = step.served(response, verdict)
-        if has_aside(_reply(response)):
-            response = await asyncio.to_thread(step.with_aside_checked, response)
-        await step.curtain.ashow(_text(response))
-        await step.curtain.aend()
+        if has_preamble(_reply(response)):
+            response = await asyncio.to_thread(step.with_preamble_checked, response)
+        await step.events.ashow(_text(response))
+        await step.events.aend()
         return response
 
     def wrap_tool_call(self, request: Any, handler: Callable[[Any], Any]) -> Any:
-        call = ToolCall(self._setup, request)
-        with call.watched():
+        call = _ToolStep(self._setup, request)
+        with call.collecting():
             result = handler(request)
         if arguments := call.arguments(result):
             result = call.served(result, self.guard.check(**arguments))
         return result
 
     async def awrap_tool_call(self, request: Any, handler: Callable[[Any], Awaitable[Any]]) -> Any:
-        call = ToolCall(self._setup, request)
-        with call.watched():
+        call = _ToolStep(self._setup, request)
+        with call.collecting():
             result = await handler(request)
         if arguments := call.arguments(result):
             result = call.served(result, await self.guard.acheck(**arguments))
         return result
 
 
-class _Step:
+class _ModelStep:
     """One model call of an agent."""
 
-    def __init__(self, setup: Setup, request: Request) -> None:
-        config, watcher = ensure_config(), RequestWatcher(setup.guard)
+    def __init__(self, setup: CheckSetup, request: AgentRequest) -> None:
+        config, collector = ensure_config(), RequestCollector(setup.guard)
         self._request = request
         self._state = {**request.state, "system_prompt": request.system_prompt}
         earlier = _remember(request.state, config)
-        watcher.trail.inputs += ((0, messages) for messages in earlier)
-        self._reading = Reading.of(setup, self._state, watcher.trail, config)
-        self._reading.typed = _typed(request.state["messages"], earlier[0])
-        self._answer = Answer("", None)
-        self._second: Response | None = None
+        collector.log.inputs += ((0, messages) for messages in earlier)
+        self._check = AnswerCheck.of(setup, self._state, collector.log, config)
+        self._check.typed = _typed(request.state["messages"], earlier[0])
+        self._answer = FoundAnswer("", None)
+        self._second: AgentResponse | None = None
         # Unlike a tag on the model, this covers events, and a model that others swap in.
-        self.curtain = Curtain(config, watcher, drawn=setup.enforcing)
-        self.curtain.whole()
+        self.events = EventFilter(config, collector, hide=setup.enforcing)
+        self.events.skip_graph_stream()
 
-    def arguments(self, response: Response) -> dict[str, Any] | None:
+    def arguments(self, response: AgentResponse) -> dict[str, Any] | None:
         """Those of the check, unless the model called a tool instead of answering."""
         if (answer := self._find(response)) is None:
             return None
         self._answer = answer
         self._note_turn()
-        self._reading.claim()
-        return self._reading.of_answer(self._state, answer)
+        self._check.claim()
+        return self._check.of_answer(self._state, answer)
 
-    def again(self, note: str) -> Request:
+    def again(self, note: str) -> AgentRequest:
         # If the model calls a tool now, the attempt fails: no tool runs a second time.
-        self._reading.trail.note = note
+        self._check.log.note = note
         told = [*self._request.messages, AIMessage(self._answer.text), HumanMessage(note)]
         return self._request.override(messages=told)
 
-    def regenerated(self, response: Response) -> Any:
+    def regenerated(self, response: AgentResponse) -> Any:
         self._second, answer = response, self._find(response)
         if answer is None:
             return ""
         # The provider may have searched again.
-        return answer.text, self._reading.arguments(self._state, answer.text)["contexts"]
+        return answer.text, self._check.arguments(self._state, answer.text)["contexts"]
 
-    def served(self, response: Response, verdict: Verdict) -> Response:
+    def served(self, response: AgentResponse, verdict: Verdict) -> AgentResponse:
         if self._second and verdict.served == Served.REPAIRED:
             response = self._second
         elif verdict.served != Served.ORIGINAL:
             message = _reply(response) or AIMessage("")
-            scrubber = self._reading.scrubber(self._answer.text, verdict)
+            scrubber = self._check.scrubber(self._answer.text, verdict)
             return ModelResponse([scrubber.message(message)], None)
         reply = _reply(response)
-        result = [stamped(m, verdict) if m is reply else m for m in response.result]
+        result = [with_summary(m, verdict) if m is reply else m for m in response.result]
         return ModelResponse(result, response.structured_response)
 
-    def with_aside_checked(self, response: Response) -> Response:
-        reply, reading = _reply(response), self._reading
+    def with_preamble_checked(self, response: AgentResponse) -> AgentResponse:
+        reply, check = _reply(response), self._check
         assert reply
-        if aside_passes(reply, reading, self._state, enforce=reading.setup.enforcing):
+        if preamble_passes(reply, check, self._state, enforce=check.setup.enforcing):
             return response
-        return replace(response, result=silenced(response.result, {key_of(reply)}))
+        return replace(response, result=without_preambles(response.result, {key_of(reply)}))
 
-    def _find(self, response: Response) -> Answer | None:
-        structured, setup = response.structured_response, self._reading.setup
+    def _find(self, response: AgentResponse) -> FoundAnswer | None:
+        structured, setup = response.structured_response, self._check.setup
         if structured is None:
             return find_answer(_reply(response) or "", None)
         if setup.answer or type(structured) is setup.guard.settings.format:
-            return self._reading.answer(structured)
+            return self._check.answer(structured)
         return find_answer({"structured_response": structured}, None)
 
     @warn_once.on_error
     def _note_turn(self) -> None:
-        """Add the turn's earlier steps to the trail, which has seen only this one."""
-        messages, trail = self._request.messages, self._reading.trail
+        """Add the turn's earlier steps to the log, which has seen only this one."""
+        messages, log = self._request.messages, self._check.log
         turn = messages[turn_start(messages) + 1 :]
         replies = [message for message in turn if isinstance(message, AIMessage)]
-        trail.replies[:0] = replies
+        log.replies[:0] = replies
         calls = {call["id"]: call["args"] for reply in replies for call in reply.tool_calls}
         for message in turn:
             if isinstance(message, ToolMessage):
                 texts = (v for v in calls.get(message.tool_call_id, {}).values() if type(v) is str)
                 artifact = message.artifact if isinstance(message.artifact, list) else ()
                 documents = [item for item in artifact if hasattr(item, "page_content")]
-                trail.hops.append(to_hop(next(texts, None), documents))
+                log.hops.append(to_hop(next(texts, None), documents))
 
 
-class ToolCall:
+class _ToolStep:
     """One call of an agent's tool, in which a model may write the result."""
 
-    def __init__(self, setup: Setup, request: Any) -> None:
+    def __init__(self, setup: CheckSetup, request: Any) -> None:
         self._config, self._state = request.runtime.config, request.state
         _remember(self._state, self._config)
         self._direct: bool = getattr(request.tool, "return_direct", False)
-        self._watcher = RequestWatcher(setup.guard)
-        self._reading = Reading.of(setup, self._state, self._watcher.trail, self._config)
+        self._collector = RequestCollector(setup.guard)
+        self._check = AnswerCheck.of(setup, self._state, self._collector.log, self._config)
 
     @contextmanager
-    def watched(self) -> Iterator[None]:
+    def collecting(self) -> Iterator[None]:
         """The tool is run with this very config, and a handler takes no other."""
         before = self._config.get("callbacks")
-        drawn = self._direct and self._reading.setup.enforcing
-        manager: Any = Curtain(self._config, self._watcher, drawn=drawn).config["callbacks"]
+        hide = self._direct and self._check.setup.enforcing
+        manager: Any = EventFilter(self._config, self._collector, hide=hide).config["callbacks"]
         # Streams still hear of the tool itself.
-        manager.handlers = [*handlers_of(self._config), self._watcher]
+        manager.handlers = [*handlers_of(self._config), self._collector]
         self._config["callbacks"] = manager
         try:
             yield
@@ -241,29 +248,29 @@ class ToolCall:
 
     def arguments(self, result: Any) -> dict[str, Any] | None:
         """Those of the check, if the result goes straight to the user and a model had a part."""
-        reading = self._reading
+        check = self._check
         if not (self._direct and isinstance(result, ToolMessage)):
             return None
-        answer = Answer(str(result.text), ())
-        written = SOURCES in result.response_metadata or answering(reading.trail, answer.text)
-        if not written or reading.checked(answer):
+        answer = FoundAnswer(str(result.text), ())
+        written = SOURCES in result.response_metadata or answering(check.log, answer.text)
+        if not written or check.checked(answer):
             return None
-        reading.claim()
-        return {**reading.arguments(self._state, answer.text), "answer": answer.text}
+        check.claim()
+        return {**check.arguments(self._state, answer.text), "answer": answer.text}
 
     def served(self, result: ToolMessage, verdict: Verdict) -> ToolMessage:
         if verdict.served != Served.ORIGINAL:
             about: dict[str, Any] = {SOURCES: []}  # Those that were noted may quote the result.
             changes = {"content": verdict.text, "artifact": None, "response_metadata": about}
             result = result.model_copy(update=changes)
-        return stamped(result, verdict)
+        return with_summary(result, verdict)
 
 
 def _remember(state: Any, config: RunnableConfig) -> list[list[BaseMessage]]:
     """The run's messages as they came in and as last seen, before other middleware changed them."""
-    notes, messages = notes_of(config), messages_of(state)
-    seen = [notes.setdefault("first", messages), notes.get("last", messages)]
-    notes["last"] = messages
+    shared, messages = shared_by_steps(config), messages_of(state)
+    seen = [shared.setdefault("first", messages), shared.get("last", messages)]
+    shared["last"] = messages
     return seen
 
 
@@ -273,10 +280,10 @@ def _typed(messages: Sequence[BaseMessage], first: Sequence[BaseMessage]) -> str
     return then if now and then and then in now else None
 
 
-def _reply(response: Response) -> AIMessage | None:
+def _reply(response: AgentResponse) -> AIMessage | None:
     return next((m for m in reversed(response.result) if isinstance(m, AIMessage)), None)
 
 
-def _text(response: Response) -> str:
+def _text(response: AgentResponse) -> str:
     reply = _reply(response)
     return str(reply.text) if reply else ""

@@ -13,10 +13,10 @@ from langgraph.types import Overwrite
 
 from rag_guard import Guard, InputError, Served, Verdict
 from rag_guard_langchain import _compat
-from rag_guard_langchain.reading import OnVerdict, Reading, Setup
+from rag_guard_langchain.reading import AnswerCheck, CheckSetup, OnVerdict
 from rag_guard_langchain.rewrite import with_verdict
-from rag_guard_langchain.shapes import Answer, Selector, fields, messages_of
-from rag_guard_langchain.trail import Trail
+from rag_guard_langchain.shapes import FoundAnswer, Selector, fields, messages_of
+from rag_guard_langchain.trail import RequestLog
 
 _ADVICE = "To guard a chain that does not return them, use GuardedRunnable(chain, guard)."
 
@@ -42,13 +42,13 @@ class GuardNode(Runnable[Any, Any]):
         on_verdict: OnVerdict = None,
         on_block: Literal["fallback", "trim", "raise"] | None = None,
     ) -> None:
-        self._setup = Setup(guard, question, answer, contexts, on_verdict, on_block)
+        self._setup = CheckSetup(guard, question, answer, contexts, on_verdict, on_block)
         self.guard = guard
         self.name = "GuardNode"
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **_: Any) -> Any:
         def check(state: Any, run_manager: object, config: RunnableConfig) -> Any:
-            step = _Step(self._setup, state, config, as_node)
+            step = _NodeStep(self._setup, state, config, as_node)
             return step.served(self.guard.check(**step.arguments) if step.answer else None)
 
         as_node = _compat.is_graph_node(config)
@@ -56,27 +56,29 @@ class GuardNode(Runnable[Any, Any]):
 
     async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **_: Any) -> Any:
         async def check(state: Any, run_manager: object, config: RunnableConfig) -> Any:
-            step = _Step(self._setup, state, config, as_node)
+            step = _NodeStep(self._setup, state, config, as_node)
             return step.served(await self.guard.acheck(**step.arguments) if step.answer else None)
 
         as_node = _compat.is_graph_node(config)
         return await self._acall_with_config(check, input, config)
 
 
-class _Step:
-    def __init__(self, setup: Setup, state: Any, config: RunnableConfig, as_node: bool) -> None:
+class _NodeStep:
+    def __init__(
+        self, setup: CheckSetup, state: Any, config: RunnableConfig, as_node: bool
+    ) -> None:
         if not fields(state):
             raise InputError(
                 "GuardNode needs a state with the question, the answer and the passages, "
                 f"not a {type(state).__name__}. {_ADVICE}"
             )
         self._state, self._config, self._as_node = state, config, as_node
-        self._reading = reading = Reading.of(setup, None, Trail(), config)
-        self.answer: Answer | None = reading.answer(state)
+        self._check = check = AnswerCheck.of(setup, None, RequestLog(), config)
+        self.answer: FoundAnswer | None = check.answer(state)
         if self.answer is None:
             return
-        reading.given = state
-        self.arguments = reading.of_answer(state, self.answer)
+        check.given = state
+        self.arguments = check.of_answer(state, self.answer)
         if self.arguments["contexts"] is None and not self.arguments["unchecked"]:
             if not messages_of(state):
                 self.arguments["unchecked"] = "the state has no passages; pass contexts="
@@ -86,14 +88,14 @@ class _Step:
             raise InputError(f"GuardNode cannot read its input: {cause}. {_ADVICE}")
         if self.answer.path is None:
             self.arguments["on_block"] = "raise"  # No other text fits into this state.
-        reading.claim()
+        check.claim()
 
     def served(self, verdict: Verdict | None) -> Any:
         state = self._state
         if self.answer and verdict and verdict.served == Served.ORIGINAL:
             state = with_verdict(state, self.answer, verdict)
         elif self.answer and verdict:
-            scrubber = self._reading.scrubber(self.answer.text, verdict)
+            scrubber = self._check.scrubber(self.answer.text, verdict)
             state = scrubber.output(state, self.answer.path)
         if not self._as_node:
             return state

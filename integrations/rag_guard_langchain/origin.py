@@ -27,7 +27,7 @@ _KEYS = {
 _STEP_TAG = re.compile(r"(?:seq:step|map:key|graph:step|langsmith):")
 
 
-class Origin:
+class RequestIds:
     """The arguments of a check that come from the config and from the span around a run."""
 
     def __init__(self, given: Mapping[str, Any], tags: Iterable[str] | None) -> None:
@@ -36,7 +36,7 @@ class Origin:
         self._learnt = False
 
     @classmethod
-    def of(cls, config: RunnableConfig) -> Origin:
+    def of(cls, config: RunnableConfig) -> RequestIds:
         """For the run whose children get `config`."""
         given = {**config.get("configurable", {}), **config.get("metadata", {})}
         return cls(given, config.get("tags"))

@@ -13,11 +13,11 @@ from pydantic import BaseModel
 from rag_guard import ConfigError, Grounding, Guard, InputError, Passage, Verdict
 from rag_guard.integration import to_passages
 from rag_guard_langchain._compat import handlers_of
-from rag_guard_langchain.evidence import Evidence, Found, answering, merged
-from rag_guard_langchain.origin import Origin
+from rag_guard_langchain.evidence import CheckInputs, EvidenceReader, answering, merged
+from rag_guard_langchain.origin import RequestIds
 from rag_guard_langchain.rewrite import Scrubber
 from rag_guard_langchain.shapes import (
-    Answer,
+    FoundAnswer,
     Selector,
     UnknownShape,
     at,
@@ -30,8 +30,8 @@ from rag_guard_langchain.shapes import (
     text_of,
 )
 from rag_guard_langchain.tracers import warn_once
-from rag_guard_langchain.trail import ModelCall, Nested, Trail
-from rag_guard_langchain.watcher import Watcher
+from rag_guard_langchain.trail import InnerCheck, ModelCall, RequestLog
+from rag_guard_langchain.watcher import RunCollector
 
 OnVerdict = Callable[[Verdict], object] | None
 
@@ -43,7 +43,7 @@ _NOT_CAPTURED = (
 
 
 @dataclass(frozen=True)
-class Setup:
+class CheckSetup:
     """What the user gave one of our classes."""
 
     guard: Guard
@@ -68,11 +68,11 @@ class Setup:
         return self.guard.settings.mode == "enforce"
 
 
-class Reading:
-    """One request, from its input to the arguments of its check."""
+class AnswerCheck:
+    """Finds the answer of one request, builds the arguments of its check, and keeps the verdict."""
 
-    def __init__(self, setup: Setup, given: Any, trail: Trail, origin: Origin) -> None:
-        self.setup, self.given, self.trail, self.origin = setup, given, trail, origin
+    def __init__(self, setup: CheckSetup, given: Any, log: RequestLog, ids: RequestIds) -> None:
+        self.setup, self.given, self.log, self.ids = setup, given, log, ids
         self.unknown: str | None = None
         """Why no answer was found, if one should have been."""
         self.typed: str | None = None
@@ -80,53 +80,57 @@ class Reading:
         self.verdict: Verdict | None = None
         self._advice: str | None = None
         """What the application can do about an answer that was not checked."""
-        self._outer: list[Trail] = []
-        self._nested = Nested(setup.guard)
+        self._outer: list[RequestLog] = []
+        self._nested = InnerCheck(setup.guard)
 
     @classmethod
-    def of(cls, setup: Setup, given: Any, trail: Trail, config: RunnableConfig) -> Reading:
+    def of(
+        cls, setup: CheckSetup, given: Any, log: RequestLog, config: RunnableConfig
+    ) -> AnswerCheck:
         """For a run that others of our classes may be watching."""
-        reading = cls(setup, given, trail, Origin.of(config))
+        check = cls(setup, given, log, RequestIds.of(config))
         run_id = getattr(config.get("callbacks"), "parent_run_id", None)
-        trail.tracers.start(run_id, handlers_of(config))
-        watchers = (handler for handler in handlers_of(config) if isinstance(handler, Watcher))
-        reading._outer = [outer for watcher in watchers if (outer := watcher.trail_of(run_id))]
-        return reading
+        log.tracers.start(run_id, handlers_of(config))
+        collectors = (
+            handler for handler in handlers_of(config) if isinstance(handler, RunCollector)
+        )
+        check._outer = [outer for collector in collectors if (outer := collector.log_of(run_id))]
+        return check
 
     def claim(self) -> None:
         """Tell those who watch from further out that this answer is being checked."""
-        for trail in self._outer:
-            if self._nested not in trail.nested:
-                trail.nested.append(self._nested)
+        for log in self._outer:
+            if self._nested not in log.nested:
+                log.nested.append(self._nested)
 
     def unclaim(self) -> None:
         """Take that back, if no verdict came of it."""
-        for trail in self._outer:
-            if self.verdict is None and self._nested in trail.nested:
-                trail.nested.remove(self._nested)
+        for log in self._outer:
+            if self.verdict is None and self._nested in log.nested:
+                log.nested.remove(self._nested)
 
-    def answer(self, output: Any) -> Answer | None:
+    def answer(self, output: Any) -> FoundAnswer | None:
         """`None` if the output is no answer, as a tool call or a paused graph's state is not."""
         answer = self._answer(output)
         # Unless a model ran, an answer in a paused graph is that of an earlier turn.
-        paused = self.trail.interrupted and (self.unknown or not self.trail.replies)
+        paused = self.log.interrupted and (self.unknown or not self.log.replies)
         return None if paused else answer
 
-    def _answer(self, output: Any) -> Answer | None:
+    def _answer(self, output: Any) -> FoundAnswer | None:
         self.unknown, expected = None, self.setup.guard.settings.format
         if isinstance(output, BaseModel) and type(output) is expected:
-            return Answer(output.model_dump_json(by_alias=True), None)
+            return FoundAnswer(output.model_dump_json(by_alias=True), None)
         try:
-            return find_answer(output, self.setup.answer, self.trail.generated(), self.given)
+            return find_answer(output, self.setup.answer, self.log.generated(), self.given)
         except UnknownShape as error:
             self.unknown = str(error)
         except Exception as error:
             self.unknown = f"finding the answer raised {type(error).__name__}; correct answer="
-        return Answer("", None)
+        return FoundAnswer("", None)
 
-    def checked(self, answer: Answer) -> Nested | None:
+    def checked(self, answer: FoundAnswer) -> InnerCheck | None:
         """The check further down that makes one here needless."""
-        return self.trail.checked(self.setup.guard, None if self.unknown else answer.text)
+        return self.log.checked(self.setup.guard, None if self.unknown else answer.text)
 
     def arguments(self, output: Any, answer: str) -> dict[str, Any]:
         """All but the answer itself. This raises nothing: what goes wrong becomes a cause."""
@@ -144,19 +148,19 @@ class Reading:
             arguments["unchecked"] = self.unknown or (str(error) if ours else cause)
         captured = arguments["contexts"] is not None
         self._advice = arguments["unchecked"] or (None if captured else _NOT_CAPTURED)
-        return {**arguments, "on_block": self.setup.on_block, "on_verdict": self.tell}
+        return {**arguments, "on_block": self.setup.on_block, "on_verdict": self._on_verdict}
 
-    def of_answer(self, output: Any, answer: Answer) -> dict[str, Any]:
+    def of_answer(self, output: Any, answer: FoundAnswer) -> dict[str, Any]:
         """All the arguments, for a whole answer."""
         arguments = {**self.arguments(output, answer.text), "answer": answer.text}
         if not (answer.text.strip() or self.unknown):
             # A parser makes an empty string of a refusal.
-            reply = self.trail.replies[-1] if self.trail.replies else None
+            reply = self.log.replies[-1] if self.log.replies else None
             if (refusal := refusal_in(reply or at(output, answer.path or ()))) is not None:
                 arguments.update(answer=refusal, refused=True)
         return arguments
 
-    def tell(self, verdict: Verdict) -> object:
+    def _on_verdict(self, verdict: Verdict) -> object:
         self.verdict = self._nested.verdict = verdict
         self._nested.ended = time.perf_counter()
         if self._advice and verdict.grounding == Grounding.UNCHECKED:
@@ -166,12 +170,12 @@ class Reading:
     def scrubber(self, blocked: str, verdict: Verdict) -> Scrubber:
         # Where the caller gets an exception, a saved conversation still needs a reply.
         served = verdict.text or self.setup.guard.settings.fallback_text
-        return Scrubber(blocked, verdict, served, self.trail.structured_reply())
+        return Scrubber(blocked, verdict, served, self.log.structured_reply())
 
     @warn_once.on_error
     def _about(self, output: Any) -> dict[str, Any]:
-        (tracers := self.trail.tracers).look()
-        about: dict[str, Any] = dict(self.origin.options(tracers.observation))
+        (tracers := self.log.tracers).refresh()
+        about: dict[str, Any] = dict(self.ids.options(tracers.observation))
         if len(str(about.get("id"))) > _MAX_ID:
             warn_once(f"A rag_guard_id of more than {_MAX_ID} characters was ignored.")
             del about["id"]
@@ -179,14 +183,14 @@ class Reading:
             warn_once("A rag_guard_metadata that is not a dict was ignored.")
             del about["metadata"]
         # Retrieval may have happened before this run, in sight of a callback around it.
-        trail = self.trail if self.trail.hops else next((t for t in self._outer if t.hops), None)
-        about["pipeline"] = (trail or self.trail).pipeline(**tracers.pipeline_fields())
-        about["history"] = find_history(self.given, output, self.trail.variables)
+        log = self.log if self.log.hops else next((t for t in self._outer if t.hops), None)
+        about["pipeline"] = (log or self.log).pipeline(**tracers.pipeline_fields())
+        about["history"] = find_history(self.given, output, self.log.variables)
         return about
 
     @warn_once.on_error
     def _question(self, output: Any) -> str | None:
-        selector, trail = self.setup.question, self.trail
+        selector, log = self.setup.question, self.log
         if callable(selector):
             return find_question(selector(self.given))
         if selector is not None:
@@ -194,31 +198,31 @@ class Reading:
                 warn_once(f"The input has no key {selector!r}; correct question=")
             return find_question(found)
         state = None if text_of(output) else output  # Or the answer would pass for it.
-        if named := find_question(self.typed, self.given, state, trail.variables):
+        if named := find_question(self.typed, self.given, state, log.variables):
             return named
         # Under another name, it is the input that was searched for, or the one that asks.
         texts = [value for value in fields(self.given).values() if isinstance(value, str)]
-        queries = [hop.query for hop in trail.hops]
+        queries = [hop.query for hop in log.hops]
         asking = (text for text in texts if text in queries or text.rstrip().endswith(("?", "？")))
         return find_question(*asking, *(texts if queries and len(texts) == 1 else queries))
 
-    def _evidence(self, output: Any, answer: str, question: str | None) -> Found | None:
+    def _evidence(self, output: Any, answer: str, question: str | None) -> CheckInputs | None:
         added = self._selected(output)
-        watched = [t for t in (self.trail, *reversed(self._outer)) if t.calls][:1]
-        authors = [call for trail in watched for call in answering(trail, answer)]
-        last = [call for trail in watched for call in trail.calls.values()][-1:]
+        logged = [t for t in (self.log, *reversed(self._outer)) if t.calls][:1]
+        authors = [call for log in logged for call in answering(log, answer)]
+        last = [call for log in logged for call in log.calls.values()][-1:]
         found = [self._sent(call, question, added or ()) for call in reversed(authors or last)]
         if not authors:
-            trail = next((t for t in (self.trail, *self._outer) if t.hops), self.trail)
-            if unseen := Evidence(trail, self.given, question).unseen(output, added):
+            log = next((t for t in (self.log, *self._outer) if t.hops), self.log)
+            if unseen := EvidenceReader(log, self.given, question).unseen(output, added):
                 found.insert(0, unseen)
         return found[0]._replace(contexts=merged(*(f.contexts for f in found))) if found else None
 
-    def _sent(self, call: ModelCall, question: str | None, added: Sequence[Passage]) -> Found:
+    def _sent(self, call: ModelCall, question: str | None, added: Sequence[Passage]) -> CheckInputs:
         # From further out, the steps that made this run's input were seen too.
-        trail = next(t for t in (*self._outer, self.trail) if call.id in t.calls)
-        evidence = Evidence(trail, self.given, question, self.trail.note)
-        return evidence.of(trail.calls[call.id], added)
+        log = next(t for t in (*self._outer, self.log) if call.id in t.calls)
+        evidence = EvidenceReader(log, self.given, question, self.log.note)
+        return evidence.of(log.calls[call.id], added)
 
     def _selected(self, output: Any) -> Sequence[Passage] | None:
         selector = self.setup.contexts
@@ -226,7 +230,7 @@ class Reading:
             return to_passages(selector(output))
         if selector is None:
             return None
-        if (found := self._keyed(selector, output, self.given, self.trail.variables)) is None:
+        if (found := self._keyed(selector, output, self.given, self.log.variables)) is None:
             raise UnknownShape(f"the run has no key {selector!r}; correct contexts=")
         return to_passages(found)
 

@@ -15,8 +15,8 @@ from rag_guard import AnswerBlocked, Verdict
 from rag_guard_langchain.shapes import (
     CONTEXT_KEYS,
     QUESTION_KEYS,
-    Answer,
-    Path,
+    FoundAnswer,
+    KeyPath,
     as_json,
     at,
     parts_of,
@@ -36,7 +36,7 @@ _ESCAPE = re.compile(r"\\[nrt]")
 _EXCERPT_WORDS = 4
 
 
-def stamped(message: M, verdict: Verdict) -> M:
+def with_summary(message: M, verdict: Verdict) -> M:
     about = {**message.response_metadata, "rag_guard": verdict.summary()}
     return message.model_copy(update={"response_metadata": about})
 
@@ -53,11 +53,11 @@ def replacement(message: AIMessage, text: str, verdict: Verdict, id: str | None)
     )
 
 
-def with_verdict(output: Any, answer: Answer, verdict: Verdict) -> Any:
+def with_verdict(output: Any, answer: FoundAnswer, verdict: Verdict) -> Any:
     """`output`, whose answer carries the verdict if it is a message."""
     if answer.path is None or not isinstance(held := at(output, answer.path), BaseMessage):
         return output
-    return _put(output, answer.path, stamped(held, verdict))
+    return _put(output, answer.path, with_summary(held, verdict))
 
 
 def key_of(message: BaseMessage) -> str:
@@ -65,14 +65,16 @@ def key_of(message: BaseMessage) -> str:
     return message.id or str(message.text)
 
 
-def silenced(value: Any, keys: Collection[str]) -> Any:
+def without_preambles(value: Any, keys: Collection[str]) -> Any:
     """`value`, in which the messages with these keys have lost their text and kept their calls."""
     if not keys:
         return value
     if isinstance(value, AIMessage) and key_of(value) in keys:
         about = {key: each for key, each in value.response_metadata.items() if key != "logprobs"}
         return value.model_copy(update={"content": _textless(value), "response_metadata": about})
-    changes = {k: new for k, old in parts_of(value) if (new := silenced(old, keys)) is not old}
+    changes = {
+        k: new for k, old in parts_of(value) if (new := without_preambles(old, keys)) is not old
+    }
     return _changed(value, changes) if changes else value
 
 
@@ -102,7 +104,7 @@ class Scrubber:
         self._faults = [fault for fault in faults if fault.strip()]
         self._ids: dict[str | None, str] = {}
 
-    def output(self, output: Any, path: Path | None) -> Any:
+    def output(self, output: Any, path: KeyPath | None) -> Any:
         """`output` with the served text. If it cannot be rebuilt, it still must not go out."""
         try:
             assert path is not None
@@ -117,12 +119,12 @@ class Scrubber:
         id = self._ids.setdefault(message.id, str(uuid4()))
         return replacement(message, self.served, self.verdict, id)
 
-    def scrub(self, value: Any, keep: Path = ()) -> Any:
+    def scrub(self, value: Any, keep: KeyPath = ()) -> Any:
         """A copy without the blocked text, or `value` itself if it has none."""
         if isinstance(value, str):
             return self._text(value)
         if isinstance(value, AIMessage):
-            return self.message(value) if self._is_tainted(value) else value
+            return self.message(value) if self._has_blocked_text(value) else value
         if isinstance(value, ToolMessage) and value.text.startswith(STRUCTURED_ECHO):
             return value.model_copy(update={"content": self.served})
         # Earlier turns have been served already.
@@ -148,7 +150,7 @@ class Scrubber:
         excerpt = words.count(" ") > _EXCERPT_WORDS and words in self._blocked
         return "" if excerpt or any(fault in words for fault in self._faults) else text
 
-    def _is_tainted(self, message: AIMessage) -> bool:
+    def _has_blocked_text(self, message: AIMessage) -> bool:
         calls = [call["args"] for call in message.tool_calls]
         if self._generated and self._generated in calls:
             return True
@@ -161,7 +163,7 @@ def words_of(text: str) -> str:
     return f" {' '.join(_WORD.findall(_ESCAPE.sub(' ', text).casefold()))} "
 
 
-def _put(value: Any, path: Path, new: Any) -> Any:
+def _put(value: Any, path: KeyPath, new: Any) -> Any:
     if not path:
         return new
     return _changed(value, {path[0]: _put(at(value, path[:1]), path[1:], new)})

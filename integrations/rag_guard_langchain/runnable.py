@@ -16,10 +16,10 @@ from langchain_core.runnables.config import (
 from langchain_core.runnables.utils import ConfigurableFieldSpec, Input, Output
 
 from rag_guard import Guard
-from rag_guard_langchain.call import Call
-from rag_guard_langchain.reading import OnVerdict, Setup
+from rag_guard_langchain.call import WrappedCall
+from rag_guard_langchain.reading import CheckSetup, OnVerdict
 from rag_guard_langchain.shapes import Selector
-from rag_guard_langchain.streams import Stream
+from rag_guard_langchain.streams import WrappedStream
 
 # Other methods of the inner runnable could give an answer that was not checked.
 _OF_GRAPHS = {
@@ -60,7 +60,7 @@ class GuardedRunnable(Runnable[Input, Output]):
         on_verdict: OnVerdict = None,
         on_block: Literal["fallback", "trim", "retry", "raise"] | None = None,
     ) -> None:
-        self._setup = Setup(guard, question, answer, contexts, on_verdict, on_block)
+        self._setup = CheckSetup(guard, question, answer, contexts, on_verdict, on_block)
         self.runnable: Runnable[Input, Output] = coerce_to_runnable(runnable)
         self.guard = guard
         self.name = "GuardedRunnable"
@@ -121,7 +121,7 @@ class GuardedRunnable(Runnable[Input, Output]):
         self, input: Input, config: RunnableConfig | None = None, **kwargs: Any
     ) -> Iterator[Output]:
         def chunks(_: object, run_manager: object, config: RunnableConfig) -> Iterator[Output]:
-            yield from Stream(self._start(input, config, kwargs, streaming=True)).stream()
+            yield from WrappedStream(self._start(input, config, kwargs, streaming=True)).stream()
 
         return self._transform_stream_with_config(iter([input]), chunks, config)
 
@@ -134,7 +134,7 @@ class GuardedRunnable(Runnable[Input, Output]):
         async def chunks(
             _: object, run_manager: object, config: RunnableConfig
         ) -> AsyncIterator[Output]:
-            stream = Stream(self._start(input, config, kwargs, streaming=True))
+            stream = WrappedStream(self._start(input, config, kwargs, streaming=True))
             async with aclosing(stream.astream()) as served:
                 async for chunk in served:
                     yield chunk
@@ -146,7 +146,7 @@ class GuardedRunnable(Runnable[Input, Output]):
 
     def _start(
         self, input: Input, config: RunnableConfig, kwargs: dict[str, Any], streaming: bool = False
-    ) -> Call:
+    ) -> WrappedCall:
         only_observed = streaming and self.guard.settings.stream == "after"
         enforce = self._setup.enforcing and not only_observed
-        return Call(self.runnable, self._setup, input, config, kwargs, enforce=enforce)
+        return WrappedCall(self.runnable, self._setup, input, config, kwargs, enforce=enforce)

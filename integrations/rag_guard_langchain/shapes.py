@@ -14,7 +14,7 @@ from pydantic_core import to_json
 
 Selector = str | Callable[[Any], Any] | None
 """A key, or a function, that picks one part."""
-Path = tuple[Any, ...]
+KeyPath = tuple[Any, ...]
 
 QUESTION_KEYS = ("question", "input", "query")
 HISTORY_KEYS = ("chat_history", "history")
@@ -29,9 +29,9 @@ _DEPTH = 6
 _ROLES = ("human", "user", "ai", "assistant", "system")
 
 
-class Answer(NamedTuple):
+class FoundAnswer(NamedTuple):
     text: str
-    path: Path | None
+    path: KeyPath | None
     """Leads to the string or message that holds it. `None` if no other text fits there."""
 
 
@@ -122,7 +122,7 @@ def as_json(value: Any) -> str:
     return to_json(value, fallback=str).decode()
 
 
-def at(value: Any, path: Path) -> Any:
+def at(value: Any, path: KeyPath) -> Any:
     for step in path:
         value = value[step] if isinstance(value, list | tuple) else fields(value)[step]
     return value
@@ -166,7 +166,7 @@ def _turns(history: Any) -> Iterator[tuple[str, str]]:
 
 def find_answer(
     output: Any, selector: Selector, generated: Collection[str] = (), given: Any = None
-) -> Answer | None:
+) -> FoundAnswer | None:
     """The answer, or `None` if there is none yet, as with a tool call.
 
     Among several likely keys, one whose text a model `generated` wins, and one that merely
@@ -174,7 +174,7 @@ def find_answer(
     """
     if callable(selector):
         return _selected(output, selector(output))
-    path: Path = ("value",) if hasattr(output, "interrupts") else ()
+    path: KeyPath = ("value",) if hasattr(output, "interrupts") else ()
     state = state_of(output)
     if selector is None:
         return _known(at(output, path), path, generated, fields(given))
@@ -184,13 +184,13 @@ def find_answer(
 
 
 def _known(
-    value: Any, path: Path, generated: Collection[str], given: Mapping[Any, Any]
-) -> Answer | None:
+    value: Any, path: KeyPath, generated: Collection[str], given: Mapping[Any, Any]
+) -> FoundAnswer | None:
     if isinstance(value, str):
-        return Answer(str(value), path)
+        return FoundAnswer(str(value), path)
     if isinstance(value, AIMessage):
         calling = value.tool_calls or value.invalid_tool_calls
-        return None if calling else Answer(str(value.text), path)
+        return None if calling else FoundAnswer(str(value.text), path)
     if isinstance(value, list | tuple) and value and isinstance(value[-1], AIMessage):
         return _known(value[-1], (*path, len(value) - 1), generated, {})
 
@@ -216,17 +216,17 @@ def _known(
     )
 
 
-def _within(value: Any, path: Path) -> Answer | None:
+def _within(value: Any, path: KeyPath) -> FoundAnswer | None:
     """The answer in a value that is known to be one. Failing a text field, that is its JSON."""
     try:
         return _known(value, path, (), {})
     except UnknownShape:
         if value is None or (isinstance(value, list) and messages_of(value)):
             raise
-        return Answer(as_json(value), None)
+        return FoundAnswer(as_json(value), None)
 
 
-def _selected(output: Any, value: Any) -> Answer | None:
+def _selected(output: Any, value: Any) -> FoundAnswer | None:
     if value is None:
         raise UnknownShape("the answer= function returned None")
     answer = _known(value, (), (), {}) if isinstance(value, AIMessage) else None
@@ -234,11 +234,11 @@ def _selected(output: Any, value: Any) -> Answer | None:
         return None
     text = text_of(value)
     if text is None:
-        return Answer(as_json(value), None)
-    return Answer(text, _locate(output, text, ()))
+        return FoundAnswer(as_json(value), None)
+    return FoundAnswer(text, _locate(output, text, ()))
 
 
-def _locate(value: Any, text: str, path: Path) -> Path | None:
+def _locate(value: Any, text: str, path: KeyPath) -> KeyPath | None:
     if isinstance(value, str | AIMessage):
         return path if (text_of(value) or "").strip() == text.strip() else None
     if len(path) >= _DEPTH:

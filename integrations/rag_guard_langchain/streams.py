@@ -9,23 +9,23 @@ from typing import Any
 from langchain_core.messages import AIMessage
 from langchain_core.runnables.config import var_child_runnable_config
 
-from rag_guard_langchain.call import Call
-from rag_guard_langchain.chunks import Chunks
-from rag_guard_langchain.shapes import Answer
+from rag_guard_langchain.call import WrappedCall
+from rag_guard_langchain.chunks import ChunkBuffer
+from rag_guard_langchain.shapes import FoundAnswer
 
 
-class Stream:
+class WrappedStream:
     """One streamed request. `stream` and `astream` are the same steps.
 
     Chunks are held until the answer starts to come piece by piece, and from then on it goes
     through `Guard.stream`. An output that never does is checked as a whole.
     """
 
-    def __init__(self, call: Call) -> None:
-        self._call, self._reading = call, call.reading
-        self._chunks = Chunks(call.reading.setup.answer, call.given, holding=call.enforce)
+    def __init__(self, call: WrappedCall) -> None:
+        self._call, self._check = call, call.check
+        self._chunks = ChunkBuffer(call.check.setup.answer, call.given, holding=call.enforce)
         self._sent = 0
-        call.reading.claim()
+        call.check.claim()
         # As in `invoke`. LangChain runs a stream in a context of its own, so nothing is restored.
         var_child_runnable_config.set(call.config)
 
@@ -39,9 +39,9 @@ class Stream:
                     break
             else:
                 output = self._output()
-                served = self._whole(output, call.check(output))
-                call.curtain.whole()
-                call.curtain.show(call.text)
+                served = self._whole(output, call.serve(output))
+                call.events.skip_graph_stream()
+                call.events.show(call.text)
                 yield from served
                 return
 
@@ -54,18 +54,18 @@ class Stream:
             try:
                 with call.guard.stream(tokens(), **self._options(call.regenerate)) as pieces:
                     for piece in pieces:
-                        call.curtain.show(piece, chunks.id)
+                        call.events.show(piece, chunks.id)
                         if pieces.verdict is None:
                             yield self._release(piece)
             finally:
-                self._hang_up(source)
-                call.answer = Answer(chunks.text, ())
+                self._close(source)
+                call.answer = FoundAnswer(chunks.text, ())
                 call.remember()
             yield from self._rest()
         finally:
-            self._hang_up(source)
-            self._reading.unclaim()
-            call.curtain.end()
+            self._close(source)
+            self._check.unclaim()
+            call.events.end()
 
     async def astream(self) -> AsyncGenerator[Any]:
         call, chunks = self._call, self._chunks
@@ -78,9 +78,9 @@ class Stream:
                     break
             else:
                 output = self._output()
-                served = self._whole(output, await call.acheck(output))
-                call.curtain.whole()
-                await call.curtain.ashow(call.text)
+                served = self._whole(output, await call.aserve(output))
+                call.events.skip_graph_stream()
+                await call.events.ashow(call.text)
                 for chunk in served:
                     yield chunk
                 return
@@ -96,30 +96,30 @@ class Stream:
                 options = self._options(call.aregenerate)
                 async with call.guard.astream(tokens(), **options) as pieces:
                     async for piece in pieces:
-                        await call.curtain.ashow(piece, chunks.id)
+                        await call.events.ashow(piece, chunks.id)
                         if pieces.verdict is None:
                             yield self._release(piece)
             finally:
-                await self._ahang_up(source)
-                call.answer = Answer(chunks.text, ())
+                await self._aclose(source)
+                call.answer = FoundAnswer(chunks.text, ())
                 await call.aremember()
             for chunk in self._rest():
                 yield chunk
         finally:
-            await self._ahang_up(source)
-            self._reading.unclaim()
-            await call.curtain.aend()
+            await self._aclose(source)
+            self._check.unclaim()
+            await call.events.aend()
 
     def _open(self, chunk: Any) -> Iterator[Any]:
         # A guard further down may be checking this very text, which shows only at the end.
         nested = self._call.nested
         # A model with tools may yet call one, and a block must not cost it that call.
-        undecided = self._reading.trail.may_call and isinstance(chunk, AIMessage)
+        undecided = self._check.log.may_call and isinstance(chunk, AIMessage)
         flows = not (self._call.memory.graph or ((nested or undecided) and self._call.enforce))
         return self._chunks.open(chunk, may_flow=flows)
 
     def _output(self) -> Any:
-        return self._reading.trail.output if self._call.memory.graph else self._chunks.total()
+        return self._check.log.output if self._call.memory.graph else self._chunks.total()
 
     def _whole(self, output: Any, served: Any) -> list[Any]:
         """The chunks to send of an answer that was checked as a whole."""
@@ -132,7 +132,7 @@ class Stream:
 
     def _options(self, regenerate: Any) -> dict[str, Any]:
         def refresh() -> dict[str, Any]:
-            arguments = self._reading.arguments(self._chunks.output, self._chunks.text)
+            arguments = self._check.arguments(self._chunks.output, self._chunks.text)
             return {**arguments, **self._call.options(regenerate)}
 
         return {**refresh(), "refresh": refresh}
@@ -142,14 +142,14 @@ class Stream:
         return self._chunks.release(piece)
 
     def _rest(self) -> Iterator[Any]:
-        assert self._reading.verdict
-        return self._chunks.rest(self._reading.verdict, self._call.scrubber, self._sent)
+        assert self._check.verdict
+        return self._chunks.rest(self._check.verdict, self._call.scrubber, self._sent)
 
-    def _hang_up(self, source: Any) -> None:
-        self._call.watcher.hung_up = True
+    def _close(self, source: Any) -> None:
+        self._call.collector.closed = True
         with suppress(Exception):
             source.close()
 
-    async def _ahang_up(self, source: Any) -> None:
+    async def _aclose(self, source: Any) -> None:
         with suppress(Exception):
             await source.aclose()

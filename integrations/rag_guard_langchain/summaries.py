@@ -8,7 +8,7 @@ from typing import Any
 from langchain_core.messages import BaseMessage, HumanMessage, convert_to_messages
 
 from rag_guard_langchain.shapes import SOURCES, is_summary, messages_of
-from rag_guard_langchain.trail import Trail
+from rag_guard_langchain.trail import RequestLog
 
 _KEY = "rag_guard_summarized"
 _MAX_CHARACTERS = 300_000
@@ -16,13 +16,13 @@ _MAX_MESSAGES = 500
 _FIELDS = {"type", "content", "name", "tool_calls", "tool_call_id", "status"}
 
 
-def keep_summarized(messages: Sequence[BaseMessage], trail: Trail) -> None:
+def keep_summarized(messages: Sequence[BaseMessage], log: RequestLog) -> None:
     """Put them into a new summary's metadata, which lasts as long as the thread has it."""
     for summary in filter(is_summary, messages):
         if _KEY in summary.response_metadata:
             continue
         kept = {message.id for message in messages if message.id}
-        for _, given in reversed(trail.inputs):
+        for _, given in reversed(log.inputs):
             earlier = messages_of(given)
             ids = {message.id for message in earlier}
             if summary.id not in ids and not kept.isdisjoint(ids):

@@ -8,26 +8,26 @@ from typing import Any, TypeGuard
 from langchain_core.messages import AIMessage
 
 from rag_guard import AnswerBlocked, Exchange, Grounding, Passage, QuickScorer, without_reasoning
-from rag_guard_langchain.reading import Reading
+from rag_guard_langchain.reading import AnswerCheck
 from rag_guard_langchain.tracers import warn_once
 
-ASIDE_TAG = "beside-tool-calls"
+_PREAMBLE_TAG = "beside-tool-calls"
 _quick = cache(QuickScorer)
 
 
-def has_aside(message: Any) -> TypeGuard[AIMessage]:
-    """Whether `message` calls a tool and says something too."""
+def has_preamble(message: Any) -> TypeGuard[AIMessage]:
+    """Whether `message` has a preamble: text beside its tool calls."""
     if not isinstance(message, AIMessage):
         return False
     return bool((message.tool_calls or message.invalid_tool_calls) and message.text.strip())
 
 
-def aside_passes(message: AIMessage, reading: Reading, source: Any, *, enforce: bool) -> bool:
+def preamble_passes(message: AIMessage, check: AnswerCheck, source: Any, *, enforce: bool) -> bool:
     """Whether the text beside a message's tool calls may go out. This blocks."""
     text = without_reasoning(message.text).strip()
     if _read(text, ()) in (Grounding.NO_CLAIMS, Grounding.ABSTAINED):
         return True
-    arguments, guard = reading.arguments(source, str(message.text)), reading.setup.guard
+    arguments, guard = check.arguments(source, str(message.text)), check.setup.guard
     if guard.settings.format:
         return not enforce  # The block is certain.
     # Models announce their first search all the time, and recording that would bury the review
@@ -44,7 +44,7 @@ def aside_passes(message: AIMessage, reading: Reading, source: Any, *, enforce: 
         on_verdict=None,
         question=None,
         history=[*(arguments.get("history") or ()), *asked],
-        tags=[*arguments.get("tags", ()), ASIDE_TAG],
+        tags=[*arguments.get("tags", ()), _PREAMBLE_TAG],
         on_block="raise",
     )
     try:

@@ -26,25 +26,25 @@ class Tracers:
         self.run: dict[str, Any] = {}
         """Fields of `Pipeline`."""
         self._switched_off = get_tracing_context().get("enabled") is False
-        self._met: dict[int, tuple[Any, Sequence[UUID | None]]] = {}
+        self._found: dict[int, tuple[Any, Sequence[UUID | None]]] = {}
         self._root: UUID | None = None
 
     def start(self, root: UUID | None, handlers: Iterable[Any]) -> None:
         self._root = root
-        self.meet(handlers)
+        self.add(handlers)
 
     @warn_once.on_error
-    def meet(self, handlers: Iterable[Any], *runs: UUID | None) -> None:
+    def add(self, handlers: Iterable[Any], *runs: UUID | None) -> None:
         """Note the tracers among the handlers of `runs`, for one may be bound to a part."""
         for handler in handlers:
             if hasattr(handler, "last_trace_id") or isinstance(handler, LangChainTracer):
-                self._met.setdefault(id(handler), (handler, (self._root, *runs)))
-        self.look()
+                self._found.setdefault(id(handler), (handler, (self._root, *runs)))
+        self.refresh()
 
     @warn_once.on_error
-    def look(self) -> None:
+    def refresh(self) -> None:
         """A tracer may hear of a run after we do, so this is repeated at later events."""
-        for tracer, runs in list(self._met.values()):
+        for tracer, runs in list(self._found.values()):
             for run in runs:
                 if isinstance(tracer, LangChainTracer):
                     self.run = self.run or _compat.langsmith_run(tracer, run)

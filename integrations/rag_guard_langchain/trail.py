@@ -20,7 +20,7 @@ from rag_guard_langchain.tracers import Tracers
 
 
 @dataclass(eq=False)
-class Nested:
+class InnerCheck:
     """A check by another of our classes, further down in the same request."""
 
     guard: Guard
@@ -36,7 +36,7 @@ class ToolRun:
     arguments: Any
 
 
-class Scope(NamedTuple):
+class RunScope(NamedTuple):
     """What a run is inside of."""
 
     retriever: UUID | None = None
@@ -49,7 +49,7 @@ class ModelCall:
 
     id: UUID
     messages: Sequence[BaseMessage]
-    scope: Scope
+    scope: RunScope
     started: float
     ended: float | None = None
     reply: BaseMessage | str | None = None
@@ -69,7 +69,7 @@ class ModelCall:
 
 
 @dataclass
-class Trail:
+class RequestLog:
     """The retrievals, model calls and tool calls of one request."""
 
     started: float = field(default_factory=time.perf_counter)
@@ -100,8 +100,8 @@ class Trail:
     replied: float = 0
     fetched: float = 0
     """When a retriever or a tool last returned."""
-    nested: list[Nested] = field(default_factory=list)
-    scopes: dict[UUID | None, Scope] = field(default_factory=dict)
+    nested: list[InnerCheck] = field(default_factory=list)
+    scopes: dict[UUID | None, RunScope] = field(default_factory=dict)
     retrieving: dict[UUID, tuple[str, float]] = field(default_factory=dict)
     """The outermost retrievers, with their query and start."""
     composed: set[UUID] = field(default_factory=set)
@@ -113,7 +113,7 @@ class Trail:
     def structured_reply(self) -> Mapping[str, Any]:
         return fields_of(self.replies[-1] if self.replies else "")
 
-    def checked(self, guard: Guard, answer: str | None) -> Nested | None:
+    def checked(self, guard: Guard, answer: str | None) -> InnerCheck | None:
         """The check by `guard`, further down, that covers `answer` (`None` if it is unknown)."""
         for nested in reversed(self.nested):
             if nested.guard is not guard:

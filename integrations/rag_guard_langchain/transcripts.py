@@ -38,7 +38,7 @@ def split_transcript(
 
     for value in values:
         if isinstance(value, str):
-            turns = _spoken(value.strip())
+            turns = _turns_of(value.strip())
             if turns and value.strip() in text and not retrieved(value.strip()):
                 text, found = text.replace(value.strip(), "\n"), found + turns
         elif any(message.type == "ai" for message in conversation_in(value)):
@@ -57,7 +57,7 @@ def split_transcript(
     return _EXCHANGE.sub(take, text), found
 
 
-def _spoken(text: str) -> list[TranscriptTurn]:
+def _turns_of(text: str) -> list[TranscriptTurn]:
     """The turns of a text that is a transcript from its first word."""
     if not _SPEAKER.match(text):
         return []

@@ -1,4 +1,4 @@
-"""The callbacks that write a request's trail."""
+"""The callbacks that write a request's log."""
 
 from __future__ import annotations
 
@@ -16,16 +16,16 @@ from langgraph.errors import GraphInterrupt
 from rag_guard import Guard
 from rag_guard.integration import to_hop
 from rag_guard_langchain._compat import fellow_handlers
-from rag_guard_langchain.evidence import Evidence
+from rag_guard_langchain.evidence import EvidenceReader
 from rag_guard_langchain.summaries import keep_summarized
 from rag_guard_langchain.tracers import warn_once
-from rag_guard_langchain.trail import ModelCall, Scope, ToolRun, Trail
+from rag_guard_langchain.trail import ModelCall, RequestLog, RunScope, ToolRun
 
-_OUTSIDE = Scope()
+_OUTSIDE = RunScope()
 
 
-class Watcher(BaseCallbackHandler):
-    """Writes events to the trail of their request. Subclasses say which that is."""
+class RunCollector(BaseCallbackHandler):
+    """Writes events to the log of their request. Subclasses say which that is."""
 
     # Note-taking is far cheaper than the hand-over to a thread would be.
     run_inline = True
@@ -33,52 +33,54 @@ class Watcher(BaseCallbackHandler):
     def __init__(self, guard: Guard) -> None:
         self.guard = guard
 
-    def trail_of(self, run_id: UUID | None) -> Trail | None:
+    def log_of(self, run_id: UUID | None) -> RequestLog | None:
         raise NotImplementedError
 
-    def _join(self, run_id: UUID, given: Any, event: Mapping[str, Any]) -> Trail:
-        """The trail of a run that is starting."""
+    def _join(self, run_id: UUID, given: Any, event: Mapping[str, Any]) -> RequestLog:
+        """The log of a run that is starting."""
         raise NotImplementedError
 
-    def _start(self, run_id: UUID, given: Any, event: Mapping[str, Any]) -> tuple[Trail, Scope]:
-        trail = self._join(run_id, given, event)
-        trail.tracers.meet(fellow_handlers(), event.get("parent_run_id"), run_id)
-        scope = trail.scopes[run_id] = trail.scopes.get(event.get("parent_run_id"), _OUTSIDE)
+    def _start(
+        self, run_id: UUID, given: Any, event: Mapping[str, Any]
+    ) -> tuple[RequestLog, RunScope]:
+        log = self._join(run_id, given, event)
+        log.tracers.add(fellow_handlers(), event.get("parent_run_id"), run_id)
+        scope = log.scopes[run_id] = log.scopes.get(event.get("parent_run_id"), _OUTSIDE)
         if scope.retriever:
-            trail.composed.add(scope.retriever)
-        return trail, scope
+            log.composed.add(scope.retriever)
+        return log, scope
 
     @warn_once.on_error
     def on_chain_start(self, serialized: Any, inputs: Any, *, run_id: UUID, **event: Any) -> None:
-        trail, scope = self._start(run_id, inputs, event)
-        trail.inputs.append((time.perf_counter(), inputs))
+        log, scope = self._start(run_id, inputs, event)
+        log.inputs.append((time.perf_counter(), inputs))
         if event.get("run_type") == "prompt" and isinstance(inputs, Mapping) and scope is _OUTSIDE:
-            trail.variables = inputs
+            log.variables = inputs
 
     def on_chain_error(self, error: BaseException, *, run_id: UUID, **_: Any) -> None:
-        if isinstance(error, GraphInterrupt) and (trail := self.trail_of(run_id)):
-            trail.interrupted = True
+        if isinstance(error, GraphInterrupt) and (log := self.log_of(run_id)):
+            log.interrupted = True
 
     @warn_once.on_error
     def on_retriever_start(
         self, serialized: Any, query: str, *, run_id: UUID, **event: Any
     ) -> None:
-        trail, scope = self._start(run_id, query, event)
-        trail.scopes[run_id] = scope._replace(retriever=run_id)
+        log, scope = self._start(run_id, query, event)
+        log.scopes[run_id] = scope._replace(retriever=run_id)
         if not scope.retriever:
-            trail.retrieving[run_id] = (query, time.perf_counter())
+            log.retrieving[run_id] = (query, time.perf_counter())
 
     @warn_once.on_error
     def on_retriever_end(self, documents: Sequence[Document], *, run_id: UUID, **_: Any) -> None:
-        if not (trail := self.trail_of(run_id)):
+        if not (log := self.log_of(run_id)):
             return
-        if run_id not in trail.composed:
-            trail.stored.extend(documents)
-        if outermost := trail.retrieving.get(run_id):
+        if run_id not in log.composed:
+            log.stored.extend(documents)
+        if outermost := log.retrieving.get(run_id):
             query, started = outermost
-            trail.fetched = time.perf_counter()
-            trail.documents.extend(documents)
-            trail.hops.append(to_hop(query, documents, started))
+            log.fetched = time.perf_counter()
+            log.documents.extend(documents)
+            log.hops.append(to_hop(query, documents, started))
 
     @warn_once.on_error
     def on_chat_model_start(
@@ -95,71 +97,71 @@ class Watcher(BaseCallbackHandler):
     def _model_start(
         self, run_id: UUID, messages: Sequence[BaseMessage], event: Mapping[str, Any]
     ) -> None:
-        trail, scope = self._start(run_id, messages, event)
-        trail.calls[run_id] = ModelCall(run_id, list(messages), scope, time.perf_counter())
+        log, scope = self._start(run_id, messages, event)
+        log.calls[run_id] = ModelCall(run_id, list(messages), scope, time.perf_counter())
         # What a retriever does inside is no part of the answer.
         if not scope.retriever:
-            trail.model = str((event.get("metadata") or {}).get("ls_model_name") or "") or None
+            log.model = str((event.get("metadata") or {}).get("ls_model_name") or "") or None
             tools = (event.get("invocation_params") or {}).get("tools")
             structured = (event.get("options") or {}).get("ls_structured_output_format")
-            trail.may_call = bool(tools and not structured)
-        keep_summarized(messages, trail)
+            log.may_call = bool(tools and not structured)
+        keep_summarized(messages, log)
 
     def on_llm_new_token(self, token: Any, *, chunk: Any = None, run_id: UUID, **_: Any) -> None:
-        if (trail := self.trail_of(run_id)) and (call := trail.calls.get(run_id)):
+        if (log := self.log_of(run_id)) and (call := log.calls.get(run_id)):
             call.chunks.append(getattr(chunk, "message", token))
 
     @warn_once.on_error
     def on_llm_end(self, response: LLMResult, *, run_id: UUID, **_: Any) -> None:
-        if not ((trail := self.trail_of(run_id)) and (call := trail.calls.get(run_id))):
+        if not ((log := self.log_of(run_id)) and (call := log.calls.get(run_id))):
             return
         # An async model tells inline handlers of its start apart from the others.
-        trail.tracers.meet(fellow_handlers(), run_id)
+        log.tracers.add(fellow_handlers(), run_id)
         generation = response.generations[0][0]
         call.reply = reply = getattr(generation, "message", generation.text)
         call.ended, call.chunks = time.perf_counter(), []
         if not call.scope.retriever:
-            trail.replied = call.ended
-            trail.generation_seconds += call.ended - call.started
-            trail.replies.append(reply)
-            trail.model = _model_name(reply) or trail.model
+            log.replied = call.ended
+            log.generation_seconds += call.ended - call.started
+            log.replies.append(reply)
+            log.model = _model_name(reply) or log.model
 
     @warn_once.on_error
     def on_tool_start(self, serialized: Any, input_str: str, *, run_id: UUID, **event: Any) -> None:
-        trail, scope = self._start(run_id, input_str, event)
+        log, scope = self._start(run_id, input_str, event)
         run = ToolRun((serialized or {}).get("name") or "", event.get("inputs") or input_str)
-        trail.scopes[run_id] = scope._replace(tools=(*scope.tools, run))
-        trail.tools_called |= not scope.retriever
+        log.scopes[run_id] = scope._replace(tools=(*scope.tools, run))
+        log.tools_called |= not scope.retriever
 
     @warn_once.on_error
     def on_tool_end(self, output: Any, *, run_id: UUID, **_: Any) -> None:
-        if (trail := self.trail_of(run_id)) and (scope := trail.scopes.get(run_id)):
-            Evidence(trail).keep_sources(output, scope.tools[-1])
+        if (log := self.log_of(run_id)) and (scope := log.scopes.get(run_id)):
+            EvidenceReader(log).keep_sources(output, scope.tools[-1])
             if not scope.retriever:
-                trail.fetched = time.perf_counter()
-                trail.tool_results.append(output)
+                log.fetched = time.perf_counter()
+                log.tool_results.append(output)
 
 
-class RequestWatcher(Watcher):
+class RequestCollector(RunCollector):
     """Watches the one request that it was made for."""
 
     def __init__(self, guard: Guard) -> None:
         super().__init__(guard)
-        self.trail = Trail()
-        self.hung_up = False
+        self.log = RequestLog()
+        self.closed = False
 
-    def trail_of(self, run_id: UUID | None) -> Trail:
-        return self.trail
+    def log_of(self, run_id: UUID | None) -> RequestLog:
+        return self.log
 
-    def _join(self, run_id: UUID, given: Any, event: Mapping[str, Any]) -> Trail:
-        return self.trail
+    def _join(self, run_id: UUID, given: Any, event: Mapping[str, Any]) -> RequestLog:
+        return self.log
 
     def on_chain_end(self, outputs: Any, **_: Any) -> None:
-        self.trail.output = outputs
+        self.log.output = outputs
 
     def on_llm_new_token(self, token: Any, **event: Any) -> None:
         # A chain that is closed early reads its model to the end, for the sake of its trace.
-        if self.hung_up:
+        if self.closed:
             raise GeneratorExit
         super().on_llm_new_token(token, **event)
 

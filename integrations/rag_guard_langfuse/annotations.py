@@ -10,21 +10,21 @@ from typing import Any
 from urllib.parse import quote
 
 from rag_guard import GuardError, Label, Record
-from rag_guard_langfuse.api import Api, Unavailable
-from rag_guard_langfuse.traces import Target, api_time, shortened, target_of
+from rag_guard_langfuse.api import LangfuseApi, Unavailable
+from rag_guard_langfuse.traces import TraceTarget, api_time, shortened, target_of
 
 _SCORE, _CORRECTION = "grounded", "output"
 _LONGEST_TEXT = 99_000
 _PLAN_RETRY_SECONDS = 3_600
 _QUESTION = "Do the retrieved passages support everything that the answer says?"
 
-Entry = dict[str, Any]
+RemoteScore = dict[str, Any]
 
 
 class AnnotationQueue:
     """A `Mirror`. Its targets are "TRACE/<id>" and "OBSERVATION/<id>"."""
 
-    def __init__(self, api: Api, name: str) -> None:
+    def __init__(self, api: LangfuseApi, name: str) -> None:
         self._api, self._name = api, name
 
     def target(self, record: Record) -> str:
@@ -51,8 +51,8 @@ class AnnotationQueue:
                 raise
 
     def labels(self, since: datetime) -> Mapping[str, Label]:
-        verdicts: dict[str, Entry] = {}
-        corrections: dict[str, Entry] = {}
+        verdicts: dict[str, RemoteScore] = {}
+        corrections: dict[str, RemoteScore] = {}
         # Our own scores have the source API, so a label that we sent never comes back. The queue
         # is no filter: Langfuse leaves it off a correction, and off an edit on the trace's page.
         found = self._scores([_SCORE, _CORRECTION], since, source="ANNOTATION")
@@ -71,7 +71,7 @@ class AnnotationQueue:
 
     def _scores(
         self, names: Sequence[str], since: datetime, **query: str
-    ) -> Iterator[tuple[str, Entry]]:
+    ) -> Iterator[tuple[str, RemoteScore]]:
         """Each with its target."""
         query["fromTimestamp"], fields = api_time(since), "details,subject,annotation"
         try:
@@ -133,7 +133,7 @@ class AnnotationQueue:
             ) from None
 
 
-def _place(record: Record) -> Target:
+def _place(record: Record) -> TraceTarget:
     return target_of(record.id, record.created_at, record.trace_id, record.observation_id)
 
 
@@ -141,11 +141,11 @@ def _target(trace: str | None, observation: str | None) -> str:
     return f"OBSERVATION/{observation}" if observation else f"TRACE/{trace}"
 
 
-def _changed(score: Entry) -> datetime:
+def _changed(score: RemoteScore) -> datetime:
     return datetime.fromisoformat(score["updatedAt"])
 
 
-def _label(verdict: Entry, correction: Entry | None) -> Label:
+def _label(verdict: RemoteScore, correction: RemoteScore | None) -> Label:
     corrected = correction and (correction.get("stringValue") or correction["value"])
     return Label(
         grounded=bool(verdict["value"]),

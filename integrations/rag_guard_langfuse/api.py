@@ -44,7 +44,7 @@ class Rejected(GuardError):
         """The server's own words, which may quote the request."""
 
 
-class Api:
+class LangfuseApi:
     def __init__(
         self,
         public_key: str | None,

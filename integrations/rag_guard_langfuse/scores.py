@@ -7,16 +7,16 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from rag_guard import Delivery
-from rag_guard_langfuse.api import FOREIGN, Api, Rejected, Unavailable, parsed
+from rag_guard_langfuse.api import FOREIGN, LangfuseApi, Rejected, Unavailable, parsed
 
 ACCEPTED = Delivery(status="accepted")
 
-Body = dict[str, Any]
-Format = Callable[[Api, Sequence[Body]], None]
+ScoreBody = dict[str, Any]
+PostScores = Callable[[LangfuseApi, Sequence[ScoreBody]], None]
 """Posts scores. Raises `Rejected` unless the server took them all."""
 
 
-def _as_list(api: Api, bodies: Sequence[Body]) -> None:
+def _as_list(api: LangfuseApi, bodies: Sequence[ScoreBody]) -> None:
     """For servers from 4.59."""
     response = api.request("POST", "scores", bodies)
     if response.status_code == 207:
@@ -26,7 +26,7 @@ def _as_list(api: Api, bodies: Sequence[Body]) -> None:
         raise Unavailable(FOREIGN)
 
 
-def _as_events(api: Api, bodies: Sequence[Body]) -> None:
+def _as_events(api: LangfuseApi, bodies: Sequence[ScoreBody]) -> None:
     """For older servers, which keep a score's timestamp only when it comes this way."""
     # The server drops an event whose id it has just seen, and a changed label must get through.
     events = [
@@ -49,7 +49,7 @@ def _as_events(api: Api, bodies: Sequence[Body]) -> None:
         raise Unavailable(FOREIGN)
 
 
-def _as_one(api: Api, bodies: Sequence[Body]) -> None:
+def _as_one(api: LangfuseApi, bodies: Sequence[ScoreBody]) -> None:
     """For an older server without the ingestion endpoint. It dates the score on arrival."""
     (body,) = bodies
     if "id" not in api.call("POST", "scores", _undated(body)):
@@ -59,14 +59,14 @@ def _as_one(api: Api, bodies: Sequence[Body]) -> None:
 _FORMATS = (_as_list, _as_events, _as_one)
 
 
-class Writer:
+class ScoreWriter:
     """Finds the server's format, and the scores that it rejects."""
 
-    def __init__(self, api: Api) -> None:
+    def __init__(self, api: LangfuseApi) -> None:
         self._api = api
-        self._format: Format = _as_list
+        self._format: PostScores = _as_list
 
-    def write(self, bodies: dict[int, Body]) -> Iterator[tuple[int, Delivery]]:
+    def write(self, bodies: dict[int, ScoreBody]) -> Iterator[tuple[int, Delivery]]:
         """The server does not say which scores of a list it rejects, so halve the list."""
         places = list(bodies)
         if len(places) == 1:
@@ -77,7 +77,7 @@ class Writer:
             for half in (places[: len(places) // 2], places[len(places) // 2 :]):
                 yield from self.write({place: bodies[place] for place in half})
 
-    def _write_one(self, body: Body) -> Delivery:
+    def _write_one(self, body: ScoreBody) -> Delivery:
         usual = self._format
         fault = self._fault(usual, body)
         for other in (each for each in _FORMATS if each is not usual):
@@ -94,7 +94,7 @@ class Writer:
         reply = "" if body["comment"] else f": {self._api.quote(fault.reply)}"
         return Delivery(status="refused", detail=f"{fault}{reply}")
 
-    def _fault(self, post: Format, *bodies: Body) -> Rejected | None:
+    def _fault(self, post: PostScores, *bodies: ScoreBody) -> Rejected | None:
         try:
             post(self._api, bodies)
         except Rejected as error:
@@ -102,5 +102,5 @@ class Writer:
         return None
 
 
-def _undated(body: Body) -> Body:
+def _undated(body: ScoreBody) -> ScoreBody:
     return {key: value for key, value in body.items() if key != "timestamp"}

@@ -9,8 +9,8 @@ from datetime import UTC, datetime, timedelta
 from rag_guard import ConfigError, Delivery, Score
 from rag_guard_langfuse import traces
 from rag_guard_langfuse.annotations import AnnotationQueue
-from rag_guard_langfuse.api import Api, Rejected, Unavailable, batches, variable
-from rag_guard_langfuse.scores import ACCEPTED, Body, Writer
+from rag_guard_langfuse.api import LangfuseApi, Rejected, Unavailable, batches, variable
+from rag_guard_langfuse.scores import ACCEPTED, ScoreBody, ScoreWriter
 
 _ENVIRONMENT = re.compile(r"(?!langfuse)[a-z0-9_-]{1,40}")
 _TYPES = {bool: "BOOLEAN", float: "NUMERIC", str: "CATEGORICAL"}
@@ -51,7 +51,7 @@ class LangfuseSink:
         name: str = "langfuse",
     ) -> None:
         self.name, self.send_text = name, send_text
-        self._api = Api(public_key, secret_key, base_url, timeout)
+        self._api = LangfuseApi(public_key, secret_key, base_url, timeout)
         self._environment = environment or variable("LANGFUSE_TRACING_ENVIRONMENT") or None
         if self._environment and not _ENVIRONMENT.fullmatch(self._environment):
             raise ConfigError(
@@ -59,7 +59,7 @@ class LangfuseSink:
                 "hyphens and underscores, not starting with 'langfuse'"
             )
         self.mirror = AnnotationQueue(self._api, review_queue) if review_queue else None
-        self._writer = Writer(self._api)
+        self._writer = ScoreWriter(self._api)
 
     def send(self, scores: Sequence[Score]) -> list[Delivery]:
         bodies = {place: self._body(score) for place, score in enumerate(scores)}
@@ -83,7 +83,7 @@ class LangfuseSink:
     def __repr__(self) -> str:
         return f"LangfuseSink(base_url={str(self._api.url)!r}, send_text={self.send_text})"
 
-    def _body(self, score: Score) -> Body:
+    def _body(self, score: Score) -> ScoreBody:
         target = traces.score_target(score)
         comment = score.comment if self.send_text else None
         body = {

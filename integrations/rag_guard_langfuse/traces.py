@@ -9,31 +9,31 @@ from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 
 from rag_guard import Exchange, Score
-from rag_guard_langfuse.api import Api, Rejected, Unavailable, batches
+from rag_guard_langfuse.api import LangfuseApi, Rejected, Unavailable, batches
 
 _LEVELS = {"flag": "WARNING", "block": "WARNING"}
 _TEXT_LENGTH = 30_000
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
-class Target(NamedTuple):
+class TraceTarget(NamedTuple):
     trace: str
     observation: str | None
 
 
-def target_of(id: str, at: datetime, trace: str | None, observation: str | None) -> Target:
+def target_of(id: str, at: datetime, trace: str | None, observation: str | None) -> TraceTarget:
     """The application's own trace, or else one whose ids follow from the answer's."""
     if trace:
-        return Target(trace, observation or None)
+        return TraceTarget(trace, observation or None)
     # The same as `Langfuse.create_trace_id(seed=id)`, so that users can link to it.
-    return Target(_digest(id)[:32], _digest(f"{id}/{_nanoseconds(at)}")[:16])
+    return TraceTarget(_digest(id)[:32], _digest(f"{id}/{_nanoseconds(at)}")[:16])
 
 
-def score_target(score: Score) -> Target:
+def score_target(score: Score) -> TraceTarget:
     return target_of(score.record_id, score.timestamp, score.trace_id, score.observation_id)
 
 
-def create(api: Api, scores: Sequence[Score], environment: str | None) -> None:
+def create(api: LangfuseApi, scores: Sequence[Score], environment: str | None) -> None:
     """Make the traces of `scores`. Langfuse 4 keeps a span that is sent twice as two."""
     made = _existing(api, [score for score in scores if score.repeat])
     new = [score for score in scores if score_target(score).observation not in made]
@@ -45,7 +45,7 @@ def create(api: Api, scores: Sequence[Score], environment: str | None) -> None:
         api.call("POST", "otel/v1/traces", body)
 
 
-def _existing(api: Api, scores: Sequence[Score]) -> set[str]:
+def _existing(api: LangfuseApi, scores: Sequence[Score]) -> set[str]:
     if not scores:
         return set()
     ids = [score_target(score).observation for score in scores]

@@ -42,27 +42,27 @@ _TEMPLATE_MODULES = (
 )
 
 
-class Listener(NullSpanHandler):
+class SpanListener(NullSpanHandler):
     """A span handler that keeps no spans. The dispatcher names each argument that it passes."""
 
     def span_enter(self, *_: Any, **span: Any) -> None:
-        self.entered(Span(span))
+        self.entered(MethodSpan(span))
 
     def span_exit(self, *_: Any, **span: Any) -> None:
-        self.left(Span(span), span.get("result"))
+        self.left(MethodSpan(span), span.get("result"))
 
     def span_drop(self, *_: Any, **span: Any) -> None:
-        self.left(Span(span), None)
+        self.left(MethodSpan(span), None)
 
-    def entered(self, span: Span) -> None:
+    def entered(self, span: MethodSpan) -> None:
         raise NotImplementedError
 
-    def left(self, span: Span, result: Any) -> None:
+    def left(self, span: MethodSpan, result: Any) -> None:
         """`result` is `None` after a failure."""
         raise NotImplementedError
 
 
-class Span:
+class MethodSpan:
     """One call of an instrumented method."""
 
     def __init__(self, span: Mapping[str, Any]) -> None:

@@ -30,18 +30,18 @@ from rag_guard import (
     read_messages,
 )
 from rag_guard.integration import to_hop, to_passages
-from rag_guard_llamaindex.agent_run import Agents
+from rag_guard_llamaindex.agent_run import AgentCollector
 from rag_guard_llamaindex.agent_turn import AgentTurn, turn_start
-from rag_guard_llamaindex.options import Setup, logger
+from rag_guard_llamaindex.options import EngineSetup, logger
 from rag_guard_llamaindex.responses import safe_outputs
-from rag_guard_llamaindex.sources import RESPONSES, Sources
-from rag_guard_llamaindex.tools import Step
+from rag_guard_llamaindex.sources import RESPONSES, NodeTracker
+from rag_guard_llamaindex.tools import AgentStep
 from rag_guard_llamaindex.watch import install
 
 _STORED = (BaseChatStoreMemory, ChatSummaryMemoryBuffer)
 
 # Now, because an agent has run by the time that its result is checked.
-install(Agents)
+install(AgentCollector)
 
 
 def check_agent_result(
@@ -69,7 +69,7 @@ def check_agent_result(
     each run the same one.
     """
     stored = list(memory.get_all()) if memory else []
-    check = _Check(AgentTurn(result, question, memory, stored), guard, contexts, options)
+    check = _AgentCheck(AgentTurn(result, question, memory, stored), guard, contexts, options)
 
     def regenerate(note: str) -> str | None:
         return llm.chat(check.prompt(note)).message.content if llm else None
@@ -80,8 +80,8 @@ def check_agent_result(
         check.verdict = blocked.verdict
         raise
     finally:
-        if check.mend_result() and memory:
-            asyncio_run(check.mend_memory(memory))
+        if check.repair_result() and memory:
+            asyncio_run(check.repair_memory(memory))
     return check.outcome(check.verdict)
 
 
@@ -97,7 +97,7 @@ async def acheck_agent_result(
 ) -> Verdict:
     """`check_agent_result`, off the event loop."""
     stored = list(await memory.aget_all()) if memory else []
-    check = _Check(AgentTurn(result, question, memory, stored), guard, contexts, options)
+    check = _AgentCheck(AgentTurn(result, question, memory, stored), guard, contexts, options)
 
     async def regenerate(note: str) -> str | None:
         return (await llm.achat(check.prompt(note))).message.content if llm else None
@@ -109,21 +109,21 @@ async def acheck_agent_result(
             check.verdict = blocked.verdict
             raise
         finally:
-            if check.mend_result() and memory:
-                await check.mend_memory(memory)
+            if check.repair_result() and memory:
+                await check.repair_memory(memory)
         return check.outcome(check.verdict)
 
     # The answer is in the memory already, so a client that leaves must not stop the repair.
     return await asyncio.shield(finish())
 
 
-class _Check:
+class _AgentCheck:
     def __init__(
         self, turn: AgentTurn, guard: Guard, contexts: Iterable[Any], options: CheckOptions
     ) -> None:
         self.verdict: Verdict | None = None
         self._turn, self._result, self._guard = turn, turn.result, guard
-        self._options = Setup(guard, None, options).options()
+        self._options = EngineSetup(guard, None, options).options()
         self._contexts = to_passages(contexts) or ()
         self._evidence: dict[str, Any] = {}
 
@@ -163,7 +163,7 @@ class _Check:
         asked = f"Sources:\n{sources}\n\nQuestion: {read.question}\n\n{note}"
         return [*rules, *turns, ChatMessage(role=MessageRole.USER, content=asked)]
 
-    def mend_result(self) -> bool:
+    def repair_result(self) -> bool:
         """Put the served text in place of a withheld answer. False if there is no need."""
         result, verdict = self._result, self.verdict
         if verdict is None or verdict.served == Served.ORIGINAL:
@@ -172,22 +172,22 @@ class _Check:
         result.raw = result.structured_response = None
         for call in self._turn.calls:
             if isinstance(raw := call.tool_output.raw_output, RESPONSES):
-                [call.tool_output] = safe_outputs([call.tool_output], "", Sources())
+                [call.tool_output] = safe_outputs([call.tool_output], "", NodeTracker())
                 call.tool_output.content = _as_text(raw)
         return True
 
-    async def mend_memory(self, memory: BaseMemory) -> None:
+    async def repair_memory(self, memory: BaseMemory) -> None:
         """Leave the question and the served text: each step between may hold the fault."""
         assert self.verdict
         text = self.verdict.text
         served = [ChatMessage(role=MessageRole.ASSISTANT, content=text)] if text else []
         try:
-            await replace_turn(memory, served)
+            await _replace_turn(memory, served)
         except Exception as error:  # The user can still be given the verdict's text.
             logger.error("A withheld answer may remain in the memory (%s).", type(error).__name__)
 
 
-def _hop(step: Step) -> Hop:
+def _hop(step: AgentStep) -> Hop:
     arguments = step.arguments
     query = arguments.get("input") if isinstance(arguments, dict) else arguments
     query = query or json.dumps(arguments, ensure_ascii=False, default=str)
@@ -202,11 +202,11 @@ def _shown(passage: Passage) -> str:
 
 
 def _as_text(response: Any) -> str:
-    passages = to_passages(Sources().evidence(response.source_nodes))
+    passages = to_passages(NodeTracker().evidence(response.source_nodes))
     return "\n\n".join(passage.text for passage in passages or ())
 
 
-async def replace_turn(memory: BaseMemory, served: list[ChatMessage]) -> None:
+async def _replace_turn(memory: BaseMemory, served: list[ChatMessage]) -> None:
     """Put `served` in place of all that follows the user's last message.
 
     `set` is a last resort: stores clear the history and then write it, and may fail in between.
@@ -215,7 +215,7 @@ async def replace_turn(memory: BaseMemory, served: list[ChatMessage]) -> None:
         # Each part took the turn. One that is a vector store cannot give it back.
         others = (m for m in memory.secondary_memory_sources if isinstance(m, (Memory, *_STORED)))
         for part in (memory.primary_memory, *others):
-            await replace_turn(part, served)
+            await _replace_turn(part, served)
         return
     if isinstance(memory, Memory):
         # This store can delete only from the start, so the copy is written first.

@@ -19,13 +19,13 @@ from llama_index.core.agent.workflow import (
 from llama_index.core.llms import ChatMessage, MessageRole
 from llama_index.core.memory import BaseMemory
 
-from rag_guard_llamaindex._compat import Listener, Span
-from rag_guard_llamaindex.run import Run
+from rag_guard_llamaindex._compat import MethodSpan, SpanListener
+from rag_guard_llamaindex.run import EngineLog
 
 T = TypeVar("T")
 
 
-class Attached(Generic[T]):
+class WeakIdMap(Generic[T]):
     """Values that last as long as their objects, which need not be hashable."""
 
     def __init__(self) -> None:
@@ -50,7 +50,7 @@ class AgentRun:
     """The input of the first and the last step, before an agent puts it in a format of its own."""
     opening: str = ""
     """The user's message before any call: an agent may write its state into it later."""
-    calls: list[tuple[ToolCallResult, Run]] = field(default_factory=list)
+    calls: list[tuple[ToolCallResult, EngineLog]] = field(default_factory=list)
     """Each result, and what LlamaIndex did within that call."""
 
     def agent(self, step: AgentSetup) -> BaseWorkflowAgent:
@@ -59,16 +59,18 @@ class AgentRun:
         return self.workflow
 
 
-runs: Attached[AgentRun] = Attached()
+runs: WeakIdMap[AgentRun] = WeakIdMap()
 """By result."""
 
 # The run and each of its steps have a task of their own, so these end with it.
 _agent: ContextVar[AgentRun | None] = ContextVar("rag_guard_agent", default=None)
-_tool: ContextVar[tuple[str, Run, ExitStack] | None] = ContextVar("rag_guard_tool", default=None)
+_tool: ContextVar[tuple[str, EngineLog, ExitStack] | None] = ContextVar(
+    "rag_guard_tool", default=None
+)
 
 
-class Agents(Listener):
-    def entered(self, span: Span) -> None:
+class AgentCollector(SpanListener):
+    def entered(self, span: MethodSpan) -> None:
         if span.runs_agent:
             start = span.arguments["start_event"]
             memory = start.get("memory") if start is not None else None
@@ -80,11 +82,11 @@ class Agents(Listener):
                     agent.first, agent.opening = event, event.input[-1].content or ""
                 agent.last = event
             elif isinstance(event, ToolCall):
-                run, scope = Run(), ExitStack()
-                scope.enter_context(run.active())
-                _tool.set((span.id, run, scope))
+                log, scope = EngineLog(), ExitStack()
+                scope.enter_context(log.active())
+                _tool.set((span.id, log, scope))
 
-    def left(self, span: Span, result: Any) -> None:
+    def left(self, span: MethodSpan, result: Any) -> None:
         if (agent := _agent.get()) is None:
             return
         if (tool := _tool.get()) and tool[0] == span.id:

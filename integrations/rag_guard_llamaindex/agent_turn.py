@@ -12,16 +12,16 @@ from llama_index.core.tools import QueryEngineTool, ToolOutput
 
 from rag_guard.integration import UNREADABLE, printed_forms, strings_in
 from rag_guard_llamaindex import _compat
-from rag_guard_llamaindex.agent_run import Attached, runs
-from rag_guard_llamaindex.conversation import Conversation, edited
+from rag_guard_llamaindex.agent_run import WeakIdMap, runs
+from rag_guard_llamaindex.conversation import PromptParts, edited
 from rag_guard_llamaindex.prompts import without, without_boilerplate
-from rag_guard_llamaindex.run import LONG, Run
-from rag_guard_llamaindex.tools import Result, Step, earlier_steps, read_output
+from rag_guard_llamaindex.run import LONG, EngineLog
+from rag_guard_llamaindex.tools import AgentStep, ToolEvidence, earlier_steps, read_output
 
 _MOST_REMEMBERED = 100
-_remembered: Attached[dict[tuple[str, str], Step]] = Attached()
+_remembered: WeakIdMap[dict[tuple[str, str], AgentStep]] = WeakIdMap()
 """By memory: the calls of earlier turns. It keeps their text, but not sources or `is_error`."""
-_noted: Attached[list[str]] = Attached()
+_noted: WeakIdMap[list[str]] = WeakIdMap()
 
 
 class AgentTurn:
@@ -47,31 +47,31 @@ class AgentTurn:
         calls = [each for each in listed if isinstance(each, ToolCallResult)]
         self.calls = calls or ([call for call, _ in run.calls] if run else _direct(result))
 
-    def steps(self) -> list[Step]:
+    def steps(self) -> list[AgentStep]:
         """The tool calls of this turn."""
         watched = self._run.calls if self._run else []
-        within = {(call.tool_id, call.tool_output.content): run for call, run in watched}
+        within = {(call.tool_id, call.tool_output.content): log for call, log in watched}
         steps = []
         for call in self.calls:
             output = call.tool_output
             if call.tool_name != "handoff":
-                run = within.get((call.tool_id, output.content)) or Run()
-                result = read_output(output, run)
-                steps.append(Step(call.tool_name, call.tool_kwargs, output.content, result))
+                log = within.get((call.tool_id, output.content)) or EngineLog()
+                result = read_output(output, log)
+                steps.append(AgentStep(call.tool_name, call.tool_kwargs, output.content, result))
         return steps
 
-    def conversation(self, steps: list[Step]) -> Conversation:
+    def conversation(self, steps: list[AgentStep]) -> PromptParts:
         found = self._sent()
         recalled = found.recall(self._memory, self._stored[:-1])
         known = _remembered.get(self._memory) or {}
         earlier = list(earlier_steps(found.earlier))
-        before = [each for each in earlier if isinstance(each, Step)]
+        before = [each for each in earlier if isinstance(each, AgentStep)]
         engines = set(self._engine_tools())
         for step in before:
             if step.key in known:
                 step.result = known[step.key].result
             elif step.name in engines:
-                step.result = Result([], sources=(UNREADABLE,))
+                step.result = ToolEvidence([], sources=(UNREADABLE,))
         if recalled:
             shown = {step.key for step in before}
             earlier[:0] = [step for key, step in known.items() if key not in shown]
@@ -89,11 +89,11 @@ class AgentTurn:
         found.earlier, found.later = _messages(earlier, "earlier"), _messages(steps, "call")
         return found
 
-    def _notes(self, earlier: list[Any], steps: list[Step]) -> list[str]:
+    def _notes(self, earlier: list[Any], steps: list[AgentStep]) -> list[str]:
         """What the model wrote into its calls, which a tool may have put in the agent's state."""
         notes, shown = list(_noted.get(self._memory) or ()), ""
         for each in earlier:
-            if isinstance(each, Step):
+            if isinstance(each, AgentStep):
                 notes += _new_texts(each, shown)
             elif each.role == MessageRole.USER:
                 shown = each.content or ""
@@ -104,13 +104,13 @@ class AgentTurn:
             _noted.set(self._memory, notes[-_MOST_REMEMBERED:])
         return notes
 
-    def _sent(self) -> Conversation:
+    def _sent(self) -> PromptParts:
         """Up to the question. The steps after it are the same for every kind of agent."""
         run = self._run
         if not (run and run.first is not None and run.last is not None):
-            return Conversation.of(self.question, self._stored)
-        found = Conversation.of(self.question, run.first.input)
-        found.system = Conversation.of(self.question, run.last.input).system
+            return PromptParts.of(self.question, self._stored)
+        found = PromptParts.of(self.question, run.first.input)
+        found.system = PromptParts.of(self.question, run.last.input).system
         if isinstance(agent := run.agent(run.last), ReActAgent):
             formatter = agent.formatter
             header = formatter.system_header.format(tool_desc="", tool_names="", context="")
@@ -143,11 +143,11 @@ def _messages(items: list[Any], name: str) -> list[Any]:
     return [
         message
         for index, item in enumerate(items)
-        for message in (item.messages(f"{name}-{index}") if isinstance(item, Step) else [item])
+        for message in (item.messages(f"{name}-{index}") if isinstance(item, AgentStep) else [item])
     ]
 
 
-def _new_texts(step: Step, shown: str) -> list[str]:
+def _new_texts(step: AgentStep, shown: str) -> list[str]:
     """Its arguments that were not copied from `shown`, also as they look in a printed state."""
     forms = (printed_forms(text) for text in strings_in(step.arguments) if len(text) >= LONG)
     return [text for same in forms if not any(each in shown for each in same) for text in same]

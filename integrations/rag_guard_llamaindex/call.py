@@ -20,8 +20,8 @@ from rag_guard import AsyncGuardedStream, GuardedStream, Passage, Served, Verdic
 from rag_guard.integration import to_passages
 from rag_guard_llamaindex import _compat
 from rag_guard_llamaindex._compat import duplicate
-from rag_guard_llamaindex.conversation import conversation_of
-from rag_guard_llamaindex.options import Setup
+from rag_guard_llamaindex.conversation import prompt_parts
+from rag_guard_llamaindex.options import EngineSetup
 from rag_guard_llamaindex.responses import (
     KEY,
     atokens_of,
@@ -31,19 +31,22 @@ from rag_guard_llamaindex.responses import (
     text_of,
     tokens_of,
 )
-from rag_guard_llamaindex.run import Run
+from rag_guard_llamaindex.run import EngineLog
 
 _STREAMS = (StreamingResponse, AsyncStreamingResponse, StreamingAgentChatResponse)
 
 
-class Call:
-    """Make it before the engine returns: the trace is gone by the time that a stream is read."""
+class EngineCheck:
+    """One request to an engine, turned into one call of the guard.
 
-    def __init__(self, setup: Setup, question: str, run: Run | None = None) -> None:
+    Make it before the engine returns: the trace is gone by the time that a stream is read.
+    """
+
+    def __init__(self, setup: EngineSetup, question: str, log: EngineLog | None = None) -> None:
         self._setup, self.guard, self.question = setup, setup.guard, question
-        self.run = run or Run(setup.guard)
+        self.log = log or EngineLog(setup.guard)
         self.options = setup.options()
-        for outer in Run.enclosing() if run is None else ():
+        for outer in EngineLog.enclosing() if log is None else ():
             outer.has_wrapper = True
             if outer.wrapped:
                 self.options.pop("id", None)  # It names the outer wrapper's answer.
@@ -79,13 +82,13 @@ class Call:
         self, response: Any, tokens: Iterable[str], ended: Callable[[Verdict], None]
     ) -> GuardedStream:
         arguments = self._stream_arguments(response, self._regenerate, ended)
-        return self.guard.stream(self.run.read(tokens), **arguments)
+        return self.guard.stream(self.log.read(tokens), **arguments)
 
     def astream(
         self, response: Any, tokens: AsyncIterable[str], ended: Callable[[Verdict], None]
     ) -> AsyncGuardedStream:
         arguments = self._stream_arguments(response, self._aregenerate, ended)
-        return self.guard.astream(self.run.aread(tokens), **arguments)
+        return self.guard.astream(self.log.aread(tokens), **arguments)
 
     def arguments(self, response: Any, regenerate: Any = None) -> dict[str, Any]:
         """Those of `Guard.check`. What cannot be read leaves the answer unchecked, and says so."""
@@ -100,16 +103,16 @@ class Call:
             else:
                 self._passages = self._contexts(response)
                 if answer is None:
-                    prompts = self.run.prompts
+                    prompts = self.log.prompts
                     self._done = len(prompts) - bool(prompts and prompts[-1].reply is None)
                 found.update(self._evidence(answer))
                 if answer is not None:
                     self._warn_if_unknown(found)
-            found["pipeline"] = self.run.pipeline()
+            found["pipeline"] = self.log.pipeline()
         except Exception as error:
             found["unchecked"] = f"reading the response raised {type(error).__name__}"
             self._setup.warn_once(f"Answers are unchecked, because {found['unchecked']}.")
-        if self.run.synthesizer and self._passages:
+        if self.log.synthesizer and self._passages:
             found["regenerate"] = regenerate
         arguments = {**found, **self.options}
         on_block = arguments.get("on_block") or self.guard.settings.on_block
@@ -121,18 +124,18 @@ class Call:
         if self._setup.contexts:
             return to_passages(self._setup.contexts(response))
         nodes = list(getattr(response, "source_nodes", None) or ())
-        return to_passages(self.run.sources.evidence(nodes))
+        return to_passages(self.log.sources.evidence(nodes))
 
     def _evidence(self, answer: str | None) -> dict[str, Any]:
-        run = self.run
+        log = self.log
         # A structured answer is not the text of a reply.
-        synthesized = (each for each in reversed(run.prompts) if each.synthesizes)
-        prompt = run.answering(answer, self._done) or next(synthesized, None)
+        synthesized = (each for each in reversed(log.prompts) if each.synthesizes)
+        prompt = log.answering(answer, self._done) or next(synthesized, None)
         if prompt is None:
             turns = {"history": self.history} if "history" not in self.options else {}
             return {"question": self.question, "contexts": self._passages, **turns}
         prefix = _compat.prefix_messages(self.chat_engine)
-        found = conversation_of(run, self.question, prompt, prefix)
+        found = prompt_parts(log, self.question, prompt, prefix)
         found.earlier = found.earlier or [each for each in self.history if each.role != "system"]
         memory = next(iter(_compat.memories_of(self.chat_engine).values()), None)
         found.recall(memory, self.history)
@@ -154,7 +157,7 @@ class Call:
         del arguments["answer"]
         listener = arguments.get("on_verdict")
 
-        known = {**arguments, "calls": len(self.run.prompts)}
+        known = {**arguments, "calls": len(self.log.prompts)}
 
         def on_verdict(verdict: Verdict) -> object:
             self._warn_if_unknown(known)
@@ -162,11 +165,11 @@ class Call:
             return listener and listener(verdict)
 
         def refresh() -> dict[str, Any]:
-            changes = {"pipeline": self.options.get("pipeline") or self.run.pipeline()}
+            changes = {"pipeline": self.options.get("pipeline") or self.log.pipeline()}
             # The model may be called only when the first token is asked for.
-            if known["calls"] != len(self.run.prompts) and not arguments.get("unchecked"):
+            if known["calls"] != len(self.log.prompts) and not arguments.get("unchecked"):
                 changes.update(self._evidence(None))
-                known.update(changes, calls=len(self.run.prompts))
+                known.update(changes, calls=len(self.log.prompts))
             return changes
 
         return {**arguments, "on_verdict": on_verdict, "refresh": refresh}
@@ -180,32 +183,32 @@ class Call:
         return {"query": f"{self.question}\n\n{note}", "nodes": nodes}
 
     def _regenerate(self, note: str) -> str | None:
-        assert self.run.synthesizer
-        second = self.run.synthesizer.synthesize(**self._again(note))
+        assert self.log.synthesizer
+        second = self.log.synthesizer.synthesize(**self._again(note))
         self._second = second.get_response() if isinstance(second, StreamingResponse) else second
         return text_of(self._second)
 
     async def _aregenerate(self, note: str) -> str | None:
-        assert self.run.synthesizer
-        second = await self.run.synthesizer.asynthesize(**self._again(note))
+        assert self.log.synthesizer
+        second = await self.log.synthesizer.asynthesize(**self._again(note))
         if isinstance(second, AsyncStreamingResponse):
             second = await second.get_response()
         self._second = second
         return text_of(second)
 
     def _served(self, response: Any, verdict: Verdict) -> Any:
-        result = served(response, verdict, self.run.sources)
+        result = served(response, verdict, self.log.sources)
         repaired = verdict.served == Served.REPAIRED and isinstance(result, PydanticResponse)
         if repaired and isinstance(self._second, PydanticResponse):
             return PydanticResponse(self._second.response, result.source_nodes, result.metadata)
         return result
 
 
-def guard_stream(call: Call, response: Any, result: Any) -> Any:
+def guard_stream(check: EngineCheck, response: Any, result: Any) -> Any:
     """Make `result` stream the checked tokens of `response`, which may be the same object."""
-    sources = call.run.sources
+    sources = check.log.sources
     original = duplicate(response)
-    if call.withholds:
+    if check.withholds:
         result.source_nodes = real_nodes(original, sources)
         result.metadata = safe_metadata(original, sources, None)
     result.metadata = metadata = {**(result.metadata or {}), KEY: None}
@@ -214,7 +217,7 @@ def guard_stream(call: Call, response: Any, result: Any) -> Any:
     texts: list[str] = []
 
     def ended(verdict: Verdict) -> None:
-        if call.withholds and verdict.served == Served.ORIGINAL:
+        if check.withholds and verdict.served == Served.ORIGINAL:
             metadata.update(original.metadata)
             if (response := held()) is not None:
                 response.source_nodes = original.source_nodes
@@ -238,9 +241,9 @@ def guard_stream(call: Call, response: Any, result: Any) -> Any:
         drained(stream.verdict)
 
     if isinstance(original, StreamingResponse):
-        result.response_gen = pieces(call.stream(original, tokens_of(original), ended))
+        result.response_gen = pieces(check.stream(original, tokens_of(original), ended))
     else:
-        tokens = apieces(call.astream(original, atokens_of(original), ended))
+        tokens = apieces(check.astream(original, atokens_of(original), ended))
 
         async def async_response_gen() -> AsyncGenerator[str]:
             """Unlike the framework's, closing it closes the stream."""

@@ -15,11 +15,11 @@ from llama_index.core.chat_engine.types import (
 )
 
 from rag_guard import Action, CheckOptions, Guard, GuardError, Verdict
-from rag_guard_llamaindex._compat import Listener, Span
-from rag_guard_llamaindex.call import Call, guard_stream
-from rag_guard_llamaindex.options import FindContexts, Setup
+from rag_guard_llamaindex._compat import MethodSpan, SpanListener
+from rag_guard_llamaindex.call import EngineCheck, guard_stream
+from rag_guard_llamaindex.options import EngineSetup, FindContexts
 from rag_guard_llamaindex.responses import KEY
-from rag_guard_llamaindex.run import Run
+from rag_guard_llamaindex.run import EngineLog
 from rag_guard_llamaindex.sources import RESPONSES
 from rag_guard_llamaindex.watch import install
 
@@ -38,19 +38,19 @@ class GuardCallbackHandler(BaseCallbackHandler):
         self, guard: Guard, *, contexts: FindContexts | None = None, **options: Unpack[CheckOptions]
     ) -> None:
         super().__init__(event_starts_to_ignore=[], event_ends_to_ignore=[])
-        self._setup = Setup(guard, contexts, options)
-        install(_Requests)
+        self._setup = EngineSetup(guard, contexts, options)
+        install(_QueryObserver)
 
     def __deepcopy__(self, memo: object) -> GuardCallbackHandler:
         return self
 
     # Callbacks say that this handler is attached to a request. They lack the answer of a chat
-    # engine, a custom engine or an empty retrieval, so the rest comes from `_Requests`.
+    # engine, a custom engine or an empty retrieval, so the rest comes from `_QueryObserver`.
     def start_trace(self, trace_id: str | None = None) -> None:
-        for run in Run.enclosing():
-            if isinstance(run, _Request) and self not in run.calls:
-                run.calls[self] = Call(self._setup, run.question, run)
-                run.guards.append(self._setup.guard)
+        for log in EngineLog.enclosing():
+            if isinstance(log, _ObservedQuery) and self not in log.checks:
+                log.checks[self] = EngineCheck(self._setup, log.question, log)
+                log.guards.append(self._setup.guard)
 
     def on_event_start(
         self, event_type: Any, payload: Any = None, event_id: str = "", *_: Any, **__: Any
@@ -64,13 +64,13 @@ class GuardCallbackHandler(BaseCallbackHandler):
     def end_trace(self, *_: Any, **__: Any) -> None:
         pass
 
-    def _observe(self, call: Call, request: _Request, response: Any) -> None:
-        listener = call.options.get("on_verdict")
+    def _observe(self, check: EngineCheck, request: _ObservedQuery, response: Any) -> None:
+        listener = check.options.get("on_verdict")
         metadata: dict[str, Any] = {}
 
         def on_verdict(verdict: Verdict) -> object:
             metadata[KEY] = verdict
-            if verdict.action == Action.BLOCK and call.guard.settings.mode == "enforce":
+            if verdict.action == Action.BLOCK and check.guard.settings.mode == "enforce":
                 self._setup.warn_once(
                     "An answer earned a block and was served, since GuardCallbackHandler can only "
                     "score and flag. Wrap the engine in GuardedQueryEngine or GuardedChatEngine "
@@ -78,56 +78,56 @@ class GuardCallbackHandler(BaseCallbackHandler):
                 )
             return listener and listener(verdict)
 
-        call.options.update(enforce=False, on_verdict=on_verdict)
+        check.options.update(enforce=False, on_verdict=on_verdict)
         if isinstance(request.span.instance, BaseChatEngine):
-            call.chat_engine = request.span.instance
+            check.chat_engine = request.span.instance
         if isinstance(response, StreamingResponse | AsyncStreamingResponse):
-            guard_stream(call, response, response)
+            guard_stream(check, response, response)
             return
-        arguments = call.arguments(response)
+        arguments = check.arguments(response)
         if isinstance(response, (*RESPONSES, AgentChatResponse)):
             metadata.update(response.metadata or {}, **{KEY: None})
             response.metadata = metadata
         if request.on_loop:
-            call.guard.submit(**arguments)
+            check.guard.submit(**arguments)
         else:
-            call.guard.check(**arguments)
+            check.guard.check(**arguments)
 
 
-class _Request(Run):
+class _ObservedQuery(EngineLog):
     """The outermost query or chat turn. Those within it produce parts, not answers."""
 
-    def __init__(self, span: Span) -> None:
+    def __init__(self, span: MethodSpan) -> None:
         super().__init__()
         self.span, self.question = span, span.query
         self.on_loop = span.method.startswith("a")
-        self.calls: dict[GuardCallbackHandler, Call] = {}
+        self.checks: dict[GuardCallbackHandler, EngineCheck] = {}
         self.scope = ExitStack()
 
     def answered(self, response: Any) -> None:
-        calls, self.calls = self.calls, {}
+        checks, self.checks = self.checks, {}
         if not (self.has_wrapper and _has_verdict(response)):
-            for handler, call in calls.items():
+            for handler, check in checks.items():
                 try:
-                    handler._observe(call, self, response)
+                    handler._observe(check, self, response)
                 except Exception as error:
                     # The dispatcher would swallow it without a word.
                     cause = error if isinstance(error, GuardError) else type(error).__name__
                     handler._setup.warn_once(f"An answer went unchecked ({cause}).")
 
 
-class _Requests(Listener):
-    def entered(self, span: Span) -> None:
+class _QueryObserver(SpanListener):
+    def entered(self, span: MethodSpan) -> None:
         chats = span.calls(BaseChatEngine, "chat", "achat", "stream_chat", "astream_chat")
         if (chats or span.calls(BaseQueryEngine, "query", "aquery")) and not _in_request():
-            request = _Request(span)
+            request = _ObservedQuery(span)
             request.scope.enter_context(request.active())
-        elif span.reads_chat_stream and isinstance(latest := Run.latest(), _Request):
+        elif span.reads_chat_stream and isinstance(latest := EngineLog.latest(), _ObservedQuery):
             _watch_chat_stream(latest, span.instance)
 
-    def left(self, span: Span, result: Any) -> None:
-        request = Run.latest()
-        if not isinstance(request, _Request):
+    def left(self, span: MethodSpan, result: Any) -> None:
+        request = EngineLog.latest()
+        if not isinstance(request, _ObservedQuery):
             return
         if span.id == request.span.id:
             request.scope.close()
@@ -140,10 +140,10 @@ class _Requests(Listener):
 
 def _in_request() -> bool:
     """An agent's call of a tool is no request: the handler does not check the agent's answer."""
-    return any(run.wrapped or isinstance(run, _Request) for run in Run.enclosing())
+    return any(log.wrapped or isinstance(log, _ObservedQuery) for log in EngineLog.enclosing())
 
 
-def _watch_chat_stream(request: _Request, chat: Any) -> None:
+def _watch_chat_stream(request: _ObservedQuery, chat: Any) -> None:
     """Count the model's time and tokens, which it spends in the engine's own thread or task."""
     if chat.chat_stream is not None:
         chat.chat_stream = request.read(chat.chat_stream)

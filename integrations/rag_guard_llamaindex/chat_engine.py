@@ -15,13 +15,13 @@ from llama_index.core.memory import BaseMemory
 
 from rag_guard import AsyncGuardedStream, CheckOptions, Guard, GuardedStream, Verdict
 from rag_guard_llamaindex import _compat
-from rag_guard_llamaindex.call import Call
-from rag_guard_llamaindex.options import FindContexts, Setup
+from rag_guard_llamaindex.call import EngineCheck
+from rag_guard_llamaindex.options import EngineSetup, FindContexts
 from rag_guard_llamaindex.responses import KEY, real_nodes, safe_outputs
 from rag_guard_llamaindex.sources import RESPONSES
 from rag_guard_llamaindex.watch import install
 
-History = list[ChatMessage] | None
+ChatHistory = list[ChatMessage] | None
 
 
 class GuardedChatEngine(BaseChatEngine):
@@ -46,7 +46,7 @@ class GuardedChatEngine(BaseChatEngine):
                 f"engine must be a chat engine, not a {type(engine).__name__}; "
                 "a query engine needs GuardedQueryEngine, and an agent check_agent_result"
             )
-        self.engine, self._setup = engine, Setup(guard, contexts, options)
+        self.engine, self._setup = engine, EngineSetup(guard, contexts, options)
         install()
 
     def __getattr__(self, name: str) -> Any:
@@ -61,49 +61,49 @@ class GuardedChatEngine(BaseChatEngine):
     def reset(self) -> None:
         self.engine.reset()
 
-    def chat(self, message: str, chat_history: History = None, **kwargs: Any) -> Any:
-        turn = _Turn(self.engine, self._setup, message)
+    def chat(self, message: str, chat_history: ChatHistory = None, **kwargs: Any) -> Any:
+        turn = _ChatTurn(self.engine, self._setup, message)
         with turn.engine(turn.history(chat_history)) as engine:
             response = engine.chat(message, **_given(chat_history), **kwargs)
         text = ""
         try:
-            response = turn.call.serve(response)
+            response = turn.check.serve(response)
             text = str(response)
         finally:
             turn.remember(text)
         return response
 
-    async def achat(self, message: str, chat_history: History = None, **kwargs: Any) -> Any:
-        turn = _Turn(self.engine, self._setup, message)
+    async def achat(self, message: str, chat_history: ChatHistory = None, **kwargs: Any) -> Any:
+        turn = _ChatTurn(self.engine, self._setup, message)
         with turn.engine(await turn.ahistory(chat_history)) as engine:
             response = await engine.achat(message, **_given(chat_history), **kwargs)
         text = ""
         try:
-            response = await turn.call.aserve(response)
+            response = await turn.check.aserve(response)
             text = str(response)
         finally:
             await turn.aremember(text)
         return response
 
     def stream_chat(
-        self, message: str, chat_history: History = None, **kwargs: Any
+        self, message: str, chat_history: ChatHistory = None, **kwargs: Any
     ) -> GuardedChatStream:
-        turn = _Turn(self.engine, self._setup, message, streams=True)
+        turn = _ChatTurn(self.engine, self._setup, message, streams=True)
         with turn.engine(turn.history(chat_history)) as engine:
             response = engine.stream_chat(message, **_given(chat_history), **kwargs)
-        result = turn.shell(response)
-        stream = turn.call.stream(response, turn.tokens(response), turn.ended)
+        result = turn.response_for(response)
+        stream = turn.check.stream(response, turn.tokens(response), turn.ended)
         result.chat_stream = turn.messages(stream)
         return result
 
     async def astream_chat(
-        self, message: str, chat_history: History = None, **kwargs: Any
+        self, message: str, chat_history: ChatHistory = None, **kwargs: Any
     ) -> GuardedChatStream:
-        turn = _Turn(self.engine, self._setup, message, streams=True)
+        turn = _ChatTurn(self.engine, self._setup, message, streams=True)
         with turn.engine(await turn.ahistory(chat_history)) as engine:
             response = await engine.astream_chat(message, **_given(chat_history), **kwargs)
-        result = turn.shell(response)
-        stream = turn.call.astream(response, turn.atokens(response), turn.ended)
+        result = turn.response_for(response)
+        stream = turn.check.astream(response, turn.atokens(response), turn.ended)
         result.achat_stream = turn.amessages(stream)
         return result
 
@@ -144,24 +144,24 @@ class GuardedChatStream(StreamingAgentChatResponse):
         return each.delta or ""
 
 
-class _Turn:
+class _ChatTurn:
     """One message and its answer."""
 
     def __init__(
-        self, engine: BaseChatEngine, setup: Setup, message: str, *, streams: bool = False
+        self, engine: BaseChatEngine, setup: EngineSetup, message: str, *, streams: bool = False
     ) -> None:
-        self.call = Call(setup, str(message))
-        self.call.run.takes_stream = streams
+        self.check = EngineCheck(setup, str(message))
+        self.check.log.takes_stream = streams
         self._engine, self._setup = engine, setup
         self._memories = _compat.memories_of(engine)
         self._memory = next(iter(self._memories.values()), None)
-        self._held: HeldMemory | None = None
+        self._held: _DeferringMemory | None = None
         self._metadata: dict[str, Any] = {KEY: None}
 
-    def history(self, given: History) -> list[ChatMessage]:
+    def history(self, given: ChatHistory) -> list[ChatMessage]:
         return list(self._engine.chat_history if given is None else given)
 
-    async def ahistory(self, given: History) -> list[ChatMessage]:
+    async def ahistory(self, given: ChatHistory) -> list[ChatMessage]:
         if given is None and self._memory is not None:
             return list(await self._memory.aget_all())
         return self.history(given)
@@ -169,16 +169,16 @@ class _Turn:
     @contextmanager
     def engine(self, history: list[ChatMessage]) -> Iterator[BaseChatEngine]:
         """The engine to ask: a copy for this turn, whose memory does not take the answer."""
-        self.call.history, self.call.chat_engine = history, self._engine
+        self.check.history, self.check.chat_engine = history, self._engine
         twin = self._engine
         if self._memory is not None:
-            twin, self._held = copy.copy(twin), HeldMemory(self._memory, history)
+            twin, self._held = copy.copy(twin), _DeferringMemory(self._memory, history)
             vars(twin).update(
                 {k: self._held for k, v in self._memories.items() if v is self._memory}
             )
         before = dict(vars(twin))
         try:
-            with self.call.run.active():
+            with self.check.log.active():
                 yield twin
         finally:
             # A subclass may keep state of its own.
@@ -187,25 +187,25 @@ class _Turn:
 
     def remember(self, text: str) -> None:
         if self._memory is None:
-            self._mend_history(text)
+            self._repair_history(text)
         elif text:
             self._memory.put(self._message(text))
 
     async def aremember(self, text: str) -> None:
         if self._memory is None:
-            self._mend_history(text)
+            self._repair_history(text)
         elif text:
             # A server cancels the task of a client that has left.
             await asyncio.shield(self._memory.aput(self._message(text)))
 
-    def shell(self, response: StreamingAgentChatResponse) -> GuardedChatStream:
+    def response_for(self, response: StreamingAgentChatResponse) -> GuardedChatStream:
         """The response for the user, with no path to the unchecked tokens."""
         outputs, nodes = response.sources, response.source_nodes
         if not nodes:  # The framework overlooks those of an async stream.
             raws = (each.raw_output for each in outputs)
             nodes += [n for raw in raws if isinstance(raw, RESPONSES) for n in raw.source_nodes]
-        if self.call.withholds:
-            sources = self.call.run.sources
+        if self.check.withholds:
+            sources = self.check.log.sources
             outputs = safe_outputs(outputs, "", sources)
             nodes = real_nodes(response, sources)
         return GuardedChatStream(sources=outputs, source_nodes=nodes, metadata=self._metadata)
@@ -214,9 +214,9 @@ class _Turn:
         self._metadata[KEY] = verdict
 
     def tokens(self, response: StreamingAgentChatResponse) -> Generator[str]:
-        # The tokens come by one of two ways: `watch` has taken the model's stream, or it has not.
+        # The tokens come by one of two ways: the log has taken the model's stream, or it has not.
         yield from response.response_gen
-        if (stream := self.call.run.stream) is not None:
+        if (stream := self.check.log.stream) is not None:
             with closing(stream):
                 for each in stream:
                     yield each.delta or ""
@@ -226,7 +226,7 @@ class _Turn:
         async with aclosing(response.async_response_gen()) as tokens:
             async for token in tokens:
                 yield token
-        if (stream := self.call.run.stream) is not None:
+        if (stream := self.check.log.stream) is not None:
             async with aclosing(stream):
                 async for each in stream:
                     yield each.delta or ""
@@ -237,7 +237,7 @@ class _Turn:
             with stream:
                 for piece in stream:
                     seen += piece
-                    yield ChatResponse(message=_said(seen), delta=piece)
+                    yield ChatResponse(message=_assistant_message(seen), delta=piece)
         finally:
             self.remember(seen.strip())
 
@@ -247,15 +247,15 @@ class _Turn:
             async with stream:
                 async for piece in stream:
                     seen += piece
-                    yield ChatResponse(message=_said(seen), delta=piece)
+                    yield ChatResponse(message=_assistant_message(seen), delta=piece)
         finally:
             await self.aremember(seen.strip())
 
     def _message(self, text: str) -> ChatMessage:
         written = self._held and self._held.answer
-        return written if written and written.content == text else _said(text)
+        return written if written and written.content == text else _assistant_message(text)
 
-    def _mend_history(self, text: str) -> None:
+    def _repair_history(self, text: str) -> None:
         """For an engine that keeps its messages in something other than a LlamaIndex memory."""
         if answer := self._wrong_answer(text):
             answer.blocks, answer.additional_kwargs = [TextBlock(text=text)], {}
@@ -267,16 +267,16 @@ class _Turn:
 
     def _wrong_answer(self, text: str) -> ChatMessage | None:
         for last in self._engine.chat_history[-1:]:
-            new = not any(last is each for each in self.call.history)
-            if new and is_answer(last) and (last.content or "").strip() != text.strip():
+            new = not any(last is each for each in self.check.history)
+            if new and _is_answer(last) and (last.content or "").strip() != text.strip():
                 return last
         return None
 
 
-class HeldMemory:
+class _DeferringMemory:
     """Stands in for the memory during one turn, and passes on everything but the answer.
 
-    Mending afterwards would not do: a memory may embed, summarise or share a message at once.
+    Repairing afterwards would not do: a memory may embed, summarise or share a message at once.
     """
 
     def __init__(self, memory: BaseMemory, history: list[ChatMessage]) -> None:
@@ -313,12 +313,12 @@ class HeldMemory:
         return messages[:-1] if new and self._holds(messages[-1]) else messages
 
     def _holds(self, message: ChatMessage) -> bool:
-        if is_answer(message):
+        if _is_answer(message):
             self.answer = message
         return self.answer is message
 
 
-def is_answer(message: ChatMessage) -> bool:
+def _is_answer(message: ChatMessage) -> bool:
     """Whether the assistant speaks to the user here, as opposed to calling a tool."""
     calls = message.additional_kwargs.get("tool_calls") or any(
         block.block_type == "tool_call" for block in message.blocks
@@ -326,9 +326,9 @@ def is_answer(message: ChatMessage) -> bool:
     return message.role == MessageRole.ASSISTANT and not calls
 
 
-def _given(history: History) -> dict[str, Any]:
+def _given(history: ChatHistory) -> dict[str, Any]:
     return {} if history is None else {"chat_history": history}
 
 
-def _said(text: str) -> ChatMessage:
+def _assistant_message(text: str) -> ChatMessage:
     return ChatMessage(role=MessageRole.ASSISTANT, content=text)

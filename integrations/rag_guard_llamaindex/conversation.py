@@ -13,14 +13,14 @@ from rag_guard import Passage
 from rag_guard.integration import UNREADABLE
 from rag_guard_llamaindex.memory import without_recollections
 from rag_guard_llamaindex.prompts import without, without_boilerplate
-from rag_guard_llamaindex.run import LONG, Prompt, Run
+from rag_guard_llamaindex.run import LONG, EngineLog, LLMCall
 
 _SYSTEM = (MessageRole.SYSTEM, MessageRole.DEVELOPER)
 _MOST_STORED = 200
 
 
 @dataclass
-class Conversation:
+class PromptParts:
     """The messages before an answer, in the parts that are treated differently."""
 
     question: str
@@ -33,7 +33,7 @@ class Conversation:
     """Whether the model was told of sources that are no longer there."""
 
     @classmethod
-    def of(cls, question: str, messages: Sequence[ChatMessage]) -> Conversation:
+    def of(cls, question: str, messages: Sequence[ChatMessage]) -> PromptParts:
         """Sort `messages` into the parts. `beside` still holds the question."""
         system = [each for each in messages if each.role in _SYSTEM]
         rest = [each for each in messages if each.role not in _SYSTEM]
@@ -86,23 +86,25 @@ def edited(message: ChatMessage, change: Callable[[str], str]) -> ChatMessage:
     return message if blocks == message.blocks else message.model_copy(update={"blocks": blocks})
 
 
-def conversation_of(
-    run: Run, question: str, answering: Prompt, prefix: Sequence[ChatMessage] = ()
-) -> Conversation:
+def prompt_parts(
+    log: EngineLog, question: str, answering: LLMCall, prefix: Sequence[ChatMessage] = ()
+) -> PromptParts:
     """The prompt of the answer less its nodes, which are given apart, with their ids."""
-    found = _read(run, question, answering, prefix)
+    found = _read(log, question, answering, prefix)
     # An earlier step of a synthesizer, or a sub-engine, may have had facts in its own template.
     known = {each.content for each in (*found.system, found.beside)}
-    for prompt in run.prompts:
+    for prompt in log.prompts:
         if prompt.synthesizes and prompt is not answering:
-            step = _read(run, question, prompt, prefix)
+            step = _read(log, question, prompt, prefix)
             new = [each for each in (*step.system, step.beside) if each.content not in known]
             known.update(each.content for each in new)
             found.system += [_as_system(each) for each in new]
     return found
 
 
-def _read(run: Run, question: str, prompt: Prompt, prefix: Sequence[ChatMessage]) -> Conversation:
+def _read(
+    log: EngineLog, question: str, prompt: LLMCall, prefix: Sequence[ChatMessage]
+) -> PromptParts:
     messages = prompt.messages()
     own = {(each.role, each.content) for each in prefix}
     # Some models take their system prompt in the user's role.
@@ -113,17 +115,17 @@ def _read(run: Run, question: str, prompt: Prompt, prefix: Sequence[ChatMessage]
         else each
         for i, each in enumerate(messages[:-1])
     ]
-    found = Conversation.of(question, [*marked, *messages[-1:]])
-    written = run.written[: prompt.written]
-    queries = [question, *run.queries]
-    pieces = [*run.sources.texts(), *written]
+    found = PromptParts.of(question, [*marked, *messages[-1:]])
+    generated = log.generated[: prompt.generated]
+    queries = [question, *log.queries]
+    pieces = [*log.sources.texts(), *generated]
     pieces += [*prompt.chunks(pieces), *(each for each in queries if len(each) >= LONG)]
     short = [each for each in queries if len(each) < LONG]
     found.system = [
         edited(each, lambda text: without(text, pieces, inline=False)) for each in found.system
     ]
     found.beside = edited(found.beside, lambda text: without(text, [*pieces, *short]))
-    found.later = [edited(each, lambda text: without(text, written)) for each in found.later]
+    found.later = [edited(each, lambda text: without(text, generated)) for each in found.later]
     found.edit(without_boilerplate)
     return found
 

@@ -32,7 +32,7 @@ def check_options(**options: Unpack[CheckOptions]) -> Iterator[None]:
         _requested.reset(token)
 
 
-class Setup:
+class EngineSetup:
     """A guard, and how one wrapper or handler is to call it."""
 
     def __init__(

@@ -11,7 +11,7 @@ from pydantic import ConfigDict, Field, PrivateAttr
 from rag_guard import RELEVANT, Guard, relevance
 from rag_guard.integration import WarnOnce, to_hop
 from rag_guard_llamaindex.options import logger
-from rag_guard_llamaindex.run import Run
+from rag_guard_llamaindex.run import EngineLog
 
 
 class GuardPostprocessor(BaseNodePostprocessor):
@@ -44,8 +44,8 @@ class GuardPostprocessor(BaseNodePostprocessor):
     def _postprocess_nodes(
         self, nodes: list[NodeWithScore], query_bundle: QueryBundle | None = None
     ) -> list[NodeWithScore]:
-        runs = [run for run in Run.enclosing() if run.guards]
-        if not runs:
+        logs = [log for log in EngineLog.enclosing() if log.guards]
+        if not logs:
             self._warn_once(
                 "GuardPostprocessor runs before an answer exists, so alone it checks no answer. "
                 "Wrap the engine in GuardedQueryEngine or GuardedChatEngine."
@@ -59,18 +59,18 @@ class GuardPostprocessor(BaseNodePostprocessor):
         except Exception as error:
             self._warn_once(f"GuardPostprocessor scored no nodes ({type(error).__name__}).")
             return nodes
-        for run in runs:
-            if self._guard is None or self._guard in run.guards:
-                _report(run, query, nodes, scores)
+        for log in logs:
+            if self._guard is None or self._guard in log.guards:
+                _report(log, query, nodes, scores)
         if not self.drop_irrelevant:
             return nodes
         return [n for n, score in zip(nodes, scores, strict=True) if score >= self.min_relevance]
 
 
-def _report(run: Run, query: str, nodes: list[NodeWithScore], scores: list[float]) -> None:
+def _report(log: EngineLog, query: str, nodes: list[NodeWithScore], scores: list[float]) -> None:
     hop = to_hop(query, nodes)
     by_id = dict(zip((node.id for node in hop.documents), scores, strict=True))
-    run.relevance.setdefault(hop.query, {}).update(by_id)
-    known = {node.id for each in run.hops if each.query == hop.query for node in each.documents}
+    log.relevance.setdefault(hop.query, {}).update(by_id)
+    known = {node.id for each in log.hops if each.query == hop.query for node in each.documents}
     if others := [node for node in nodes if node.node_id not in known]:
-        run.hops.append(to_hop(query, others))
+        log.hops.append(to_hop(query, others))

@@ -15,8 +15,8 @@ from llama_index.core.prompts.mixin import PromptDictType, PromptMixinType
 from llama_index.core.schema import NodeWithScore, QueryBundle, QueryType
 
 from rag_guard import CheckOptions, Guard
-from rag_guard_llamaindex.call import Call
-from rag_guard_llamaindex.options import FindContexts, Setup
+from rag_guard_llamaindex.call import EngineCheck
+from rag_guard_llamaindex.options import EngineSetup, FindContexts
 from rag_guard_llamaindex.sources import RESPONSES
 from rag_guard_llamaindex.watch import install
 
@@ -48,7 +48,7 @@ class GuardedQueryEngine(BaseQueryEngine):
                 f"engine must be a query engine, not a {type(engine).__name__}; "
                 "a chat engine needs GuardedChatEngine, and an agent check_agent_result"
             )
-        self.engine, self._setup = engine, Setup(guard, contexts, options)
+        self.engine, self._setup = engine, EngineSetup(guard, contexts, options)
         super().__init__(engine.callback_manager)
         install()
 
@@ -113,16 +113,16 @@ class GuardedQueryEngine(BaseQueryEngine):
         return await self._aguarded(self.engine.aquery, query_bundle)
 
     def _guarded(self, method: Any, query: QueryBundle, *more: Any) -> RESPONSE_TYPE:
-        call = Call(self._setup, str(query))
-        with call.run.active():
+        check = EngineCheck(self._setup, str(query))
+        with check.log.active():
             response = method(query, *more)
-        return cast(RESPONSE_TYPE, call.serve(response))
+        return cast(RESPONSE_TYPE, check.serve(response))
 
     async def _aguarded(self, method: Any, query: QueryBundle, *more: Any) -> RESPONSE_TYPE:
-        call = Call(self._setup, str(query))
-        with call.run.active():
+        check = EngineCheck(self._setup, str(query))
+        with check.log.active():
             response = await method(query, *more)
-        return cast(RESPONSE_TYPE, await call.aserve(response))
+        return cast(RESPONSE_TYPE, await check.aserve(response))
 
     # The engine's own keys: as a module of the wrapper, it would get a prefix that breaks updates.
     def get_prompts(self) -> PromptDictType:

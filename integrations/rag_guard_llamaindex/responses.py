@@ -20,7 +20,7 @@ from llama_index.core.tools import ToolOutput
 from rag_guard import Served, Verdict
 from rag_guard.integration import printed_forms
 from rag_guard_llamaindex._compat import duplicate
-from rag_guard_llamaindex.sources import RESPONSES, Sources
+from rag_guard_llamaindex.sources import RESPONSES, NodeTracker
 
 KEY = "rag_guard"
 
@@ -56,7 +56,7 @@ def atokens_of(response: AsyncStreamingResponse) -> AsyncIterable[str]:
     return response.response_gen if response.response_txt is None else response.async_response_gen()
 
 
-def served(response: Any, verdict: Verdict, sources: Sources) -> Any:
+def served(response: Any, verdict: Verdict, sources: NodeTracker) -> Any:
     """The response of the same type that the user gets."""
     if not isinstance(response, (*RESPONSES, AgentChatResponse)):
         if verdict.served == Served.ORIGINAL:
@@ -71,13 +71,13 @@ def served(response: Any, verdict: Verdict, sources: Sources) -> Any:
     return result
 
 
-def real_nodes(response: Any, sources: Sources) -> list[NodeWithScore]:
+def real_nodes(response: Any, sources: NodeTracker) -> list[NodeWithScore]:
     """`source_nodes` with the passages in place of any sub-answers."""
     nodes: list[NodeWithScore] = list(response.source_nodes or ())
     return (sources.evidence(nodes) or []) if any(map(sources.generated, nodes)) else nodes
 
 
-def safe_metadata(response: Any, sources: Sources, verdict: Verdict | None) -> dict[str, Any]:
+def safe_metadata(response: Any, sources: NodeTracker, verdict: Verdict | None) -> dict[str, Any]:
     """`metadata` without sub-answers and without what quotes a fault."""
     generated = {n.node_id: sources.generated(n) for n in response.source_nodes or ()}
     faults = [claim.text for claim in verdict.claims if claim.faulty] if verdict else []
@@ -91,7 +91,7 @@ def safe_metadata(response: Any, sources: Sources, verdict: Verdict | None) -> d
     return safe
 
 
-def safe_outputs(outputs: list[ToolOutput], text: str, sources: Sources) -> list[ToolOutput]:
+def safe_outputs(outputs: list[ToolOutput], text: str, sources: NodeTracker) -> list[ToolOutput]:
     """A chat response's `sources`, with `text` in place of what an engine answered."""
     safe = []
     for output in map(copy.copy, outputs):
@@ -106,7 +106,7 @@ def safe_outputs(outputs: list[ToolOutput], text: str, sources: Sources) -> list
     return safe
 
 
-def _replaced(response: Any, verdict: Verdict, sources: Sources) -> Any:
+def _replaced(response: Any, verdict: Verdict, sources: NodeTracker) -> Any:
     nodes, metadata = real_nodes(response, sources), safe_metadata(response, sources, verdict)
     if isinstance(response, AgentChatResponse):
         outputs = safe_outputs(response.sources, verdict.text, sources)

@@ -15,16 +15,16 @@ from llama_index.core.response_synthesizers import BaseSynthesizer
 
 from rag_guard import Guard, Hop, Pipeline
 from rag_guard.integration import to_pipeline
-from rag_guard_llamaindex.sources import Sources
+from rag_guard_llamaindex.sources import NodeTracker
 
 LONG = 20
 """A text of this many characters does not occur in another by chance."""
 
-_current: ContextVar[Run | None] = ContextVar("rag_guard_run", default=None)
+_current: ContextVar[EngineLog | None] = ContextVar("rag_guard_run", default=None)
 
 
 @dataclass
-class Template:
+class TemplateCall:
     """The arguments of `LLM.predict` and its relatives."""
 
     llm: LLM
@@ -39,13 +39,13 @@ class Template:
 
 
 @dataclass
-class Prompt:
+class LLMCall:
     """What a model was sent, and its reply once that is complete."""
 
-    written: int
-    """How many of the run's written texts were there before it."""
+    generated: int
+    """How many of the log's generated texts were there before it."""
     synthesizes: bool = False
-    template: Template | None = None
+    template: TemplateCall | None = None
     sent: list[ChatMessage] | None = None
     reply: str | None = None
 
@@ -65,8 +65,8 @@ class Prompt:
                 yield str(value)
 
 
-class Run:
-    """Lives in a context variable, so that concurrent requests share nothing."""
+class EngineLog:
+    """What happened in one request. It is in a context variable, so requests share nothing."""
 
     def __init__(self, guard: Guard | None = None) -> None:
         self.guards = [guard] if guard else []
@@ -75,8 +75,8 @@ class Run:
         """Whether a wrapper started it, as opposed to the callback handler."""
         self.has_wrapper = False
         """Whether a wrapper was called within it."""
-        self.parent = Run.current()
-        self.sources = Sources()
+        self.parent = EngineLog.current()
+        self.sources = NodeTracker()
         self.hops: list[Hop] = []
         """Made as each retriever returns, because a reranker overwrites the nodes' scores."""
         self.relevance: dict[str | None, dict[str | None, float]] = {}
@@ -84,8 +84,8 @@ class Run:
         self.synthesizer: BaseSynthesizer | None = None
         """The last to be called, which wrote the answer."""
         self.model: str | None = None
-        self.prompts: list[Prompt] = []
-        self.written: list[str] = []
+        self.prompts: list[LLMCall] = []
+        self.generated: list[str] = []
         """The models' replies, but for those that only copy from their prompt."""
         self.queries: list[str] = []
         """What the synthesizers were asked, which a model may have rephrased."""
@@ -102,23 +102,23 @@ class Run:
         """An item for each thread or task that is working on it."""
 
     @staticmethod
-    def current() -> Run | None:
-        run = _current.get()
+    def current() -> EngineLog | None:
+        log = _current.get()
         # A task keeps the variables of the request that started it, even after that has ended.
-        return run if run and run._active else None
+        return log if log and log._active else None
 
     @staticmethod
-    def latest() -> Run | None:
+    def latest() -> EngineLog | None:
         """The request in which this thread or task was started, though it may have returned."""
         return _current.get()
 
     @staticmethod
-    def enclosing() -> Iterator[Run]:
+    def enclosing() -> Iterator[EngineLog]:
         """The current request, and those that it is a part of."""
-        run = Run.current()
-        while run:
-            yield run
-            run = run.parent
+        log = EngineLog.current()
+        while log:
+            yield log
+            log = log.parent
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -160,7 +160,7 @@ class Run:
             if close := getattr(iterator, "aclose", None):
                 await close()
 
-    def answering(self, answer: str | None, done: int = 0) -> Prompt | None:
+    def answering(self, answer: str | None, done: int = 0) -> LLMCall | None:
         """The call that wrote `answer`. That of a stream comes after the first `done` calls.
 
         Not simply the last: an evaluator or a memory may call a model after it.

@@ -18,7 +18,7 @@ from rag_guard_llamaindex import _compat
 RESPONSES = (Response, PydanticResponse, StreamingResponse, AsyncStreamingResponse)
 
 
-class Sources:
+class NodeTracker:
     """The nodes of one request. Told nothing, it still knows the framework's own sub-answers."""
 
     def __init__(self) -> None:
@@ -50,16 +50,16 @@ class Sources:
                 self.retrieved.append(node)
                 self._found.setdefault(node.node_id, (node, node.get_content()))
             if node.node_id not in self._origins:
-                quoted = (each for each in self._answers if _quotes(node, each))
+                quoted = (each for each in self._answers if _is_made_of(node, each))
                 self._origins[node.node_id] = next(quoted, None)
 
-    def prompted(self, nodes: list[NodeWithScore], written: list[str]) -> None:
+    def prompted(self, nodes: list[NodeWithScore], generated: list[str]) -> None:
         """Note the nodes of a synthesizer. A postprocessor may have had a model rewrite them."""
         self.saw(nodes, retrieved=False)
         self._prompted += nodes
-        for node in nodes if written else ():
+        for node in nodes if generated else ():
             text = node.get_content()
-            new = (each for each in written if each in text)
+            new = (each for each in generated if each in text)
             if any(not any(each in old for _, old in self._found.values()) for each in new):
                 self._rewritten.add(node.node_id)
 
@@ -122,7 +122,7 @@ def _text(response: Any) -> str | None:
     return response.response_txt if streamed else str(response)
 
 
-def _quotes(node: NodeWithScore, response: Any) -> bool:
+def _is_made_of(node: NodeWithScore, response: Any) -> bool:
     """Whether the node was made of this answer, as happens to an engine behind an `IndexNode`."""
     if node.node.relationships or any(n.node_id == node.node_id for n in response.source_nodes):
         return False

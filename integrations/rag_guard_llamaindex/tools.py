@@ -16,16 +16,16 @@ from llama_index.core.tools import ToolOutput
 
 from rag_guard import Passage
 from rag_guard.integration import UNREADABLE, to_passages
-from rag_guard_llamaindex.conversation import conversation_of, edited
+from rag_guard_llamaindex.conversation import edited, prompt_parts
 from rag_guard_llamaindex.prompts import without
-from rag_guard_llamaindex.run import Run
+from rag_guard_llamaindex.run import EngineLog
 from rag_guard_llamaindex.sources import RESPONSES
 
 _ACTION = re.compile(r"\nAction: (.+)\nAction Input: (.*)\nObservation: ")
 
 
 @dataclass
-class Result:
+class ToolEvidence:
     """What one tool call gives as evidence."""
 
     blocks: list[Any]
@@ -35,14 +35,14 @@ class Result:
 
 
 @dataclass
-class Step:
+class AgentStep:
     """One tool call."""
 
     name: str
     arguments: Mapping[str, Any] | str
     text: str
     """The result as the model read it."""
-    result: Result
+    result: ToolEvidence
 
     @property
     def key(self) -> tuple[str, str]:
@@ -57,39 +57,39 @@ class Step:
         return [asked, {"role": "tool", "tool_call_id": id, "is_error": failed, "content": content}]
 
 
-def read_output(output: ToolOutput, run: Run) -> Result:
-    """The result of a call of this turn. `run` is what LlamaIndex did within it."""
+def read_output(output: ToolOutput, log: EngineLog) -> ToolEvidence:
+    """The result of a call of this turn. `log` is what LlamaIndex did within it."""
     raw, text = output.raw_output, output.content
     if output.is_error:
-        return Result(output.blocks, failed=True)
+        return ToolEvidence(output.blocks, failed=True)
     if raw and isinstance(raw, list) and all(isinstance(n, NodeWithScore | BaseNode) for n in raw):
         nodes = [n if isinstance(n, NodeWithScore) else NodeWithScore(node=n) for n in raw]
-        return Result([], sources=to_passages(run.sources.real(nodes)) or ())
-    answers = [raw] if isinstance(raw, RESPONSES) else run.sources.answers_in(text)
-    prompt = run.answering(text)
+        return ToolEvidence([], sources=to_passages(log.sources.real(nodes)) or ())
+    answers = [raw] if isinstance(raw, RESPONSES) else log.sources.answers_in(text)
+    prompt = log.answering(text)
     if not answers and prompt is None:
-        return Result(output.blocks)
-    written = [*run.written, *(str(each) for each in answers)]
-    rest = edited(ChatMessage(blocks=output.blocks), lambda text: without(text, written))
+        return ToolEvidence(output.blocks)
+    generated = [*log.generated, *(str(each) for each in answers)]
+    rest = edited(ChatMessage(blocks=output.blocks), lambda text: without(text, generated))
     if prompt is not None:
         # That model's own sources stand in for what it wrote.
-        told = conversation_of(run, "", prompt)
+        told = prompt_parts(log, "", prompt)
         shown = (*told.system, told.beside, *(m for m in told.later if m.role == MessageRole.TOOL))
         rest.blocks += [block for message in shown for block in message.blocks]
-    found = run.sources.evidence([node for each in answers for node in each.source_nodes])
+    found = log.sources.evidence([node for each in answers for node in each.source_nodes])
     if found is None and prompt is None and text != "Empty Response":
-        return Result(rest.blocks, sources=(UNREADABLE,))
-    return Result(rest.blocks, sources=to_passages(found) or ())
+        return ToolEvidence(rest.blocks, sources=(UNREADABLE,))
+    return ToolEvidence(rest.blocks, sources=to_passages(found) or ())
 
 
-def earlier_steps(messages: list[ChatMessage]) -> Iterator[ChatMessage | Step]:
-    """The messages of a memory, with each tool call and its result as one `Step`."""
+def earlier_steps(messages: list[ChatMessage]) -> Iterator[ChatMessage | AgentStep]:
+    """The messages of a memory, with each tool call and its result as one `AgentStep`."""
     calls: dict[Any, tuple[str, Any]] = {}
     for message in messages:
         if message.role == MessageRole.TOOL:
             name, arguments = calls.get(message.additional_kwargs.get("tool_call_id"), ("", ""))
-            result = Result(message.blocks, bool(message.additional_kwargs.get("is_error")))
-            yield Step(name, arguments, message.content or "", result)
+            result = ToolEvidence(message.blocks, bool(message.additional_kwargs.get("is_error")))
+            yield AgentStep(name, arguments, message.content or "", result)
         elif message.role != MessageRole.ASSISTANT:
             yield message
         elif (text := message.content or "").startswith("Thought: "):
@@ -112,7 +112,7 @@ def _calls(message: ChatMessage) -> Iterator[tuple[Any, tuple[str, Any]]]:
             yield block.tool_call_id, (block.tool_name, _json(block.tool_kwargs))
 
 
-def _reasoning(text: str) -> Iterator[ChatMessage | Step]:
+def _reasoning(text: str) -> Iterator[ChatMessage | AgentStep]:
     """A ReAct agent remembers a whole turn as one message of its own."""
     parts = text.split("\nThought: ")
     for index, part in enumerate(parts):
@@ -125,7 +125,7 @@ def _reasoning(text: str) -> Iterator[ChatMessage | Step]:
         if action:
             seen, arguments = part[action.end() :], _literal(action[2])
             arguments = arguments if isinstance(arguments, dict) else action[2]
-            yield Step(action[1], arguments, seen, Result([TextBlock(text=seen)]))
+            yield AgentStep(action[1], arguments, seen, ToolEvidence([TextBlock(text=seen)]))
 
 
 def _literal(text: str) -> Any:

@@ -28,16 +28,16 @@ _SCOPE = "rag-guard"
 _ANNOTATORS = {"quick": "CODE", "local": "CODE", "openai": "LLM"}
 _REJECTED = ("rejectedLogRecords", "rejectedSpans")
 
-Values = Mapping[str, str | float | None]
+Attributes = Mapping[str, str | float | None]
 
 
-def as_logs(scores: Sequence[Score], resource: Values) -> bytes:
+def as_logs(scores: Sequence[Score], resource: Attributes) -> bytes:
     scope = logs.ScopeLogs(scope=InstrumentationScope(name=_SCOPE), log_records=map(_log, scores))
     whole = logs.ResourceLogs(resource=Resource(attributes=_pairs(resource)), scope_logs=[scope])
     return logs_service.ExportLogsServiceRequest(resource_logs=[whole]).SerializeToString()
 
 
-def as_spans(scores: Sequence[Score], resource: Values) -> bytes:
+def as_spans(scores: Sequence[Score], resource: Attributes) -> bytes:
     # Phoenix files a whole trace under the project of the first span to arrive, often ours.
     by_project = defaultdict(list)
     for score in scores:
@@ -119,7 +119,7 @@ def _annotator(score: Score) -> str | None:
     return _ANNOTATORS.get(score.metadata.get("scorer", "").partition(":")[0])
 
 
-def _attributes(score: Score) -> Values:
+def _attributes(score: Score) -> Attributes:
     value = score.value
     return {
         "gen_ai.evaluation.name": score.name,
@@ -153,7 +153,7 @@ def _id(text: str | None, length: int) -> bytes:
     return id if len(id) == length else b""
 
 
-def _pairs(values: Values) -> list[KeyValue]:
+def _pairs(values: Attributes) -> list[KeyValue]:
     return [KeyValue(key=key, value=_any(each)) for key, each in values.items() if each is not None]
 
 

@@ -11,7 +11,7 @@ from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.documents import Document
 
 from rag_guard_langchain import GuardCallbackHandler, GuardedRunnable, callback
-from rag_guard_langchain.trail import Trail
+from rag_guard_langchain.trail import RequestLog
 from tests.langchain import kit
 
 COUNT = 200
@@ -57,9 +57,9 @@ def assert_each_has_its_own(guard, verdicts):
         assert record.grounding == "supported"
 
 
-def trails():
+def logs():
     gc.collect()
-    return sum(type(each) is Trail for each in gc.get_objects())
+    return sum(type(each) is RequestLog for each in gc.get_objects())
 
 
 def test_threads(guard, guarded, handler, verdicts):
@@ -75,13 +75,13 @@ def test_threads(guard, guarded, handler, verdicts):
 
 
 async def test_asyncio(guard, guarded, handler, verdicts):
-    runnable, before = guarded(own_chain(delay=0.01)), trails()
+    runnable, before = guarded(own_chain(delay=0.01)), logs()
     streams = (kit.collect(runnable.astream(question)) for question in QUESTIONS[100:])
     await asyncio.gather(runnable.abatch(QUESTIONS[:100]), *streams)
     assert_each_has_its_own(guard, verdicts)
     await asyncio.sleep(0)
     assert not handler._requests
-    assert trails() - before < 10  # Idle threads still refer to their last call.
+    assert logs() - before < 10  # Idle threads still refer to their last call.
 
 
 async def test_cancellation(guarded, handler):

@@ -21,7 +21,7 @@ from rag_guard_llamaindex import (
     GuardedQueryEngine,
     check_options,
 )
-from rag_guard_llamaindex.run import Run
+from rag_guard_llamaindex.run import EngineLog
 from tests.llamaindex import kit
 from tests.llamaindex.kit import sources
 
@@ -89,7 +89,9 @@ def test_200_requests(make_guard, form, runner, streaming):
         assert (record.grounding, record.pipeline.input_tokens) == ("supported", 100)
     guard.close()
     gc.collect()
-    assert not [each for each in gc.get_objects() if issubclass(type(each), Run) and mine(each)]
+    assert not [
+        each for each in gc.get_objects() if issubclass(type(each), EngineLog) and mine(each)
+    ]
 
 
 def mine(run):

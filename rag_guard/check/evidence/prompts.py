@@ -42,7 +42,7 @@ _LONG = 400
 _SHORTEST_INLINE = 20
 
 
-class Known:
+class KnownPassages:
     """Passages that the application named, and that its messages may hold too."""
 
     def __init__(self, passages: Sequence[Passage]) -> None:
@@ -83,7 +83,7 @@ def remainder(text: str) -> str:
     return re.sub(f"(?:{_CUT}\\s*)+|\ufffc", "\n", text).strip() if re.search(r"\w", bare) else ""
 
 
-def split(message: str, question: str, known: Known) -> tuple[str, str]:
+def split(message: str, question: str, known: KnownPassages) -> tuple[str, str]:
     """What the user typed, and the rest. `known` passages are in neither."""
     question = question.strip()
     if message.strip() == question:

@@ -19,7 +19,7 @@ from rag_guard.check.evidence.blocks import (
 )
 from rag_guard.check.evidence.documents import as_json, is_document, to_passage
 from rag_guard.check.evidence.notes import without_notes
-from rag_guard.check.evidence.results import Result, mark_replaced, reports_failure
+from rag_guard.check.evidence.results import ToolResult, mark_replaced, reports_failure
 from rag_guard.errors import InputError
 from rag_guard.types.exchange import Passage, ToolCall, Turn, clean
 
@@ -66,7 +66,7 @@ def role_of(message: Any) -> str:
 
 def read(messages: Sequence[Any], question: str, contexts: Sequence[Passage]) -> Conversation:
     """`contexts` come first among the passages, and are not repeated in the others."""
-    reader = _Reader(contexts)
+    reader = _MessageReader(contexts)
     for message in messages:
         try:
             reader.add(message)
@@ -77,17 +77,17 @@ def read(messages: Sequence[Any], question: str, contexts: Sequence[Passage]) ->
     return reader.finish(question)
 
 
-class _Said(NamedTuple):
+class _Utterance(NamedTuple):
     role: str
     text: str
 
 
-class _Reader:
+class _MessageReader:
     def __init__(self, contexts: Sequence[Passage]) -> None:
-        self.sources: list[Passage | ToolCall | Result | _Said] = []
+        self.sources: list[Passage | ToolCall | ToolResult | _Utterance] = []
         """In the order of the conversation. A user's message is split once the last is known."""
         self.understood = False
-        self._contexts = prompts.Known(contexts)
+        self._contexts = prompts.KnownPassages(contexts)
         self._system: list[str] = []
         self._calls: dict[str, ToolCall] = {}
         self._answer_from = 0
@@ -104,7 +104,7 @@ class _Reader:
             return
         if get(extra, "lc_source") == "summarization":
             # A model wrote it, from sources that are no longer here.
-            self.sources += [_Said("assistant", text_of(content)), UNREADABLE]
+            self.sources += [_Utterance("assistant", text_of(content)), UNREADABLE]
         elif role == "assistant":
             self._assistant(message, content, extra)
         elif role == "tool":
@@ -137,7 +137,7 @@ class _Reader:
             if role == "system":
                 self._system.append(text)
             else:
-                self.sources.append(_Said(role, text))
+                self.sources.append(_Utterance(role, text))
 
     def _assistant(self, message: Any, content: Any, extra: Any) -> None:
         calls = [get(message, "function_call"), get(extra, "function_call")]
@@ -152,7 +152,7 @@ class _Reader:
             self._call(call)
         self.sources += _cited(message)
         if text := text_of(content) or text_of(get(message, "refusal") or get(extra, "refusal")):
-            self.sources.append(_Said("assistant", text))
+            self.sources.append(_Utterance("assistant", text))
 
     def _tool_item(self, item: Any) -> bool:
         """Take in a block or a Responses item, if it is a call or a result."""
@@ -201,7 +201,7 @@ class _Reader:
         passages = [part for part in parts if isinstance(part, Passage)]
         documents = [to_passage(d) for d in blocks_of(get(item, "artifact")) if is_document(d)]
         # The model is not sent an artifact, so its documents count only if the text holds them.
-        for known, whole in ((prompts.Known(documents), False), (self._contexts, True)):
+        for known, whole in ((prompts.KnownPassages(documents), False), (self._contexts, True)):
             rest, held = known.cut(text)
             if held and not (whole and prompts.remainder(rest)):
                 text, passages = prompts.remainder(rest), passages + held
@@ -210,12 +210,14 @@ class _Reader:
             passages.append(UNREADABLE)
         if text or not passages:
             passages.insert(0, Passage(text=text))
-        self.sources.append(Result(call.model_copy(update={"failed": failed}), passages))
+        self.sources.append(ToolResult(call.model_copy(update={"failed": failed}), passages))
 
     def finish(self, question: str) -> Conversation:
-        mark_replaced([source for source in self.sources if isinstance(source, Result)])
+        mark_replaced([source for source in self.sources if isinstance(source, ToolResult)])
         asked = [
-            at for at, s in enumerate(self.sources) if isinstance(s, _Said) and s.role == "user"
+            at
+            for at, s in enumerate(self.sources)
+            if isinstance(s, _Utterance) and s.role == "user"
         ]
         documents: list[Passage | ToolCall] = []
         typed: list[Passage] = []
@@ -223,7 +225,7 @@ class _Reader:
         for at, source in enumerate(self.sources):
             if isinstance(source, Passage | ToolCall):
                 documents.append(source)
-            elif isinstance(source, Result):
+            elif isinstance(source, ToolResult):
                 about = {"origin": "tool", "call": source.call}
                 documents += (passage.model_copy(update=about) for passage in source.passages)
             elif source.role == "user":

@@ -48,7 +48,7 @@ _STATES = frozenset({"status", "balance", "info", "details", "history", "count",
 
 
 @dataclass
-class Result:
+class ToolResult:
     """What one call returned."""
 
     call: ToolCall
@@ -113,8 +113,8 @@ def _is_failure(record: dict[str, Any]) -> bool:
     return any(re.fullmatch(r"(?i)[45]\d\d|error", str(record.get(key))) for key in statuses)
 
 
-def mark_replaced(results: Sequence[Result]) -> None:
-    latest: dict[tuple[str, str], Result] = {}
+def mark_replaced(results: Sequence[ToolResult]) -> None:
+    latest: dict[tuple[str, str], ToolResult] = {}
     for result in reversed(results):
         call = result.call
         key = call.name, _canonical(call.arguments)
@@ -132,7 +132,7 @@ def _canonical(arguments: str) -> str:
         return arguments
 
 
-def _supersedes(later: Result, earlier: Result) -> bool:
+def _supersedes(later: ToolResult, earlier: ToolResult) -> bool:
     words = _words(earlier.call.name)
     reads = _READS.intersection(words) or _STATES.intersection(words[-1:])
     if _DRAWS.intersection(words) or (not reads and any(map(_ACTS.fullmatch, words))):
