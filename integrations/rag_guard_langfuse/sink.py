@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 
 from rag_guard import ConfigError, Delivery, Score
-from rag_guard_langfuse import traces
-from rag_guard_langfuse.annotations import AnnotationQueue
-from rag_guard_langfuse.api import LangfuseApi, Rejected, Unavailable, batches, variable
-from rag_guard_langfuse.scores import ACCEPTED, ScoreBody, ScoreWriter
+from rag_guard_langfuse import _traces
+from rag_guard_langfuse._annotations import AnnotationQueue
+from rag_guard_langfuse._api import LangfuseApi, Rejected, Unavailable, batches, variable
+from rag_guard_langfuse._scores import ACCEPTED, ScoreBody, ScoreWriter
 
 _ENVIRONMENT = re.compile(r"(?!langfuse)[a-z0-9_-]{1,40}")
 _TYPES = {bool: "BOOLEAN", float: "NUMERIC", str: "CATEGORICAL"}
@@ -84,11 +84,11 @@ class LangfuseSink:
         return f"LangfuseSink(base_url={str(self._api.url)!r}, send_text={self.send_text})"
 
     def _body(self, score: Score) -> ScoreBody:
-        target = traces.score_target(score)
+        target = _traces.score_target(score)
         comment = score.comment if self.send_text else None
         body = {
             "id": score.id,
-            "timestamp": traces.api_time(_ordered_time(score)),
+            "timestamp": _traces.api_time(_ordered_time(score)),
             "traceId": target.trace,
             "observationId": target.observation,
             "name": score.name,
@@ -99,13 +99,13 @@ class LangfuseSink:
         }
         body = {key: value for key, value in body.items() if value is not None}
         # Only a null clears the comment of an earlier version.
-        return body | {"comment": traces.shortened(comment) if comment else None}
+        return body | {"comment": _traces.shortened(comment) if comment else None}
 
     def _trace(self, scores: Sequence[Score]) -> Delivery:
         if not self.send_text:
             scores = [score.model_copy(update={"exchange": None}) for score in scores]
         try:
-            traces.create(self._api, scores, self._environment)
+            _traces.create(self._api, scores, self._environment)
         except Unavailable as error:
             return error.delivery
         except Rejected as error:

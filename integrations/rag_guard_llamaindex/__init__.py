@@ -3,12 +3,12 @@
 from rag_guard.integration import needs_extra
 
 with needs_extra("llamaindex"):
+    from rag_guard_llamaindex._check import check_options
     from rag_guard_llamaindex.agent import acheck_agent_result, check_agent_result
-    from rag_guard_llamaindex.callback import GuardCallbackHandler
-    from rag_guard_llamaindex.chat_engine import GuardedChatEngine
-    from rag_guard_llamaindex.options import check_options
-    from rag_guard_llamaindex.postprocessor import GuardPostprocessor
-    from rag_guard_llamaindex.query_engine import GuardedQueryEngine
+    from rag_guard_llamaindex.guard_callback_handler import GuardCallbackHandler
+    from rag_guard_llamaindex.guard_postprocessor import GuardPostprocessor
+    from rag_guard_llamaindex.guarded_chat_engine import GuardedChatEngine
+    from rag_guard_llamaindex.guarded_query_engine import GuardedQueryEngine
 
 __all__ = [
     "GuardCallbackHandler",

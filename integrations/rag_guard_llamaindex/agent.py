@@ -30,13 +30,10 @@ from rag_guard import (
     read_messages,
 )
 from rag_guard.integration import to_hop, to_passages
-from rag_guard_llamaindex.agent_run import AgentCollector
-from rag_guard_llamaindex.agent_turn import AgentTurn, turn_start
-from rag_guard_llamaindex.options import EngineSetup, logger
-from rag_guard_llamaindex.responses import safe_outputs
-from rag_guard_llamaindex.sources import RESPONSES, NodeTracker
-from rag_guard_llamaindex.tools import AgentStep
-from rag_guard_llamaindex.watch import install
+from rag_guard_llamaindex._agent_evidence import AgentCollector, AgentStep, AgentTurn, turn_start
+from rag_guard_llamaindex._check import EngineSetup, logger
+from rag_guard_llamaindex._engine_log import install
+from rag_guard_llamaindex._responses import RESPONSES, NodeTracker, safe_outputs
 
 _STORED = (BaseChatStoreMemory, ChatSummaryMemoryBuffer)
 

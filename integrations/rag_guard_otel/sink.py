@@ -8,7 +8,7 @@ from urllib.parse import unquote
 
 from rag_guard import ConfigError, Delivery, Score
 from rag_guard.integration import needs_extra
-from rag_guard_otel import events
+from rag_guard_otel import _events
 
 with needs_extra("otel"):
     import httpx
@@ -64,7 +64,7 @@ class OtelSink:
         if service := _variable("OTEL_SERVICE_NAME"):
             self._resource["service.name"] = service
         if project := _variable("PHOENIX_PROJECT") or _variable("PHOENIX_PROJECT_NAME"):
-            self._resource.setdefault(events.PROJECT, project)
+            self._resource.setdefault(_events.PROJECT, project)
 
     def send(self, scores: Sequence[Score]) -> list[Delivery]:
         if not self.send_text:
@@ -76,7 +76,7 @@ class OtelSink:
         return f"OtelSink(as_spans={self._as_spans}, send_text={self.send_text})"
 
     def _export(self, http: httpx.Client, scores: Sequence[Score]) -> list[Delivery]:
-        encode = events.as_spans if self._as_spans else events.as_logs
+        encode = _events.as_spans if self._as_spans else _events.as_logs
         try:
             response = http.post(self._url, content=encode(scores, self._resource))
         except httpx.HTTPError as error:
@@ -84,7 +84,7 @@ class OtelSink:
         if response.is_success and response.text.lstrip().startswith("<"):
             detail = "the reply is a web page; check the URL"
             return [Delivery(status="retry", detail=detail)] * len(scores)
-        if response.is_success and events.rejected(response.content):
+        if response.is_success and _events.rejected(response.content):
             # OTLP neither says which were left out nor allows an automatic second try.
             detail = "the receiver left out part of their batch"
             return [Delivery(status="refused", detail=detail)] * len(scores)

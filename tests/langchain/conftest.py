@@ -7,7 +7,7 @@ import pytest
 from langchain.agents import create_agent
 
 from rag_guard_langchain import GuardCallbackHandler, GuardedRunnable, GuardMiddleware
-from rag_guard_langchain.tracers import warn_once
+from rag_guard_langchain._request_log import warn_once
 from tests.langchain.kit import FALLBACK, QUESTION, Numbers
 
 

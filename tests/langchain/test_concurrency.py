@@ -10,8 +10,8 @@ import pytest
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.documents import Document
 
-from rag_guard_langchain import GuardCallbackHandler, GuardedRunnable, callback
-from rag_guard_langchain.trail import RequestLog
+from rag_guard_langchain import GuardCallbackHandler, GuardedRunnable, guard_callback_handler
+from rag_guard_langchain._request_log import RequestLog
 from tests.langchain import kit
 
 COUNT = 200
@@ -131,7 +131,7 @@ async def test_early_close(guarded, handler):
 
 def test_a_run_that_never_ends_is_forgotten(handler, monkeypatch):
     handler.on_chain_start(None, "lost", run_id="lost")
-    monkeypatch.setattr(callback, "_ABANDONED_SECONDS", 0)
+    monkeypatch.setattr(guard_callback_handler, "_ABANDONED_SECONDS", 0)
     own_chain().invoke(QUESTIONS[0], {"callbacks": [handler]})
     assert not handler._requests
 

@@ -21,7 +21,7 @@ from mcp import Client
 from mcp.server import MCPServer
 
 from rag_guard_llamaindex import GuardCallbackHandler, acheck_agent_result
-from rag_guard_llamaindex.agent_run import runs
+from rag_guard_llamaindex._agent_evidence import runs
 from tests.llamaindex import kit
 from tests.llamaindex.kit import BAD, GOOD, QUESTION, evidence, sources, texts
 from tests.llamaindex.test_evidence import REFERRAL, RULE

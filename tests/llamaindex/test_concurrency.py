@@ -21,7 +21,7 @@ from rag_guard_llamaindex import (
     GuardedQueryEngine,
     check_options,
 )
-from rag_guard_llamaindex.run import EngineLog
+from rag_guard_llamaindex._engine_log import EngineLog
 from tests.llamaindex import kit
 from tests.llamaindex.kit import sources
 

@@ -157,7 +157,7 @@ def test_a_label_pulled_by_an_earlier_release_is_not_pulled_again(server, mirror
 
 
 def test_a_listing_that_meets_the_rate_limit_goes_on_where_it_was(server, monkeypatch):
-    monkeypatch.setattr("rag_guard_langfuse.api._PAGE", 2)
+    monkeypatch.setattr("rag_guard_langfuse._api._PAGE", 2)
     for n in range(7):
         server.annotate({"id": n, "queueId": "q", "objectType": "TRACE", "objectId": f"t{n}"}, 1)
     server.before = lambda request: (
@@ -218,7 +218,7 @@ def test_a_failure_after_storing_a_label_does_not_store_it_twice(server, mirrore
 
 
 def test_labels_given_while_the_application_was_off_are_all_pulled(server, mirrored, monkeypatch):
-    monkeypatch.setattr("rag_guard_langfuse.api._PAGE", 10)
+    monkeypatch.setattr("rag_guard_langfuse._api._PAGE", 10)
     guard = mirrored()
     for days in range(31, 56):
         check(guard, days, trace_id=f"trace-{days}")

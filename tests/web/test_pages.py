@@ -14,7 +14,7 @@ from rag_guard.store import counters
 from rag_guard.web import console, marking
 from rag_guard.web.charts import Series, chart
 from rag_guard.web.traces import trace_link
-from rag_guard_langfuse.traces import target_of
+from rag_guard_langfuse._traces import target_of
 from tests.core.doubles import ASKED, ByWord, Calls
 from tests.review.traffic import DAY, store_at
 from tests.stores import store_of

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from rag_guard import Delivery
-from rag_guard_langfuse.api import FOREIGN, LangfuseApi, Rejected, Unavailable, parsed
+from rag_guard_langfuse._api import FOREIGN, LangfuseApi, Rejected, Unavailable, parsed
 
 ACCEPTED = Delivery(status="accepted")
 

@@ -14,17 +14,24 @@ from langchain_core.runnables import RunnableConfig, ensure_config
 
 from rag_guard import Guard, Served, Verdict
 from rag_guard.integration import to_hop
+from rag_guard_langchain._callbacks import EventFilter, RequestCollector, child_config
+from rag_guard_langchain._check import (
+    AnswerCheck,
+    CheckSetup,
+    OnVerdict,
+    has_preamble,
+    preamble_passes,
+)
 from rag_guard_langchain._compat import (
     StateWithShared,
     handlers_of,
     hook_beside_others,
     shared_by_steps,
 )
-from rag_guard_langchain.curtain import EventFilter, child_config
-from rag_guard_langchain.evidence import answering
-from rag_guard_langchain.reading import AnswerCheck, CheckSetup, OnVerdict
-from rag_guard_langchain.rewrite import key_of, with_summary, without_preambles
-from rag_guard_langchain.shapes import (
+from rag_guard_langchain._evidence import answering
+from rag_guard_langchain._request_log import warn_once
+from rag_guard_langchain._rewrite import key_of, with_summary, without_preambles
+from rag_guard_langchain._shapes import (
     SOURCES,
     FoundAnswer,
     Selector,
@@ -33,9 +40,6 @@ from rag_guard_langchain.shapes import (
     messages_of,
     turn_start,
 )
-from rag_guard_langchain.tools import has_preamble, preamble_passes
-from rag_guard_langchain.tracers import warn_once
-from rag_guard_langchain.watcher import RequestCollector
 
 if TYPE_CHECKING:  # Early releases of LangChain 1 take no parameters here.
     AgentRequest = ModelRequest[Any]

@@ -1,7 +1,8 @@
-"""Collects what the answering model was sent, for the guard's reader of messages."""
+"""Collects what the answering model was sent, with sources in place of what a model wrote."""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, cached_property, partial
 from typing import Any, NamedTuple
@@ -18,8 +19,10 @@ from langchain_core.messages import (
 
 from rag_guard import InputError, Passage, Turn, read_messages
 from rag_guard.integration import printed_forms, to_passages
-from rag_guard_langchain.rewrite import STRUCTURED_ECHO, words_of
-from rag_guard_langchain.shapes import (
+from rag_guard_langchain._history import TranscriptTurn, split_transcript, without_summaries
+from rag_guard_langchain._request_log import ModelCall, RequestLog, ToolRun, fields_of, pieces_of
+from rag_guard_langchain._rewrite import STRUCTURED_ECHO, words_of
+from rag_guard_langchain._shapes import (
     CONTEXT_KEYS,
     SOURCES,
     are_documents,
@@ -31,12 +34,13 @@ from rag_guard_langchain.shapes import (
     state_of,
     with_text,
 )
-from rag_guard_langchain.summaries import without_summaries
-from rag_guard_langchain.trail import ModelCall, RequestLog, ToolRun, fields_of, pieces_of
-from rag_guard_langchain.transcripts import TranscriptTurn, split_transcript
-from rag_guard_langchain.written import without_quoted
 
 _SHORTEST_QUOTE = 20
+
+_SHORT, _LONG = 20, 60
+_SENTENCE_ENDS = (".", "!", "?", "。")
+_OPENS = re.compile(r"""(?:^|[:=>\]"'*-]|\\n)[ \t]*\Z""", re.MULTILINE)
+_CLOSES = re.compile(r"""\.?[ \t\r]*(?:$|["'<]|\\n)""", re.MULTILINE)
 
 
 class CheckInputs(NamedTuple):
@@ -308,3 +312,24 @@ def _as_message(result: Any) -> BaseMessage:
         text = "\n\n".join(document.page_content for document in result)
         return ToolMessage(text, artifact=result, tool_call_id="")
     return ToolMessage(result if isinstance(result, str) else as_json(result), tool_call_id="")
+
+
+def without_quoted(text: str, pieces: Iterable[str]) -> str:
+    """`text` with a line break in place of each of these pieces."""
+    for piece in pieces:
+        at = text.find(piece)
+        while at >= 0:
+            if _is_quoted(text, at, piece):
+                text = f"{text[:at]}\n{text[at + len(piece) :]}"
+            at = text.find(piece, at + 1)
+    return text
+
+
+def _is_quoted(text: str, at: int, piece: str) -> bool:
+    """A query or a grader's "yes" is in many a document by chance, so it must stand apart."""
+    end = at + len(piece)
+    if len(piece) >= _LONG or (len(piece) >= _SHORT and piece.endswith(_SENTENCE_ENDS)):
+        return True
+    if len(piece) < _SHORT and not (re.search(r"\d", piece) and not piece.isdigit()):
+        return text[max(at - 1, 0) : at] in "\n" and text[end : end + 1] in "\n"
+    return bool(_OPENS.search(text, max(at - _SHORT, 0), at) and _CLOSES.match(text, end))

@@ -15,10 +15,9 @@ from llama_index.core.prompts.mixin import PromptDictType, PromptMixinType
 from llama_index.core.schema import NodeWithScore, QueryBundle, QueryType
 
 from rag_guard import CheckOptions, Guard
-from rag_guard_llamaindex.call import EngineCheck
-from rag_guard_llamaindex.options import EngineSetup, FindContexts
-from rag_guard_llamaindex.sources import RESPONSES
-from rag_guard_llamaindex.watch import install
+from rag_guard_llamaindex._check import EngineCheck, EngineSetup, FindContexts
+from rag_guard_llamaindex._engine_log import install
+from rag_guard_llamaindex._responses import RESPONSES
 
 
 class GuardedQueryEngine(BaseQueryEngine):

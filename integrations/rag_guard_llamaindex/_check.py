@@ -1,11 +1,21 @@
-"""One request to an engine, turned into one call of the guard."""
+"""Turns one request to an engine, and the application's options for it, into a check."""
 
 from __future__ import annotations
 
+import logging
 import weakref
-from collections.abc import AsyncGenerator, AsyncIterable, Callable, Generator, Iterable, Mapping
-from contextlib import aclosing
-from typing import Any
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterable,
+    Callable,
+    Generator,
+    Iterable,
+    Iterator,
+    Mapping,
+)
+from contextlib import aclosing, contextmanager
+from contextvars import ContextVar
+from typing import Any, Unpack
 
 from llama_index.core.base.response.schema import (
     AsyncStreamingResponse,
@@ -16,13 +26,21 @@ from llama_index.core.chat_engine.types import StreamingAgentChatResponse
 from llama_index.core.llms import ChatMessage
 from llama_index.core.schema import NodeWithScore, TextNode
 
-from rag_guard import AsyncGuardedStream, GuardedStream, Passage, Served, Verdict
-from rag_guard.integration import to_passages
+from rag_guard import (
+    AsyncGuardedStream,
+    CheckOptions,
+    Guard,
+    GuardedStream,
+    Passage,
+    Served,
+    Verdict,
+)
+from rag_guard.integration import WarnOnce, current_trace, to_passages
 from rag_guard_llamaindex import _compat
 from rag_guard_llamaindex._compat import duplicate
-from rag_guard_llamaindex.conversation import prompt_parts
-from rag_guard_llamaindex.options import EngineSetup
-from rag_guard_llamaindex.responses import (
+from rag_guard_llamaindex._engine_log import EngineLog
+from rag_guard_llamaindex._evidence import prompt_parts
+from rag_guard_llamaindex._responses import (
     KEY,
     atokens_of,
     real_nodes,
@@ -31,9 +49,62 @@ from rag_guard_llamaindex.responses import (
     text_of,
     tokens_of,
 )
-from rag_guard_llamaindex.run import EngineLog
+
+logger = logging.getLogger("rag_guard.llamaindex")
+
+FindContexts = Callable[[Any], Any]
+"""Takes the engine's response, and returns `contexts` as `Guard.check` takes them."""
+
+_requested: ContextVar[Mapping[str, Any] | None] = ContextVar("rag_guard_options", default=None)
 
 _STREAMS = (StreamingResponse, AsyncStreamingResponse, StreamingAgentChatResponse)
+
+
+@contextmanager
+def check_options(**options: Unpack[CheckOptions]) -> Iterator[None]:
+    """Give `id`, `user_id`, `tags` or any option of `Guard.check` to the requests in the block.
+
+    It holds for this thread or task, and reaches an engine that another engine or an agent calls.
+    """
+    token = _requested.set(_merged(_requested.get() or {}, _known(options)))
+    try:
+        yield
+    finally:
+        _requested.reset(token)
+
+
+class EngineSetup:
+    """A guard, and how one wrapper or handler is to call it."""
+
+    def __init__(
+        self, guard: Guard, contexts: FindContexts | None, options: Mapping[str, Any]
+    ) -> None:
+        if not isinstance(guard, Guard):
+            raise TypeError(f"guard must be a Guard, not a {type(guard).__name__}")
+        if contexts is not None and not callable(contexts):
+            raise TypeError("contexts must be a function that takes the response")
+        self.guard, self.contexts, self._options = guard, contexts, _known(options)
+        self.warn_once = WarnOnce(logger)
+
+    def options(self) -> dict[str, Any]:
+        """Those of the request that is being made here and now."""
+        options = _merged(self._options, _requested.get() or {})
+        return options if options.get("trace_id") else {**options, **current_trace()}
+
+
+def _known(options: Mapping[str, Any]) -> Mapping[str, Any]:
+    if unknown := options.keys() - CheckOptions.__optional_keys__:
+        raise TypeError(f"unexpected argument: {', '.join(sorted(unknown))}")
+    return options
+
+
+def _merged(general: Mapping[str, Any], particular: Mapping[str, Any]) -> dict[str, Any]:
+    merged = {**general, **{name: v for name, v in particular.items() if v is not None}}
+    both = [options.get("tags") or () for options in (general, particular)]
+    tags = (tag for tags in both for tag in ([tags] if isinstance(tags, str) else tags))
+    merged["tags"] = tuple(dict.fromkeys(tags))
+    merged["metadata"] = {**(general.get("metadata") or {}), **(particular.get("metadata") or {})}
+    return merged
 
 
 class EngineCheck:

@@ -10,8 +10,8 @@ from pydantic import ConfigDict, Field, PrivateAttr
 
 from rag_guard import RELEVANT, Guard, relevance
 from rag_guard.integration import WarnOnce, to_hop
-from rag_guard_llamaindex.options import logger
-from rag_guard_llamaindex.run import EngineLog
+from rag_guard_llamaindex._check import logger
+from rag_guard_llamaindex._engine_log import EngineLog
 
 
 class GuardPostprocessor(BaseNodePostprocessor):

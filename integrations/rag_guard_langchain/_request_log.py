@@ -3,20 +3,26 @@
 from __future__ import annotations
 
 import json
+import logging
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 from uuid import UUID
 
 from langchain_core.documents import Document
 from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.tracers import LangChainTracer
 from langchain_core.utils.json import parse_json_markdown
+from langsmith.run_helpers import get_tracing_context
 
-from rag_guard import Guard, Hop, Pipeline, Verdict
-from rag_guard.integration import printed_forms, strings_in, to_pipeline
-from rag_guard_langchain.shapes import text_of
-from rag_guard_langchain.tracers import Tracers
+from rag_guard import CheckOptions, Guard, Hop, Pipeline, Verdict
+from rag_guard.integration import WarnOnce, printed_forms, strings_in, to_pipeline
+from rag_guard_langchain import _compat
+from rag_guard_langchain._shapes import text_of
+
+logger = logging.getLogger("rag_guard.langchain")
+warn_once = WarnOnce(logger)
 
 
 @dataclass(eq=False)
@@ -66,6 +72,44 @@ class ModelCall:
         structured = fields_of(self.reply)
         whole = [str(structured), json.dumps(structured, default=str)] if structured else []
         return pieces_of([self.text, *whole, structured])
+
+
+class Tracers:
+    """Finds the outermost run of a request that each knows. They know one only while it lasts."""
+
+    def __init__(self) -> None:
+        self.observation: CheckOptions = {}
+        self.run: dict[str, Any] = {}
+        """Fields of `Pipeline`."""
+        self._switched_off = get_tracing_context().get("enabled") is False
+        self._found: dict[int, tuple[Any, Sequence[UUID | None]]] = {}
+        self._root: UUID | None = None
+
+    def start(self, root: UUID | None, handlers: Iterable[Any]) -> None:
+        self._root = root
+        self.add(handlers)
+
+    @warn_once.on_error
+    def add(self, handlers: Iterable[Any], *runs: UUID | None) -> None:
+        """Note the tracers among the handlers of `runs`, for one may be bound to a part."""
+        for handler in handlers:
+            if hasattr(handler, "last_trace_id") or isinstance(handler, LangChainTracer):
+                self._found.setdefault(id(handler), (handler, (self._root, *runs)))
+        self.refresh()
+
+    @warn_once.on_error
+    def refresh(self) -> None:
+        """A tracer may hear of a run after we do, so this is repeated at later events."""
+        for tracer, runs in list(self._found.values()):
+            for run in runs:
+                if isinstance(tracer, LangChainTracer):
+                    self.run = self.run or _compat.langsmith_run(tracer, run)
+                else:
+                    self.observation = self.observation or _compat.langfuse_span(tracer, run)
+
+    def pipeline_fields(self) -> dict[str, Any]:
+        root = str(self._root) if self._root else None
+        return self.run or {"run_id": root, "run_dropped": self._switched_off}
 
 
 @dataclass

@@ -17,14 +17,12 @@ from langchain_core.outputs import LLMResult
 from langchain_core.runnables.config import var_child_runnable_config
 
 from rag_guard import Action, AnswerBlocked, Guard, Verdict
+from rag_guard_langchain._callbacks import RequestCollector, RunCollector
+from rag_guard_langchain._check import AnswerCheck, CheckSetup, OnVerdict, RequestIds
 from rag_guard_langchain._compat import fellow_handlers, handlers_of
-from rag_guard_langchain.evidence import EvidenceReader
-from rag_guard_langchain.origin import RequestIds
-from rag_guard_langchain.reading import AnswerCheck, CheckSetup, OnVerdict
-from rag_guard_langchain.shapes import Selector
-from rag_guard_langchain.tracers import logger, warn_once
-from rag_guard_langchain.trail import ModelCall, RequestLog
-from rag_guard_langchain.watcher import RequestCollector, RunCollector
+from rag_guard_langchain._evidence import EvidenceReader
+from rag_guard_langchain._request_log import ModelCall, RequestLog, logger, warn_once
+from rag_guard_langchain._shapes import Selector
 
 # LangChain reports no end for a run that is cancelled while it starts.
 _ABANDONED_SECONDS = 3600

@@ -9,7 +9,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 
 from rag_guard import Exchange, Score
-from rag_guard_langfuse.api import LangfuseApi, Rejected, Unavailable, batches
+from rag_guard_langfuse._api import LangfuseApi, Rejected, Unavailable, batches
 
 _LEVELS = {"flag": "WARNING", "block": "WARNING"}
 _TEXT_LENGTH = 30_000

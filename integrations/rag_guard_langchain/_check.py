@@ -2,21 +2,37 @@
 
 from __future__ import annotations
 
+import re
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import cache
+from typing import Any, TypeGuard, cast
 
+from langchain_core.messages import AIMessage
 from langchain_core.runnables import RunnableConfig
 from pydantic import BaseModel
 
-from rag_guard import ConfigError, Grounding, Guard, InputError, Passage, Verdict
-from rag_guard.integration import to_passages
+from rag_guard import (
+    AnswerBlocked,
+    CheckOptions,
+    ConfigError,
+    Exchange,
+    Grounding,
+    Guard,
+    InputError,
+    Passage,
+    QuickScorer,
+    Verdict,
+    without_reasoning,
+)
+from rag_guard.integration import current_trace, to_passages
+from rag_guard_langchain._callbacks import RunCollector
 from rag_guard_langchain._compat import handlers_of
-from rag_guard_langchain.evidence import CheckInputs, EvidenceReader, answering, merged
-from rag_guard_langchain.origin import RequestIds
-from rag_guard_langchain.rewrite import Scrubber
-from rag_guard_langchain.shapes import (
+from rag_guard_langchain._evidence import CheckInputs, EvidenceReader, answering, merged
+from rag_guard_langchain._request_log import InnerCheck, ModelCall, RequestLog, warn_once
+from rag_guard_langchain._rewrite import Scrubber
+from rag_guard_langchain._shapes import (
     FoundAnswer,
     Selector,
     UnknownShape,
@@ -29,9 +45,6 @@ from rag_guard_langchain.shapes import (
     state_of,
     text_of,
 )
-from rag_guard_langchain.tracers import warn_once
-from rag_guard_langchain.trail import InnerCheck, ModelCall, RequestLog
-from rag_guard_langchain.watcher import RunCollector
 
 OnVerdict = Callable[[Verdict], object] | None
 
@@ -40,6 +53,24 @@ _NOT_CAPTURED = (
     "no LangChain model wrote it, and its passages were not captured. Return them under the key "
     "'context', or pass contexts= with their key or a function."
 )
+
+# From the config's keys to the arguments of a check. Later ones win.
+_KEYS = {
+    "langfuse_user_id": "user_id",
+    "user_id": "user_id",
+    "thread_id": "session_id",
+    "langfuse_session_id": "session_id",
+    "session_id": "session_id",
+    "rag_guard_id": "id",
+    "rag_guard_variant": "variant",
+    "rag_guard_trace_id": "trace_id",
+    "rag_guard_observation_id": "observation_id",
+    "rag_guard_metadata": "metadata",
+}
+_STEP_TAG = re.compile(r"(?:seq:step|map:key|graph:step|langsmith):")
+
+_PREAMBLE_TAG = "beside-tool-calls"
+_quick = cache(QuickScorer)
 
 
 @dataclass(frozen=True)
@@ -238,3 +269,78 @@ class AnswerCheck:
     def _keyed(key: str, *sources: Any) -> Any:
         values = (state_of(source).get(key) for source in sources)
         return next((value for value in values if value is not None), None)
+
+
+class RequestIds:
+    """The arguments of a check that come from the config and from the span around a run."""
+
+    def __init__(self, given: Mapping[str, Any], tags: Iterable[str] | None) -> None:
+        self._given, self._tags = given, tags
+        self._span = current_trace()
+        self._learnt = False
+
+    @classmethod
+    def of(cls, config: RunnableConfig) -> RequestIds:
+        """For the run whose children get `config`."""
+        given = {**config.get("configurable", {}), **config.get("metadata", {})}
+        return cls(given, config.get("tags"))
+
+    def learn(self, config: RunnableConfig | None) -> None:
+        """From the config of a run inside this one, for a callback is told little at the start."""
+        if config and not self._learnt:
+            self._learnt = True
+            self._given = {**config.get("configurable", {}), **self._given}
+
+    def options(self, observation: CheckOptions) -> CheckOptions:
+        given = self._given
+        options = {name: given[key] for key, name in _KEYS.items() if given.get(key) is not None}
+        if "trace_id" not in options:
+            options.update(observation or self._span)
+        more = given.get("langfuse_tags")
+        tags = [*(self._tags or ()), *(more if isinstance(more, list) else ())]
+        options["tags"] = [tag for tag in dict.fromkeys(map(str, tags)) if not _STEP_TAG.match(tag)]
+        return cast(CheckOptions, options)
+
+
+def has_preamble(message: Any) -> TypeGuard[AIMessage]:
+    """Whether `message` has a preamble: text beside its tool calls."""
+    if not isinstance(message, AIMessage):
+        return False
+    return bool((message.tool_calls or message.invalid_tool_calls) and message.text.strip())
+
+
+def preamble_passes(message: AIMessage, check: AnswerCheck, source: Any, *, enforce: bool) -> bool:
+    """Whether the text beside a message's tool calls may go out. This blocks."""
+    text = without_reasoning(message.text).strip()
+    if _read(text, ()) in (Grounding.NO_CLAIMS, Grounding.ABSTAINED):
+        return True
+    arguments, guard = check.arguments(source, str(message.text)), check.setup.guard
+    if guard.settings.format:
+        return not enforce  # The block is certain.
+    # Models announce their first search all the time, and recording that would bury the review
+    # queue. So until something has been found, `quick` decides alone.
+    passages = arguments["contexts"]
+    if passages is not None and all(p.origin in ("system", "user") for p in passages):
+        grounding = _read(text, tuple(passages))
+        undecided = grounding == Grounding.UNDECIDED and guard.settings.on_undecided != "block"
+        return not enforce or undecided or grounding == Grounding.SUPPORTED
+    # The id and the listener are the answer's, and nobody asked a question of this text.
+    asked = [("user", question)] if (question := arguments["question"]) else []
+    arguments.update(
+        id=None,
+        on_verdict=None,
+        question=None,
+        history=[*(arguments.get("history") or ()), *asked],
+        tags=[*arguments.get("tags", ()), _PREAMBLE_TAG],
+        on_block="raise",
+    )
+    try:
+        guard.check(**arguments, answer=text, enforce=enforce)
+    except AnswerBlocked:
+        return False
+    return True
+
+
+@warn_once.on_error
+def _read(text: str, passages: tuple[Passage, ...]) -> Grounding:
+    return _quick().score(Exchange(question="", answer=text, contexts=passages)).grounding

@@ -12,7 +12,7 @@ from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from pydantic import BaseModel
 
 from rag_guard import AnswerBlocked, Verdict
-from rag_guard_langchain.shapes import (
+from rag_guard_langchain._shapes import (
     CONTEXT_KEYS,
     QUESTION_KEYS,
     FoundAnswer,

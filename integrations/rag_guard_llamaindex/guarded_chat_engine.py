@@ -15,11 +15,9 @@ from llama_index.core.memory import BaseMemory
 
 from rag_guard import AsyncGuardedStream, CheckOptions, Guard, GuardedStream, Verdict
 from rag_guard_llamaindex import _compat
-from rag_guard_llamaindex.call import EngineCheck
-from rag_guard_llamaindex.options import EngineSetup, FindContexts
-from rag_guard_llamaindex.responses import KEY, real_nodes, safe_outputs
-from rag_guard_llamaindex.sources import RESPONSES
-from rag_guard_llamaindex.watch import install
+from rag_guard_llamaindex._check import EngineCheck, EngineSetup, FindContexts
+from rag_guard_llamaindex._engine_log import install
+from rag_guard_llamaindex._responses import KEY, RESPONSES, real_nodes, safe_outputs
 
 ChatHistory = list[ChatMessage] | None
 

@@ -13,10 +13,10 @@ from langgraph.types import Overwrite
 
 from rag_guard import Guard, InputError, Served, Verdict
 from rag_guard_langchain import _compat
-from rag_guard_langchain.reading import AnswerCheck, CheckSetup, OnVerdict
-from rag_guard_langchain.rewrite import with_verdict
-from rag_guard_langchain.shapes import FoundAnswer, Selector, fields, messages_of
-from rag_guard_langchain.trail import RequestLog
+from rag_guard_langchain._check import AnswerCheck, CheckSetup, OnVerdict
+from rag_guard_langchain._request_log import RequestLog
+from rag_guard_langchain._rewrite import with_verdict
+from rag_guard_langchain._shapes import FoundAnswer, Selector, fields, messages_of
 
 _ADVICE = "To guard a chain that does not return them, use GuardedRunnable(chain, guard)."
 

@@ -10,8 +10,8 @@ from typing import Any
 from urllib.parse import quote
 
 from rag_guard import GuardError, Label, Record
-from rag_guard_langfuse.api import LangfuseApi, Unavailable
-from rag_guard_langfuse.traces import TraceTarget, api_time, shortened, target_of
+from rag_guard_langfuse._api import LangfuseApi, Unavailable
+from rag_guard_langfuse._traces import TraceTarget, api_time, shortened, target_of
 
 _SCORE, _CORRECTION = "grounded", "output"
 _LONGEST_TEXT = 99_000

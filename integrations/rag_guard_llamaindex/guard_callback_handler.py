@@ -15,13 +15,10 @@ from llama_index.core.chat_engine.types import (
 )
 
 from rag_guard import Action, CheckOptions, Guard, GuardError, Verdict
+from rag_guard_llamaindex._check import EngineCheck, EngineSetup, FindContexts, guard_stream
 from rag_guard_llamaindex._compat import MethodSpan, SpanListener
-from rag_guard_llamaindex.call import EngineCheck, guard_stream
-from rag_guard_llamaindex.options import EngineSetup, FindContexts
-from rag_guard_llamaindex.responses import KEY
-from rag_guard_llamaindex.run import EngineLog
-from rag_guard_llamaindex.sources import RESPONSES
-from rag_guard_llamaindex.watch import install
+from rag_guard_llamaindex._engine_log import EngineLog, install
+from rag_guard_llamaindex._responses import KEY, RESPONSES
 
 
 class GuardCallbackHandler(BaseCallbackHandler):

@@ -2,21 +2,30 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from llama_index.core.llms import ChatMessage, MessageRole, TextBlock
 from llama_index.core.memory import BaseMemory, ChatSummaryMemoryBuffer, Memory
+from llama_index.core.memory.simple_composable_memory import (
+    DEFAULT_INTRO_HISTORY_MESSAGE,
+    DEFAULT_OUTRO_HISTORY_MESSAGE,
+)
 
 from rag_guard import Passage
 from rag_guard.integration import UNREADABLE
-from rag_guard_llamaindex.memory import without_recollections
-from rag_guard_llamaindex.prompts import without, without_boilerplate
-from rag_guard_llamaindex.run import LONG, EngineLog, LLMCall
+from rag_guard_llamaindex import _compat
+from rag_guard_llamaindex._engine_log import LONG, EngineLog, LLMCall
 
 _SYSTEM = (MessageRole.SYSTEM, MessageRole.DEVELOPER)
 _MOST_STORED = 200
+
+_BLOCKS = re.compile(r"<memory>.*</memory>", re.DOTALL)
+# Facts that a model extracted, and earlier turns that a vector store found.
+_RECOLLECTION = re.compile(r"<(fact|message)\b.*?(?:</\1>|\Z)", re.DOTALL)
+_EMPTY_TAGS = re.compile(r"<([^<>\n]+)>\s*</\1>")
 
 
 @dataclass
@@ -132,3 +141,47 @@ def _read(
 
 def _as_system(message: ChatMessage) -> ChatMessage:
     return message.model_copy(update={"role": MessageRole.SYSTEM})
+
+
+def without(text: str, pieces: Iterable[str], *, inline: bool = True) -> str:
+    """`text` less `pieces`, including the parts of them that a prompt had room for.
+
+    A short piece is cut where it stands as a value, or else, if `inline`, once from a sentence.
+    """
+    missing = []
+    for piece in sorted({each.strip() for each in pieces} - {""}, key=len, reverse=True):
+        if piece not in text:
+            missing.append(piece)
+        elif len(piece) >= LONG:
+            text = text.replace(piece, "\n")
+        else:
+            short = re.escape(piece)
+            text, count = re.subn(rf"(?m)(?:^|(?<=: )){short}[ \t]*$", "", text)
+            found = list(re.finditer(rf"(?<![0-9A-Za-z]){short}(?![0-9A-Za-z])", text))
+            if inline and found and not count:
+                text = f"{text[: found[-1].start()]}\n{text[found[-1].end() :]}"
+    rest = "\n".join(missing)
+    lines = text.split("\n")
+    return "\n".join(x for x in lines if len(x.strip()) < LONG or x.strip() not in rest).strip()
+
+
+def without_boilerplate(text: str) -> str:
+    """`text` less LlamaIndex's default instructions, whose examples are not facts."""
+    known = _compat.default_lines()
+    kept = "\n".join(line for line in text.split("\n") if line.strip() not in known)
+    return re.sub(r"\n\s*\n", "\n\n", kept).strip()
+
+
+def without_recollections(text: str) -> str:
+    """`text` less what a memory put there about earlier turns. Static blocks stay."""
+    before, found, rest = text.partition(DEFAULT_INTRO_HISTORY_MESSAGE)
+    if found:
+        text = before + rest.rpartition(DEFAULT_OUTRO_HISTORY_MESSAGE)[2]
+    if "</memory>" not in text:
+        return text
+    return _BLOCKS.sub(_without_recollections, text)
+
+
+def _without_recollections(blocks: re.Match[str]) -> str:
+    kept, count = _RECOLLECTION.subn("", blocks[0])
+    return _EMPTY_TAGS.sub("", _EMPTY_TAGS.sub("", kept)) if count else kept
