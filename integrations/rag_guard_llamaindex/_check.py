@@ -325,6 +325,6 @@ def guard_stream(check: EngineCheck, response: Any, result: Any) -> Any:
                     yield token
 
         result.response_gen, result.async_response_gen = tokens, async_response_gen
-        result.__post_init__()  # A lock of its own.
+        _compat.renew_lock(result)
     result.response_txt = None
     return result

@@ -132,6 +132,11 @@ def duplicate(response: Any) -> Any:
     return twin
 
 
+def renew_lock(response: Any) -> None:
+    """Give an async stream a lock of its own, since reading it reads the one that it wraps."""
+    response.__post_init__()
+
+
 @cache
 def default_lines() -> frozenset[str]:
     """The lines of the framework's own prompt templates."""

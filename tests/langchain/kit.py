@@ -162,3 +162,8 @@ def run(runnable, way, given, config=None, add=total):
     if way.startswith("a"):
         result = asyncio.run(collect(result) if way == "astream" else result)
     return result[0] if "batch" in way else add(result) if "stream" in way else result
+
+
+def open_runs(handler):
+    """How many runs a `GuardCallbackHandler` still holds. Only a leak would show that otherwise."""
+    return len(handler._requests)

@@ -25,7 +25,7 @@ def test_a_blocked_answer_is_recorded_as_served(guard, handler, verdicts, way):
     record = guard.get(verdict.id)
     assert (record.action, record.served, record.question) == ("block", "original", QUESTION)
     assert [passage.id for passage in kit.sources(record)] == ["refunds", "shipping"]
-    assert not handler._requests
+    assert not kit.open_runs(handler)
 
 
 async def test_events(handler, verdicts):
@@ -103,7 +103,7 @@ def test_bound_to_a_part_of_a_chain(handler, verdicts):
     part = chain(model(BAD)).with_config(callbacks=[handler])
     (RunnableLambda(str.strip) | part | len).invoke(QUESTION)
     assert [verdict.text for verdict in verdicts] == [BAD]
-    assert not handler._requests
+    assert not kit.open_runs(handler)
 
 
 @pytest.mark.parametrize("way", ["invoke", "ainvoke"])
@@ -115,7 +115,7 @@ def test_bound_to_the_model_it_reads_the_prompt(handler, verdicts, way):
 
 def test_a_retriever_alone_has_no_answer(handler, verdicts):
     kit.Retriever().invoke(QUESTION, {"callbacks": [handler]})
-    assert not verdicts and not handler._requests
+    assert not verdicts and not kit.open_runs(handler)
 
 
 @pytest.mark.parametrize("way", ["stream", "astream"])
@@ -134,7 +134,7 @@ async def test_a_stream_closed_early_records_what_was_seen(guard, verdicts, way,
     [verdict] = verdicts
     assert (verdict.text, verdict.served) == ("".join(seen), "partial")
     assert verdict.action == ("block" if kit.leaks(seen) else "pass")
-    assert guard.get(verdict.id).question == QUESTION and not handler._requests
+    assert guard.get(verdict.id).question == QUESTION and not kit.open_runs(handler)
 
 
 @pytest.mark.parametrize("wrapped", [False, True])
@@ -179,7 +179,7 @@ def test_the_users_exception_passes_unchanged(guard, handler, verdicts, way, wra
     with pytest.raises(KeyError) as caught:
         run(runnable, way, QUESTION, {"callbacks": [handler]})
     assert caught.value is error
-    assert not verdicts and not handler._requests
+    assert not verdicts and not kit.open_runs(handler)
 
 
 @pytest.mark.parametrize("way", WAYS)
@@ -189,7 +189,7 @@ def test_with_a_wrapper_there_is_one_record(guard, handler, verdicts, way, insid
     guarded = GuardedRunnable(inner, guard, on_verdict=verdicts.append)
     assert run(guarded, way, QUESTION, {} if inside else {"callbacks": [handler]}) == kit.FALLBACK
     assert [verdict.served for verdict in verdicts] == ["fallback"]
-    assert not handler._requests
+    assert not kit.open_runs(handler)
 
 
 def test_a_footer_makes_no_second_record_but_a_model_does(guard, handler, verdicts):

@@ -71,7 +71,7 @@ def test_threads(guard, guarded, handler, verdicts):
     with ThreadPoolExecutor(COUNT) as pool:
         assert list(pool.map(ask, range(COUNT))) == [f"It is order {n}." for n in range(COUNT)]
     assert_each_has_its_own(guard, verdicts)
-    assert not handler._requests
+    assert not kit.open_runs(handler)
 
 
 async def test_asyncio(guard, guarded, handler, verdicts):
@@ -80,7 +80,7 @@ async def test_asyncio(guard, guarded, handler, verdicts):
     await asyncio.gather(runnable.abatch(QUESTIONS[:100]), *streams)
     assert_each_has_its_own(guard, verdicts)
     await asyncio.sleep(0)
-    assert not handler._requests
+    assert not kit.open_runs(handler)
     assert logs() - before < 10  # Idle threads still refer to their last call.
 
 
@@ -95,12 +95,12 @@ async def test_cancellation(guarded, handler):
     tasks = [asyncio.ensure_future(call) for call in calls]
     while len(started) < len(tasks):  # noqa: ASYNC110
         await asyncio.sleep(0.01)
-    assert handler._requests
+    assert kit.open_runs(handler)
     for task in tasks:
         task.cancel()
     ends = await asyncio.gather(*tasks, return_exceptions=True)
     assert all(isinstance(end, asyncio.CancelledError) for end in ends)
-    assert not handler._requests
+    assert not kit.open_runs(handler)
 
 
 @pytest.mark.parametrize("turns", range(1, 40, 3))
@@ -111,7 +111,7 @@ async def test_cancellation_at_any_moment(guarded, handler, turns):
     task.cancel()
     await asyncio.gather(task, return_exceptions=True)
     await asyncio.gather(*asyncio.all_tasks() - {asyncio.current_task()}, return_exceptions=True)
-    assert not handler._requests
+    assert not kit.open_runs(handler)
 
 
 async def test_early_close(guarded, handler):
@@ -125,7 +125,7 @@ async def test_early_close(guarded, handler):
     await asyncio.gather(*map(leave, QUESTIONS[:40]))
     # LangChain leaves its inner generators to the event loop, which closes them a little later.
     async with asyncio.timeout(30):
-        while handler._requests:  # noqa: ASYNC110
+        while kit.open_runs(handler):  # noqa: ASYNC110
             await asyncio.sleep(0.01)
 
 
@@ -133,7 +133,7 @@ def test_a_run_that_never_ends_is_forgotten(handler, monkeypatch):
     handler.on_chain_start(None, "lost", run_id="lost")
     monkeypatch.setattr(guard_callback_handler, "_ABANDONED_SECONDS", 0)
     own_chain().invoke(QUESTIONS[0], {"callbacks": [handler]})
-    assert not handler._requests
+    assert not kit.open_runs(handler)
 
 
 def test_uvloop(guard, guarded, verdicts):

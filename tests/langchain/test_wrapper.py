@@ -173,7 +173,7 @@ def test_a_client_that_leaves_stops_the_model_and_is_recorded(guard, verdicts):
     seen = next(stream)
     stream.close()
     assert [(v.served, v.text) for v in verdicts] == [("partial", seen)]
-    assert len(llm.tokens) < 20 and not handler._requests
+    assert len(llm.tokens) < 20 and not kit.open_runs(handler)
 
 
 async def test_an_async_client_that_leaves(guard, verdicts):
