@@ -1,4 +1,9 @@
-"""rag-guard for LangChain and LangGraph. docs/langchain.md says which class fits where."""
+"""rag-guard for LangChain and LangGraph. docs/langchain.md says which class fits where.
+
+Each class follows an answer through the same private modules: `_callbacks` writes what happened
+to a `_request_log`, `_check` makes the arguments of a check of it with `_shapes` and `_evidence`,
+and `_rewrite` builds the output to serve. `_chunks` does that for a stream.
+"""
 
 from rag_guard.integration import needs_extra
 

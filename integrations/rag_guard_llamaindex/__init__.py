@@ -1,4 +1,9 @@
-"""rag-guard for LlamaIndex. docs/llamaindex.md is the guide."""
+"""rag-guard for LlamaIndex. docs/llamaindex.md is the guide.
+
+Each class follows an answer through the same private modules: `_engine_log` notes what happened,
+`_check` makes the arguments of a check of it with `_evidence`, and `_responses` builds the response
+to serve. For an agent, `agent` and `_agent_evidence` take the place of `_check`.
+"""
 
 from rag_guard.integration import needs_extra
 
