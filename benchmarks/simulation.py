@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from benchmarks import cases, report, verdicts
-from rag_guard.review.calibration.evidence import BLOCK, LEVELS, NO_RISK, Answer, Answers, Evidence
+from rag_guard.review.calibration.labels import BLOCK, LEVELS, NO_RISK, Answer, Answers, Evidence
 from rag_guard.review.calibration.proposal import Goals, propose
 from rag_guard.review.estimates import Sample
 from rag_guard.review.statistics import Floats

@@ -11,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from rag_guard.cli import bulk, check, compare, dataset, evaluate, queue
+from rag_guard.cli import admin, check, compare, dataset, evaluate, queue
 from rag_guard.cli.calibrate import calibrate
 from rag_guard.cli.common import BAD_INPUT, CRASHED, GATE_FAILED, GateFailed, shown, warn
 from rag_guard.cli.pull import pull
@@ -34,7 +34,7 @@ app.command("eval", rich_help_panel=_FILES)(evaluate.evaluate_file)
 app.command(rich_help_panel=_FILES)(compare.compare)
 app.add_typer(dataset.app, name="dataset", rich_help_panel=_FILES)
 app.add_typer(token_app, name="token", rich_help_panel=_OPERATION)
-for command in (pull, worker, resend, bulk.export, bulk.purge, bulk.move):
+for command in (pull, worker, resend, admin.export, admin.purge, admin.move):
     app.command(rich_help_panel=_OPERATION)(command)
 
 

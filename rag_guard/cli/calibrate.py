@@ -28,8 +28,8 @@ from rag_guard.cli.common import (
 )
 from rag_guard.cli.rows import ColumnNames, ScorerName, chosen_columns, progress
 from rag_guard.errors import InputError, StoreError
-from rag_guard.review.calibration import plot, saving, sources
-from rag_guard.review.calibration.evidence import Evidence
+from rag_guard.review.calibration import output, plot, sources
+from rag_guard.review.calibration.labels import Evidence
 from rag_guard.review.calibration.proposal import Goals, Proposal, propose, propose_by_tag
 from rag_guard.review.statistics import Estimate
 from rag_guard.settings import Settings
@@ -115,8 +115,8 @@ def calibrate(
         for each in (*proposal.tags, proposal)
         if each.blocking_lost
     ]
-    refused, target = apply and bool(losses) and not force, saving.target(settings)
-    applied = apply and not refused and saving.apply(proposal, settings)
+    refused, target = apply and bool(losses) and not force, output.target(settings)
+    applied = apply and not refused and output.apply(proposal, settings)
 
     if as_json:
         print_json({**dict(proposal), "goals": goals, "applied": applied})
@@ -137,7 +137,7 @@ def calibrate(
         raise GateFailed
     if apply and not applied:
         warn(f"{target} is unchanged, since there are no thresholds to write.")
-    if applied and (variables := saving.overriding_variables()):
+    if applied and (variables := output.overriding_variables()):
         warn(f"unset {', '.join(variables)}: variables win over {target}.")
 
 

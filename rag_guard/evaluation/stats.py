@@ -11,7 +11,7 @@ import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from rag_guard._util.quantiles import student
+from rag_guard._util.stats import student
 
 _Z = 1.959964
 

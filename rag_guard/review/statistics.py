@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from rag_guard._util.quantiles import beta_odds
+from rag_guard._util.stats import beta_odds
 from rag_guard.store.audits import Audit
 from rag_guard.types.exchange import Model
 

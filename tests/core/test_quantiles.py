@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import special
 
-from rag_guard._util.quantiles import beta_odds, student
+from rag_guard._util.stats import beta_odds, student
 
 SHAPES = (0.05, 0.5, 1, 1.5, 2, 3, 17.3, 299, 4_000, 100_000)
 TAILS = (0.025, 0.05)

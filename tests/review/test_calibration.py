@@ -6,8 +6,8 @@ import pytest
 from scipy import stats
 
 from rag_guard import Assessment, Claim, ConfigError, InputError
-from rag_guard.review.calibration import plot, saving, sources
-from rag_guard.review.calibration.evidence import Answer, Answers, Evidence
+from rag_guard.review.calibration import output, plot, sources
+from rag_guard.review.calibration.labels import Answer, Answers, Evidence
 from rag_guard.review.calibration.proposal import Goals, propose, propose_by_tag
 from rag_guard.settings import Settings
 from tests.core.doubles import Calls
@@ -203,7 +203,7 @@ def test_apply_changes_the_thresholds_and_nothing_else(before):
     rows = answers([0.1] * 400, [0.3], ["a.b c"]) + answers([0.5] * 400, [0.7])
     proposal = propose_by_tag(evidence(rows), Goals(), DEFAULTS)
     old = Settings.load()
-    assert saving.apply(proposal, old)
+    assert output.apply(proposal, old)
 
     new, text = Settings.load(), path.read_text()
     assert (new.flag_at["quick"], new.block_at["quick"]) == (proposal.flag_at, proposal.block_at)
@@ -218,7 +218,7 @@ def test_apply_changes_the_thresholds_and_nothing_else(before):
 def test_apply_leaves_the_inline_scorer_its_threshold():
     Path("rag_guard.toml").write_text("block_at = 0.3\n")
     proposal = propose(evidence(OVERLAPPING, "local"), Goals(), DEFAULTS)
-    saving.apply(proposal, Settings.load())
+    output.apply(proposal, Settings.load())
     written = tomllib.loads(Path("rag_guard.toml").read_text())
     assert written["block_at"] == {"quick": 0.3, "local": proposal.block_at}
 

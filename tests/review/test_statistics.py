@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 
 from benchmarks import simulation
-from rag_guard.review.calibration.evidence import Answer
+from rag_guard.review.calibration.labels import Answer
 from rag_guard.review.estimates import Sample
 from rag_guard.review.statistics import share
 from rag_guard.store.audits import Audit

@@ -10,7 +10,7 @@ from functools import partial
 from typing import NamedTuple
 
 from rag_guard.errors import InputError
-from rag_guard.evaluation.metrics import code, grounding, ranking, relevance, rubrics
+from rag_guard.evaluation.metrics import code, measures, ranking, relevance, rubrics
 from rag_guard.evaluation.metrics.case import Case, Scores, Tools
 from rag_guard.evaluation.results import ANSWERED, COVERAGE
 from rag_guard.files import Row
@@ -32,15 +32,15 @@ class Metric(NamedTuple):
 
 _IDS = ("relevant_ids",)
 METRICS = {
-    "faithfulness": Metric(grounding.faithfulness, "scorer", ("answer", "contexts")),
-    "hallucination_rate": Metric(grounding.hallucination_rate, "scorer", ("answer", "contexts")),
-    "coverage": Metric(grounding.coverage, "scorer", ("answer", "contexts")),
+    "faithfulness": Metric(measures.faithfulness, "scorer", ("answer", "contexts")),
+    "hallucination_rate": Metric(measures.hallucination_rate, "scorer", ("answer", "contexts")),
+    "coverage": Metric(measures.coverage, "scorer", ("answer", "contexts")),
     "answer_relevancy": Metric(relevance.answer_relevancy, "either", ("question", "answer")),
     "context_precision": Metric(
         relevance.context_precision, "either", ("question", "contexts"), ("weighted",)
     ),
     "context_recall": Metric(
-        grounding.context_recall, "scorer", ("ground_truth", "contexts"), ("coverage",)
+        measures.context_recall, "scorer", ("ground_truth", "contexts"), ("coverage",)
     ),
     "precision": Metric(ranking.precision, "ids", _IDS),
     "recall": Metric(ranking.recall, "ids", _IDS),

@@ -17,7 +17,7 @@ import numpy as np
 from pydantic import Field
 
 from rag_guard._util.display import counted
-from rag_guard.review.calibration.evidence import BLOCK, PASS, Answers, Evidence, Levels, Mask, Pace
+from rag_guard.review.calibration.labels import BLOCK, PASS, Answers, Evidence, Levels, Mask, Pace
 from rag_guard.review.statistics import (
     CONFIDENCE,
     Estimate,

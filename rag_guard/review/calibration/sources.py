@@ -11,7 +11,7 @@ from rag_guard._util.threads import REMOTE_WORKERS, in_order
 from rag_guard.check.pipeline import Checker
 from rag_guard.errors import InputError
 from rag_guard.files import Row, RowError
-from rag_guard.review.calibration.evidence import LEVELS, NO_RISK, Answer, Answers, Evidence, Pace
+from rag_guard.review.calibration.labels import LEVELS, NO_RISK, Answer, Answers, Evidence, Pace
 from rag_guard.review.estimates import Sample
 from rag_guard.settings import Settings
 from rag_guard.store import Store, rollups, traffic
