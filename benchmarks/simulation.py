@@ -17,9 +17,16 @@ from typing import NamedTuple
 import numpy as np
 
 from benchmarks import cases, report, verdicts
-from rag_guard.review.calibration.labels import BLOCK, LEVELS, NO_RISK, Answer, Answers, Evidence
+from rag_guard.review.calibration.labels import (
+    BLOCK,
+    LEVELS,
+    NO_RISK,
+    CalibrationData,
+    WeightedAnswer,
+    WeightedAnswers,
+)
 from rag_guard.review.calibration.proposal import Goals, propose
-from rag_guard.review.estimates import Sample
+from rag_guard.review.estimates import AuditSample
 from rag_guard.review.statistics import Floats
 from rag_guard.settings import Settings
 from rag_guard.store import sampling
@@ -45,13 +52,13 @@ class Period(NamedTuple):
 class Population:
     """Labelled answers, and how often each occurs."""
 
-    def __init__(self, answers: Iterable[Answer], ungrounded: float | None = None) -> None:
-        self.answers = Answers(answers)
+    def __init__(self, answers: Iterable[WeightedAnswer], ungrounded: float | None = None) -> None:
+        self.answers = WeightedAnswers(answers)
         bad = self.answers.bad
         share = bad.mean() if ungrounded is None else ungrounded
         self.chances: Floats = np.where(bad, share / bad.sum(), (1 - share) / (~bad).sum())
 
-    def draw(self, rng: np.random.Generator, size: int) -> list[Answer]:
+    def draw(self, rng: np.random.Generator, size: int) -> list[WeightedAnswer]:
         return [self.answers.rows[i] for i in rng.choice(len(self.answers), size, p=self.chances)]
 
     def false_blocks(self, block_at: float) -> float:
@@ -73,7 +80,7 @@ class Result:
     def bound_held(self) -> int:
         return sum(share <= GOALS.max_false_block for share in self.false_blocks)
 
-    def calibrate(self, evidence: Evidence, population: Population) -> None:
+    def calibrate(self, evidence: CalibrationData, population: Population) -> None:
         proposal = propose(evidence, GOALS, _SETTINGS)
         self.runs += 1
         self.labels.append(proposal.labels)
@@ -114,7 +121,9 @@ def on_audits(population: Population, runs: int, period: Period, seed: int = 0) 
         unlabelled = {id(row): row._replace(grounded=None) for row in population.answers.rows}
         replayed = [unlabelled[id(answer)] for answer in traffic]
         days = len(period.answers)
-        result.calibrate(Evidence.of_audits("", None, sample, audited, replayed, days), population)
+        result.calibrate(
+            CalibrationData.of_audits("", None, sample, audited, replayed, days), population
+        )
 
         served = [answer.grounded for answer in traffic if answer.decided != BLOCK]
         truth = served.count(False) / len(served)
@@ -130,15 +139,15 @@ def on_audits(population: Population, runs: int, period: Period, seed: int = 0) 
 def on_a_file(population: Population, runs: int, seed: int = 0) -> Result:
     result, heaviest = Result(), dict.fromkeys(LEVELS.values(), 1.0)
     for run in range(runs):
-        rows = Answers(population.draw(np.random.default_rng([seed, run]), FILE_ROWS))
-        result.calibrate(Evidence("", None, rows, heaviest, Answers(())), population)
+        rows = WeightedAnswers(population.draw(np.random.default_rng([seed, run]), FILE_ROWS))
+        result.calibrate(CalibrationData("", None, rows, heaviest, WeightedAnswers(())), population)
     return result
 
 
 def _a_period(
     population: Population, rng: np.random.Generator, period: Period, name: str
-) -> tuple[list[Answer], Sample]:
-    traffic, lottery, reached = list[Answer](), Lottery(_SETTINGS), set[int]()
+) -> tuple[list[WeightedAnswer], AuditSample]:
+    traffic, lottery, reached = list[WeightedAnswer](), Lottery(_SETTINGS), set[int]()
     for day, (size, reviews) in enumerate(zip(*period, strict=True)):
         for key, answer in enumerate(population.draw(rng, size), len(traffic)):
             traffic.append(answer)
@@ -162,7 +171,7 @@ def _a_period(
         for key in drawn
     ]
     counts = Counter(answer.decided for answer in traffic)
-    return traffic, Sample(audits, {action: counts[level] for action, level in LEVELS.items()})
+    return traffic, AuditSample(audits, {action: counts[level] for action, level in LEVELS.items()})
 
 
 def _row(title: str, result: Result) -> list[str]:
@@ -184,7 +193,7 @@ def _row(title: str, result: Result) -> list[str]:
     ]
 
 
-def _rows(answers: list[Answer], runs: int, seed: int) -> Iterator[list[str]]:
+def _rows(answers: list[WeightedAnswer], runs: int, seed: int) -> Iterator[list[str]]:
     for share in (None, RARE):
         population = Population(answers, share)
         mix = f"{population.chances[population.answers.bad].sum():.0%} ungrounded"
@@ -206,7 +215,9 @@ def main() -> None:
         labelled = cases.load(dataset, args.data_dir, args.limit)
         checked = verdicts.collect(args.scorer, [case.exchange for case in labelled])
         answers = [
-            Answer(NO_RISK if v.risk is None else v.risk, 0, LEVELS[v.action], (), not case.faulty)
+            WeightedAnswer(
+                NO_RISK if v.risk is None else v.risk, 0, LEVELS[v.action], (), not case.faulty
+            )
             for case, v in zip(labelled, checked, strict=True)
         ]
         note = (

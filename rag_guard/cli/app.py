@@ -27,7 +27,7 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 _LIVE, _FILES, _OPERATION = "Watch, review and tune", "Score files", "Operate"
 app.command(rich_help_panel=_LIVE)(status)
 app.command(rich_help_panel=_LIVE)(review)
-app.add_typer(queue.app, name="queue", rich_help_panel=_LIVE)
+app.add_typer(queue.queue_app, name="queue", rich_help_panel=_LIVE)
 app.command(rich_help_panel=_LIVE)(calibrate)
 app.command(rich_help_panel=_FILES)(check.check)
 app.command("eval", rich_help_panel=_FILES)(evaluate.evaluate_file)

@@ -29,7 +29,7 @@ from rag_guard.cli.common import (
 from rag_guard.cli.rows import ColumnNames, ScorerName, chosen_columns, progress
 from rag_guard.errors import InputError, StoreError
 from rag_guard.review.calibration import output, plot, sources
-from rag_guard.review.calibration.labels import Evidence
+from rag_guard.review.calibration.labels import CalibrationData
 from rag_guard.review.calibration.proposal import Goals, Proposal, propose, propose_by_tag
 from rag_guard.review.statistics import Estimate
 from rag_guard.settings import Settings
@@ -143,7 +143,7 @@ def calibrate(
 
 def _from_file(
     file: str, columns: dict[str, str], settings: Settings, scorer: str | None, days: int
-) -> Evidence:
+) -> CalibrationData:
     label = columns.pop(sources.LABEL, sources.LABEL)
     rows = files.read_all(file, require=("answer", "contexts"), columns=columns)
     with closing(Checker(settings.offline(scorer), memory_ledger(settings))) as checker:
@@ -156,7 +156,7 @@ def _from_file(
         return evidence
 
 
-def _report(proposal: Proposal, goals: Goals, evidence: Evidence) -> None:
+def _report(proposal: Proposal, goals: Goals, evidence: CalibrationData) -> None:
     model = f" ({proposal.model})" if proposal.model else ""
     source = "reviewed audits" if evidence.audited else "the file"
     say(f"Scorer {proposal.scorer}{model}, on {source}")

@@ -27,14 +27,14 @@ from rag_guard.store.queue import Reason
 from rag_guard.store.reviews import ReviewItem
 from rag_guard.types.record import Issue, Record
 
-app = typer.Typer(help="List, show and resolve the answers that wait for review.")
+queue_app = typer.Typer(help="List, show and resolve the answers that wait for review.")
 
 Id = Annotated[str, typer.Argument(help="The answer's id.")]
-Reviewer = Annotated[str | None, typer.Option(help="Default: your login name.")]
+ReviewerName = Annotated[str | None, typer.Option(help="Default: your login name.")]
 Limit = Annotated[int, typer.Option(min=1, help="How many items to list.")]
 
 
-@app.callback(invoke_without_command=True)
+@queue_app.callback(invoke_without_command=True)
 def _list_by_default(
     context: typer.Context, limit: Limit = 50, name: GuardName = None, as_json: AsJson = False
 ) -> None:
@@ -44,7 +44,7 @@ def _list_by_default(
         raise typer.BadParameter(f"put the options after '{context.invoked_subcommand}'")
 
 
-@app.command("list")
+@queue_app.command("list")
 def list_items(limit: Limit = 50, name: GuardName = None, as_json: AsJson = False) -> None:
     """List the pending items, first to be reviewed first."""
     settings, store = existing_store(name)
@@ -57,9 +57,9 @@ def list_items(limit: Limit = 50, name: GuardName = None, as_json: AsJson = Fals
     return stdout.print(shown("\n").join(map(_entry, items)), end="")
 
 
-@app.command("next")
+@queue_app.command("next")
 def take(
-    reviewer: Reviewer = None,
+    reviewer: ReviewerName = None,
     skip: Annotated[
         bool, typer.Option("--skip", help="Leave the item you hold to others.")
     ] = False,
@@ -83,7 +83,7 @@ def take(
     return say(f"\nTo label it, with --grounded or --ungrounded:\n{shlex.join(command)}", "dim")
 
 
-@app.command()
+@queue_app.command()
 def show(id: Id, name: GuardName = None, as_json: AsJson = False) -> None:
     """Show one answer, with its passages, assessments and labels."""
     record = _queue(name).get(id)
@@ -92,14 +92,14 @@ def show(id: Id, name: GuardName = None, as_json: AsJson = False) -> None:
     return stdout.print(_details(record))
 
 
-@app.command()
+@queue_app.command()
 def resolve(
     id: Id,
     grounded: Annotated[
         bool,
         typer.Option("--grounded/--ungrounded", help="Whether the passages support the answer."),
     ],
-    reviewer: Reviewer = None,
+    reviewer: ReviewerName = None,
     correction: Annotated[str | None, typer.Option(help="The right answer.")] = None,
     note: Annotated[str | None, typer.Option(help="Anything else worth keeping.")] = None,
     issue: Annotated[list[Issue] | None, typer.Option(help="What is wrong. Repeatable.")] = None,
@@ -122,10 +122,10 @@ def resolve(
     return stdout.print(shown(f"Labelled {id} {'grounded' if grounded else 'ungrounded'}."))
 
 
-@app.command()
+@queue_app.command()
 def undo(
     id: Annotated[str | None, typer.Argument(help="Default: the last that you labelled.")] = None,
-    reviewer: Reviewer = None,
+    reviewer: ReviewerName = None,
     name: GuardName = None,
     as_json: AsJson = False,
 ) -> None:
@@ -140,7 +140,7 @@ def undo(
     return stdout.print(shown(f"Withdrew your label on {record.id}.{again}"))
 
 
-@app.command()
+@queue_app.command()
 def archive(
     older_than: Annotated[float, typer.Option(min=0, help="In days. 0 is any age.")],
     below_risk: Annotated[

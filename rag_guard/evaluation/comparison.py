@@ -10,11 +10,11 @@ from typing import Any, Literal, NamedTuple, TypeVar
 
 from rag_guard.errors import InputError
 from rag_guard.evaluation import stats
-from rag_guard.evaluation.results import ANSWERED, DECLINED, Result, lower_is_better
-from rag_guard.evaluation.run import Place, Run
+from rag_guard.evaluation.results import ANSWERED, DECLINED, RowResult, lower_is_better
+from rag_guard.evaluation.run import Run, RunPath
 
 T = TypeVar("T")
-Outcome = Literal["better", "worse", "could be noise", "not measured"]
+Direction = Literal["better", "worse", "could be noise", "not measured"]
 
 _SAME = 1e-9
 # An answer with one of these scores has claimed something.
@@ -31,13 +31,13 @@ class Difference(NamedTuple):
     difference: float | None
     low: float | None
     high: float | None
-    outcome: Outcome
+    outcome: Direction
     units: int
     """Pairs of rows, or users."""
 
     @classmethod
     def of(cls, name: str, a: float, b: float, change: stats.Interval, units: float) -> Difference:
-        outcome: Outcome = "could be noise"
+        outcome: Direction = "could be noise"
         if change.low > 0 or change.high < 0:
             outcome = "better" if (change.low > 0) != lower_is_better(name) else "worse"
         return cls(a, b, *change, outcome, int(units))
@@ -49,7 +49,7 @@ NOT_MEASURED = Difference(None, None, None, None, None, "not measured", 0)
 class Worse(NamedTuple):
     """A row of B that scores below its partner in A."""
 
-    result: Result
+    result: RowResult
     changes: dict[str, tuple[float, float | None]]
     """The score in A and in B, which is `None` if B lost it."""
 
@@ -93,7 +93,7 @@ class Comparison:
         return {"metrics": data.pop("differences"), **data}
 
 
-def compare(a: Run | Place, b: Run | Place, *, worst: int = 20) -> Comparison:
+def compare(a: Run | RunPath, b: Run | RunPath, *, worst: int = 20) -> Comparison:
     """How run `b` differs from run `a`. Rows pair up by their id, or else by their question.
 
     It takes six rows that change in one direction to leave the noise. Each metric is tested alone,
@@ -117,8 +117,8 @@ def compare(a: Run | Place, b: Run | Place, *, worst: int = 20) -> Comparison:
     ids = {result.id for result in a} - {None}
     by_id = any(result.id in ids for result in b)
     earlier = {key: (_scores(r), r.digest, r.extremes()) for key, r in _keyed(a, by_id)}
-    tallies: dict[str, _Pairs] = defaultdict(_Pairs)
-    at_worst: dict[str, _Pairs] = defaultdict(_Pairs)
+    tallies: dict[str, _PairedScores] = defaultdict(_PairedScores)
+    at_worst: dict[str, _PairedScores] = defaultdict(_PairedScores)
 
     def worse() -> Iterator[Worse]:
         for key, result in _keyed(b, by_id):
@@ -156,9 +156,9 @@ def compare(a: Run | Place, b: Run | Place, *, worst: int = 20) -> Comparison:
     return comparison
 
 
-class _Pairs:
+class _PairedScores:
     def __init__(self) -> None:
-        self.a, self.b, self._change = stats.Tally(), stats.Tally(), stats.Tally()
+        self.a, self.b, self._change = stats.Moments(), stats.Moments(), stats.Moments()
 
     def add(self, a: float, b: float) -> None:
         self.a.add(a)
@@ -171,7 +171,7 @@ class _Pairs:
         return Difference.of(name, self.a.mean, self.b.mean, stats.paired(self._change), pairs)
 
 
-def _scores(result: Result) -> dict[str, float]:
+def _scores(result: RowResult) -> dict[str, float]:
     """A row's scores and, where it is known, whether it answered."""
     if any(cause in DECLINED for cause in result.unscored.values()):
         return result.scores | {ANSWERED: 0}
@@ -193,7 +193,7 @@ def _fell(name: str, before: float, after: float) -> bool:
     return (after - before if lower_is_better(name) else before - after) > _SAME
 
 
-def _keyed(run: Run, by_id: bool) -> Iterator[tuple[tuple[str, int], Result]]:
+def _keyed(run: Run, by_id: bool) -> Iterator[tuple[tuple[str, int], RowResult]]:
     readable = (result for result in run if not result.error)
     return numbered(readable, lambda result: (by_id and result.id) or result.case)
 

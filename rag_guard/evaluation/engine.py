@@ -25,7 +25,7 @@ from rag_guard.evaluation.grader import Grader
 from rag_guard.evaluation.metrics import choose, defaults, method
 from rag_guard.evaluation.metrics.case import TestRunner, Tools
 from rag_guard.evaluation.results import VERSION, Header
-from rag_guard.evaluation.run import UNSAVED, Place, Run
+from rag_guard.evaluation.run import UNSAVED, Run, RunPath
 from rag_guard.evaluation.scoring import Scoring, digest
 from rag_guard.files import Row, RowError, Source
 from rag_guard.guard import Guard
@@ -52,7 +52,7 @@ def evaluate(
     test_runner: TestRunner | None = None,
     guard: Guard | None = None,
     columns: Mapping[str, str] | None = None,
-    save: Place | None = None,
+    save: RunPath | None = None,
     progress: Callable[[int], object] | None = None,
     before: Callable[[Sequence[str], Sequence[Row]], object] | None = None,
 ) -> Run:
@@ -154,7 +154,7 @@ def _recorded(settings: Settings, tools: Tools) -> dict[str, object]:
     }
 
 
-def _paths(save: Place, header: Header) -> tuple[Path, Path]:
+def _paths(save: RunPath, header: Header) -> tuple[Path, Path]:
     """Where the run is written, and where it goes once it is whole."""
     if save == AUTOMATIC:
         same = hashlib.sha256(header.model_dump_json(exclude={"created_at"}).encode()).hexdigest()

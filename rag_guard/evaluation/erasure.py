@@ -16,7 +16,7 @@ from pydantic import ValidationError
 
 from rag_guard.errors import GuardError
 from rag_guard.evaluation import journal
-from rag_guard.evaluation.results import Result
+from rag_guard.evaluation.results import RowResult
 from rag_guard.files import cells
 from rag_guard.files.writer import private, reporting
 from rag_guard.privacy.redaction import Redact, spellings, users_in
@@ -111,7 +111,7 @@ class Erasure:
                     else:
                         yield line, False
 
-    def _is_theirs(self, result: Result) -> bool:
+    def _is_theirs(self, result: RowResult) -> bool:
         # Earlier releases saved no `users`.
         named = [*result.users, *map(cells.name, users_in(result.columns))]
         return self._user is None or not self._user.isdisjoint(named)
@@ -123,8 +123,8 @@ def _runs() -> list[Path]:
     return sorted(path for each in folders for path in each.rglob("*") if journal.is_run(path))
 
 
-def _parsed(line: bytes) -> Result | None:
+def _parsed(line: bytes) -> RowResult | None:
     try:
-        return Result.model_validate_json(line)
+        return RowResult.model_validate_json(line)
     except ValidationError:
         return None

@@ -13,7 +13,7 @@ from rag_guard.errors import InputError
 from rag_guard.evaluation.comparison import Comparison, Difference
 from rag_guard.evaluation.metrics import METRICS
 from rag_guard.evaluation.results import ANSWERED, COVERAGE, DECLINED, UNDECIDED, lower_is_better
-from rag_guard.evaluation.run import Place, Run
+from rag_guard.evaluation.run import Run, RunPath
 from rag_guard.files.writer import writing
 
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
@@ -21,7 +21,7 @@ _TOO_LITTLE = "the scorer decided too little to tell"
 _DECIDE_MORE = "; use a deeper --scorer, or see --allow-undecided"
 
 
-class Gate(NamedTuple):
+class GateResult(NamedTuple):
     name: str
     passed: bool
     message: str
@@ -37,7 +37,7 @@ def check_gates(
     allow_unscored: bool = False,
     allow_abstentions: bool = False,
     allow_undecided: bool = False,
-) -> list[Gate]:
+) -> list[GateResult]:
     """One gate per limit, and one per metric of a comparison with a baseline.
 
     Unscored rows fail a gate. Abstentions do so only if they may hide something: if the limit would
@@ -49,14 +49,14 @@ def check_gates(
     check_limits(run.methods, under, over)
     allow_abstentions |= allow_unscored
 
-    def gate(title: str, name: str, passed: bool, message: str) -> Gate:
+    def gate(title: str, name: str, passed: bool, message: str) -> GateResult:
         causes = [] if allow_unscored else _causes(run, name).most_common()
         failed = (f"{n:,}: {cause}" for cause, n in causes if cause not in (*DECLINED, UNDECIDED))
         if listed := "; ".join(failed):
             message += f", and rows are unscored ({listed}); see --allow-unscored"
-        return Gate(title, passed and not listed, message)
+        return GateResult(title, passed and not listed, message)
 
-    def gates() -> Iterator[Gate]:
+    def gates() -> Iterator[GateResult]:
         for sign, limits in ((">=", under), ("<=", over)):
             for name, limit in limits.items():
                 found = _within(run, name, limit, allow_abstentions, allow_undecided)
@@ -66,13 +66,13 @@ def check_gates(
         for name in (*run.methods, ANSWERED):
             title, cause = f"{name} against {comparison.a}", comparison.left_out.get(name)
             if cause and not cause.startswith("is only"):
-                yield Gate(title, False, f"it {cause}")
+                yield GateResult(title, False, f"it {cause}")
             elif name in comparison.differences and not (name == ANSWERED and allow_abstentions):
                 yield gate(title, name, *_against(run, name, comparison, max_drop, allow_undecided))
         if comparison.only_in_a and not allow_unscored:
             # Rows that crashed the application, and so never reached the file, look like this.
             missing = f"{comparison.only_in_a:,} of its rows are missing from this run"
-            yield Gate(f"rows of {comparison.a}", False, missing)
+            yield GateResult(f"rows of {comparison.a}", False, missing)
 
     return list(gates())
 
@@ -166,7 +166,7 @@ def _against(
     return holds(change), f"{message}: {change.outcome}"
 
 
-def write_junit(path: Place, run: Run, gates: Sequence[Gate]) -> None:
+def write_junit(path: RunPath, run: Run, gates: Sequence[GateResult]) -> None:
     """One test case per gate. A failure lists the worst rows."""
     counts = {"tests": str(len(gates)), "failures": str(sum(not g.passed for g in gates))}
     root = ElementTree.Element("testsuites", counts)

@@ -13,7 +13,7 @@ from pydantic import ValidationError
 
 from rag_guard._util import locations
 from rag_guard.errors import InputError
-from rag_guard.evaluation.results import VERSION, Header, Result
+from rag_guard.evaluation.results import VERSION, Header, RowResult
 from rag_guard.files.writer import private, reporting
 from rag_guard.store.sqlite import FOLDER
 
@@ -55,7 +55,7 @@ def read_header(path: Path) -> Header:
         raise InputError(f"{path}: line 1 is damaged") from None
 
 
-def read_results(path: Path, metrics: Set[str]) -> Iterator[Result]:
+def read_results(path: Path, metrics: Set[str]) -> Iterator[RowResult]:
     """Raises `InputError` at the end if the file was cut short."""
     with reporting(path, "read"), path.open("rb") as file:
         file.readline()
@@ -63,7 +63,7 @@ def read_results(path: Path, metrics: Set[str]) -> Iterator[Result]:
             if line.strip() == _end(count):
                 return
             try:
-                result = Result.model_validate_json(line)
+                result = RowResult.model_validate_json(line)
             except ValidationError:
                 result = None
             # Each row accounts for every metric, so that none can slip past a gate.
@@ -125,7 +125,7 @@ class Journal:
         """Whether the next result is already there. After one that is not, none is."""
         start, line = self._file.tell(), self._file.readline()
         try:
-            result = Result.model_validate_json(line)
+            result = RowResult.model_validate_json(line)
             there = line.endswith(b"\n") and result.digest == digest and not result.retryable
         except ValidationError:
             there = False
@@ -136,7 +136,7 @@ class Journal:
             self._file.truncate()
         return there
 
-    def add(self, result: Result) -> None:
+    def add(self, result: RowResult) -> None:
         self._write(result.model_dump_json(exclude_defaults=True).encode())
         self.rows += 1
 

@@ -49,7 +49,9 @@ def compare_variants(store: Store, a: str, b: str, *, days: float | None = None)
         raise InputError("each variant needs users of its own: give check() a user_id")
     differences = {}
     for name, rows in means.items():
-        tallies: dict[str, dict[str, stats.Tally]] = defaultdict(lambda: defaultdict(stats.Tally))
+        tallies: dict[str, dict[str, stats.Moments]] = defaultdict(
+            lambda: defaultdict(stats.Moments)
+        )
         for variant, user, method, mean in rows:
             if user and user not in both and mean is not None:
                 tallies[method][variant].add(float(mean))

@@ -57,7 +57,7 @@ def pairwise(
     pairs = [(in_a[key], row) for key, row in in_b.items() if key in in_a]
     if not pairs:
         raise InputError("the files have no row in common: rows pair up by id, or else by question")
-    found, wins = Preferences(unpaired=len(in_a) + len(in_b) - 2 * len(pairs)), stats.Tally()
+    found, wins = Preferences(unpaired=len(in_a) + len(in_b) - 2 * len(pairs)), stats.Moments()
 
     with grading("pairwise judging", guard, judge) as grader:
 

@@ -9,8 +9,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from rag_guard.evaluation.comparison import Comparison
 from rag_guard.evaluation.diagnosis import ADVICE
-from rag_guard.evaluation.gates import Gate
-from rag_guard.evaluation.results import Result, lower_is_better
+from rag_guard.evaluation.gates import GateResult
+from rag_guard.evaluation.results import RowResult, lower_is_better
 from rag_guard.evaluation.run import Run
 from rag_guard.evaluation.summary import BINS
 from rag_guard.files.writer import writing
@@ -21,7 +21,11 @@ _ANSWER = 3_000
 
 
 def write(
-    path: Path, run: Run, by: Sequence[str], comparison: Comparison | None, gates: Sequence[Gate]
+    path: Path,
+    run: Run,
+    by: Sequence[str],
+    comparison: Comparison | None,
+    gates: Sequence[GateResult],
 ) -> None:
     templates = Environment(
         loader=PackageLoader(__package__),
@@ -53,7 +57,7 @@ def write(
         file.write(page)
 
 
-def _pieces(result: Result) -> Iterator[tuple[str, bool]]:
+def _pieces(result: RowResult) -> Iterator[tuple[str, bool]]:
     """The answer in pieces, each with whether it is unsupported."""
     answer, at = result.answer or "", 0
     for start, end in sorted(result.marks):

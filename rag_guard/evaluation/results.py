@@ -59,7 +59,7 @@ class Header(_Stored):
     settings: dict[str, Any]
 
 
-class Result(_Stored):
+class RowResult(_Stored):
     """The scores of one row, and enough of its text to see why."""
 
     row: int

@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, Any
 from rag_guard.errors import InputError, needs_extra
 from rag_guard.evaluation import journal
 from rag_guard.evaluation.diagnosis import ADVICE
-from rag_guard.evaluation.results import Result, lower_is_better
-from rag_guard.evaluation.summary import Estimate, Summary
+from rag_guard.evaluation.results import RowResult, lower_is_better
+from rag_guard.evaluation.summary import Mean, Summary
 from rag_guard.files import cells
 from rag_guard.files.columns import key
 from rag_guard.files.writer import as_text, private, reporting, writing
@@ -24,9 +24,9 @@ if TYPE_CHECKING:
     import pandas
 
     from rag_guard.evaluation.comparison import Comparison
-    from rag_guard.evaluation.gates import Gate
+    from rag_guard.evaluation.gates import GateResult
 
-Place = str | os.PathLike[str]
+RunPath = str | os.PathLike[str]
 
 NO_VALUE = "(none)"
 UNSAVED = "unsaved.run"
@@ -44,7 +44,7 @@ class Run:
     apply to it.
     """
 
-    def __init__(self, run: Place) -> None:
+    def __init__(self, run: RunPath) -> None:
         self.path = journal.path_of(run).absolute()
         self._header = journal.read_header(journal.path_of(run))
         self._stamp = self._stamped()
@@ -67,7 +67,7 @@ class Run:
         return (self._header.source or "rows") if self.path.name == UNSAVED else self.path.stem
 
     @property
-    def metrics(self) -> dict[str, Estimate]:
+    def metrics(self) -> dict[str, Mean]:
         return self.summary.metrics
 
     @property
@@ -80,13 +80,13 @@ class Run:
         """When it ran, on what, and with which settings."""
         return self._header.model_dump(mode="json", include={"created_at", "source", "settings"})
 
-    def __getitem__(self, name: str) -> Estimate:
+    def __getitem__(self, name: str) -> Mean:
         """A metric, or a part such as "quality.accuracy"."""
         if name not in self.summary.every:
             raise InputError(f"the run has no {name!r}; it has {', '.join(self.summary.every)}")
         return self.summary.estimate(name)
 
-    def __iter__(self) -> Iterator[Result]:
+    def __iter__(self) -> Iterator[RowResult]:
         if self._stamped() != self._stamp:
             raise InputError(f"{self.path} was replaced after this run was opened")
         # Yielded from here, so that an unsaved run, and with it its file, outlives the loop.
@@ -115,11 +115,11 @@ class Run:
                 raise InputError(f"{column} has more than {MAX_GROUPS:,} values to group by")
         return dict(sorted(groups.items(), key=lambda group: (-group[1].rows, group[0])))
 
-    def worst(self, count: int = 10) -> list[Result]:
+    def worst(self, count: int = 10) -> list[RowResult]:
         """The rows with a diagnosis, worst first."""
         merits = self.methods.keys() - {"coverage"}  # An undecided claim is no fault.
 
-        def badness(result: Result) -> float:
+        def badness(result: RowResult) -> float:
             scores = ((n, s) for n, s in result.scores.items() if n in merits)
             return sum(score if lower_is_better(name) else 1 - score for name, score in scores)
 
@@ -143,7 +143,7 @@ class Run:
         frame = pandas.DataFrame(self._table())
         return frame.astype(dict.fromkeys(self.summary.every, "float64"))
 
-    def to_csv(self, path: Place) -> None:
+    def to_csv(self, path: RunPath) -> None:
         """The same table for a spreadsheet, in which no text can act as a formula."""
         with writing(Path(path), "utf-8-sig") as file:
             writer = csv.writer(file)
@@ -154,18 +154,18 @@ class Run:
 
     def to_html(
         self,
-        path: Place,
+        path: RunPath,
         *,
         by: Sequence[str] = (),
         comparison: Comparison | None = None,
-        gates: Sequence[Gate] = (),
+        gates: Sequence[GateResult] = (),
     ) -> None:
         """A report in one file, with charts and the worst rows. It loads nothing."""
         from rag_guard.evaluation import report
 
         report.write(Path(path), self, [by] if isinstance(by, str) else by, comparison, gates)
 
-    def save(self, run: Place) -> Path:
+    def save(self, run: RunPath) -> Path:
         """Keep a copy under a name or at a path."""
         path = journal.path_of(run)
         journal.refuse_to_replace(path)

@@ -12,9 +12,9 @@ from rag_guard._util import display
 from rag_guard._util.logs import Warnings, describe
 from rag_guard.check.request import MAX_ANSWER
 from rag_guard.evaluation.diagnosis import diagnose
-from rag_guard.evaluation.metrics import Metric
+from rag_guard.evaluation.metrics import MetricSpec
 from rag_guard.evaluation.metrics.case import Case, Scores, Tools, Unscored
-from rag_guard.evaluation.results import UNREADABLE, Result
+from rag_guard.evaluation.results import UNREADABLE, RowResult
 from rag_guard.files import Row, RowError, cells
 from rag_guard.privacy.redaction import Redact, masked_id, names_user, pseudonym, redacted, users_in
 from rag_guard.scorers.judge import BUDGET_SPENT, JudgeError
@@ -46,15 +46,17 @@ def _hash(value: object) -> str:
 
 
 class Scoring:
-    def __init__(self, metrics: Mapping[str, Metric], tools: Tools, redact: Redact | None) -> None:
+    def __init__(
+        self, metrics: Mapping[str, MetricSpec], tools: Tools, redact: Redact | None
+    ) -> None:
         self._metrics, self._tools, self._redact = metrics, tools, redact
         self._warn = Warnings()
 
-    def __call__(self, numbered: tuple[int, Row | RowError]) -> Result:
+    def __call__(self, numbered: tuple[int, Row | RowError]) -> RowResult:
         number, row = numbered
         if isinstance(row, RowError):
             unread = dict.fromkeys(self._metrics, UNREADABLE)
-            return Result(row=number, digest=digest(row), unscored=unread, error=str(row))
+            return RowResult(row=number, digest=digest(row), unscored=unread, error=str(row))
         case, retryable = Case(row, self._tools), False
         scores: dict[str, float] = {}
         unscored: dict[str, str] = {}
@@ -72,7 +74,7 @@ class Scoring:
             scores |= {f"{name}.{part}" if part else name: s for part, s in measured.items()}
         diagnosis = diagnose(case, scores, unscored)
         faults = [c for c in case.assessment.claims if c.faulty] if case.assessment else []
-        return Result(
+        return RowResult(
             row=number,
             digest=digest(row),
             case=case_of(row),

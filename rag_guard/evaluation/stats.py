@@ -23,7 +23,7 @@ class Interval(NamedTuple):
 
 
 @dataclass
-class Tally:
+class Moments:
     """Running moments, so that no score has to be kept."""
 
     count: float = 0
@@ -52,12 +52,12 @@ class Tally:
         return padded.mean, spread / padded.count
 
 
-def mean(scores: Tally) -> Interval:
+def mean(scores: Moments) -> Interval:
     centre, variance = scores._padded(0, 1, _Z**2 / 2)
     return _around(scores.mean, centre, _Z * math.sqrt(variance), lowest=0)
 
 
-def paired(differences: Tally) -> Interval:
+def paired(differences: Moments) -> Interval:
     """The mean of row-by-row differences."""
     if differences.count < 2:
         return Interval(differences.mean, -1, 1)
@@ -66,7 +66,7 @@ def paired(differences: Tally) -> Interval:
     return _around(differences.mean, centre, _t(differences.count - 1) * math.sqrt(variance))
 
 
-def unpaired(a: Tally, b: Tally) -> Interval:
+def unpaired(a: Moments, b: Moments) -> Interval:
     """The mean of `b` less that of `a`."""
     value, fewest = round(b.mean - a.mean, 12), min(a.count, b.count)
     if fewest < 2:

@@ -7,12 +7,12 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from rag_guard.evaluation import stats
-from rag_guard.evaluation.results import Result
+from rag_guard.evaluation.results import RowResult
 
 BINS = 10
 
 
-class Estimate(NamedTuple):
+class Mean(NamedTuple):
     """A mean over the scored rows, with its 95% interval. `None` where no row was scored."""
 
     mean: float | None
@@ -37,11 +37,11 @@ class Summary:
         """Answers with at least one unsupported claim."""
         self.undecided = 0
         """Answers with at least one undecided claim."""
-        self.at_worst: dict[str, stats.Tally] = defaultdict(stats.Tally)
+        self.at_worst: dict[str, stats.Moments] = defaultdict(stats.Moments)
         """By metric, the scores if every undecided claim were a fault."""
-        self._tallies: dict[str, stats.Tally] = defaultdict(stats.Tally)
+        self._tallies: dict[str, stats.Moments] = defaultdict(stats.Moments)
 
-    def add(self, result: Result) -> None:
+    def add(self, result: RowResult) -> None:
         self.rows += 1
         for name, score in result.scores.items():
             self._tallies[name].add(score)
@@ -59,23 +59,23 @@ class Summary:
             self.faulty_answers.update(set(result.faults))
 
     @property
-    def metrics(self) -> dict[str, Estimate]:
+    def metrics(self) -> dict[str, Mean]:
         return {name: self.estimate(name) for name in self.causes}
 
     @property
-    def parts(self) -> dict[str, Estimate]:
+    def parts(self) -> dict[str, Mean]:
         return {name: self.estimate(name) for name in self._tallies if name not in self.causes}
 
     @property
-    def every(self) -> dict[str, Estimate]:
+    def every(self) -> dict[str, Mean]:
         """Each metric, followed by its parts."""
         order, both = list(self.causes), self.metrics | self.parts
         return {n: both[n] for n in sorted(both, key=lambda n: order.index(n.partition(".")[0]))}
 
-    def estimate(self, name: str) -> Estimate:
+    def estimate(self, name: str) -> Mean:
         if not (tally := self._tallies.get(name)):
-            return Estimate(None, None, None, 0, self.rows)
-        return Estimate(*stats.mean(tally), int(tally.count), self.rows - int(tally.count))
+            return Mean(None, None, None, 0, self.rows)
+        return Mean(*stats.mean(tally), int(tally.count), self.rows - int(tally.count))
 
     def data(self) -> dict[str, Any]:
         return {

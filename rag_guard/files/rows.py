@@ -41,7 +41,7 @@ class RowError(InputError):
         return ": ".join(filter(None, (self.place, self.field, self.problem)))
 
 
-class Step(NamedTuple):
+class RowHop(NamedTuple):
     """One retrieval of a multi-hop pipeline."""
 
     query: str
@@ -66,7 +66,7 @@ class Row:
     retrieved_ids: tuple[str, ...] | None = None
     relevant_ids: Mapping[str, float] | None = None
     """Each with its grade."""
-    hops: tuple[Step, ...] | None = None
+    hops: tuple[RowHop, ...] | None = None
     extra: Mapping[str, Any] = field(default_factory=dict)
     """The other columns, as they were read."""
 
@@ -257,12 +257,12 @@ def _ground_truth(value: Any) -> str | None:
     return "\n".join(texts).strip() or None
 
 
-def _hops(value: Any) -> tuple[Step, ...]:
+def _hops(value: Any) -> tuple[RowHop, ...]:
     steps = []
     for hop in cells.items(value):
         if not isinstance(hop, Mapping) or hop.get("query") is None or hop.get("contexts") is None:
             raise ValueError('must be a list of objects, each with "query" and "contexts"')
-        steps.append(Step(clean(cells.text(hop["query"])), _contexts(hop["contexts"])))
+        steps.append(RowHop(clean(cells.text(hop["query"])), _contexts(hop["contexts"])))
     return tuple(steps)
 
 

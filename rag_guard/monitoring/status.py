@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from rag_guard.errors import StoreError
 from rag_guard.monitoring import alerts
 from rag_guard.monitoring.trends import Rates, Spend
-from rag_guard.review.estimates import Sample, UngroundedRate
+from rag_guard.review.estimates import AuditSample, UngroundedRate
 from rag_guard.settings import Settings
 from rag_guard.store import Store, counters, owners, rollups, traffic
 from rag_guard.store.counters import DAY
@@ -87,7 +87,7 @@ def status(store: Store, settings: Settings) -> Status:
     found, first = health(store, settings), counters.today() - ESTIMATE_DAYS + 1
     with store.read() as connection:
         month = rollups.total(connection, store.guard, first)
-    ungrounded = Sample.load(store, first).ungrounded_served(month)
+    ungrounded = AuditSample.load(store, first).ungrounded_served(month)
     return Status(**dict(found), ungrounded=ungrounded, queue=queue_status(store))
 
 

@@ -7,7 +7,7 @@ from collections import Counter
 from typing import Any
 
 from rag_guard.errors import InputError
-from rag_guard.review.estimates import Sample, UngroundedRate
+from rag_guard.review.estimates import AuditSample, UngroundedRate
 from rag_guard.store import Store, counters, rollups
 from rag_guard.store.queue import ARCHIVED_ANSWERS
 from rag_guard.store.queue_stats import QueueHistory, QueueSize
@@ -115,7 +115,7 @@ def trends(store: Store, *, days: int = 30, tag: str | None = None) -> Trends:
         spent = counters.by_day(connection, guard, first)
         queue = QueueHistory(connection, guard, range(first, today + 1), chosen)
         archived = counters.total(connection, guard, ARCHIVED_ANSWERS)
-    sample = Sample.load(store, first)
+    sample = AuditSample.load(store, first)
 
     def period(sums: Sums, size: QueueSize) -> dict[str, Any]:
         waiting = {"queue_size": size.items, "queue_age_seconds": size.oldest_seconds}

@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from rag_guard.review import statistics
-from rag_guard.review.statistics import Estimate, Tally
+from rag_guard.review.statistics import Estimate, WeightSum
 from rag_guard.store import Store, rollups
 from rag_guard.store.audits import Audit, audits_since
 from rag_guard.types.exchange import Model
@@ -27,7 +27,7 @@ class UngroundedRate(Model):
     """Audits that were drawn, but do not count yet."""
 
 
-class Sample:
+class AuditSample:
     """The audits of some days, and the traffic that they were drawn from, by action."""
 
     def __init__(self, audits: Sequence[Audit], traffic: Mapping[str, float]) -> None:
@@ -36,7 +36,7 @@ class Sample:
         self.unheard = statistics.unheard(audits, traffic)
 
     @classmethod
-    def load(cls, store: Store, since_day: int) -> Sample:
+    def load(cls, store: Store, since_day: int) -> AuditSample:
         """The rollups must be up to date."""
         with store.read() as connection:
             drawn = audits_since(connection, store.guard, since_day)
@@ -77,7 +77,7 @@ class Sample:
         # Blocked answers are served too, in observe mode or under a callback.
         served = {action.value: sums[action] for action in (Action.PASS, Action.FLAG)}
         served[Action.BLOCK] = max(sums["served_original"] - sum(served.values()), 0)
-        unknown = Tally.of(np.array(kinds[None])).plus(sum(served[a] for a in self.unheard), 0)
+        unknown = WeightSum.of(np.array(kinds[None])).plus(sum(served[a] for a in self.unheard), 0)
         heaviest = max((self.heaviest[a] for a, count in served.items() if count), default=0)
         rate = statistics.share(
             np.array(kinds[False]), np.array(kinds[True]), heaviest, unknown, unknown

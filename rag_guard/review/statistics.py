@@ -29,21 +29,21 @@ class Estimate(Model):
     high: float
 
 
-class Tally(NamedTuple):
+class WeightSum(NamedTuple):
     """The sum of some weights, and the sum of their squares, which estimates its variance."""
 
     total: float = 0
     variance: float = 0
 
     @classmethod
-    def of(cls, weights: Floats) -> Tally:
+    def of(cls, weights: Floats) -> WeightSum:
         return cls(float(weights.sum()), float(weights @ weights))
 
-    def plus(self, weight: float, variance: float) -> Tally:
-        return Tally(self.total + weight, self.variance + variance)
+    def plus(self, weight: float, variance: float) -> WeightSum:
+        return WeightSum(self.total + weight, self.variance + variance)
 
 
-NOTHING = Tally()
+NOTHING = WeightSum()
 
 
 def weights(audits: Sequence[Audit], traffic: Mapping[str, float]) -> Floats:
@@ -80,7 +80,7 @@ def unheard(audits: Sequence[Audit], traffic: Mapping[str, float]) -> dict[str, 
     return {action: count for action, count in traffic.items() if count and not heard[action]}
 
 
-def upper_bound(events: Tally, others: Tally, heaviest: float, tail: float = TAIL) -> float:
+def upper_bound(events: WeightSum, others: WeightSum, heaviest: float, tail: float = TAIL) -> float:
     """A bound on events / (events + others) that is too low with a chance of at most `tail`.
 
     Each total is treated as gamma-distributed, after one more event of the `heaviest` weight is
@@ -99,14 +99,14 @@ def share(
     events: Floats,
     others: Floats,
     heaviest: float,
-    maybe_events: Tally = NOTHING,
-    maybe_others: Tally = NOTHING,
+    maybe_events: WeightSum = NOTHING,
+    maybe_others: WeightSum = NOTHING,
 ) -> Estimate | None:
     """The share of events, given the weights of both kinds. None for an empty sample.
 
-    Answers without a label count only against the end of the interval that they could move.
+    WeightedAnswers without a label count only against the end of the interval that they could move.
     """
-    yes, no = Tally.of(events), Tally.of(others)
+    yes, no = WeightSum.of(events), WeightSum.of(others)
     if not yes.total + no.total:
         return None
     value = yes.total / (yes.total + no.total)

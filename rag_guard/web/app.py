@@ -16,7 +16,7 @@ from rag_guard.errors import ConfigError, InputError, StoreError
 from rag_guard.settings import Settings
 from rag_guard.store import Store
 from rag_guard.web import access, dashboard, listing, reviewing
-from rag_guard.web.shield import LOOPBACK, Shield
+from rag_guard.web.shield import LOOPBACK, RequestFilter
 from rag_guard.web.site import Site, page, site_of
 
 if TYPE_CHECKING:
@@ -50,7 +50,7 @@ def build(settings: Settings, store: Store, *, also_host: str | None = None) -> 
     for kind in (HTTPException, RequestValidationError, InputError, StoreError):
         app.add_exception_handler(kind, _explain)
     hosts = {*LOOPBACK, *settings.console_hosts, *filter(None, [also_host])}
-    app.add_middleware(Shield, hosts=hosts)
+    app.add_middleware(RequestFilter, hosts=hosts)
     return app
 
 

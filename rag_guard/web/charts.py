@@ -11,8 +11,8 @@ from collections.abc import Callable, Sequence
 from datetime import date
 from typing import NamedTuple
 
-Format = Callable[[float | None], str]
-Values = Sequence[float | None]
+_Format = Callable[[float | None], str]
+_Values = Sequence[float | None]
 
 _STEPS = 4
 # With more days than this, one is too narrow to point at.
@@ -22,7 +22,7 @@ _MOST_HINTS = 120
 class Series(NamedTuple):
     name: str
     colour: str
-    values: Values
+    values: _Values
 
 
 class Shape(NamedTuple):
@@ -47,7 +47,7 @@ def chart(
     title: str,
     days: Sequence[date],
     series: Sequence[Series],
-    show: Format,
+    show: _Format,
     *,
     bars: bool = False,
     top: float | None = None,

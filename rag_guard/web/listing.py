@@ -30,7 +30,7 @@ _CHOICES = {
 }
 
 
-class Sweep(Model):
+class ArchiveRequest(Model):
     older_than_days: float
     below_risk: float | None = None
     reason: Reason | None = None
@@ -50,8 +50,8 @@ def answers(request: Request, after: str | None = None) -> Response:
 
 
 @router.post("/archive")
-def archive(request: Request, sweep: Sweep) -> Archived:
-    return site_of(request).queue.archive(**dict(sweep))
+def archive(request: Request, asked: ArchiveRequest) -> Archived:
+    return site_of(request).queue.archive(**dict(asked))
 
 
 def _filter(given: dict[str, str]) -> Filter:

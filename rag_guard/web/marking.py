@@ -55,7 +55,7 @@ class Doubt:
     quote: Quote | None = None
 
 
-class Source(NamedTuple):
+class MarkedPassage(NamedTuple):
     number: int
     passage: Passage
     doubts: list[int]
@@ -66,7 +66,7 @@ class Source(NamedTuple):
 class Marked(NamedTuple):
     answer: list[Piece]
     doubts: list[Doubt]
-    sources: list[Source]
+    sources: list[MarkedPassage]
     """Those with evidence for a doubt come first."""
     undecided: list[tuple[Claim, Quote | None]]
     """The other claims that no check decided, each with the nearest evidence."""
@@ -177,7 +177,7 @@ def _quote(index: int, text: str, start: int, end: int) -> Quote:
     return Quote(index + 1, before.lstrip(), text[start:end], after.rstrip())
 
 
-def _source(index: int, passage: Passage, marks: list[Mark]) -> Source:
+def _source(index: int, passage: Passage, marks: list[Mark]) -> MarkedPassage:
     text, folds, position = passage.text, [], 0
     if len(text) > _WHOLE:
         cited = [mark for mark in marks if mark.doubt] or marks
@@ -188,7 +188,7 @@ def _source(index: int, passage: Passage, marks: list[Mark]) -> Source:
             position = max(position, end)
     runs = groupby(pieces(text, [*marks, *folds]), lambda piece: "folded" in piece.kinds)
     doubts = sorted({mark.doubt for mark in marks if mark.doubt})
-    return Source(index + 1, passage, doubts, [(folded, list(run)) for folded, run in runs])
+    return MarkedPassage(index + 1, passage, doubts, [(folded, list(run)) for folded, run in runs])
 
 
 def _break(text: str, position: int) -> int:

@@ -27,7 +27,7 @@ _HEADERS = {
 }
 
 
-class Shield:
+class RequestFilter:
     def __init__(self, app: ASGIApp, hosts: Iterable[str]) -> None:
         self._app, self._hosts = app, {host.lower().strip("[]") for host in hosts}
 

@@ -5,12 +5,12 @@ import pytest
 
 from rag_guard import InputError, assign_variant, evaluate
 from rag_guard.evaluation import compare, stats
-from rag_guard.evaluation.stats import Tally
+from rag_guard.evaluation.stats import Moments
 from tests.evaluation.support import BAD, DECLINED, GOOD, saved
 
 
 def tally(values):
-    found = Tally()
+    found = Moments()
     for value in values:
         found.add(value)
     return found

@@ -7,7 +7,7 @@ from scipy import stats
 
 from rag_guard import Assessment, Claim, ConfigError, InputError
 from rag_guard.review.calibration import output, plot, sources
-from rag_guard.review.calibration.labels import Answer, Answers, Evidence
+from rag_guard.review.calibration.labels import CalibrationData, WeightedAnswer, WeightedAnswers
 from rag_guard.review.calibration.proposal import Goals, propose, propose_by_tag
 from rag_guard.settings import Settings
 from tests.core.doubles import Calls
@@ -20,11 +20,15 @@ LENIENT = Goals(max_false_block=0.1)
 
 def answers(good, bad, tags=()):
     pairs = [(risk, True) for risk in good] + [(risk, False) for risk in bad]
-    return [Answer(r, 0, int(r >= 0.5) + int(r >= 0.9), tags, grounded) for r, grounded in pairs]
+    return [
+        WeightedAnswer(r, 0, int(r >= 0.5) + int(r >= 0.9), tags, grounded) for r, grounded in pairs
+    ]
 
 
 def evidence(rows, scorer="quick"):
-    return Evidence(scorer, None, Answers(rows), {0: 1, 1: 1, 2: 1}, Answers(()))
+    return CalibrationData(
+        scorer, None, WeightedAnswers(rows), {0: 1, 1: 1, 2: 1}, WeightedAnswers(())
+    )
 
 
 OVERLAPPING = answers(np.linspace(0, 0.8, 1_000), np.linspace(0.3, 1, 700))

@@ -3,8 +3,8 @@ import pytest
 from scipy import stats
 
 from benchmarks import simulation
-from rag_guard.review.calibration.labels import Answer
-from rag_guard.review.estimates import Sample
+from rag_guard.review.calibration.labels import WeightedAnswer
+from rag_guard.review.estimates import AuditSample
 from rag_guard.review.statistics import share
 from rag_guard.store.audits import Audit
 
@@ -36,9 +36,9 @@ def test_a_day_with_few_reviews_still_weighs_as_much_as_its_traffic():
     good_day = [Audit(n, 0, "pass", 0.1, True, True, "original") for n in range(100)]
     bad_day = [Audit(n, 1, "pass", 0.1, n < 25, False, "original") for n in range(100)]
     sums = {"pass": 2_000, "flag": 0, "block": 0, "served_original": 2_000}
-    found = Sample(good_day + bad_day, {"pass": 2_000, "flag": 0, "block": 0}).ungrounded_served(
-        sums
-    )
+    found = AuditSample(
+        good_day + bad_day, {"pass": 2_000, "flag": 0, "block": 0}
+    ).ungrounded_served(sums)
     assert (found.rate.value, found.audits, found.waiting) == (pytest.approx(0.5), 125, 75)
 
 
@@ -47,12 +47,14 @@ def test_answers_that_no_audit_speaks_for_could_all_be_ungrounded():
     traffic = {"pass": 900, "flag": 100, "block": 500}
     assert (
         0.1
-        < Sample(passed, traffic).ungrounded_served(traffic | {"served_original": 1_000}).rate.high
+        < AuditSample(passed, traffic)
+        .ungrounded_served(traffic | {"served_original": 1_000})
+        .rate.high
         < 0.16
     )
     flagged = [audit._replace(action="flag") for audit in passed]
     assert (
-        Sample(flagged, traffic).ungrounded_served(traffic | {"served_original": 1_000}).rate
+        AuditSample(flagged, traffic).ungrounded_served(traffic | {"served_original": 1_000}).rate
         is None
     )
 
@@ -61,7 +63,7 @@ def test_bound_and_interval_hold_in_a_small_simulation():
     rng = np.random.default_rng(1)
     kinds = {True: rng.beta(1, 3.5, 3_000), False: rng.beta(3, 1.5, 1_000)}
     answers = [
-        Answer(risk, 0, (risk >= 0.5) + (risk >= 0.8), (), grounded)
+        WeightedAnswer(risk, 0, (risk >= 0.5) + (risk >= 0.8), (), grounded)
         for grounded, risks in kinds.items()
         for risk in risks.tolist()
     ]
@@ -82,7 +84,7 @@ def test_bound_and_interval_hold_in_a_small_simulation():
 def test_a_tag_with_only_flagged_audits_has_no_estimate():
     passed = [Audit(n, 0, "pass", 0.01, True, True, "original") for n in range(9)]
     flagged = [Audit(9, 0, "flag", 0.1, True, False, "original", ["rare"])]
-    sample = Sample(passed + flagged, {"pass": 900, "flag": 10, "block": 0})
+    sample = AuditSample(passed + flagged, {"pass": 900, "flag": 10, "block": 0})
     assert (
         sample.ungrounded_served({"pass": 90, "flag": 9, "served_original": 99}, "rare").rate
         is None

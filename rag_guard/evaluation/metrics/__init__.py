@@ -21,7 +21,7 @@ _TAKEN = {"row", "id", "question", "answer", "diagnosis", "advice", "reasons", "
 _TAKEN |= {ANSWERED, "blocked"}
 
 
-class Metric(NamedTuple):
+class MetricSpec(NamedTuple):
     measure: Callable[[Case], Scores]
     by: str
     """What measures it: "scorer", "ids", "code", "judge", or "either" a judge or the words."""
@@ -32,29 +32,29 @@ class Metric(NamedTuple):
 
 _IDS = ("relevant_ids",)
 METRICS = {
-    "faithfulness": Metric(measures.faithfulness, "scorer", ("answer", "contexts")),
-    "hallucination_rate": Metric(measures.hallucination_rate, "scorer", ("answer", "contexts")),
-    "coverage": Metric(measures.coverage, "scorer", ("answer", "contexts")),
-    "answer_relevancy": Metric(relevance.answer_relevancy, "either", ("question", "answer")),
-    "context_precision": Metric(
+    "faithfulness": MetricSpec(measures.faithfulness, "scorer", ("answer", "contexts")),
+    "hallucination_rate": MetricSpec(measures.hallucination_rate, "scorer", ("answer", "contexts")),
+    "coverage": MetricSpec(measures.coverage, "scorer", ("answer", "contexts")),
+    "answer_relevancy": MetricSpec(relevance.answer_relevancy, "either", ("question", "answer")),
+    "context_precision": MetricSpec(
         relevance.context_precision, "either", ("question", "contexts"), ("weighted",)
     ),
-    "context_recall": Metric(
+    "context_recall": MetricSpec(
         measures.context_recall, "scorer", ("ground_truth", "contexts"), ("coverage",)
     ),
-    "precision": Metric(ranking.precision, "ids", _IDS),
-    "recall": Metric(ranking.recall, "ids", _IDS),
-    "mrr": Metric(ranking.mrr, "ids", _IDS),
-    "hit_rate": Metric(ranking.hit_rate, "ids", _IDS),
-    "ndcg": Metric(ranking.ndcg, "ids", _IDS),
-    "quality": Metric(rubrics.quality, "judge", (), tuple(rubrics.QUALITY)),
-    "multi_hop": Metric(
+    "precision": MetricSpec(ranking.precision, "ids", _IDS),
+    "recall": MetricSpec(ranking.recall, "ids", _IDS),
+    "mrr": MetricSpec(ranking.mrr, "ids", _IDS),
+    "hit_rate": MetricSpec(ranking.hit_rate, "ids", _IDS),
+    "ndcg": MetricSpec(ranking.ndcg, "ids", _IDS),
+    "quality": MetricSpec(rubrics.quality, "judge", (), tuple(rubrics.QUALITY)),
+    "multi_hop": MetricSpec(
         relevance.multi_hop,
         "either",
         ("hops",),
         ("precision", "relevance", "novelty", "coherence", "wasted_hops"),
     ),
-    "code": Metric(code.code, "code", (), ("parses", "apis", "lint", "security", "tests")),
+    "code": MetricSpec(code.code, "code", (), ("parses", "apis", "lint", "security", "tests")),
 }
 
 
@@ -68,14 +68,14 @@ def defaults(rows: Sequence[Row]) -> list[str]:
     ]
 
 
-def choose(names: Iterable[str], tools: Tools) -> dict[str, Metric]:
+def choose(names: Iterable[str], tools: Tools) -> dict[str, MetricSpec]:
     """The metrics with these names, and the rubrics. Raises `InputError` if one cannot work."""
     known = dict(METRICS)
     for name, criterion in tools.rubrics.items():
         taken = name in known or name in _TAKEN
         if taken or not re.fullmatch(r"[^\W\d]\w*", name) or not criterion.strip():
             raise InputError(f"the rubric {name!r} needs a one-word name of its own, and a text")
-        known[name] = Metric(partial(rubrics.rubric, name), "judge")
+        known[name] = MetricSpec(partial(rubrics.rubric, name), "judge")
     chosen = {}
     for given in (*names, *tools.rubrics):
         name, _, part = given.strip().partition(".")
@@ -102,7 +102,7 @@ def choose(names: Iterable[str], tools: Tools) -> dict[str, Metric]:
     return chosen
 
 
-def method(name: str, metric: Metric, tools: Tools) -> str:
+def method(name: str, metric: MetricSpec, tools: Tools) -> str:
     """How a metric is measured. A change of method makes two runs incomparable."""
     judge = tools.judge
     if metric.by == "scorer":

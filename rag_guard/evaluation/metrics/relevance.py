@@ -13,7 +13,7 @@ is the share of later queries whose words come from the question or from earlier
 from __future__ import annotations
 
 from rag_guard.evaluation.metrics.case import Case, Scores, Unscored, share
-from rag_guard.files import Step
+from rag_guard.files import RowHop
 from rag_guard.scorers.text import RELEVANT, detect_language, relevance, sentences
 from rag_guard.scorers.text.lexicon import lexicon
 from rag_guard.types.exchange import Exchange
@@ -72,7 +72,7 @@ def context_precision(case: Case) -> Scores:
 
 def multi_hop(case: Case) -> Scores:
     """A hop is useful if it finds a relevant passage that no earlier hop found."""
-    hops: tuple[Step, ...] = case.need("hops")
+    hops: tuple[RowHop, ...] = case.need("hops")
     if not hops:
         raise Unscored("the row has no hops")
     seen: list[str] = []

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from rag_guard.review.estimates import Sample
+from rag_guard.review.estimates import AuditSample
 from rag_guard.review.statistics import Floats
 from rag_guard.types.assessment import Grounding, Thresholds
 from rag_guard.types.verdict import Action
@@ -23,7 +23,7 @@ Mask = NDArray[np.bool_]
 Levels = NDArray[np.int64]
 
 
-class Answer(NamedTuple):
+class WeightedAnswer(NamedTuple):
     risk: float
     floor: int
     """The level of action that the rules call for, whatever the thresholds."""
@@ -37,17 +37,17 @@ class Answer(NamedTuple):
     """False for a repeat, which costs no second review."""
 
     @classmethod
-    def of(cls, decision: Any, **more: Any) -> Answer:
+    def of(cls, decision: Any, **more: Any) -> WeightedAnswer:
         """From a `Decision`, or its stored row."""
         idle = decision.grounding in (Grounding.ABSTAINED, Grounding.NO_CLAIMS)
         risk = NO_RISK if idle or decision.risk is None else decision.risk
         return cls(risk, LEVELS[decision.min_action], LEVELS[decision.action], **more)
 
 
-class Answers:
+class WeightedAnswers:
     """Many answers, by column."""
 
-    def __init__(self, rows: Iterable[Answer]) -> None:
+    def __init__(self, rows: Iterable[WeightedAnswer]) -> None:
         self.rows = list(rows)
         self.risk: Floats = np.array([row.risk for row in self.rows], dtype=float)
         self.weight: Floats = np.array([row.weight for row in self.rows], dtype=float)
@@ -74,16 +74,16 @@ class Pace(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Evidence:
+class CalibrationData:
     """All of it comes from one scorer and one model, since risks of others are on other scales."""
 
     scorer: str
     model: str | None
-    sample: Answers
+    sample: WeightedAnswers
     """With no label where an audit was skipped, or where no audit speaks for the answer."""
     heaviest: dict[int, float]
     """By level of action, the most that one labelled answer stands for."""
-    traffic: Answers
+    traffic: WeightedAnswers
     days: float = 1
     """The time over which `traffic` came."""
     part: float = 1
@@ -98,11 +98,11 @@ class Evidence:
         cls,
         scorer: str,
         model: str | None,
-        sample: Sample,
-        answers: dict[int, Answer],
-        traffic: Sequence[Answer],
+        sample: AuditSample,
+        answers: dict[int, WeightedAnswer],
+        traffic: Sequence[WeightedAnswer],
         days: float,
-    ) -> Evidence:
+    ) -> CalibrationData:
         """`answers` holds the audited answers of this scorer and model, by their record's key."""
         rows = [
             answers[audit.record]._replace(grounded=audit.grounded, weight=weight)
@@ -113,12 +113,20 @@ class Evidence:
             alike = [answer for answer in traffic if answer.decided == LEVELS[action]]
             rows += [answer._replace(weight=count / len(alike)) for answer in alike]
         heaviest = {LEVELS[action]: weight for action, weight in sample.heaviest.items()}
-        return cls(scorer, model, Answers(rows), heaviest, Answers(traffic), days, audited=True)
+        return cls(
+            scorer,
+            model,
+            WeightedAnswers(rows),
+            heaviest,
+            WeightedAnswers(traffic),
+            days,
+            audited=True,
+        )
 
-    def where(self, wanted: Callable[[Sequence[str]], bool]) -> Evidence:
+    def where(self, wanted: Callable[[Sequence[str]], bool]) -> CalibrationData:
         """The answers whose tags are wanted."""
-        sample = Answers(row for row in self.sample.rows if wanted(row.tags))
-        traffic = Answers(row for row in self.traffic.rows if wanted(row.tags))
+        sample = WeightedAnswers(row for row in self.sample.rows if wanted(row.tags))
+        traffic = WeightedAnswers(row for row in self.traffic.rows if wanted(row.tags))
         some, whole = (traffic, self.traffic) if self.traffic else (sample, self.sample)
         part = self.part * float(some.weight.sum() / (whole.weight.sum() or 1))
         return replace(self, sample=sample, traffic=traffic, part=part)

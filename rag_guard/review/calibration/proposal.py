@@ -17,12 +17,20 @@ import numpy as np
 from pydantic import Field
 
 from rag_guard._util.display import counted
-from rag_guard.review.calibration.labels import BLOCK, PASS, Answers, Evidence, Levels, Mask, Pace
+from rag_guard.review.calibration.labels import (
+    BLOCK,
+    PASS,
+    CalibrationData,
+    Levels,
+    Mask,
+    Pace,
+    WeightedAnswers,
+)
 from rag_guard.review.statistics import (
     CONFIDENCE,
     Estimate,
     Floats,
-    Tally,
+    WeightSum,
     share,
     upper_bound,
 )
@@ -35,7 +43,7 @@ from rag_guard.types.verdict import Action
 FEWEST_GROUNDED = 30
 FEWEST_UNGROUNDED = 30
 MOST_TAGS = 50
-_PATIENCE_DAYS = 7
+_LONG_WAIT_DAYS = 7
 
 # Fitted risks crowd towards 1, so the steps are finer there.
 _GRID: Floats = np.array([*range(10, 9_900, 10), *range(9_900, 10_001)]) / 10_000
@@ -68,7 +76,7 @@ class Figures(Model):
     """Flagged and blocked answers, repeats folded, and the audits of passed ones."""
 
 
-class Point(Model):
+class CurvePoint(Model):
     """The shares of grounded answers at or above a risk, and of ungrounded ones below it."""
 
     risk: float
@@ -98,13 +106,13 @@ class Proposal(Model):
     current: Figures
     proposed: Figures | None
     replay: Replay | None
-    curve: tuple[Point, ...]
+    curve: tuple[CurvePoint, ...]
     notes: tuple[str, ...]
     tags: tuple[Proposal, ...] = ()
 
 
 def propose(
-    evidence: Evidence, goals: Goals, settings: Settings, tag: str | None = None
+    evidence: CalibrationData, goals: Goals, settings: Settings, tag: str | None = None
 ) -> Proposal:
     """Thresholds for one tag, or else for the answers whose tags have none of their own."""
     if tag is not None:
@@ -112,7 +120,7 @@ def propose(
     return _Search(_without(evidence, _own(evidence, settings)), goals, settings).run(None)
 
 
-def propose_by_tag(evidence: Evidence, goals: Goals, settings: Settings) -> Proposal:
+def propose_by_tag(evidence: CalibrationData, goals: Goals, settings: Settings) -> Proposal:
     """Thresholds for each tag that has enough labels, and for all other answers."""
     seen = Counter(tag for row in evidence.sample.rows for tag in set(row.tags))
     busiest = sorted(seen, key=lambda tag: (-seen[tag], tag))[:MOST_TAGS]
@@ -122,7 +130,7 @@ def propose_by_tag(evidence: Evidence, goals: Goals, settings: Settings) -> Prop
     return rest.model_copy(update={"tags": tags})
 
 
-def _own(evidence: Evidence, settings: Settings) -> set[str]:
+def _own(evidence: CalibrationData, settings: Settings) -> set[str]:
     """The tags that already have a `block_at` of their own."""
     chosen = {tag: each.block_at for tag, each in settings.tag_thresholds.items()}
     return {
@@ -132,7 +140,7 @@ def _own(evidence: Evidence, settings: Settings) -> set[str]:
     }
 
 
-def _without(evidence: Evidence, tags: set[str]) -> Evidence:
+def _without(evidence: CalibrationData, tags: set[str]) -> CalibrationData:
     return evidence.where(tags.isdisjoint) if tags else evidence
 
 
@@ -151,18 +159,18 @@ def _outlook(needed: float, pace: Pace, settings: Settings) -> str:
         return f"No audit has been drawn yet. To get labels sooner, {sooner}."
     days = math.ceil((needed - pace.waiting) / pace.per_day)
     outlook = f"At the pace of the audits so far, that takes about {counted(days, 'day')}."
-    return outlook + f" To get there sooner, {sooner}." * (days > _PATIENCE_DAYS)
+    return outlook + f" To get there sooner, {sooner}." * (days > _LONG_WAIT_DAYS)
 
 
 class _Search:
-    def __init__(self, evidence: Evidence, goals: Goals, settings: Settings) -> None:
+    def __init__(self, evidence: CalibrationData, goals: Goals, settings: Settings) -> None:
         self._evidence, self._goals, self._settings = evidence, goals, settings
         self._sample = sample = evidence.sample
         self._labels = int((~sample.unknown).sum())
         self._notes = list(evidence.notes)
         self._heaviest = float(evidence.heaviest_from(np.array([-math.inf]))[0])
         # Without stored traffic, the labelled answers stand in for it.
-        self._load: Answers = evidence.traffic or sample
+        self._load: WeightedAnswers = evidence.traffic or sample
         self._per_day: float | None = None
         if goals.answers_per_day:
             self._per_day = goals.answers_per_day * evidence.part
@@ -178,7 +186,9 @@ class _Search:
             self._notes.append(_outlook(needed / evidence.part, evidence.pace, self._settings))
         block_at = self._block_at() if needed == 0 else None
         chosen = None if block_at is None else Thresholds(self._flag_at(block_at), block_at)
-        proposed = chosen and self._figures(partial(Answers.levels, thresholds=chosen), block_at)
+        proposed = chosen and self._figures(
+            partial(WeightedAnswers.levels, thresholds=chosen), block_at
+        )
         return Proposal(
             scorer=evidence.scorer,
             model=evidence.model,
@@ -200,8 +210,8 @@ class _Search:
         """On false blocks, given `growth` times the labels. Unlabelled blocks count as false."""
         sample = self._sample
         sides = (blocked & ~sample.bad, ~blocked & sample.good)
-        tallies = (Tally.of(sample.weight[side]) for side in sides)
-        events, others = (Tally(total, variance / growth) for total, variance in tallies)
+        tallies = (WeightSum.of(sample.weight[side]) for side in sides)
+        events, others = (WeightSum(total, variance / growth) for total, variance in tallies)
         return upper_bound(events, others, heaviest / growth, 1 - CONFIDENCE)
 
     def _labels_needed(self) -> int | None:
@@ -319,12 +329,14 @@ class _Search:
         weight, unknown = self._sample.weight, self._sample.unknown
         yes, no = weight[among & events], weight[among & ~events]
         if doubtful is not None:
-            return share(yes, no, self._heaviest, *[Tally.of(weight[doubtful])] * 2)
+            return share(yes, no, self._heaviest, *[WeightSum.of(weight[doubtful])] * 2)
         return share(
-            yes, no, self._heaviest, *(Tally.of(weight[unknown & m]) for m in (events, ~events))
+            yes, no, self._heaviest, *(WeightSum.of(weight[unknown & m]) for m in (events, ~events))
         )
 
-    def _figures(self, levels_of: Callable[[Answers], Levels], block_at: float | None) -> Figures:
+    def _figures(
+        self, levels_of: Callable[[WeightedAnswers], Levels], block_at: float | None
+    ) -> Figures:
         sample = self._sample
         levels = levels_of(sample)
         passed = levels == PASS
@@ -356,9 +368,9 @@ class _Search:
         audits = self._audits_per_day(self._goals.reviews_per_day * self._evidence.part)
         return Estimate(**{name: value * self._per_day + audits for name, value in part})
 
-    def _point(self, risk: float) -> Point:
+    def _point(self, risk: float) -> CurvePoint:
         above = self._sample.risk >= risk
-        return Point(
+        return CurvePoint(
             risk=risk,
             grounded_above=self._share(self._sample.good, above),
             ungrounded_below=self._share(self._sample.bad, ~above),

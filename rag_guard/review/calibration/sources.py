@@ -11,8 +11,15 @@ from rag_guard._util.threads import REMOTE_WORKERS, in_order
 from rag_guard.check.pipeline import Checker
 from rag_guard.errors import InputError
 from rag_guard.files import Row, RowError
-from rag_guard.review.calibration.labels import LEVELS, NO_RISK, Answer, Answers, Evidence, Pace
-from rag_guard.review.estimates import Sample
+from rag_guard.review.calibration.labels import (
+    LEVELS,
+    NO_RISK,
+    CalibrationData,
+    Pace,
+    WeightedAnswer,
+    WeightedAnswers,
+)
+from rag_guard.review.estimates import AuditSample
 from rag_guard.settings import Settings
 from rag_guard.store import Store, rollups, traffic
 from rag_guard.store.counters import DAY, today
@@ -27,7 +34,9 @@ _NOT_RANDOM = (
 )
 
 
-def from_store(store: Store, settings: Settings, days: int, scorer: str | None = None) -> Evidence:
+def from_store(
+    store: Store, settings: Settings, days: int, scorer: str | None = None
+) -> CalibrationData:
     """The audits and traffic of the latest inline scorer and model, or of `scorer`'s latest."""
     rollups.catch_up(store)
     first = today() - days + 1
@@ -37,10 +46,10 @@ def from_store(store: Store, settings: Settings, days: int, scorer: str | None =
             f"guard {store.guard!r} has stored no risk from an inline check{by} in the last "
             f"{days} days. Let it see traffic, or give a file with a {LABEL} column."
         )
-    sample = Sample.load(store, first)
+    sample = AuditSample.load(store, first)
     rows = traffic.decisions(store, first, *found, audited=True)
     answers = dict(zip((row.pk for row in rows), _read(rows), strict=True))
-    evidence = Evidence.of_audits(*found, sample, answers, *_traffic(store, first, *found))
+    evidence = CalibrationData.of_audits(*found, sample, answers, *_traffic(store, first, *found))
     with store.read() as connection:
         busy = rollups.by_day(connection, store.guard, first, rollups.ALL) or [today()]
     counts = Counter(
@@ -60,7 +69,7 @@ def from_store(store: Store, settings: Settings, days: int, scorer: str | None =
 
 def from_rows(
     rows: Iterable[Row], checker: Checker, label: str, progress: Callable[[int], None]
-) -> Evidence:
+) -> CalibrationData:
     """Score labelled rows. They must be a random sample of the traffic, or carry its weights."""
     skipped = reviewed = 0
 
@@ -73,13 +82,13 @@ def from_rows(
             else:
                 yield row, hallucinated
 
-    def score(pair: tuple[Row, bool]) -> tuple[Answer, Assessment]:
+    def score(pair: tuple[Row, bool]) -> tuple[WeightedAnswer, Assessment]:
         row, hallucinated = pair
         decision = checker.decide(row.request())
         about = {"tags": row.tags, "grounded": not hallucinated, "weight": _weight(row)}
-        return Answer.of(decision, **about), decision
+        return WeightedAnswer.of(decision, **about), decision
 
-    answers, models, causes = list[Answer](), Counter[str | None](), Counter[str | None]()
+    answers, models, causes = list[WeightedAnswer](), Counter[str | None](), Counter[str | None]()
     workers = REMOTE_WORKERS if checker.inline.remote else 1
     for done, (answer, assessment) in enumerate(in_order(score, labelled(), workers), 1):
         if assessment.grounding == Grounding.UNCHECKED and assessment.risk is None:
@@ -102,13 +111,15 @@ def from_rows(
         raise InputError(f"{name} {given} on these rows, so no threshold can be fitted")
     heaviest = dict.fromkeys(LEVELS.values(), max(answer.weight for answer in answers))
     (model,) = models
-    return Evidence(name, model, Answers(answers), heaviest, Answers(()), notes=tuple(notes))
+    return CalibrationData(
+        name, model, WeightedAnswers(answers), heaviest, WeightedAnswers(()), notes=tuple(notes)
+    )
 
 
-def with_traffic(evidence: Evidence, store: Store, days: int) -> Evidence:
+def with_traffic(evidence: CalibrationData, store: Store, days: int) -> CalibrationData:
     """Add the stored traffic of the same scorer and model, to replay and to count reviews."""
     answers, span = _traffic(store, today() - days + 1, evidence.scorer, evidence.model)
-    return replace(evidence, traffic=Answers(answers), days=span)
+    return replace(evidence, traffic=WeightedAnswers(answers), days=span)
 
 
 def _weight(row: Row) -> float:
@@ -121,7 +132,7 @@ def _weight(row: Row) -> float:
 
 def _traffic(
     store: Store, first_day: int, scorer: str, model: str | None
-) -> tuple[list[Answer], float]:
+) -> tuple[list[WeightedAnswer], float]:
     """The latest answers, and the days that they span."""
     rows = traffic.decisions(store, first_day, scorer, model, limit=MOST_REPLAYED)
     span = (rows[0].created_at - rows[-1].created_at) / DAY if rows else 1
@@ -129,9 +140,9 @@ def _traffic(
     return list(_read(rows)), max(span, 1 if len(rows) < MOST_REPLAYED else 1 / 24)
 
 
-def _read(rows: Iterable[Any]) -> Iterator[Answer]:
+def _read(rows: Iterable[Any]) -> Iterator[WeightedAnswer]:
     seen = set()
     for row in rows:
         repeat = (row.fingerprint, row.created_at // DAY)
-        yield Answer.of(row, tags=row.tags, first=repeat not in seen)
+        yield WeightedAnswer.of(row, tags=row.tags, first=repeat not in seen)
         seen.add(repeat)
