@@ -26,8 +26,7 @@ from rag_guard.review.calibration.labels import (
     WeightedAnswers,
 )
 from rag_guard.review.calibration.proposal import Goals, propose
-from rag_guard.review.estimates import AuditSample
-from rag_guard.review.statistics import Floats
+from rag_guard.review.estimates import AuditSample, Floats
 from rag_guard.settings import Settings
 from rag_guard.store import sampling
 from rag_guard.store.audits import Audit

@@ -1,4 +1,4 @@
-"""`rag-guard purge`, `export` and `move`."""
+"""For operators: `rag-guard purge`, `export`, `move` and `pull`."""
 
 from __future__ import annotations
 
@@ -105,3 +105,22 @@ def move(
         return print_json({"tables": copied})
     done = f"Copied {copied['rg_records']:,} answers to {target.place}. {source} is unchanged."
     return say(done)
+
+
+def pull(as_json: AsJson = False) -> None:
+    """Download and build the model of the `local` scorer, which then works offline."""
+    from rag_guard.scorers.local import LocalScorer, hub
+
+    own = Settings.load().local_model
+    scorer = LocalScorer(own)
+    folder = own.resolve() if own else hub.cache_folder()
+    built = not folder.exists()
+    if built:
+        # The hub's client draws the progress bar, on standard error.
+        stderr.print(f"Fetching {hub.REPOSITORY} (290 MB), then building it.", soft_wrap=True)
+    scorer.load()
+    if as_json:
+        model, revision = (None, None) if own else (hub.REPOSITORY, hub.REVISION)
+        print_json({"model": model, "revision": revision, "folder": folder, "built": built})
+    else:
+        say(f"The model is ready in {folder}")

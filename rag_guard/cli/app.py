@@ -11,12 +11,11 @@ from typing import Annotated
 
 import typer
 
-from rag_guard.cli import admin, check, compare, dataset, evaluate, queue
+from rag_guard.cli import admin, check, dataset, evaluate
 from rag_guard.cli.calibrate import calibrate
 from rag_guard.cli.common import BAD_INPUT, CRASHED, GATE_FAILED, GateFailed, shown, warn
-from rag_guard.cli.pull import pull
 from rag_guard.cli.resend import resend
-from rag_guard.cli.review import review, token_app
+from rag_guard.cli.review import queue_app, review, token_app
 from rag_guard.cli.status import status
 from rag_guard.cli.worker import worker
 from rag_guard.errors import GuardError
@@ -27,14 +26,14 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 _LIVE, _FILES, _OPERATION = "Watch, review and tune", "Score files", "Operate"
 app.command(rich_help_panel=_LIVE)(status)
 app.command(rich_help_panel=_LIVE)(review)
-app.add_typer(queue.queue_app, name="queue", rich_help_panel=_LIVE)
+app.add_typer(queue_app, name="queue", rich_help_panel=_LIVE)
 app.command(rich_help_panel=_LIVE)(calibrate)
 app.command(rich_help_panel=_FILES)(check.check)
 app.command("eval", rich_help_panel=_FILES)(evaluate.evaluate_file)
-app.command(rich_help_panel=_FILES)(compare.compare)
+app.command("compare", rich_help_panel=_FILES)(evaluate.compare_versions)
 app.add_typer(dataset.app, name="dataset", rich_help_panel=_FILES)
 app.add_typer(token_app, name="token", rich_help_panel=_OPERATION)
-for command in (pull, worker, resend, admin.export, admin.purge, admin.move):
+for command in (admin.pull, worker, resend, admin.export, admin.purge, admin.move):
     app.command(rich_help_panel=_OPERATION)(command)
 
 

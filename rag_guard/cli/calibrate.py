@@ -16,22 +16,25 @@ from rag_guard._util.display import DASH, counted
 from rag_guard.check.pipeline import Checker
 from rag_guard.cli.common import (
     AsJson,
+    ColumnNames,
     GateFailed,
     GuardName,
+    ScorerName,
+    chosen_columns,
     existing_store,
     print_json,
+    progress,
     say,
     settings_of,
     shown,
     stdout,
     warn,
 )
-from rag_guard.cli.rows import ColumnNames, ScorerName, chosen_columns, progress
 from rag_guard.errors import InputError, StoreError
-from rag_guard.review.calibration import output, plot, sources
+from rag_guard.review.calibration import labels, output
 from rag_guard.review.calibration.labels import CalibrationData
 from rag_guard.review.calibration.proposal import Goals, Proposal, propose, propose_by_tag
-from rag_guard.review.statistics import Estimate
+from rag_guard.review.estimates import Estimate
 from rag_guard.settings import Settings
 from rag_guard.store import Store
 from rag_guard.store.ledger import memory_ledger
@@ -85,7 +88,7 @@ def calibrate(
     if force and not apply:
         raise InputError("--force does nothing without --apply")
     if image:
-        plot.check_path(image)
+        output.check_plot_path(image)
     settings = settings_of(name)
     try:
         goals = Goals(
@@ -101,7 +104,7 @@ def calibrate(
         raise InputError(f"--{str(fault['loc'][0]).replace('_', '-')}: {fault['msg']}") from None
 
     if file is None:
-        evidence = sources.from_store(existing_store(name)[1], settings, days, scorer)
+        evidence = labels.from_store(existing_store(name)[1], settings, days, scorer)
     else:
         evidence = _from_file(file, chosen_columns(column), settings, scorer, days)
     if by_tag:
@@ -109,7 +112,7 @@ def calibrate(
     else:
         proposal = propose(evidence, goals, settings, tag)
     if image:
-        plot.save(proposal, image)
+        output.save_plot(proposal, image)
     losses = [
         each.blocking_lost if each.tag is None else f"Tag {each.tag}: {each.blocking_lost}"
         for each in (*proposal.tags, proposal)
@@ -144,13 +147,13 @@ def calibrate(
 def _from_file(
     file: str, columns: dict[str, str], settings: Settings, scorer: str | None, days: int
 ) -> CalibrationData:
-    label = columns.pop(sources.LABEL, sources.LABEL)
+    label = columns.pop(labels.LABEL, labels.LABEL)
     rows = files.read_all(file, require=("answer", "contexts"), columns=columns)
     with closing(Checker(settings.offline(scorer), memory_ledger(settings))) as checker:
-        evidence = sources.from_rows(rows, checker, label, progress("scored"))
+        evidence = labels.from_rows(rows, checker, label, progress("scored"))
     store = Store.of(settings)
     try:
-        return sources.with_traffic(evidence, store, days) if store.exists() else evidence
+        return labels.with_traffic(evidence, store, days) if store.exists() else evidence
     except StoreError as error:
         warn(f"no traffic is replayed, because {error}.")
         return evidence

@@ -16,17 +16,21 @@ from rag_guard._util.threads import REMOTE_WORKERS, in_order
 from rag_guard.check.pipeline import Checker
 from rag_guard.cli.common import (
     BAD_INPUT,
+    ColumnNames,
+    File,
     GateFailed,
     GuardName,
+    ScorerName,
+    chosen_columns,
     marked,
     print_json,
+    progress,
     settings_of,
     shown,
     stderr,
     stdout,
     warn,
 )
-from rag_guard.cli.rows import ColumnNames, File, ScorerName, chosen_columns, progress
 from rag_guard.files import Row, RowError
 from rag_guard.store import Store
 from rag_guard.store.entry import EntryBuilder

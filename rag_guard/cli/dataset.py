@@ -12,9 +12,17 @@ import typer
 
 from rag_guard import files
 from rag_guard._util.display import counted
-from rag_guard.cli import rows as options
-from rag_guard.cli.common import AsJson, GuardName, existing_store, print_json, say, warn
-from rag_guard.cli.rows import chosen_columns, listed
+from rag_guard.cli import common
+from rag_guard.cli.common import (
+    AsJson,
+    GuardName,
+    chosen_columns,
+    existing_store,
+    listed,
+    print_json,
+    say,
+    warn,
+)
 from rag_guard.errors import InputError
 from rag_guard.files.writer import line_of, write_new
 from rag_guard.store import Store, traffic
@@ -28,7 +36,7 @@ Seed = Annotated[int, typer.Option(help="Another seed gives another draw.")]
 
 
 @app.command()
-def golden(out: Out = None, days: options.Days = None, name: GuardName = None) -> None:
+def golden(out: Out = None, days: common.Days = None, name: GuardName = None) -> None:
     """Make a set of the reviewed answers, with their labels and corrections."""
     from rag_guard.evaluation import datasets
 
@@ -40,12 +48,12 @@ def golden(out: Out = None, days: options.Days = None, name: GuardName = None) -
 def sample(
     file: Annotated[str | None, typer.Argument(help="Default: the answers in the store.")] = None,
     size: Annotated[int, typer.Option("--size", "-n", min=1, help="How many rows.")] = 100,
-    by: options.By = None,
+    by: common.By = None,
     equal: Annotated[bool, typer.Option("--equal", help="As many from each group.")] = False,
     seed: Seed = 0,
     out: Out = None,
-    column: options.ColumnNames = None,
-    days: options.Days = None,
+    column: common.ColumnNames = None,
+    days: common.Days = None,
     name: GuardName = None,
 ) -> None:
     """Draw a random sample, stratified by the columns of --by."""
@@ -68,7 +76,7 @@ def generate(
         list[Path],
         typer.Argument(exists=True, help="Text or Markdown files, folders, or rows with a text."),
     ],
-    judge: options.JudgeName = None,
+    judge: common.JudgeName = None,
     passages: Annotated[int, typer.Option(min=1, help="How many to draw; one call each.")] = 50,
     per_passage: Annotated[int, typer.Option(min=1, max=10, help="Questions for each.")] = 2,
     seed: Seed = 0,
@@ -98,7 +106,7 @@ def generate(
 
 @app.command()
 def coverage(
-    file: options.File,
+    file: common.File,
     questions: Annotated[
         str | None, typer.Option(help="A file of production questions. Default: the store's.")
     ] = None,
@@ -106,13 +114,13 @@ def coverage(
         float, typer.Option(min=0.01, max=1, help="How alike two questions' words must be.")
     ] = 0.5,
     gaps: Annotated[int, typer.Option(min=0, help="How many gaps to list.")] = 20,
-    column: options.ColumnNames = None,
-    days: options.Days = None,
+    column: common.ColumnNames = None,
+    days: common.Days = None,
     name: GuardName = None,
     as_json: AsJson = False,
 ) -> None:
     """List the production questions that resemble none in a set."""
-    from rag_guard.evaluation.coverage import coverage
+    from rag_guard.evaluation.datasets import coverage
 
     def read(source: str) -> Iterable[str]:
         rows = files.read_all(source, require=("question",), columns=chosen_columns(column))

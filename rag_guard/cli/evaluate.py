@@ -1,34 +1,46 @@
-"""`rag-guard eval`: score a file, keep the run, and gate CI on it."""
+"""`rag-guard eval` scores a file and gates CI on it. `rag-guard compare` weighs two versions."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from rich.table import Table
+from rich.text import Text
 
-from rag_guard._util.display import counted
-from rag_guard.cli import rows as options
+from rag_guard._util.display import DASH, counted
+from rag_guard.cli import common
 from rag_guard.cli.common import (
     BAD_INPUT,
     AsJson,
     GateFailed,
+    GuardName,
+    existing_store,
     imported,
+    listed,
+    pairs,
     print_json,
+    progress,
+    refuse_overwriting,
     say,
     shown,
     stderr,
     stdout,
     warn,
 )
-from rag_guard.cli.rows import listed, pairs, progress, refuse_overwriting
-from rag_guard.cli.scores import show_comparison, show_run, unscored
 from rag_guard.errors import InputError
 from rag_guard.files import Row
 
+if TYPE_CHECKING:
+    from rag_guard.evaluation.comparison import Comparison, Difference
+    from rag_guard.evaluation.run import Run
+
 _INTERRUPTED = 130
+_STYLES = {"better": "green", "worse": "bold red"}
+_GROUPS = 30
 
 
 def _gate(help: str, metavar: str | None = None) -> Any:
@@ -37,22 +49,22 @@ def _gate(help: str, metavar: str | None = None) -> Any:
 
 def evaluate_file(
     context: typer.Context,
-    file: options.File,
-    metrics: options.Metrics = None,
-    k: options.TopK = None,
-    scorer: options.ScorerName = None,
-    judge: options.JudgeName = None,
-    rubric: options.Rubrics = None,
+    file: common.File,
+    metrics: common.Metrics = None,
+    k: common.TopK = None,
+    scorer: common.ScorerName = None,
+    judge: common.JudgeName = None,
+    rubric: common.Rubrics = None,
     test_runner: Annotated[
         str | None, typer.Option(metavar="MODULE:FUNCTION", help="Tests the code of each answer.")
     ] = None,
-    column: options.ColumnNames = None,
-    by: options.By = None,
+    column: common.ColumnNames = None,
+    by: common.By = None,
     save: Annotated[
         str | None, typer.Option(metavar="RUN", help="A name or a path. Default: the time.")
     ] = None,
     as_json: AsJson = False,
-    html: options.Html = None,
+    html: common.Html = None,
     csv: Annotated[Path | None, typer.Option(help="Write each row's scores.")] = None,
     fail_under: Annotated[list[str] | None, _gate("Fail below a mean.", "METRIC=LIMIT")] = None,
     fail_over: Annotated[list[str] | None, _gate("Fail above a mean.", "METRIC=LIMIT")] = None,
@@ -108,7 +120,7 @@ def evaluate_file(
                 judge=judge,
                 rubrics=rubrics,
                 test_runner=_function(test_runner) if test_runner else None,
-                columns=options.chosen_columns(column),
+                columns=common.chosen_columns(column),
                 save=save or engine.AUTOMATIC,
                 progress=progress("scored"),
                 before=before,
@@ -180,3 +192,258 @@ def _function(name: str) -> Any:
     if not callable(found := imported("--test-runner", name)):
         raise InputError(f"--test-runner: {name} is not a function; write MODULE:FUNCTION")
     return found
+
+
+def compare_versions(
+    a: Annotated[
+        str, typer.Argument(help="A saved run, a file of rows or, with --live, a variant.")
+    ],
+    b: Annotated[str, typer.Argument(help="The one to compare with it.")],
+    live: Annotated[bool, typer.Option("--live", help="Compare variants, from the store.")] = False,
+    days: common.Days = None,
+    name: GuardName = None,
+    pairwise: Annotated[
+        bool, typer.Option("--pairwise", help="Have the judge choose between two files' answers.")
+    ] = False,
+    metrics: common.Metrics = None,
+    k: common.TopK = None,
+    scorer: common.ScorerName = None,
+    judge: common.JudgeName = None,
+    rubric: common.Rubrics = None,
+    column: common.ColumnNames = None,
+    worst: Annotated[int, typer.Option(min=0, help="How many rows that got worse to list.")] = 10,
+    html: common.Html = None,
+    as_json: AsJson = False,
+) -> None:
+    """Say how B differs from A, and whether that could be noise."""
+    from rag_guard import evaluation
+
+    scoring = {"--metrics": metrics, "--k": k, "--scorer": scorer}
+    judging = {"--judge": judge, "--rubric": rubric, "--column": column}
+    if live:
+        _refuse({**scoring, **judging, "--pairwise": pairwise, "--html": html}, "with --live")
+        return _live(a, b, days, name, as_json)
+    _refuse({"--days": days, "--name": name}, "without --live")
+    shared: dict[str, Any] = {"judge": judge, "rubrics": pairs(rubric, "--rubric", "NAME=TEXT")}
+    shared |= {"columns": common.chosen_columns(column), "progress": progress("scored")}
+    if pairwise:
+        _refuse({**scoring, "--html": html}, "with --pairwise")
+        if not (_is_rows(a) and _is_rows(b)):
+            raise InputError("--pairwise needs two files of rows, with their questions and answers")
+        return _pairwise(a, b, as_json, worst=worst, **shared)
+    if not (_is_rows(a) or _is_rows(b)):
+        _refuse(scoring | judging, "with two saved runs")
+
+    def run_of(given: str) -> Run:
+        if _is_rows(given):
+            return evaluation.evaluate(given, listed(metrics), k=k, scorer=scorer, **shared)
+        return evaluation.Run(Path(given) if Path(given).is_file() else given)
+
+    first, second = run_of(a), run_of(b)
+    refuse_overwriting([html], (a, b, first.path, second.path))
+    comparison = evaluation.compare(first, second, worst=worst)
+    if as_json:
+        print_json(comparison.to_dict())
+    else:
+        show_comparison(comparison)
+    if html:
+        second.to_html(html, comparison=comparison)
+    if first.errors or second.errors:
+        warn("some rows could not be read, and are left out.")
+        raise typer.Exit(BAD_INPUT)
+    return None
+
+
+def _is_rows(given: str) -> bool:
+    from rag_guard.evaluation.journal import is_run
+
+    return Path(given).is_file() and not is_run(Path(given))
+
+
+def _refuse(given: dict[str, Any], where: str) -> None:
+    for option, value in given.items():
+        if value:
+            raise InputError(f"{option} does nothing {where}")
+
+
+def _live(a: str, b: str, days: float | None, name: str | None, as_json: bool) -> None:
+    from rag_guard.evaluation.comparison import compare_variants
+
+    found = compare_variants(existing_store(name)[1], a, b, days=days)
+    if as_json:
+        return print_json(found.to_dict())
+    for side, variant in (("A", a), ("B", b)):
+        users, answers = found.users[variant], found.answers[variant]
+        say(f"{side} is {variant}: {counted(users, 'user')}, {counted(answers, 'answer')}.")
+    show_differences(found.differences, "users")
+    if found.users_in_both:
+        say(f"Left out: {counted(found.users_in_both, 'user')} who got both variants.", "yellow")
+    if found.answers_without_user:
+        say(f"Left out: {counted(found.answers_without_user, 'answer')} with no user_id.", "yellow")
+    return None
+
+
+def _pairwise(a: str, b: str, as_json: bool, **arguments: Any) -> None:
+    from rag_guard.evaluation import pairwise
+
+    found = pairwise(a, b, **arguments)
+    if as_json:
+        return print_json(found.to_dict())
+    show_differences({"wins": found.difference}, "pairs")
+    counts = found.counts
+    say(
+        f"A won {counts['a']:,}, B won {counts['b']:,} and {counts['tie']:,} were tied. On "
+        f"{counts['order']:,} more the judge changed its mind with the order; they count as ties."
+    )
+    for cause, count in found.unscored.items():
+        say(f"Unscored: {cause} ({count:,}).", "yellow")
+    if found.unpaired:
+        say(f"Left out for want of a partner: {counted(found.unpaired, 'row')}.", "yellow")
+    for row in found.worse:
+        say(f"  B lost {row['row']}: {row['reason']}")
+    return None
+
+
+def unscored(run: Run) -> list[str]:
+    """Why rows have no score, said once for the metrics that share their causes."""
+    from rag_guard.evaluation.results import UNDECIDED
+
+    metrics: dict[str, list[str]] = {}
+    for name, causes in run.summary.causes.items():
+        if causes:
+            metrics.setdefault(_listed(causes.most_common()), []).append(name)
+    lines = [f"Unscored on {', '.join(names)}: {causes}." for causes, names in metrics.items()]
+    if any(not run[n].scored and UNDECIDED not in why for n, why in run.summary.causes.items()):
+        lines.append("If a field is in a column of another name, give --column FIELD=NAME.")
+    return lines
+
+
+def show_run(run: Run, by: Sequence[str]) -> None:
+    from rag_guard.evaluation.results import ADVICE
+
+    summary = run.summary
+    _table(
+        ("metric", ">mean", "95% interval", ">scored", ">unscored", "method"),
+        (
+            (
+                name,
+                _figure(e.mean),
+                _range(e.low, e.high),
+                f"{e.scored:,}",
+                f"{e.unscored:,}",
+                run.methods.get(name, ""),
+            )
+            for name, e in summary.every.items()
+        ),
+    )
+    if summary.undecided:
+        say(
+            f"Answers with undecided claims: {summary.undecided:,}. faithfulness and "
+            "hallucination_rate count decided claims alone, and coverage is the share of those.",
+            "yellow",
+        )
+    for line in unscored(run):
+        say(line, "yellow")
+    for column in by:
+        groups = list(run.by(column).items())
+        stdout.print()
+        _table(
+            (column, "metric", ">mean", "95% interval", ">scored"),
+            (
+                (
+                    "" if n else value[:40],
+                    name,
+                    _figure(e.mean),
+                    _range(e.low, e.high),
+                    f"{e.scored:,}",
+                )
+                for value, group in groups[:_GROUPS]
+                for n, (name, e) in enumerate(group.metrics.items())
+            ),
+        )
+        if len(groups) > _GROUPS:
+            say(f"--json has the other {counted(len(groups) - _GROUPS, 'group')}.")
+    if summary.faults:
+        say(f"\nUnsupported claims by kind: {_listed(summary.faults.most_common())}.")
+    if summary.diagnoses:
+        say("\nWhat to fix", "bold")
+        for name, rows in summary.diagnoses.most_common():
+            say(f"  {name}, {counted(rows, 'row')}. {ADVICE.get(name, '')}")
+        say("\nThe worst rows", "bold")
+        for result in run.worst(5):
+            about = next(iter(result.reasons), result.question or "")
+            say(f"  {result.name} ({result.diagnosis}): {_line(about)}")
+
+
+def show_differences(differences: Mapping[str, Difference], unit: str) -> None:
+    _table(
+        ("metric", ">A", ">B", ">B - A", "95% interval", f">{unit}", "B is"),
+        (
+            (
+                name,
+                _figure(d.a),
+                _figure(d.b),
+                _figure(d.difference, "+"),
+                _range(d.low, d.high, "+"),
+                f"{d.units:,}",
+                Text(d.outcome, _STYLES.get(d.outcome, "")),
+            )
+            for name, d in differences.items()
+        ),
+    )
+    if any(d.outcome == "could be noise" for d in differences.values()):
+        say(f"Where the interval holds 0, these {unit} do not show which is better.", "dim")
+
+
+def show_comparison(comparison: Comparison) -> None:
+    say(f"A is {comparison.a} and B is {comparison.b}: {counted(comparison.pairs, 'row')} in both.")
+    show_differences(comparison.differences, "pairs")
+    if comparison.only_in_a or comparison.only_in_b:
+        alone = f"{comparison.only_in_a:,} of A and {comparison.only_in_b:,} of B"
+        say(f"Left out for want of a partner: {alone}.", "yellow")
+    for name, cause in comparison.left_out.items():
+        say(f"{name} is not compared: it {cause}.", "yellow")
+    for name, rows in comparison.lost.items():
+        say(f"{name} leaves out {counted(rows, 'row')} that A scored and B did not.", "yellow")
+    for caution in comparison.cautions:
+        say(caution, "yellow")
+    if comparison.worse:
+        more = comparison.worse_rows > len(comparison.worse)
+        say(f"\n{counted(comparison.worse_rows, 'row')} got worse{'; the worst' * more}:", "bold")
+    for row in comparison.worse:
+        say(f"  {row.result.name}: {_line(row.result.question or '')}")
+        changes = (
+            f"{name} {a:.2f} -> {'unscored' if b is None else format(b, '.2f')}"
+            for name, (a, b) in row.changes.items()
+        )
+        say(f"    {', '.join(changes)}", "dim")
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> None:
+    """A heading that starts with ">" is for figures. A narrow terminal cuts nothing off."""
+    table = Table(box=None, pad_edge=False)
+    for name in header:
+        table.add_column(shown(name.lstrip(">")), justify="right" if name[0] == ">" else "left")
+    for row in rows:
+        table.add_row(*(cell if isinstance(cell, Text) else shown(cell) for cell in row))
+    for line in stdout.render_lines(table, stdout.options.update_width(1000), pad=False):
+        text = Text.assemble(*((piece.text, piece.style or "") for piece in line))
+        text.rstrip()
+        stdout.print(text, soft_wrap=True)
+
+
+def _figure(value: float | None, sign: str = "") -> str:
+    return DASH if value is None else format(value, f"{sign}.3f")
+
+
+def _range(low: float | None, high: float | None, sign: str = "") -> str:
+    return "" if low is None else f"{_figure(low, sign)} to {_figure(high, sign)}"
+
+
+def _listed(counts: Iterable[tuple[str, int]]) -> str:
+    return ", ".join(f"{name} ({count:,})" for name, count in counts)
+
+
+def _line(text: str) -> str:
+    line = " ".join(text.split())
+    return line if len(line) <= 150 else line[:149] + "…"

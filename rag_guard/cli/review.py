@@ -1,30 +1,243 @@
-"""`rag-guard review` serves the console, and `rag-guard token` says who may use it."""
+"""For reviewers: `rag-guard queue`, the console (`rag-guard review`) and its tokens."""
 
 from __future__ import annotations
 
 import getpass
+import shlex
 import socket
 from typing import Annotated
 
 import typer
 from rich.table import Table
+from rich.text import Text
 
+from rag_guard._util.display import counted, score, source
 from rag_guard.cli.common import (
     AsJson,
     GuardName,
     existing_store,
+    marked,
     print_json,
+    say,
     shown,
     stderr,
     stdout,
 )
 from rag_guard.errors import InputError, needs_extra
+from rag_guard.review.queue import ReviewQueue
 from rag_guard.store import tokens
+from rag_guard.store.queue import Reason
+from rag_guard.store.reviews import ReviewItem
 from rag_guard.store.tokens import Kind
+from rag_guard.types.record import Issue, Record
 
+queue_app = typer.Typer(help="List, show and resolve the answers that wait for review.")
+
+Id = Annotated[str, typer.Argument(help="The answer's id.")]
+ReviewerName = Annotated[str | None, typer.Option(help="Default: your login name.")]
+Limit = Annotated[int, typer.Option(min=1, help="How many items to list.")]
 token_app = typer.Typer(help="Add, list and revoke the console's tokens.", no_args_is_help=True)
-
 Holder = Annotated[str, typer.Argument(metavar="HOLDER", help="The name that labels will carry.")]
+
+
+@queue_app.callback(invoke_without_command=True)
+def _list_by_default(
+    context: typer.Context, limit: Limit = 50, name: GuardName = None, as_json: AsJson = False
+) -> None:
+    if context.invoked_subcommand is None:
+        list_items(limit, name, as_json)
+    elif name or as_json:
+        raise typer.BadParameter(f"put the options after '{context.invoked_subcommand}'")
+
+
+@queue_app.command("list")
+def list_items(limit: Limit = 50, name: GuardName = None, as_json: AsJson = False) -> None:
+    """List the pending items, first to be reviewed first."""
+    settings, store = existing_store(name)
+    items = ReviewQueue(store, settings).pending(limit)
+    if as_json:
+        return print_json({"items": items})
+    if not items:
+        return stdout.print(f"Nothing waits for review under the guard {settings.name!r}.")
+    # Not a table: beside an id of 36 characters, a terminal has no room left for the texts.
+    return stdout.print(shown("\n").join(map(_entry, items)), end="")
+
+
+@queue_app.command("next")
+def take(
+    reviewer: ReviewerName = None,
+    skip: Annotated[
+        bool, typer.Option("--skip", help="Leave the item you hold to others.")
+    ] = False,
+    name: GuardName = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show the next item, and hold it for you. Audits get their share."""
+    queue, author = _queue(name), _author(reviewer)
+    item = queue.take(author)
+    if item and skip:
+        queue.skip(item.id, reviewer=author)
+        item = queue.take(author)
+    if as_json:
+        return print_json({"item": item})
+    if item is None:
+        return stdout.print("Nothing is left for you to review.")
+    stdout.print(_details(item))
+    command = ["rag-guard", "queue", "resolve", "--grounded", *(["--name", name] if name else [])]
+    command += [] if reviewer is None else ["--reviewer", reviewer]
+    command += ["--"] * item.id.startswith("-") + [item.id]
+    return say(f"\nTo label it, with --grounded or --ungrounded:\n{shlex.join(command)}", "dim")
+
+
+@queue_app.command()
+def show(id: Id, name: GuardName = None, as_json: AsJson = False) -> None:
+    """Show one answer, with its passages, assessments and labels."""
+    record = _queue(name).get(id)
+    if as_json:
+        return print_json(record)
+    return stdout.print(_details(record))
+
+
+@queue_app.command()
+def resolve(
+    id: Id,
+    grounded: Annotated[
+        bool,
+        typer.Option("--grounded/--ungrounded", help="Whether the passages support the answer."),
+    ],
+    reviewer: ReviewerName = None,
+    correction: Annotated[str | None, typer.Option(help="The right answer.")] = None,
+    note: Annotated[str | None, typer.Option(help="Anything else worth keeping.")] = None,
+    issue: Annotated[list[Issue] | None, typer.Option(help="What is wrong. Repeatable.")] = None,
+    rating: Annotated[int | None, typer.Option(min=1, max=5, help="From 1 to 5.")] = None,
+    name: GuardName = None,
+    as_json: AsJson = False,
+) -> None:
+    """Label an answer, which takes it out of the queue."""
+    label = _queue(name).resolve(
+        id,
+        grounded=grounded,
+        reviewer=_author(reviewer),
+        correction=correction,
+        note=note,
+        issues=issue or (),
+        rating=rating,
+    )
+    if as_json:
+        return print_json({"id": id, **dict(label)})
+    return stdout.print(shown(f"Labelled {id} {'grounded' if grounded else 'ungrounded'}."))
+
+
+@queue_app.command()
+def undo(
+    id: Annotated[str | None, typer.Argument(help="Default: the last that you labelled.")] = None,
+    reviewer: ReviewerName = None,
+    name: GuardName = None,
+    as_json: AsJson = False,
+) -> None:
+    """Withdraw your latest label. It stays in the history."""
+    reviewer = _author(reviewer)
+    record = _queue(name).undo(reviewer, id)
+    if record is None:
+        raise InputError(f"{reviewer} has no label to undo" + (f" on {id}" if id else ""))
+    if as_json:
+        return print_json(record)
+    again = " It waits for review again." * isinstance(record, ReviewItem)
+    return stdout.print(shown(f"Withdrew your label on {record.id}.{again}"))
+
+
+@queue_app.command()
+def archive(
+    older_than: Annotated[float, typer.Option(min=0, help="In days. 0 is any age.")],
+    below_risk: Annotated[
+        float | None, typer.Option(min=0, max=1, help="Also spares blocks and complaints.")
+    ] = None,
+    reason: Annotated[Reason | None, typer.Option(help="Only items with this reason.")] = None,
+    name: GuardName = None,
+    as_json: AsJson = False,
+) -> None:
+    """Close the items that nobody will reach. They are counted, and their records stay."""
+    done = _queue(name).archive(older_than_days=older_than, below_risk=below_risk, reason=reason)
+    if as_json:
+        return print_json(done)
+    kept = f" Kept {counted(done.audits_kept, 'item')} for audits." * bool(done.audits_kept)
+    size = f"{counted(done.items, 'item')}, for {counted(done.answers, 'answer')}"
+    return stdout.print(f"Archived {size}.{kept}")
+
+
+def _queue(name: str | None) -> ReviewQueue:
+    settings, store = existing_store(name)
+    return ReviewQueue(store, settings)
+
+
+def _author(reviewer: str | None) -> str:
+    return getpass.getuser() if reviewer is None else reviewer
+
+
+def _entry(item: ReviewItem) -> Text:
+    """A line of facts, then the question and the first reason, each cut to one line."""
+    later = [c.reason for d in item.assessments[1:] for c in d.claims if c.faulty]
+    risk = (item.background or item).risk if item.reason == Reason.BACKGROUND else item.risk
+    facts = f"  {item.reason}" + (f", risk {score(risk)}" if risk is not None else "")
+    facts += f", {item.count:,} answers" if item.count > 1 else ""
+    lines = [shown(item.id, "bold") + facts]
+    about = ((item.question or item.answer, "dim"), (next(iter(item.reasons + later), ""), ""))
+    for text, style in about:
+        if text:
+            lines.append(shown("  " + " ".join(text[:1_000].split()), style))
+            lines[-1].truncate(stdout.width, overflow="ellipsis")
+    return shown("\n").join(lines) + "\n"
+
+
+def _details(record: Record) -> Table:
+    table = Table(box=None, show_header=False, pad_edge=False)
+    table.add_column(style="bold")
+    table.add_column(overflow="fold")
+    table.add_row("id", shown(record.id))
+    table.add_row("time", f"{record.created_at:%Y-%m-%d %H:%M:%S} UTC")
+    table.add_row("action", f"{record.action}; served: {record.served}")
+    if isinstance(record, ReviewItem):
+        table.add_row("queued", f"{record.reason}, for {counted(record.count, 'answer')}")
+    for turn in record.history:
+        table.add_row(shown(turn.role), shown(turn.content, "dim"))
+    if record.answer is None:
+        table.add_row("answer", "(its texts are no longer stored)")
+    else:
+        claims = [c for d in record.assessments if d.answer is None for c in d.claims]
+        table.add_row("question", shown(record.question or ""))
+        table.add_row("answer", marked(record.answer, claims))
+        if record.text != record.answer:
+            table.add_row("served", shown(record.text or ""))
+    for number, passage in enumerate(record.contexts or (), 1):
+        about = source(passage)
+        table.add_row(
+            f"passage {number}", shown(f"{about}\n" if about else "", "dim") + shown(passage.text)
+        )
+    for each in record.assessments:
+        lines = [
+            f"{each.scorer}: {each.action}, {each.grounding}, risk {score(each.risk)}, "
+            f"coverage {score(each.coverage)}",
+            *(claim.reason for claim in each.claims if claim.faulty),
+            *(
+                f"undecided: {claim.text} ({claim.reason})"
+                for claim in each.claims
+                if claim.undecided
+            ),
+            *(f"{finding.message}. {finding.advice}" for finding in each.findings),
+            *([f"not checked: {each.cause}"] if each.cause else []),
+        ]
+        table.add_row(each.stage, shown("\n- ".join(lines)))
+    for told in record.feedback:
+        parts = (
+            f"{name}: {value}" for name, value in told if value is not None and name != "created_at"
+        )
+        table.add_row("feedback", shown(", ".join(parts)))
+    for label in sorted((*record.labels, *record.undone_labels), key=lambda each: each.created_at):
+        said = f"{'grounded' if label.grounded else 'ungrounded'}, by {label.reviewer}"
+        said += f", rated {label.rating}" if label.rating else ""
+        remarks = filter(None, (said, ", ".join(label.issues), label.correction, label.note))
+        table.add_row("undone label" if label.undone_at else "label", shown("\n".join(remarks)))
+    return table
 
 
 def review(
@@ -38,8 +251,8 @@ def review(
     """Serve the review console, and print a link that signs you in."""
     with needs_extra("web"):
         import uvicorn
+    from rag_guard.web.access import LOOPBACK
     from rag_guard.web.app import build
-    from rag_guard.web.shield import LOOPBACK
 
     settings, store = existing_store(name)
     family = socket.AF_INET6 if ":" in host else socket.AF_INET

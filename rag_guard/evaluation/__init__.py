@@ -6,10 +6,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from rag_guard.evaluation.comparison import compare
+    from rag_guard.evaluation.comparison import compare, pairwise
     from rag_guard.evaluation.engine import evaluate
     from rag_guard.evaluation.gates import check_gates
-    from rag_guard.evaluation.preferences import pairwise
     from rag_guard.evaluation.run import Run
 
 __all__ = ["Run", "check_gates", "compare", "evaluate", "pairwise"]
@@ -20,7 +19,7 @@ _MODULES = {
     "check_gates": "gates",
     "compare": "comparison",
     "evaluate": "engine",
-    "pairwise": "preferences",
+    "pairwise": "comparison",
 }
 
 

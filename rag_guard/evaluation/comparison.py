@@ -1,17 +1,26 @@
-"""Compares two runs row by row."""
+"""Compares two versions: their runs row by row, their live traffic, or their answers by a judge."""
 
 from __future__ import annotations
 
 import heapq
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, TypeVar
 
+from rag_guard import files
+from rag_guard._util import stats
+from rag_guard._util.threads import REMOTE_WORKERS, in_order
 from rag_guard.errors import InputError
-from rag_guard.evaluation import stats
+from rag_guard.evaluation.engine import grading
+from rag_guard.evaluation.metrics.measures import QUALITY
 from rag_guard.evaluation.results import ANSWERED, DECLINED, RowResult, lower_is_better
 from rag_guard.evaluation.run import Run, RunPath
+from rag_guard.evaluation.scoring import case_of
+from rag_guard.files import Row, Source
+from rag_guard.guard import Guard
+from rag_guard.scorers.judge import Judge, JudgeError
+from rag_guard.store import Store, traffic
 
 T = TypeVar("T")
 Direction = Literal["better", "worse", "could be noise", "not measured"]
@@ -21,6 +30,7 @@ _SAME = 1e-9
 _OF_CLAIMS = {"faithfulness", "hallucination_rate", "coverage", "answer_relevancy", "code"}
 # Settings that can move a score while its method keeps its name.
 _MEASURING = ("rag_guard", "local_model", "judge_repeats", "test_runner", "redacted")
+_FOR_B = {"first": -1, "neither": 0, "second": 1}
 
 
 class Difference(NamedTuple):
@@ -204,3 +214,138 @@ def numbered(items: Iterable[T], key: Callable[[T], str]) -> Iterator[tuple[tupl
     for item in items:
         seen[name := key(item)] += 1
         yield (name, seen[name]), item
+
+
+@dataclass
+class Experiment:
+    a: str
+    b: str
+    differences: dict[str, Difference]
+    users: dict[str, int]
+    answers: dict[str, int]
+    users_in_both: int
+    """Left out, like the answers without a user."""
+    answers_without_user: int
+
+    def to_dict(self) -> dict[str, Any]:
+        data = dict(vars(self))
+        return {
+            "metrics": {n: each._asdict() for n, each in data.pop("differences").items()}
+        } | data
+
+
+def compare_variants(store: Store, a: str, b: str, *, days: float | None = None) -> Experiment:
+    """Two variants of live traffic, from the store.
+
+    One user's answers resemble each other, so each user counts once, with the mean of their
+    answers. Background scores and reviewers' labels are not compared: they cover mostly flagged
+    answers, so their plain means would mislead.
+    """
+    if a == b:
+        raise InputError("give two different variants")
+    answers, means = traffic.by_user(store, (a, b), days)
+    if missing := {a, b} - {variant for variant, _ in answers}:
+        known = ", ".join(traffic.variants(store, days)) or "none"
+        raise InputError(f"no answer has the variant {min(missing)!r}; there are: {known}")
+    users = {side: {u for variant, u in answers if variant == side and u} for side in (a, b)}
+    both = users[a] & users[b]
+    if not all(users[side] - both for side in (a, b)):
+        raise InputError("each variant needs users of its own: give check() a user_id")
+    differences = {}
+    for name, rows in means.items():
+        tallies: dict[str, dict[str, stats.Moments]] = defaultdict(
+            lambda: defaultdict(stats.Moments)
+        )
+        for variant, user, method, mean in rows:
+            if user and user not in both and mean is not None:
+                tallies[method][variant].add(float(mean))
+        differences[name] = NOT_MEASURED
+        # Scores of two methods are never mixed; the one that most users have is compared.
+        shared = [sides for sides in tallies.values() if len(sides) == 2]
+        if sides := max(shared, key=lambda s: s[a].count + s[b].count, default=None):
+            change, units = stats.unpaired(sides[a], sides[b]), sides[a].count + sides[b].count
+            differences[name] = Difference.of(name, sides[a].mean, sides[b].mean, change, units)
+    return Experiment(
+        a,
+        b,
+        differences,
+        users={side: len(users[side] - both) for side in (a, b)},
+        answers={side: sum(answers[side, user] for user in users[side] - both) for side in (a, b)},
+        users_in_both=len(both),
+        answers_without_user=sum(count for (_, user), count in answers.items() if not user),
+    )
+
+
+@dataclass
+class Preferences:
+    difference: Difference = NOT_MEASURED
+    """`a` and `b` are the shares of the pairs that each won."""
+    counts: Counter[str] = field(default_factory=Counter)
+    """Pairs won by "a" and by "b", each "tie", and those that hung on the "order"."""
+    unscored: Counter[str] = field(default_factory=Counter)
+    unpaired: int = 0
+    worse: list[dict[str, str]] = field(default_factory=list)
+    """The first rows that B lost, with the judge's reason."""
+
+    def to_dict(self) -> dict[str, Any]:
+        return vars(self) | {"difference": self.difference._asdict()}
+
+
+def pairwise(
+    a: Source,
+    b: Source,
+    *,
+    judge: str | Judge | None = None,
+    rubrics: Mapping[str, str] | None = None,
+    guard: Guard | None = None,
+    columns: Mapping[str, str] | None = None,
+    worst: int = 20,
+    progress: Callable[[int], object] | None = None,
+) -> Preferences:
+    """Have the judge choose between the two answers to each question.
+
+    An answer wins only if it wins in both orders, since judges favour a position.
+    """
+    read = [
+        list(files.read_all(s, require=("question", "answer"), columns=columns)) for s in (a, b)
+    ]
+    by_id = bool({row.id for row in read[0]} & {row.id for row in read[1]} - {None})
+    in_a, in_b = (dict(numbered(rows, lambda r: (by_id and r.id) or case_of(r))) for rows in read)
+    pairs = [(in_a[key], row) for key, row in in_b.items() if key in in_a]
+    if not pairs:
+        raise InputError("the files have no row in common: rows pair up by id, or else by question")
+    found, wins = Preferences(unpaired=len(in_a) + len(in_b) - 2 * len(pairs)), stats.Moments()
+
+    with grading("pairwise judging", guard, judge) as grader:
+
+        def judged(pair: tuple[Row, Row]) -> tuple[str, str]:
+            old, new = (row.request().exchange for row in pair)
+            if old == new:
+                return "tie", ""
+            about = pair[1].ground_truth or pair[0].ground_truth, rubrics or QUALITY
+            try:
+                one, other = (
+                    grader.preference(old, new, *about),
+                    grader.preference(new, old, *about),
+                )
+            except JudgeError as error:
+                return "unscored", error.cause
+            if _FOR_B[one.better] != -_FOR_B[other.better]:
+                return "order", ""
+            return ("tie", "b", "a")[_FOR_B[one.better]], one.reason
+
+        results = zip(pairs, in_order(judged, pairs, REMOTE_WORKERS), strict=True)
+        for done, ((_, row), (winner, reason)) in enumerate(results, 1):
+            if winner == "unscored":
+                found.unscored[reason] += 1
+            else:
+                found.counts[winner] += 1
+                wins.add((winner == "b") - (winner == "a"))
+            if winner == "a" and len(found.worse) < worst:
+                found.worse.append({"row": row.id or row.place, "reason": reason})
+            if progress:
+                progress(done)
+    if wins.count:
+        won_a, won_b = (found.counts[side] / wins.count for side in "ab")
+        found.difference = Difference.of("wins", won_a, won_b, stats.paired(wins), wins.count)
+    return found

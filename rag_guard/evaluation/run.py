@@ -1,4 +1,4 @@
-"""A finished run. Its rows stay in a file, so that a large run costs no memory."""
+"""A finished run, and its reports. Its rows stay in a file, so a large run costs no memory."""
 
 from __future__ import annotations
 
@@ -13,11 +13,9 @@ from typing import TYPE_CHECKING, Any
 
 from rag_guard.errors import InputError, needs_extra
 from rag_guard.evaluation import journal
-from rag_guard.evaluation.diagnosis import ADVICE
-from rag_guard.evaluation.results import RowResult, lower_is_better
-from rag_guard.evaluation.summary import Mean, Summary
+from rag_guard.evaluation.results import ADVICE, BINS, Mean, RowResult, Summary, lower_is_better
 from rag_guard.files import cells
-from rag_guard.files.columns import key
+from rag_guard.files.rows import key
 from rag_guard.files.writer import as_text, private, reporting, writing
 
 if TYPE_CHECKING:
@@ -31,6 +29,9 @@ RunPath = str | os.PathLike[str]
 NO_VALUE = "(none)"
 UNSAVED = "unsaved.run"
 MAX_GROUPS = 1000
+_WORST = 20
+_GROUPS = 30
+_ANSWER = 3_000
 
 
 class Run:
@@ -161,9 +162,7 @@ class Run:
         gates: Sequence[GateResult] = (),
     ) -> None:
         """A report in one file, with charts and the worst rows. It loads nothing."""
-        from rag_guard.evaluation import report
-
-        report.write(Path(path), self, [by] if isinstance(by, str) else by, comparison, gates)
+        _report(Path(path), self, [by] if isinstance(by, str) else by, comparison, gates)
 
     def save(self, run: RunPath) -> Path:
         """Keep a copy under a name or at a path."""
@@ -214,3 +213,54 @@ def groups_of(value: Any) -> list[str]:
 def no_such_column(column: str, columns: Sequence[str]) -> InputError:
     others = f"the rows have {', '.join(columns[:30])}" if columns else "the rows have no others"
     return InputError(f"no column {column!r} to group by; {others}")
+
+
+def _report(
+    path: Path,
+    run: Run,
+    by: Sequence[str],
+    comparison: Comparison | None,
+    gates: Sequence[GateResult],
+) -> None:
+    """One HTML file, with no script and nothing to load."""
+    from jinja2 import Environment, PackageLoader, StrictUndefined
+
+    templates = Environment(
+        loader=PackageLoader(__package__),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters["figure"] = lambda value, sign="": (
+        "–" if value is None else format(value, f"{sign}.3f")
+    )
+    templates.filters["count"] = "{:,}".format
+    changes = comparison.differences.values() if comparison else ()
+    page = templates.get_template("report.html").render(
+        run=run,
+        summary=run.summary,
+        groups={column: list(run.by(column).items()) for column in by},
+        most_groups=_GROUPS,
+        comparison=comparison,
+        reach=max((abs(end or 0) for c in changes for end in (c.low, c.high)), default=0) or 1,
+        gates=gates,
+        worst=run.worst(_WORST),
+        advice=ADVICE,
+        bins=BINS,
+        pieces=_pieces,
+        lower_is_better=lower_is_better,
+    )
+    with writing(path) as file:
+        file.write(page)
+
+
+def _pieces(result: RowResult) -> Iterator[tuple[str, bool]]:
+    """The answer in pieces, each with whether it is unsupported."""
+    answer, at = result.answer or "", 0
+    for start, end in sorted(result.marks):
+        if end > at:
+            yield answer[at : max(start, at)], False
+            yield answer[max(start, at) : end], True
+            at = end
+    yield answer[at : at + _ANSWER] + "…" * (len(answer) > at + _ANSWER), False

@@ -15,10 +15,9 @@ from collections.abc import Collection, Iterator
 from itertools import chain, islice
 from typing import Any, TextIO
 
+from rag_guard.check.evidence import role_of
 from rag_guard.errors import InputError
-from rag_guard.files.columns import Columns
-from rag_guard.files.deepeval import saved_run
-from rag_guard.files.rows import RowError
+from rag_guard.files.rows import Columns, RowError
 
 Raw = Iterator[tuple[str, Any]]
 
@@ -30,6 +29,7 @@ _BETWEEN = re.compile(r"[\s,]*")
 _TITLE_LINES = 30
 _BLOCK = 1 << 16
 _decoder = json.JSONDecoder(strict=False)
+_CASES, _CONVERSATIONS = "testCases", "conversationalTestCases"
 
 
 def from_text(file: TextIO, suffix: str, columns: Columns, require: Collection[str]) -> Raw:
@@ -118,7 +118,7 @@ def _unwrapped(values: Raw, columns: Columns) -> Raw:
 def from_mapping(whole: dict[Any, Any], columns: Columns, place: str = "row 1") -> Raw:
     """A table by column, in one of the forms that pandas writes, or under a key; or one row."""
     names, values = [str(name) for name in whole], list(whole.values())
-    if not columns.known(names) and (run := saved_run(whole)):
+    if not columns.known(names) and (run := _deepeval_run(whole)):
         yield from run
         return
     tables = _tables(whole, columns)
@@ -251,3 +251,46 @@ def check_header(names: list[str], columns: Columns, require: Collection[str]) -
     if field := columns.missing((*require, *columns.chosen), matched):
         found = ", ".join(name[:40] for name in names[:30] if name)
         raise InputError(f"has no {field}: {columns.advice(field)}. Its columns: {found}")
+
+
+def _deepeval_run(whole: dict[Any, Any]) -> Iterator[tuple[str, Any]] | None:
+    """The cases of a run that DeepEval saved, then its conversations' replies. None for others."""
+    run = whole.get("testRunData", whole)
+    if not isinstance(run, dict) or not run.keys() & {_CASES, _CONVERSATIONS}:
+        return None
+    cases, conversations = (run.get(name) or [] for name in (_CASES, _CONVERSATIONS))
+    if not (isinstance(cases, list) and isinstance(conversations, list)):
+        return None
+    return _deepeval_rows(cases, conversations)
+
+
+def _deepeval_rows(cases: list[Any], conversations: list[Any]) -> Iterator[tuple[str, Any]]:
+    yield from ((f"row {number}", case) for number, case in enumerate(cases, 1))
+    for number, case in enumerate(conversations, 1):
+        place = f"conversation {number}"
+        turns = case.get("turns") if isinstance(case, dict) else None
+        if not isinstance(turns, list) or not all(map(_is_turn, turns)):
+            problem = 'must be a list of objects, each with the role "user" or "assistant"'
+            yield place, RowError(place, "turns", problem)
+            continue
+        shared = {name: case[name] for name in ("name", "context", "tags") if name in case}
+        said = [{"role": role_of(turn), "content": turn.get("content")} for turn in turns]
+        asked = None
+        for index, turn in enumerate(turns):
+            if role_of(turn) == "user":
+                asked = index
+                continue
+            yield (
+                f"{place}, turn {index + 1}",
+                shared
+                | {
+                    "input": None if asked is None else said[asked]["content"],
+                    "actualOutput": turn.get("content"),
+                    "retrievalContext": turn.get("retrievalContext"),
+                    "history": said[: asked or 0],
+                },
+            )
+
+
+def _is_turn(turn: Any) -> bool:
+    return isinstance(turn, dict) and role_of(turn) in ("user", "assistant")

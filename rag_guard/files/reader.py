@@ -14,9 +14,8 @@ from typing import Any
 from rag_guard._util.logs import log
 from rag_guard.errors import InputError, needs_extra
 from rag_guard.files import cells, formats
-from rag_guard.files.columns import Columns
 from rag_guard.files.formats import Raw
-from rag_guard.files.rows import Row, RowError, to_row
+from rag_guard.files.rows import Columns, Row, RowError, to_row
 
 Source = str | os.PathLike[str] | Iterable[Any]
 """A path ("-" is standard input), a data frame, or any iterable of mappings."""

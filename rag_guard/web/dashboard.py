@@ -1,8 +1,16 @@
-"""The dashboard, and the same figures for Prometheus."""
+"""The dashboard with its charts by day, and the same figures for Prometheus.
+
+A day is one unit wide and a plot is 100 high. The page stretches that to fit, and sets the
+labels as text beside it, so that they keep their size on a phone. A day without a measurement
+leaves a gap.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
+from datetime import date
+from typing import NamedTuple
 
 from fastapi import APIRouter, Depends, Request, Response
 
@@ -12,10 +20,109 @@ from rag_guard.monitoring.status import health
 from rag_guard.monitoring.trends import Day, trends
 from rag_guard.types.verdict import Action
 from rag_guard.web.access import reviewer, scraper
-from rag_guard.web.charts import Chart, Series, chart
 from rag_guard.web.site import page, site_of
 
+_Format = Callable[[float | None], str]
+_Values = Sequence[float | None]
+
+_STEPS = 4
+# With more days than this, one is too narrow to point at.
+_MOST_HINTS = 120
 router = APIRouter()
+
+
+class Series(NamedTuple):
+    name: str
+    colour: str
+    values: _Values
+
+
+class Shape(NamedTuple):
+    series: Series
+    path: str
+    dots: str = ""
+
+
+class Chart(NamedTuple):
+    title: str
+    bars: bool
+    shapes: list[Shape]
+    """Empty if nothing was measured."""
+    ticks: list[str]
+    """From the top down."""
+    dates: list[str]
+    hints: list[str]
+    empty: str
+
+
+def chart(
+    title: str,
+    days: Sequence[date],
+    series: Sequence[Series],
+    show: _Format,
+    *,
+    bars: bool = False,
+    top: float | None = None,
+    unit: float = 1,
+    whole: bool = False,
+    empty: str = "Nothing was measured in this period.",
+) -> Chart:
+    """Lines, or stacked bars. Ticks are round in `unit`s, and `whole` keeps them whole numbers."""
+    columns = list(zip(*(each.values for each in series), strict=True))
+    measured = [[value for value in column if value is not None] for column in columns]
+    highest = max((sum(day) if bars else max(day) for day in measured if day), default=None)
+    if highest is None:
+        return Chart(title, bars, [], [], [], [], empty)
+    top = top or _STEPS * unit * _round_up(max(highest / unit / _STEPS, whole) or 0.25, whole)
+    hints = [
+        "\n".join([_name(day), *(f"{each.name}: {show(each.values[n])}" for each in series)])
+        for n, day in enumerate(days if len(days) <= _MOST_HINTS else ())
+    ]
+    return Chart(
+        title,
+        bars,
+        _bars(series, top) if bars else [_line(each, top) for each in series],
+        [show(top * step / _STEPS) if step else "0" for step in range(_STEPS, -1, -1)],
+        [_name(days[n]) for n in sorted({0, len(days) // 2, len(days) - 1})],
+        hints,
+        empty,
+    )
+
+
+def _name(day: date) -> str:
+    return f"{day.day} {day:%b}"
+
+
+def _round_up(step: float, whole: bool) -> float:
+    power = 10.0 ** math.floor(math.log10(step))
+    factors = (1, 2, 3, 5, 10) if whole and power < 10 else (1, 1.5, 2, 2.5, 3, 4, 5, 7.5, 10)
+    return next(factor * power for factor in factors if factor * power >= step * (1 - 1e-9))
+
+
+def _line(series: Series, top: float) -> Shape:
+    padded = [None, *series.values, None]
+    path, dots = [], []
+    for day, value in enumerate(series.values):
+        if value is not None:
+            point = f"{day + 0.5} {100 - 100 * value / top:.2f}"
+            before, after = padded[day], padded[day + 2]
+            path.append(f"{'M' if before is None else 'L'}{point}")
+            if before is None or after is None:
+                dots.append(f"M{point}h0")
+    return Shape(series, "".join(path), "".join(dots))
+
+
+def _bars(series: Sequence[Series], top: float) -> list[Shape]:
+    floors, shapes = [100.0] * len(series[0].values), []
+    for each in series:
+        path = []
+        for day, value in enumerate(each.values):
+            if value:
+                height = 100 * value / top
+                path.append(f"M{day + 0.12:.2f} {floors[day]:.2f}v-{height:.2f}h.76v{height:.2f}z")
+                floors[day] -= height
+        shapes.append(Shape(each, "".join(path)))
+    return shapes
 
 
 @router.get("/dashboard", dependencies=[Depends(reviewer)])

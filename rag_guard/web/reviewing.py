@@ -1,25 +1,43 @@
-"""The review page, and what its keys do. Each request names the answer that it is about."""
+"""The pages that list and show answers, and what their keys do. A request names its answer."""
 
 from __future__ import annotations
 
+import hashlib
+import os
+import re
+from datetime import UTC, date, datetime, time
 from functools import partial
+from typing import Any
+from urllib.parse import quote
 
-from fastapi import APIRouter, HTTPException, Request, Response
+from fastapi import APIRouter, Depends, HTTPException, Request, Response
 from fastapi.responses import JSONResponse
-from pydantic import StrictBool
+from pydantic import StrictBool, ValidationError
 
+from rag_guard._util.display import words
 from rag_guard.errors import InputError
 from rag_guard.store import queue_stats
-from rag_guard.store.browse import browse
-from rag_guard.store.reviews import ReviewItem
+from rag_guard.store.browse import Filter, browse
+from rag_guard.store.queue import Reason
+from rag_guard.store.reviews import Archived, ReviewItem
+from rag_guard.types.assessment import Grounding
 from rag_guard.types.exchange import Model, Text
 from rag_guard.types.record import Issue, Label, Record
+from rag_guard.types.verdict import Action, Served
 from rag_guard.web import marking
-from rag_guard.web.access import Reviewer
+from rag_guard.web.access import Reviewer, reviewer
 from rag_guard.web.site import page, site_of
-from rag_guard.web.traces import trace_link
 
 router = APIRouter()
+_CHOICES = {
+    "action": list(Action),
+    "review": ["pending", "archived", "labelled", "grounded", "ungrounded"],
+    "reason": list(Reason),
+    "served": list(Served),
+    "grounding": list(Grounding),
+}
+_FIELD = re.compile(r"\{(\w+)\}")
+_BASE = re.compile(r"https?://[\w.:\[\]-]+(/[\w./~-]*)?", re.ASCII)
 
 
 class About(Model):
@@ -120,3 +138,69 @@ def _show(request: Request, record: Record, reviewer: str, waiting: int | None) 
 
 def _last_touched(label: Label) -> float:
     return (label.undone_at or label.created_at).timestamp()
+
+
+class ArchiveRequest(Model):
+    older_than_days: float
+    below_risk: float | None = None
+    reason: Reason | None = None
+
+
+@router.get("/answers", dependencies=[Depends(reviewer)])
+def answers(request: Request, after: str | None = None) -> Response:
+    asked = {name: request.query_params.get(name, "").strip() for name in Filter.model_fields}
+    given = {name: value for name, value in asked.items() if value}
+    found, fault = None, None
+    try:
+        found = browse(site_of(request).store, _filter(given), after=after)
+    except InputError as error:
+        fault = str(error)
+    values = {"found": found, "fault": fault, "given": given, "after": after, "choices": _CHOICES}
+    return page(request, "answers.html", 400 if fault else 200, **values)
+
+
+@router.post("/archive", dependencies=[Depends(reviewer)])
+def archive(request: Request, asked: ArchiveRequest) -> Archived:
+    return site_of(request).queue.archive(**dict(asked))
+
+
+def _filter(given: dict[str, str]) -> Filter:
+    fields: dict[str, Any] = dict(given)
+    for name, edge in (("since", time.min), ("until", time.max)):
+        if name in given:
+            try:
+                fields[name] = datetime.combine(date.fromisoformat(given[name]), edge, UTC)
+            except ValueError:
+                raise InputError(f"{words(name)}: give a day, such as 2026-01-31") from None
+    try:
+        return Filter(**fields)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        raise InputError(f"{words(str(fault['loc'][0]))}: {fault['msg']}") from None
+
+
+def trace_link(record: Record, template: str | None) -> str | None:
+    """None where the answer lacks an id that the address needs."""
+    trace_id = record.trace_id
+    if not trace_id and "langfuse" in record.sinks:
+        # The trace that the sink makes for an answer without one.
+        trace_id = hashlib.sha256(record.id.encode()).hexdigest()[:32]
+    ids = {
+        "id": record.id,
+        "trace_id": trace_id,
+        "observation_id": record.observation_id,
+        "session_id": record.session_id,
+        "run_id": record.pipeline.run_id,
+    }
+    template = template or _langfuse()
+    if not template or not all(ids[name] for name in _FIELD.findall(template)):
+        return None
+    return _FIELD.sub(lambda field: quote(ids[field[1]] or "", safe=""), template)
+
+
+def _langfuse() -> str | None:
+    base = os.environ.get("LANGFUSE_BASE_URL") or os.environ.get("LANGFUSE_HOST") or ""
+    if not base and os.environ.get("LANGFUSE_PUBLIC_KEY"):
+        base = "https://cloud.langfuse.com"
+    base = base.strip().rstrip("/")
+    return f"{base}/trace/{{trace_id}}" if _BASE.fullmatch(base) else None

@@ -7,7 +7,7 @@ import pytest
 
 from rag_guard import evaluate
 from rag_guard.evaluation import datasets
-from rag_guard.evaluation.coverage import coverage
+from rag_guard.evaluation.datasets import coverage
 from tests.evaluation.support import BAD, GOOD, PASSAGE, QUESTION, saved
 from tests.review.traffic import DAY, store_at
 

@@ -4,8 +4,9 @@ from collections import Counter
 import pytest
 
 from rag_guard import InputError, assign_variant, evaluate
-from rag_guard.evaluation import compare, stats
-from rag_guard.evaluation.stats import Moments
+from rag_guard._util import stats
+from rag_guard._util.stats import Moments
+from rag_guard.evaluation import compare
 from tests.evaluation.support import BAD, DECLINED, GOOD, saved
 
 

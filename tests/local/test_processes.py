@@ -11,7 +11,7 @@ import pytest
 from rag_guard.scorers.local import ModelError, hub
 
 ROOT = Path(__file__).parents[2]
-PULL = "import typer; from rag_guard.cli.pull import pull; typer.run(pull)"
+PULL = "import typer; from rag_guard.cli.admin import pull; typer.run(pull)"
 BUSY = """
 import itertools, os, sys, threading, time
 from rag_guard.types.exchange import Exchange, Passage

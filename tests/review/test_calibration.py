@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 from rag_guard import Assessment, Claim, ConfigError, InputError
-from rag_guard.review.calibration import output, plot, sources
+from rag_guard.review.calibration import labels, output
 from rag_guard.review.calibration.labels import CalibrationData, WeightedAnswer, WeightedAnswers
 from rag_guard.review.calibration.proposal import Goals, propose, propose_by_tag
 from rag_guard.settings import Settings
@@ -111,7 +111,7 @@ def test_audits_of_the_store_give_thresholds_and_a_replay(database, make):
     ask(guard, 0.1, "is flagged for its length, whatever the thresholds")
     review_all(guard)
     proposal = propose(
-        sources.from_store(store_of(guard), guard.settings, 30), LENIENT, guard.settings
+        labels.from_store(store_of(guard), guard.settings, 30), LENIENT, guard.settings
     )
     assert (proposal.scorer, proposal.model, proposal.labels) == ("stated", "v1", 46)
     assert 0.6 < proposal.flag_at <= proposal.block_at < 0.8
@@ -127,13 +127,13 @@ def test_labels_outside_audits_and_risks_of_another_model_do_not_count(database,
         ask(unaudited, 0.6, n)
     ask(make(inline=Stated("v2"), audit_rate=1), 0.2)
     review_all(old)
-    found = sources.from_store(store_of(old), old.settings, 30)
+    found = labels.from_store(store_of(old), old.settings, 30)
     proposal = propose(found, LENIENT, old.settings)
     assert (proposal.model, proposal.labels, len(found.traffic)) == ("v2", 1, 7)
     assert proposal.block_at is None
     assert "scale: 6" in proposal.notes[0]
     with pytest.raises(InputError, match="no risk from an inline check by local"):
-        sources.from_store(store_of(old), old.settings, 30, "local")
+        labels.from_store(store_of(old), old.settings, 30, "local")
 
 
 @pytest.mark.parametrize(
@@ -152,7 +152,7 @@ def test_the_replay_acts_as_the_policy_did(make, statuses, cause, action):
     scorer = Calls(lambda _: Assessment.of(claims, risk=0.1, cause=cause))
     guard = make(inline=scorer, on_unchecked="block", on_undecided="flag")
     assert guard.get(ask(guard, 0.1)).action == action
-    (answer,) = sources.from_store(store_of(guard), guard.settings, 30).traffic.rows
+    (answer,) = labels.from_store(store_of(guard), guard.settings, 30).traffic.rows
     assert answer.floor == answer.decided
 
 
@@ -229,5 +229,5 @@ def test_apply_leaves_the_inline_scorer_its_threshold():
 
 def test_the_plot_shows_a_tag_as_text():
     rows = [row._replace(tags=["$x^$ <b>"]) for row in OVERLAPPING]
-    plot.save(propose_by_tag(evidence(rows), Goals(), DEFAULTS), Path("plot.svg"))
+    output.save_plot(propose_by_tag(evidence(rows), Goals(), DEFAULTS), Path("plot.svg"))
     assert "$x^$ &lt;b&gt;" in Path("plot.svg").read_text()

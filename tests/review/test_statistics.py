@@ -4,8 +4,7 @@ from scipy import stats
 
 from benchmarks import simulation
 from rag_guard.review.calibration.labels import WeightedAnswer
-from rag_guard.review.estimates import AuditSample
-from rag_guard.review.statistics import share
+from rag_guard.review.estimates import AuditSample, share
 from rag_guard.store.audits import Audit
 
 

@@ -12,8 +12,8 @@ from rag_guard import Assessment, Claim, Evidence, Record
 from rag_guard._util import display
 from rag_guard.store import counters
 from rag_guard.web import console, marking
-from rag_guard.web.charts import Series, chart
-from rag_guard.web.traces import trace_link
+from rag_guard.web.dashboard import Series, chart
+from rag_guard.web.reviewing import trace_link
 from rag_guard_langfuse._traces import target_of
 from tests.core.doubles import ASKED, ByWord, Calls
 from tests.review.traffic import DAY, store_at

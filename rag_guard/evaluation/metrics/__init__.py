@@ -10,7 +10,7 @@ from functools import partial
 from typing import NamedTuple
 
 from rag_guard.errors import InputError
-from rag_guard.evaluation.metrics import code, measures, ranking, relevance, rubrics
+from rag_guard.evaluation.metrics import code, measures
 from rag_guard.evaluation.metrics.case import Case, Scores, Tools
 from rag_guard.evaluation.results import ANSWERED, COVERAGE
 from rag_guard.files import Row
@@ -35,21 +35,21 @@ METRICS = {
     "faithfulness": MetricSpec(measures.faithfulness, "scorer", ("answer", "contexts")),
     "hallucination_rate": MetricSpec(measures.hallucination_rate, "scorer", ("answer", "contexts")),
     "coverage": MetricSpec(measures.coverage, "scorer", ("answer", "contexts")),
-    "answer_relevancy": MetricSpec(relevance.answer_relevancy, "either", ("question", "answer")),
+    "answer_relevancy": MetricSpec(measures.answer_relevancy, "either", ("question", "answer")),
     "context_precision": MetricSpec(
-        relevance.context_precision, "either", ("question", "contexts"), ("weighted",)
+        measures.context_precision, "either", ("question", "contexts"), ("weighted",)
     ),
     "context_recall": MetricSpec(
         measures.context_recall, "scorer", ("ground_truth", "contexts"), ("coverage",)
     ),
-    "precision": MetricSpec(ranking.precision, "ids", _IDS),
-    "recall": MetricSpec(ranking.recall, "ids", _IDS),
-    "mrr": MetricSpec(ranking.mrr, "ids", _IDS),
-    "hit_rate": MetricSpec(ranking.hit_rate, "ids", _IDS),
-    "ndcg": MetricSpec(ranking.ndcg, "ids", _IDS),
-    "quality": MetricSpec(rubrics.quality, "judge", (), tuple(rubrics.QUALITY)),
+    "precision": MetricSpec(measures.precision, "ids", _IDS),
+    "recall": MetricSpec(measures.recall, "ids", _IDS),
+    "mrr": MetricSpec(measures.mrr, "ids", _IDS),
+    "hit_rate": MetricSpec(measures.hit_rate, "ids", _IDS),
+    "ndcg": MetricSpec(measures.ndcg, "ids", _IDS),
+    "quality": MetricSpec(measures.quality, "judge", (), tuple(measures.QUALITY)),
     "multi_hop": MetricSpec(
-        relevance.multi_hop,
+        measures.multi_hop,
         "either",
         ("hops",),
         ("precision", "relevance", "novelty", "coherence", "wasted_hops"),
@@ -75,7 +75,7 @@ def choose(names: Iterable[str], tools: Tools) -> dict[str, MetricSpec]:
         taken = name in known or name in _TAKEN
         if taken or not re.fullmatch(r"[^\W\d]\w*", name) or not criterion.strip():
             raise InputError(f"the rubric {name!r} needs a one-word name of its own, and a text")
-        known[name] = MetricSpec(partial(rubrics.rubric, name), "judge")
+        known[name] = MetricSpec(partial(measures.rubric, name), "judge")
     chosen = {}
     for given in (*names, *tools.rubrics):
         name, _, part = given.strip().partition(".")

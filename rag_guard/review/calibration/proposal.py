@@ -26,14 +26,7 @@ from rag_guard.review.calibration.labels import (
     Pace,
     WeightedAnswers,
 )
-from rag_guard.review.statistics import (
-    CONFIDENCE,
-    Estimate,
-    Floats,
-    WeightSum,
-    share,
-    upper_bound,
-)
+from rag_guard.review.estimates import CONFIDENCE, Estimate, Floats, WeightSum, share, upper_bound
 from rag_guard.settings import Settings
 from rag_guard.store.sampling import PART_OF_CAP
 from rag_guard.types.assessment import Thresholds
