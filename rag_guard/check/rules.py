@@ -49,7 +49,7 @@ def findings(request: Request, grounding: Grounding, settings: Settings) -> Iter
     if not any(source.text.strip() or not source.readable for source in sources):
         advice = "Check the retriever, and tell the model to decline when it has no sources."
         yield Finding(rule="no_passages", message="no passages were retrieved", advice=advice)
-    elif settings.off_topic and _is_off_topic(exchange):
+    elif settings.off_topic and is_off_topic(exchange):
         message = "the answer does not address the question"
         advice = "Check that the retriever found passages about the question."
         yield Finding(rule="off_topic", message=message, advice=advice)
@@ -61,7 +61,7 @@ def _reply(request: Request) -> str:
     return request.exchange.answer.lstrip() if reasoning else request.exchange.answer
 
 
-def _is_off_topic(exchange: Exchange) -> bool:
+def is_off_topic(exchange: Exchange) -> bool:
     # It reads every passage, and a check that is late already is flagged without it.
     if deadline.time_left() <= 0:
         return False

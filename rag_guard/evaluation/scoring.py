@@ -11,13 +11,14 @@ from typing import Any
 from rag_guard._util import display
 from rag_guard._util.logs import Warnings, describe
 from rag_guard.check.request import MAX_ANSWER
+from rag_guard.check.rules import is_off_topic
 from rag_guard.evaluation.metrics import METRICS, MetricSpec
 from rag_guard.evaluation.metrics.case import Case, Scores, Tools, Unscored
 from rag_guard.evaluation.results import ABSTAINED, UNREADABLE, RowResult
 from rag_guard.files import Row, RowError, cells
 from rag_guard.privacy.redaction import Redact, masked_id, names_user, pseudonym, redacted, users_in
 from rag_guard.scorers.judge import BUDGET_SPENT, JudgeError
-from rag_guard.scorers.text import RELEVANT, off_topic, relevance
+from rag_guard.scorers.text import RELEVANT, relevance
 from rag_guard.types.assessment import ClaimStatus, Grounding, Span
 from rag_guard.types.exchange import Passage, clean
 
@@ -153,7 +154,7 @@ def diagnose(case: Case, scores: Mapping[str, float], unscored: Mapping[str, str
     was_there = recalled or scores.get("recall") == 1
     if unsupported or (declined and was_there) or scores.get("code.apis", 1) < 1:
         return "generator_ignored"
-    if _is_off_topic(case, scores.get("answer_relevancy", 1)):
+    if _is_beside_the_question(case, scores.get("answer_relevancy", 1)):
         return "off_topic"
     if scores.get("multi_hop", 1) < 1:
         return "wasted_hops"
@@ -161,13 +162,11 @@ def diagnose(case: Case, scores: Mapping[str, float], unscored: Mapping[str, str
     return "poor_answer" if min(graded) < _POOR or scores.get("code", 1) < 1 else None
 
 
-def _is_off_topic(case: Case, relevancy: float) -> bool:
+def _is_beside_the_question(case: Case, relevancy: float) -> bool:
     if case.tools.judge or relevancy >= RELEVANT:
         return case.tools.judge is not None and relevancy < _POOR
     # Good answers often share few words with their question, so the guard's rule must agree.
-    texts = case.exchange()
-    said = [turn.content for turn in texts.history]
-    return off_topic(texts.question, texts.answer, texts.passages, said)
+    return is_off_topic(case.exchange())
 
 
 def _retrieval_fault(case: Case, scores: Mapping[str, float], *, guess: bool) -> str | None:

@@ -88,6 +88,14 @@ def test_context_recall_of_a_bare_ground_truth(truth, passage, expected):
     assert result(row, "context_recall").scores["context_recall"] == expected
 
 
+def test_an_answer_from_a_tool_that_was_called_for_the_question_is_not_called_off_topic():
+    document = {"question": QUESTION, "answer": OTHER, "contexts": [OTHER]}
+    from_tool = {"text": OTHER, "origin": "tool", "call": {"name": "lookup", "arguments": "{}"}}
+    metrics = ["faithfulness", "answer_relevancy"]
+    assert result(document, metrics).diagnosis == "off_topic"
+    assert result(document | {"contexts": [from_tool]}, metrics).diagnosis is None
+
+
 def test_an_answer_in_other_words_is_not_called_off_topic():
     passage = "Acme reported its results for Q2. Revenue was $413 million."
     row = {"question": "How did Acme do in Q2?", "answer": "Revenue was $413 million, they say."}
