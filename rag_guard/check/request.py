@@ -116,10 +116,8 @@ class Request:
         given["contexts"] = None if too_much else passages
         if messages is not None and not too_much:
             read = evidence.read(messages, clean(question), passages or ())
-            question = question or read.question[:MAX_ANSWER]
-            told = set(read.history)
-            history = _turns([*(turn for turn in history if turn not in told), *read.history])
-            passages = passages if read.passages is None else _within_limits(read.passages)
+            question, history, found_there = with_messages(read, question, history)
+            passages = passages if found_there is None else found_there
             too_much = _context_over_limit(passages or ())
         if too_much:
             passages = None
@@ -201,6 +199,16 @@ def read_messages(
     """
     asked = clean(_text("question", question))
     return evidence.read(evidence.listed(messages), asked, to_passages(contexts) or ())
+
+
+def with_messages(
+    read: evidence.Conversation, question: str, history: Iterable[Turn]
+) -> tuple[str, tuple[Turn, ...], tuple[Passage, ...] | None]:
+    """The question, history and passages, once what was read in messages has been added."""
+    told = set(read.history)
+    turns = _turns([*(turn for turn in history if turn not in told), *read.history])
+    passages = read.passages and _within_limits(read.passages)
+    return question or read.question[:MAX_ANSWER], turns, passages
 
 
 def _passages(contexts: Contexts) -> Iterator[Passage]:

@@ -13,7 +13,7 @@ from itertools import pairwise
 from typing import Any, NamedTuple, TypeVar
 
 from rag_guard.check.evidence import ROLES, get, role_of
-from rag_guard.check.request import MAX_ID, Request, read_messages, to_passages
+from rag_guard.check.request import MAX_ID, Request, read_messages, to_passages, with_messages
 from rag_guard.errors import InputError
 from rag_guard.files import cells
 from rag_guard.privacy.redaction import users_in
@@ -303,19 +303,15 @@ def _conversation(fields: Mapping[str, Any], messages: list[Any]) -> dict[str, A
     question, contexts = fields.get("question"), fields.get("contexts")
     # Text alone is more likely a transcript than the messages of a user.
     transcript = messages and all(isinstance(message, str) for message in messages)
-    if transcript or (passages := read_messages(messages, question, contexts).passages) is None:
+    if transcript or (read := read_messages(messages, question, contexts)).passages is None:
         raise ValueError('must be a list of messages, such as objects with "role" and "content"')
     for number, message in enumerate(messages, 1):
         # A live check must go on without such a message. A file can be mended.
         if get(message, "role") is not None and (role := role_of(message)) not in ROLES:
             known = ", ".join(ROLES)
             raise ValueError(f"message {number} has the role {role[:40]!r}; give one of {known}")
-    request = Request.parse(question, "", contexts, {"history": fields.get("history")}, messages)
-    return {
-        "question": question or request.exchange.question or None,
-        "history": request.exchange.history,
-        "contexts": request.exchange.contexts if request.captured else passages,
-    }
+    question, history, contexts = with_messages(read, question or "", fields.get("history", ()))
+    return {"question": question or None, "history": history, "contexts": contexts}
 
 
 def _ground_truth(value: Any) -> str | None:

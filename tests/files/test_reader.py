@@ -4,6 +4,7 @@ import io
 import json
 import tracemalloc
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,7 @@ from hypothesis import strategies as st
 from pydantic import create_model
 
 from rag_guard import InputError, Passage, Turn, files
+from rag_guard.check import evidence
 from rag_guard.files import RowError
 from rag_guard.files.writer import write_new
 
@@ -420,3 +422,11 @@ def test_ids_that_give_no_whole_ranking(cell):
 @pytest.mark.parametrize("cell", [{"level": "hard"}, '{"level": "hard"}', "{'level': 'hard'}"])
 def test_the_members_of_an_object_are_columns(cell):
     assert one(additional_metadata=cell).get("additional_metadata.level") == "hard"
+
+
+def test_the_messages_of_a_row_are_read_once(monkeypatch):
+    read = Mock(wraps=evidence.read)
+    monkeypatch.setattr(evidence, "read", read)
+    messages = [{"role": "system", "content": "30 days."}, {"role": "user", "content": "When?"}]
+    (row,) = files.read_all([{"messages": messages, "answer": "In 30 days."}])
+    assert (row.question, row.contexts[0].text, read.call_count) == ("When?", "30 days.", 1)
