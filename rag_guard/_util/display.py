@@ -1,12 +1,14 @@
-"""Figures as people read them. What was not measured is a dash."""
+"""Figures and texts as people read them. What was not measured is a dash."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Iterable, Iterator
 from datetime import datetime
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    import jinja2
+
     from rag_guard.types.exchange import Passage
 
 DASH = "–"
@@ -26,6 +28,11 @@ def percent(share: float | None) -> str:
 
 def score(value: float | None) -> str:
     return DASH if value is None else f"{value:.2f}"
+
+
+def figure(value: float | None, sign: str = "") -> str:
+    """A metric, or with the `sign` "+" a change in one."""
+    return DASH if value is None else format(value, f"{sign}.3f")
 
 
 def number(value: float | None) -> str:
@@ -75,7 +82,10 @@ def call(passage: Passage, length: int = 200) -> str:
     """The tool that returned a passage, and the start of its arguments."""
     if not passage.call:
         return ""
-    text = f"{passage.call.name} {passage.call.arguments}".strip()
+    return excerpt(f"{passage.call.name} {passage.call.arguments}".strip(), length)
+
+
+def excerpt(text: str, length: int) -> str:
     return text if len(text) <= length else text[:length] + "…"
 
 
@@ -83,9 +93,33 @@ def source(passage: Passage) -> str:
     return ": ".join(filter(None, (origin(passage), call(passage))))
 
 
+def split_at(text: str, spans: Iterable[tuple[int, int]]) -> Iterator[tuple[str, bool]]:
+    """`text` in pieces, each with whether it is in a span. The last is the rest, and is in none."""
+    at = 0
+    for start, end in sorted(spans):
+        if end > at:
+            yield text[at : max(start, at)], False
+            yield text[max(start, at) : end], True
+            at = end
+    yield text[at:], False
+
+
+def templates(package: str) -> jinja2.Environment:
+    """Those of a package, which escape all that they are given, with our formats as filters."""
+    import jinja2
+
+    found = jinja2.Environment(
+        loader=jinja2.PackageLoader(package),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        auto_reload=False,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    numbers = (percent, score, figure, number, dollars, duration, milliseconds, counted)
+    found.filters.update({each.__name__: each for each in (*numbers, source, moment, words)})
+    return found
+
+
 def _short(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{round(value, 1 if value >= 1 else 2):g}"
-
-
-_ALL = (source, percent, score, number, dollars, duration, milliseconds, counted, moment, words)
-FILTERS: dict[str, Callable[..., Any]] = {each.__name__: each for each in _ALL}

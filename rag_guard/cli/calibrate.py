@@ -22,6 +22,7 @@ from rag_guard.cli.common import (
     ScorerName,
     chosen_columns,
     existing_store,
+    plain_table,
     print_json,
     progress,
     say,
@@ -199,7 +200,7 @@ def _figures(proposal: Proposal) -> Table:
     columns = {"now": proposal.current} | (
         {"proposed": proposal.proposed} if proposal.proposed else {}
     )
-    table = Table("with 95% intervals", *columns, box=None, pad_edge=False)
+    table = plain_table("with 95% intervals", *columns)
     for name, title in _FIGURES.items():
         table.add_row(title, *(_estimate(name, getattr(each, name)) for each in columns.values()))
     return table
@@ -217,7 +218,7 @@ def _estimate(name: str, estimate: Estimate | None) -> str:
 def _replay(proposal: Proposal) -> Table:
     assert proposal.replay
     title = f"replay of {counted(proposal.replay.answers, 'stored answer')}"
-    table = Table(title, box=None, pad_edge=False)
+    table = plain_table(title)
     for action in proposal.replay.changes:
         table.add_column(f"would {action}", justify="right")
     for before, counts in proposal.replay.changes.items():
@@ -226,7 +227,7 @@ def _replay(proposal: Proposal) -> Table:
 
 
 def _plot(proposal: Proposal) -> Table:
-    table = Table("risk", "grounded at or above", "ungrounded below", "", box=None, pad_edge=False)
+    table = plain_table("risk", "grounded at or above", "ungrounded below", "")
     points = proposal.curve[1::2]
     marks: dict[float, list[str]] = {}
     for name in ("flag_at", "block_at"):

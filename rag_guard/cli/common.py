@@ -11,8 +11,10 @@ from typing import Annotated, Any
 
 import typer
 from rich.console import Console
+from rich.table import Table
 from rich.text import Text
 
+from rag_guard._util.display import split_at
 from rag_guard.errors import InputError
 from rag_guard.files.writer import CONTROL, line_of
 from rag_guard.settings import Settings
@@ -124,13 +126,17 @@ def shown(text: str, style: str = "") -> Text:
 def marked(answer: str, claims: Iterable[Claim]) -> Text:
     """`answer` with its unsupported words in [[brackets]], which survive a pipe, and in red."""
     spans = (span for c in claims if c.faulty for span in c.marks or [(c.start, c.end)])
-    text, position = Text(), 0
-    for start, end in sorted(spans):
-        if end > position:
-            start = max(start, position)
-            text += shown(answer[position:start]) + shown(f"[[{answer[start:end]}]]", "bold red")
-            position = end
-    return text + shown(answer[position:])
+    pieces = split_at(answer, spans)
+    return Text().join(shown(f"[[{p}]]", "bold red") if bad else shown(p) for p, bad in pieces)
+
+
+def plain_table(*headings: str) -> Table:
+    """Without `headings`, it has two columns: a title, and a text that is never cut off."""
+    table = Table(*headings, box=None, show_header=bool(headings), pad_edge=False)
+    if not headings:
+        table.add_column(style="bold")
+        table.add_column(overflow="fold")
+    return table
 
 
 def listed(given: Iterable[str] | None) -> list[str]:

@@ -11,7 +11,7 @@ import typer
 from rich.table import Table
 from rich.text import Text
 
-from rag_guard._util.display import DASH, counted
+from rag_guard._util.display import counted, figure
 from rag_guard.cli import common
 from rag_guard.cli.common import (
     BAD_INPUT,
@@ -36,6 +36,7 @@ from rag_guard.files import Row
 
 if TYPE_CHECKING:
     from rag_guard.evaluation.comparison import Comparison, Difference
+    from rag_guard.evaluation.results import Mean
     from rag_guard.evaluation.run import Run
 
 _INTERRUPTED = 130
@@ -146,13 +147,13 @@ def evaluate_file(
     if as_json:
         gated = {"gates": [gate._asdict() for gate in results], "run": str(run.path)}
         print_json(run.to_dict(groups) | gated | {"baseline": comparison and comparison.to_dict()})
-        for line in unscored(run):
+        for line in _unscored(run):
             warn(line)
     else:
-        show_run(run, groups)
+        _show_run(run, groups)
         if comparison:
             stdout.print()
-            show_comparison(comparison)
+            _show_comparison(comparison)
     for number, gate in enumerate(results):
         line = f"{'passed' if gate.passed else 'FAILED'}: {gate.name}: {gate.message}"
         if not as_json:
@@ -245,7 +246,7 @@ def compare_versions(
     if as_json:
         print_json(comparison.to_dict())
     else:
-        show_comparison(comparison)
+        _show_comparison(comparison)
     if html:
         second.to_html(html, comparison=comparison)
     if first.errors or second.errors:
@@ -275,7 +276,7 @@ def _live(a: str, b: str, days: float | None, name: str | None, as_json: bool) -
     for side, variant in (("A", a), ("B", b)):
         users, answers = found.users[variant], found.answers[variant]
         say(f"{side} is {variant}: {counted(users, 'user')}, {counted(answers, 'answer')}.")
-    show_differences(found.differences, "users")
+    _show_differences(found.differences, "users")
     if found.users_in_both:
         say(f"Left out: {counted(found.users_in_both, 'user')} who got both variants.", "yellow")
     if found.answers_without_user:
@@ -289,7 +290,7 @@ def _pairwise(a: str, b: str, as_json: bool, **arguments: Any) -> None:
     found = pairwise(a, b, **arguments)
     if as_json:
         return print_json(found.to_dict())
-    show_differences({"wins": found.difference}, "pairs")
+    _show_differences({"wins": found.difference}, "pairs")
     counts = found.counts
     say(
         f"A won {counts['a']:,}, B won {counts['b']:,} and {counts['tie']:,} were tied. On "
@@ -304,7 +305,7 @@ def _pairwise(a: str, b: str, as_json: bool, **arguments: Any) -> None:
     return None
 
 
-def unscored(run: Run) -> list[str]:
+def _unscored(run: Run) -> list[str]:
     """Why rows have no score, said once for the metrics that share their causes."""
     from rag_guard.evaluation.results import UNDECIDED
 
@@ -318,22 +319,15 @@ def unscored(run: Run) -> list[str]:
     return lines
 
 
-def show_run(run: Run, by: Sequence[str]) -> None:
+def _show_run(run: Run, by: Sequence[str]) -> None:
     from rag_guard.evaluation.results import ADVICE
 
     summary = run.summary
     _table(
         ("metric", ">mean", "95% interval", ">scored", ">unscored", "method"),
         (
-            (
-                name,
-                _figure(e.mean),
-                _range(e.low, e.high),
-                f"{e.scored:,}",
-                f"{e.unscored:,}",
-                run.methods.get(name, ""),
-            )
-            for name, e in summary.every.items()
+            (name, *_mean(mean), f"{mean.unscored:,}", run.methods.get(name, ""))
+            for name, mean in summary.every.items()
         ),
     )
     if summary.undecided:
@@ -342,7 +336,7 @@ def show_run(run: Run, by: Sequence[str]) -> None:
             "hallucination_rate count decided claims alone, and coverage is the share of those.",
             "yellow",
         )
-    for line in unscored(run):
+    for line in _unscored(run):
         say(line, "yellow")
     for column in by:
         groups = list(run.by(column).items())
@@ -350,15 +344,9 @@ def show_run(run: Run, by: Sequence[str]) -> None:
         _table(
             (column, "metric", ">mean", "95% interval", ">scored"),
             (
-                (
-                    "" if n else value[:40],
-                    name,
-                    _figure(e.mean),
-                    _range(e.low, e.high),
-                    f"{e.scored:,}",
-                )
+                ("" if n else value[:40], name, *_mean(mean))
                 for value, group in groups[:_GROUPS]
-                for n, (name, e) in enumerate(group.metrics.items())
+                for n, (name, mean) in enumerate(group.metrics.items())
             ),
         )
         if len(groups) > _GROUPS:
@@ -375,15 +363,15 @@ def show_run(run: Run, by: Sequence[str]) -> None:
             say(f"  {result.name} ({result.diagnosis}): {_line(about)}")
 
 
-def show_differences(differences: Mapping[str, Difference], unit: str) -> None:
+def _show_differences(differences: Mapping[str, Difference], unit: str) -> None:
     _table(
         ("metric", ">A", ">B", ">B - A", "95% interval", f">{unit}", "B is"),
         (
             (
                 name,
-                _figure(d.a),
-                _figure(d.b),
-                _figure(d.difference, "+"),
+                figure(d.a),
+                figure(d.b),
+                figure(d.difference, "+"),
                 _range(d.low, d.high, "+"),
                 f"{d.units:,}",
                 Text(d.outcome, _STYLES.get(d.outcome, "")),
@@ -395,9 +383,9 @@ def show_differences(differences: Mapping[str, Difference], unit: str) -> None:
         say(f"Where the interval holds 0, these {unit} do not show which is better.", "dim")
 
 
-def show_comparison(comparison: Comparison) -> None:
+def _show_comparison(comparison: Comparison) -> None:
     say(f"A is {comparison.a} and B is {comparison.b}: {counted(comparison.pairs, 'row')} in both.")
-    show_differences(comparison.differences, "pairs")
+    _show_differences(comparison.differences, "pairs")
     if comparison.only_in_a or comparison.only_in_b:
         alone = f"{comparison.only_in_a:,} of A and {comparison.only_in_b:,} of B"
         say(f"Left out for want of a partner: {alone}.", "yellow")
@@ -432,12 +420,12 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> None:
         stdout.print(text, soft_wrap=True)
 
 
-def _figure(value: float | None, sign: str = "") -> str:
-    return DASH if value is None else format(value, f"{sign}.3f")
+def _mean(mean: Mean) -> tuple[str, str, str]:
+    return figure(mean.mean), _range(mean.low, mean.high), f"{mean.scored:,}"
 
 
 def _range(low: float | None, high: float | None, sign: str = "") -> str:
-    return "" if low is None else f"{_figure(low, sign)} to {_figure(high, sign)}"
+    return "" if low is None else f"{figure(low, sign)} to {figure(high, sign)}"
 
 
 def _listed(counts: Iterable[tuple[str, int]]) -> str:

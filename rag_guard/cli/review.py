@@ -17,6 +17,7 @@ from rag_guard.cli.common import (
     GuardName,
     existing_store,
     marked,
+    plain_table,
     print_json,
     say,
     shown,
@@ -190,9 +191,7 @@ def _entry(item: ReviewItem) -> Text:
 
 
 def _details(record: Record) -> Table:
-    table = Table(box=None, show_header=False, pad_edge=False)
-    table.add_column(style="bold")
-    table.add_column(overflow="fold")
+    table = plain_table()
     table.add_row("id", shown(record.id))
     table.add_row("time", f"{record.created_at:%Y-%m-%d %H:%M:%S} UTC")
     table.add_row("action", f"{record.action}; served: {record.served}")
@@ -264,7 +263,7 @@ def review(
     with listener:
         reached = {"0.0.0.0": "127.0.0.1", "::": "::1", "": "127.0.0.1"}.get(host, host)
         app = build(settings, store, also_host=reached)
-        reviewer = getpass.getuser() if reviewer is None else reviewer
+        reviewer = _author(reviewer)
         token = tokens.issue(store, reviewer, Kind.LINK)
         if host not in LOOPBACK:
             stderr.print("This is plain HTTP beyond loopback: put a proxy with TLS in front.")
@@ -308,7 +307,7 @@ def list_tokens(name: GuardName = None, as_json: AsJson = False) -> None:
         return print_json({"tokens": grants})
     if not grants:
         return stdout.print("Nobody has a token. Make one with: rag-guard token add HOLDER")
-    table = Table("holder", "kind", "made (UTC)", "ends", box=None, pad_edge=False)
+    table = plain_table("holder", "kind", "made (UTC)", "ends")
     for grant in grants:
         ends = f"{grant.expires_at:%Y-%m-%d %H:%M}" if grant.expires_at else "when revoked"
         table.add_row(shown(grant.name), grant.kind, f"{grant.created_at:%Y-%m-%d %H:%M}", ends)

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from typing import Annotated
 
 import typer
-from rich.table import Table
 
 from rag_guard._util.display import counted, duration, milliseconds, percent, score
 from rag_guard.check.policy import Policy
@@ -16,6 +15,7 @@ from rag_guard.cli.common import (
     GateFailed,
     GuardName,
     existing_store,
+    plain_table,
     print_json,
     say,
     shown,
@@ -66,16 +66,14 @@ def _show(status: Status) -> None:
     say(f"Guard {status.guard!r}, in {status.store}", "bold")
     say(f"Settings file: {status.settings_file or 'none was found'}")
     say("It observes: blocked answers are served all the same.\n" * (status.mode == "observe"))
-    rates = Table("", "last hour", "last day", box=None, pad_edge=False)
+    rates = plain_table("", "last hour", "last day")
     for (title, hour), (_, day) in zip(
         _rates(status.last_hour), _rates(status.last_day), strict=True
     ):
         rates.add_row(title, hour, day)
     stdout.print(rates, "", sep="\n")
 
-    facts = Table(box=None, show_header=False, pad_edge=False)
-    facts.add_column(style="bold")
-    facts.add_column(overflow="fold")
+    facts = plain_table()
     for title, text in _facts(status):
         facts.add_row(shown(title), shown(text))
     stdout.print(facts, "", sep="\n")
@@ -119,16 +117,11 @@ def _facts(status: Status) -> Iterator[tuple[str, str]]:
     )
     yield "review queue", "; ".join(parts)
 
-    for kind, statuses in (
-        ("jobs", status.jobs),
-        ("scores", status.deliveries),
-        ("alerts", status.notices),
-    ):
-        aside = "refused" if kind == "scores" else "set aside"
+    kinds = {"jobs": status.jobs, "scores": status.deliveries, "alerts": status.notices}
+    for kind, statuses in kinds.items():
         for work in statuses:
-            counts = (
-                f"{work.waiting:,} waiting, {work.failing:,} failing, {work.set_aside:,} {aside}"
-            )
+            aside = f"{work.set_aside:,} {'refused' if kind == 'scores' else 'set aside'}"
+            counts = f"{work.waiting:,} waiting, {work.failing:,} failing, {aside}"
             yield f"{kind}: {work.name}", counts
     if not status.jobs and not status.deliveries:
         yield "background work", "none waits"

@@ -97,10 +97,8 @@ class Comparison:
             }
             for row in self.worse
         ]
-        data: dict[str, Any] = vars(self) | {"worse": worse}
-        for key in ("differences", "at_worst"):
-            data[key] = {name: each._asdict() for name, each in data[key].items()}
-        return {"metrics": data.pop("differences"), **data}
+        data: dict[str, Any] = vars(self) | {"worse": worse, "at_worst": _as_data(self.at_worst)}
+        return {"metrics": _as_data(data.pop("differences")), **data}
 
 
 def compare(a: Run | RunPath, b: Run | RunPath, *, worst: int = 20) -> Comparison:
@@ -229,9 +227,11 @@ class Experiment:
 
     def to_dict(self) -> dict[str, Any]:
         data = dict(vars(self))
-        return {
-            "metrics": {n: each._asdict() for n, each in data.pop("differences").items()}
-        } | data
+        return {"metrics": _as_data(data.pop("differences")), **data}
+
+
+def _as_data(differences: Mapping[str, Difference]) -> dict[str, Any]:
+    return {name: each._asdict() for name, each in differences.items()}
 
 
 def compare_variants(store: Store, a: str, b: str, *, days: float | None = None) -> Experiment:

@@ -11,6 +11,7 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from rag_guard._util import display
 from rag_guard.errors import InputError, needs_extra
 from rag_guard.evaluation import journal
 from rag_guard.evaluation.results import ADVICE, BINS, Mean, RowResult, Summary, lower_is_better
@@ -162,7 +163,31 @@ class Run:
         gates: Sequence[GateResult] = (),
     ) -> None:
         """A report in one file, with charts and the worst rows. It loads nothing."""
-        _report(Path(path), self, [by] if isinstance(by, str) else by, comparison, gates)
+        changes = comparison.differences.values() if comparison else ()
+        page = (
+            display.templates("rag_guard.evaluation")
+            .get_template("report.html")
+            .render(
+                run=self,
+                summary=self.summary,
+                groups={
+                    column: list(self.by(column).items())
+                    for column in ([by] if isinstance(by, str) else by)
+                },
+                most_groups=_GROUPS,
+                comparison=comparison,
+                reach=max((abs(end or 0) for c in changes for end in (c.low, c.high)), default=0)
+                or 1,
+                gates=gates,
+                worst=self.worst(_WORST),
+                advice=ADVICE,
+                bins=BINS,
+                pieces=_pieces,
+                lower_is_better=lower_is_better,
+            )
+        )
+        with writing(Path(path)) as file:
+            file.write(page)
 
     def save(self, run: RunPath) -> Path:
         """Keep a copy under a name or at a path."""
@@ -215,52 +240,7 @@ def no_such_column(column: str, columns: Sequence[str]) -> InputError:
     return InputError(f"no column {column!r} to group by; {others}")
 
 
-def _report(
-    path: Path,
-    run: Run,
-    by: Sequence[str],
-    comparison: Comparison | None,
-    gates: Sequence[GateResult],
-) -> None:
-    """One HTML file, with no script and nothing to load."""
-    from jinja2 import Environment, PackageLoader, StrictUndefined
-
-    templates = Environment(
-        loader=PackageLoader(__package__),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    templates.filters["figure"] = lambda value, sign="": (
-        "–" if value is None else format(value, f"{sign}.3f")
-    )
-    templates.filters["count"] = "{:,}".format
-    changes = comparison.differences.values() if comparison else ()
-    page = templates.get_template("report.html").render(
-        run=run,
-        summary=run.summary,
-        groups={column: list(run.by(column).items()) for column in by},
-        most_groups=_GROUPS,
-        comparison=comparison,
-        reach=max((abs(end or 0) for c in changes for end in (c.low, c.high)), default=0) or 1,
-        gates=gates,
-        worst=run.worst(_WORST),
-        advice=ADVICE,
-        bins=BINS,
-        pieces=_pieces,
-        lower_is_better=lower_is_better,
-    )
-    with writing(path) as file:
-        file.write(page)
-
-
-def _pieces(result: RowResult) -> Iterator[tuple[str, bool]]:
+def _pieces(result: RowResult) -> list[tuple[str, bool]]:
     """The answer in pieces, each with whether it is unsupported."""
-    answer, at = result.answer or "", 0
-    for start, end in sorted(result.marks):
-        if end > at:
-            yield answer[at : max(start, at)], False
-            yield answer[max(start, at) : end], True
-            at = end
-    yield answer[at : at + _ANSWER] + "…" * (len(answer) > at + _ANSWER), False
+    *pieces, (rest, _) = display.split_at(result.answer or "", result.marks)
+    return [*pieces, (display.excerpt(rest, _ANSWER), False)]

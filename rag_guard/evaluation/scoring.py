@@ -80,7 +80,6 @@ class Scoring:
                 unscored[name], retryable = f"the metric raised {type(error).__name__}", True
             scores |= {f"{name}.{part}" if part else name: s for part, s in measured.items()}
         diagnosis = diagnose(case, scores, unscored)
-        faults = [c for c in case.assessment.claims if c.faulty] if case.assessment else []
         return RowResult(
             row=number,
             digest=digest(row),
@@ -89,7 +88,7 @@ class Scoring:
             scores=scores,
             unscored=unscored,
             retryable=retryable,
-            faults=tuple(claim.kind or str(claim.status) for claim in faults),
+            faults=tuple(claim.kind or str(claim.status) for claim in case.faults),
             hops=tuple(case.hops),
             diagnosis=diagnosis,
             **self._texts(case, with_passages=diagnosis is not None),
@@ -98,9 +97,8 @@ class Scoring:
     def _texts(self, case: Case, *, with_passages: bool) -> dict[str, Any]:
         row, mask = case.row, self._redact or str
         mask_id = partial(masked_id, redact=mask)
-        faults = [c for c in case.assessment.claims if c.faulty] if case.assessment else []
-        marks = [span for c in faults for span in c.marks or [Span(c.start, c.end)]]
-        reasons = dict.fromkeys([*(claim.reason for claim in faults), *case.reasons])
+        marks = [span for c in case.faults for span in c.marks or [Span(c.start, c.end)]]
+        reasons = dict.fromkeys([*(claim.reason for claim in case.faults), *case.reasons])
         passages = (row.contexts or ())[:_PASSAGES] if with_passages else ()
         try:
             answer = row.answer and mask(row.answer)
@@ -109,7 +107,9 @@ class Scoring:
                 "answer": answer and answer[:MAX_ANSWER],
                 "marks": marks if answer == row.answer else (),
                 "reasons": [mask(reason) for reason in reasons if reason],
-                "passages": [_excerpt(_shown(redacted(p, self._redact))) for p in passages],
+                "passages": [
+                    display.excerpt(_shown(redacted(p, self._redact)), _EXCERPT) for p in passages
+                ],
                 "columns": {
                     clean(mask(name)): _cell(value, mask_id if names_user(name) else mask)
                     for name, value in row.columns.items()
@@ -126,10 +126,6 @@ def _shown(passage: Passage) -> str:
     return f"[{about}] {passage.text}" if about else passage.text
 
 
-def _excerpt(text: str, length: int = _EXCERPT) -> str:
-    return text if len(text) <= length else text[:length] + "…"
-
-
 def _cell(value: Any, mask: Redact) -> Any:
     if isinstance(value, list):
         return [_cell(item, mask) for item in value[:_ITEMS] if not isinstance(item, list | dict)]
@@ -137,7 +133,7 @@ def _cell(value: Any, mask: Redact) -> Any:
         return value
     if isinstance(value, int) and mask(str(value)) == str(value):
         return value
-    return _excerpt(clean(mask(str(value))), _CELL)
+    return display.excerpt(clean(mask(str(value))), _CELL)
 
 
 def diagnose(case: Case, scores: Mapping[str, float], unscored: Mapping[str, str]) -> str | None:

@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any
 from urllib.parse import quote, urlencode
 
-import jinja2
 from fastapi import Request
 from fastapi.responses import HTMLResponse
 
@@ -22,15 +21,7 @@ class Site:
         self.settings, self.store = settings, store
         self.queue = ReviewQueue(store, settings)
         self.warn = Warnings()
-        self.templates = jinja2.Environment(
-            loader=jinja2.PackageLoader(__package__),
-            autoescape=True,
-            undefined=jinja2.StrictUndefined,
-            auto_reload=False,
-            trim_blocks=True,
-            lstrip_blocks=True,
-        )
-        self.templates.filters.update(display.FILTERS)
+        self.templates = display.templates("rag_guard.web")
         for name in self.templates.list_templates():
             self.templates.get_template(name)
 

@@ -13,7 +13,7 @@ from rag_guard.evaluation.results import ABSTAINED, NO_CLAIMS
 from rag_guard.files import Row
 from rag_guard.scorers.quick import QuickScorer
 from rag_guard.scorers.text import RELEVANT, relevance
-from rag_guard.types.assessment import Assessment, Grounding
+from rag_guard.types.assessment import Assessment, Claim, Grounding
 from rag_guard.types.exchange import Exchange, Passage
 
 TestRunner = Callable[[str, Row], bool | float | None]
@@ -53,6 +53,10 @@ class Case:
         """Of the answer, if a metric asked for it."""
         self.relevant: list[bool] | None = None
         """For each passage, if a metric asked for it."""
+
+    @property
+    def faults(self) -> list[Claim]:
+        return [c for c in self.assessment.claims if c.faulty] if self.assessment else []
 
     def need(self, name: str) -> Any:
         value = getattr(self.row, name)
