@@ -4,6 +4,7 @@ import ast
 import re
 import subprocess
 import sys
+from collections import defaultdict
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,7 @@ import rag_guard
 from rag_guard import integration
 
 ROOT = Path(__file__).parent.parent
+NOT_YET_RENAMED = {"Result"}
 
 
 def run(*command):
@@ -40,6 +42,30 @@ def test_integrations_use_only_public_names():
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.ImportFrom) and node.module.partition(".")[0] == "rag_guard":
                 assert {name.name for name in node.names} <= set(public[node.module]), path
+
+
+def type_names(path):
+    for node in ast.parse(path.read_text()).body:
+        match node:
+            case ast.Assign(value=ast.Call(func=ast.Name(id="TypeVar" | "ParamSpec"))):
+                pass
+            case (
+                ast.ClassDef(name=name)
+                | ast.Assign(targets=[ast.Name(id=name)])
+                | ast.AnnAssign(target=ast.Name(id=name))
+            ) if name[0].isupper() and not name.isupper():
+                yield name
+
+
+def test_no_two_types_share_a_name():
+    places = defaultdict(list)
+    for path in [*(ROOT / "rag_guard").rglob("*.py"), *(ROOT / "integrations").rglob("*.py")]:
+        for name in set(type_names(path)):
+            places[name].append(path.relative_to(ROOT).as_posix())
+    # Each framework's users expect this name.
+    assert len(places.pop("GuardCallbackHandler")) == 2
+    clashes = {name: paths for name, paths in places.items() if len(paths) > 1}
+    assert {name: clashes[name] for name in clashes.keys() - NOT_YET_RENAMED} == {}
 
 
 def test_a_wheel_checks_an_answer_away_from_the_checkout():
