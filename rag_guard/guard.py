@@ -15,10 +15,10 @@ from typing import TYPE_CHECKING, Any, Literal, Never, Self, Unpack
 from pydantic import BaseModel
 
 from rag_guard._util.hooks import AsyncCaller, Caller
-from rag_guard._util.logs import describe, log
+from rag_guard._util.logs import log
 from rag_guard._util.threads import Pool
 from rag_guard.check.pipeline import Checker
-from rag_guard.check.registry import find_sinks, is_judge
+from rag_guard.check.registry import is_judge
 from rag_guard.check.request import CheckOptions, Contexts, Messages, Request
 from rag_guard.check.streams import AsyncGuardedStream, GuardedStream
 from rag_guard.check.streams.gate import Gate, Refresh
@@ -26,18 +26,17 @@ from rag_guard.check.streams.streams import Tokens
 from rag_guard.errors import StoreError
 from rag_guard.review.queue import ReviewQueue
 from rag_guard.settings import OnBlock, Settings, Threshold
-from rag_guard.store import Store, owners, records
+from rag_guard.store import Store, records
 from rag_guard.store.entry import EntryBuilder
 from rag_guard.store.ledger import StoreLedger
 from rag_guard.store.migrations import NewerStoreError
 from rag_guard.store.work import Job
-from rag_guard.store.writer import WAIT_SECONDS, Writer
+from rag_guard.store.writer import WAIT_SECONDS, RecordWriter
 from rag_guard.types.alerts import Alert
 from rag_guard.types.assessment import Scorer
 from rag_guard.types.record import Feedback, Record, Result, Stage
 from rag_guard.types.sinks import Sink
 from rag_guard.types.verdict import Verdict
-from rag_guard.worker.tasks import Tasks
 from rag_guard.worker.worker import Worker
 
 if TYPE_CHECKING:
@@ -117,15 +116,13 @@ class Guard:
         self._checker = checker = Checker(settings, StoreLedger(self._store, settings))
         checker.policy.refuse_unknown_scorers()
 
-        self._sinks, owner = find_sinks(settings), owners.identify(settings, self._store)
-        tasks = Tasks(self._store, checker, self._sinks)
-        self._worker = later = Worker(self._store, settings, tasks, self._sinks, owner)
+        self._worker = later = Worker(self._store, checker)
         weakref.finalize(self, later.abandon)
 
         sampled = checker.later.get(Stage.BACKGROUND)
         judged = bool(sampled and any(map(is_judge, sampled.scorers)))
-        builder = EntryBuilder(settings, self._sinks, owner, background_judge=judged)
-        self._writer = Writer(
+        builder = EntryBuilder(settings, later.sinks, later.owner, background_judge=judged)
+        self._writer = RecordWriter(
             self._store, builder, checker.inline.semaphore, lambda entry: later.wake(entry.jobs)
         )
         # Made last, so that at an exit its checks end before the writer does.
@@ -260,14 +257,8 @@ class Guard:
         self._threads.drain(_CLOSE_SECONDS)
         if self._writer.finish(_CLOSE_SECONDS) and self._worker.started and self._worker.resident:
             self.flush(_CLOSE_SECONDS)
-        self._worker.stop()
-        for part in (self._writer, self._threads, self._checker, self._store):
+        for part in (self._worker, self._writer, self._threads, self._checker, self._store):
             part.close()
-        for name, sink in self._sinks.items():
-            try:
-                getattr(sink, "close", lambda: None)()
-            except Exception as error:
-                log.warning("Sink %s failed to close (%s).", name, describe(error))
 
     def __enter__(self) -> Self:
         return self

@@ -35,7 +35,7 @@ from rag_guard.files import Row, RowError
 from rag_guard.store import Store
 from rag_guard.store.entry import EntryBuilder
 from rag_guard.store.ledger import StoreLedger
-from rag_guard.store.writer import Writer
+from rag_guard.store.writer import RecordWriter
 from rag_guard.types.assessment import Grounding
 from rag_guard.types.verdict import Action, Verdict
 
@@ -69,7 +69,7 @@ def check(
     with (
         closing(Store.of(settings)) as database,
         closing(Checker(settings, StoreLedger(database, settings))) as checker,
-        closing(Writer(database, EntryBuilder(settings), checker.inline.semaphore)) as writer,
+        closing(RecordWriter(database, EntryBuilder(settings), checker.inline.semaphore)) as writer,
     ):
         if store:
             database.open()

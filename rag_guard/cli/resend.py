@@ -9,7 +9,7 @@ import typer
 from rag_guard._util.display import counted
 from rag_guard.cli.common import AsJson, GuardName, existing_store, print_json, say, stdout
 from rag_guard.errors import InputError
-from rag_guard.store import leases, owners, tables
+from rag_guard.store import owners, tables, work
 
 Adopt = Annotated[
     str | None,
@@ -24,8 +24,8 @@ def resend(adopt: Adopt = None, name: GuardName = None, as_json: AsJson = False)
         adopted = owners.hand_over(connection, store.guard, adopt) if adopt else 0
         if adopt and not adopted:
             raise InputError(f"no work waits for {adopt!r}")
-        scores = leases.revive(connection, tables.outbox, store.guard)
-        jobs = leases.revive(connection, tables.jobs, store.guard)
+        scores = work.revive(connection, tables.outbox, store.guard)
+        jobs = work.revive(connection, tables.jobs, store.guard)
     if adopted and not as_json:
         say(f"Any guard may now do the work that waits for {counted(adopted, 'answer')}.")
     if as_json:

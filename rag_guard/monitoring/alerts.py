@@ -10,13 +10,9 @@ from datetime import UTC, datetime
 from functools import cache, partial
 from typing import NamedTuple
 
-import sqlalchemy as sa
-
-from rag_guard.store import Store, queue_stats, rollups
+from rag_guard.store import Connection, Store, alerts, queue_stats, rollups
 from rag_guard.store.counters import DAY
-from rag_guard.store.database import upsert
 from rag_guard.store.rollups import Sums
-from rag_guard.store.tables import alerts, notices
 from rag_guard.types.alerts import Alert, Rule
 
 _LOWEST_USUAL_BLOCK_RATE = 0.005
@@ -35,7 +31,7 @@ _WORDS = {
 }
 
 
-class Figure(NamedTuple):
+class RuleValue(NamedTuple):
     value: float
     coverage: float | None = None
     """Where the value is a faithfulness."""
@@ -45,7 +41,7 @@ class Figure(NamedTuple):
         return "" if self.coverage is None else f", at a coverage of {self.coverage:.2f}"
 
 
-def measure(store: Store, rules: Mapping[str, Rule]) -> dict[str, Figure]:
+def measure(store: Store, rules: Mapping[str, Rule]) -> dict[str, RuleValue]:
     """Each rule's figure, where there are enough answers. The rollups must be up to date."""
     now, values = time.time(), {}
     with store.read() as connection:
@@ -64,20 +60,13 @@ def measure(store: Store, rules: Mapping[str, Rule]) -> dict[str, Figure]:
             if value is not None:
                 beside = rule.metric == "faithfulness"
                 coverage = _mean(between(start, now), "coverage", 1) if beside else None
-                values[name] = Figure(value, coverage)
+                values[name] = RuleValue(value, coverage)
     return values
 
 
-def watched(connection: sa.Connection, guard: str) -> dict[str, Alert]:
+def watched(connection: Connection, guard: str) -> dict[str, Alert]:
     """The alerts that a process still evaluates. Any other may have ended with nobody to say so."""
-    return _active(connection, guard, alerts.c.seen_at >= time.time() - _ORPHAN_SECONDS)
-
-
-def _active(
-    connection: sa.Connection, guard: str, *where: sa.ColumnElement[bool]
-) -> dict[str, Alert]:
-    rows = connection.execute(sa.select(alerts).where(alerts.c.guard == guard, *where))
-    return {row.rule: Alert.model_validate(row.alert) for row in rows}
+    return alerts.active(connection, guard, seen_since=time.time() - _ORPHAN_SECONDS)
 
 
 def evaluate(store: Store, rules: Mapping[str, Rule], channels: Collection[str]) -> None:
@@ -85,35 +74,25 @@ def evaluate(store: Store, rules: Mapping[str, Rule], channels: Collection[str])
     rollups.catch_up(store)
     values, guard = measure(store, rules), store.guard
     with store.read() as connection:
-        firing = _active(connection, guard)
+        firing = alerts.active(connection, guard)
     broken = {n for n, at in values.items() if rules[n].broken_by(at.value, firing=n in firing)}
     if not firing and not broken:
         return
 
-    now = time.time()
     with store.write(shared=True) as connection:
         for name in sorted(broken | firing.keys()):
-            this = (alerts.c.guard == guard, alerts.c.rule == name)
             if name not in firing:
-                alert = started(guard, name, rules[name], values[name])
-                row = {"guard": guard, "rule": name, "alert": alert, "seen_at": now}
-                insert = upsert(connection, alerts).values(**row, channels=list(channels))
-                if connection.scalar(insert.on_conflict_do_nothing().returning(alerts.c.rule)):
-                    _notify(connection, alert, channels)
-            elif name in rules and (name in broken or name not in values):
-                connection.execute(sa.update(alerts).where(*this).values(seen_at=now))
+                alerts.start(connection, started(guard, name, rules[name], values[name]), channels)
+            elif name not in rules:
+                # Another process may have this rule. Only its long silence ends the alert.
+                alerts.end(connection, _ended(firing[name], None), time.time() - _ORPHAN_SECONDS)
+            elif name in broken or name not in values:
+                alerts.mark_seen(connection, firing[name])
             else:
-                end = sa.delete(alerts).where(
-                    *this, alerts.c.alert["id"].as_string() == firing[name].id
-                )
-                if name not in rules:
-                    # Another process may have this rule. Only its long silence ends the alert.
-                    end = end.where(alerts.c.seen_at < now - _ORPHAN_SECONDS)
-                for told in connection.scalars(end.returning(alerts.c.channels)).all():
-                    _notify(connection, _ended(firing[name], values.get(name)), told)
+                alerts.end(connection, _ended(firing[name], values[name]))
 
 
-def started(guard: str, name: str, rule: Rule, figure: Figure) -> Alert:
+def started(guard: str, name: str, rule: Rule, figure: RuleValue) -> Alert:
     subject, form = _WORDS[rule.metric]
     side, limit = ("below", rule.below) if rule.above is None else ("above", rule.above)
     window = "" if rule.metric.startswith("queue") else f" over {rule.window_minutes} minutes"
@@ -133,23 +112,16 @@ def started(guard: str, name: str, rule: Rule, figure: Figure) -> Alert:
     )
 
 
-def _ended(alert: Alert, figure: Figure | None) -> Alert:
+def _ended(alert: Alert, figure: RuleValue | None) -> Alert:
     subject, form = _WORDS[alert.metric]
     why = "its rule was removed"
     if figure:
         why = f"{subject} is {form.format(figure.value)}{figure.remark}"
     text = f"rag-guard {alert.guard}, {alert.rule} has ended: {why}."
-    now = figure._asdict() if figure else dict.fromkeys(Figure._fields)
+    now = figure._asdict() if figure else dict.fromkeys(RuleValue._fields)
     return alert.model_copy(
         update={"state": "ended", **now, "ended_at": datetime.now(UTC), "text": text}
     )
-
-
-def _notify(connection: sa.Connection, alert: Alert, channels: Collection[str]) -> None:
-    now = time.time()
-    row = {"guard": alert.guard, "rule": alert.rule, "alert": alert, "attempts": 0}
-    rows = [row | {"channel": each, "created_at": now, "due_at": now} for each in channels]
-    connection.execute(sa.insert(notices), rows)
 
 
 def _mean(sums: Sums, metric: str, fewest: int) -> float | None:

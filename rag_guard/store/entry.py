@@ -14,7 +14,7 @@ from rag_guard._util.display import source
 from rag_guard._util.logs import Warnings, describe
 from rag_guard.privacy.redaction import pseudonym, redacted_record
 from rag_guard.settings import Settings
-from rag_guard.store import audits, counters, leases, queue, records, work
+from rag_guard.store import audits, counters, queue, records, work
 from rag_guard.store.counters import DAY
 from rag_guard.store.database import RejectedError, Store
 from rag_guard.store.owners import ANYBODY, Owner
@@ -29,13 +29,13 @@ LOST = "records_lost"
 
 
 @dataclass(frozen=True)
-class Entry:
+class RecordEntry:
     record: Record
     fingerprint: str
     expires_at: float | None = None
     """When its texts are deleted."""
     jobs: Sequence[Job] = ()
-    rank: int = leases.URGENT
+    rank: int = work.URGENT
     """Of its jobs. Random samples are routine, and the first to be given up."""
     scores: Mapping[str, Sequence[Score]] = field(default_factory=dict)
     audit: Candidate | None = None
@@ -79,7 +79,7 @@ class Entry:
         audits.add(connection, guard, pk, record, audit, chance, self.expires_at)
         return None
 
-    def _with_free_id(self, connection: sa.Connection, guard: str) -> tuple[Entry, bool]:
+    def _with_free_id(self, connection: sa.Connection, guard: str) -> tuple[RecordEntry, bool]:
         """The entry as it is to be stored, and whether it has been.
 
         The same check again, as from a retried request, adds nothing. Another answer under the
@@ -99,7 +99,7 @@ class Entry:
         return renamed._with_free_id(connection, guard)
 
 
-def commit(store: Store, entries: Sequence[Entry], lost: int = 0) -> None:
+def commit(store: Store, entries: Sequence[RecordEntry], lost: int = 0) -> None:
     """Write the entries, and count `lost` ones, in one transaction. A taken id rejects them all."""
     guard, entries = store.guard, [_drawn_or_not(store, entry) for entry in entries]
     shared = not any(entry.audit for entry in entries)
@@ -116,7 +116,7 @@ def commit(store: Store, entries: Sequence[Entry], lost: int = 0) -> None:
         counters.add(connection, guard, LOST, lost)
 
 
-def commit_once(store: Store, entry: Entry) -> str:
+def commit_once(store: Store, entry: RecordEntry) -> str:
     """Like `commit`, when the id may be taken. Returns the one under which it is stored."""
     tried = None
     while True:
@@ -133,7 +133,7 @@ def commit_once(store: Store, entry: Entry) -> str:
             tried = entry.record.id
 
 
-def _drawn_or_not(store: Store, entry: Entry) -> Entry:
+def _drawn_or_not(store: Store, entry: RecordEntry) -> RecordEntry:
     """Drops a candidate that has no chance, since only an audit needs the store to itself."""
     if entry.audit:
         with store.read() as connection:
@@ -158,7 +158,7 @@ class EntryBuilder:
         self._sample = BackgroundSample()
         self._warn = Warnings()
 
-    def build(self, result: Result, *, hooks_hang: bool = False) -> Entry:
+    def build(self, result: Result, *, hooks_hang: bool = False) -> RecordEntry:
         """With `hooks_hang`, it goes on as if `redact` and `always_score` had failed."""
         settings, whole = self.settings, result.record
         if self._sinks:
@@ -166,12 +166,12 @@ class EntryBuilder:
         record = self._masked(whole, hooks_hang)
         fingerprint = _fingerprint(record)
 
-        jobs, rank = [], leases.URGENT
+        jobs, rank = [], work.URGENT
         if record.answer is not None and result.scorable:
             if settings.background:
                 passed = record.action == Action.PASS
                 routine = passed and (hooks_hang or not self._always_score(whole))
-                chance, rank = (self._chance(record), leases.ROUTINE) if routine else (1, rank)
+                chance, rank = (self._chance(record), work.ROUTINE) if routine else (1, rank)
                 record = record.model_copy(update={"sample_chance": chance})
                 if ticket(record.id, "sample") < chance:
                     jobs.append(Job.SCORE)
@@ -187,7 +187,7 @@ class EntryBuilder:
             if not settings.keep_texts_days and not jobs:
                 record = _without_texts(record)
         scores = self._scores(record) if self._sinks else {}
-        return Entry(
+        return RecordEntry(
             record, fingerprint, expires_at, jobs, rank, scores, audit, for_audit, self._owner
         )
 

@@ -39,6 +39,10 @@ def clear_cache(connection: sa.Connection, guard: str | None) -> int:
     return connection.execute(sa.delete(cache).where(in_order(cache, theirs))).rowcount
 
 
+def expire_cache(connection: sa.Connection) -> None:
+    connection.execute(sa.delete(cache).where(in_order(cache, cache.c.expires_at <= time.time())))
+
+
 def memory_ledger(settings: Settings) -> StoreLedger:
     """A cache and a budget that last as long as the caller keeps them, and leave no file."""
     return StoreLedger(Store("sqlite://", settings.name), settings)
@@ -56,7 +60,7 @@ class StoreLedger(ForkSafe):
         self._keep_seconds = settings.keep_texts_days * counters.DAY
         limits = {TOKENS: settings.judge_budget_tokens, USD: settings.judge_budget_usd}
         self._limits = {name: limit for name, limit in limits.items() if limit is not None}
-        self._readers, self._writer = _Lane(4), _Lane(1, self._flush)
+        self._readers, self._writer = _BriefCalls(4), _BriefCalls(1, self._flush)
         self._remembered = itertools.count(1)
         self._seen: dict[tuple[int, str], float] = {}
         super().__init__()
@@ -185,7 +189,7 @@ class StoreLedger(ForkSafe):
             counters.add(connection, self._store.guard, name, amount, day)
 
 
-class _Lane(ForkSafe):
+class _BriefCalls(ForkSafe):
     """Threads that use the store, for callers who cannot wait long.
 
     While the store is stuck on one call, others are dropped. `catch_up` runs afterwards.

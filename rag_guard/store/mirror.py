@@ -4,64 +4,64 @@ from __future__ import annotations
 
 import json
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import sqlalchemy as sa
 
-from rag_guard.store import leases
 from rag_guard.store.database import in_order, upsert
 from rag_guard.store.queue import Reason
+from rag_guard.store.records import load
 from rag_guard.store.tables import mirrored, notes, records
 from rag_guard.store.tables import review_items as items
+from rag_guard.store.work import WorkQueue, WorkRow, new_row
+from rag_guard.types.record import Record
 
 _CHUNK = 100
 
 
-def unseen(guard: str, sink: str) -> sa.Select[Any]:
-    """Some queued answers that have no row yet, of those whose scores go to `sink`."""
-    named = json.dumps(sink, ensure_ascii=False)
-    return (
-        sa.select(items.c.record)
-        .join(records, records.c.pk == items.c.record)
-        .where(items.c.guard == guard, items.c.status == "pending")
-        # Audits are reviewed in turn and without their scores, which only our queue can do.
-        .where(items.c.reason != Reason.AUDIT)
-        .where(~sa.exists().where(mirrored.c.record == items.c.record, mirrored.c.lane == sink))
-        .where(sa.cast(records.c.sinks, sa.Text).contains(named, autoescape=True))
-        .order_by(items.c.pk)
-        .limit(_CHUNK)
-    )
+class MirrorQueue(WorkQueue):
+    """The review items for one sink. A row stays when it is done, to remember its item."""
 
+    table = mirrored
 
-def behind(guard: str, sink: str) -> sa.Select[Any]:
-    """Whether there is an item to add or to complete."""
-    due = sa.exists().where(_of(guard, sink), mirrored.c.due_at.is_not(None))
-    stale = sa.exists().where(_stale(guard, sink))
-    return sa.select(sa.or_(due, stale, unseen(guard, sink).exists()))
+    def plan(self, target_of: Callable[[Record], str]) -> bool:
+        """Make due the new answers, and those reviewed here. False if the sink is in step."""
+        guard, sink = self.store.guard, self.name
+        with self.store.read() as connection:
+            if not connection.scalar(sa.select(self._awaited())):
+                return False
+            new = load(connection, connection.scalars(_unseen(guard, sink)).all())
+        targets = {pk: target_of(record) for pk, record in new.items()}
+        with self.store.write(shared=True) as connection:
+            for pk, target in sorted(targets.items()):
+                row = {**new_row(guard, sink, pk), "target": target, "shown": False}
+                connection.execute(
+                    upsert(connection, mirrored).values(row).on_conflict_do_nothing()
+                )
+            stale = in_order(mirrored, _stale(guard, sink))
+            connection.execute(sa.update(mirrored).where(stale).values(due_at=time.time()))
+        return True
 
+    def finish(self, connection: sa.Connection, rows: Sequence[WorkRow]) -> int:
+        return self._change(connection, rows, due_at=None, lease=None, error=None)
 
-def plan(connection: sa.Connection, guard: str, sink: str, targets: Mapping[int, str]) -> None:
-    """Make due the new answers, given by key with their targets, and those reviewed here."""
-    for pk, target in sorted(targets.items()):
-        row = {**leases.task(guard, sink, pk), "target": target, "shown": False}
-        connection.execute(upsert(connection, mirrored).values(row).on_conflict_do_nothing())
-    stale = in_order(mirrored, _stale(guard, sink))
-    connection.execute(sa.update(mirrored).where(stale).values(due_at=time.time()))
+    def _awaited(self) -> sa.ColumnElement[bool]:
+        guard, sink = self.store.guard, self.name
+        due = sa.exists().where(self._ours(), mirrored.c.due_at.is_not(None))
+        return sa.or_(due, sa.exists().where(_stale(guard, sink)), _unseen(guard, sink).exists())
 
 
 def waits(connection: sa.Connection, pk: int) -> bool:
     return bool(connection.scalar(sa.select(_pending(pk))))
 
 
-def settle(connection: sa.Connection, task: leases.Task, item: str | None, *, shown: bool) -> None:
-    done = {"item": item, "shown": shown, "due_at": None, "lease": None, "error": None}
-    connection.execute(sa.update(mirrored).where(mirrored.c.pk == task.pk).values(done))
+def mark_pushed(connection: sa.Connection, pk: int, item: str | None, *, shown: bool) -> None:
+    change = sa.update(mirrored).where(mirrored.c.pk == pk)
+    connection.execute(change.values(item=item, shown=shown))
 
 
-def with_target(
-    connection: sa.Connection, guard: str, sink: str, target: str
-) -> Sequence[sa.Row[Any]]:
+def with_target(connection: sa.Connection, guard: str, sink: str, target: str) -> Sequence[WorkRow]:
     query = sa.select(mirrored).where(_of(guard, sink), mirrored.c.target == target)
     return connection.execute(query.order_by(mirrored.c.pk)).all()
 
@@ -102,6 +102,22 @@ def claim_pull(connection: sa.Connection, guard: str, sink: str, every: float) -
 def delay_pull(connection: sa.Connection, guard: str, sink: str, seconds: float) -> None:
     note = sa.update(notes).where(notes.c.guard == guard, notes.c.name == _note(sink))
     connection.execute(note.values(updated_at=time.time() + seconds))
+
+
+def _unseen(guard: str, sink: str) -> sa.Select[Any]:
+    """Some queued answers that have no row yet, of those whose scores go to `sink`."""
+    named = json.dumps(sink, ensure_ascii=False)
+    return (
+        sa.select(items.c.record)
+        .join(records, records.c.pk == items.c.record)
+        .where(items.c.guard == guard, items.c.status == "pending")
+        # Audits are reviewed in turn and without their scores, which only our queue can do.
+        .where(items.c.reason != Reason.AUDIT)
+        .where(~sa.exists().where(mirrored.c.record == items.c.record, mirrored.c.lane == sink))
+        .where(sa.cast(records.c.sinks, sa.Text).contains(named, autoescape=True))
+        .order_by(items.c.pk)
+        .limit(_CHUNK)
+    )
 
 
 def _note(sink: str) -> str:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import inspect
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 from itertools import takewhile
@@ -26,9 +26,6 @@ from rag_guard.store.work import Job
 from rag_guard.types.exchange import clean
 
 _SETTINGS = {Job.SCORE: "background", Job.RECHECK: "inline", Job.NOTIFY: "on_flag"}
-
-Takes = Callable[[sa.Table], sa.ColumnElement[bool]]
-"""The rows of a table of tasks that a guard may work on."""
 
 
 class Owner(NamedTuple):
@@ -57,20 +54,20 @@ def identify(settings: Settings, store: Store) -> Owner:
 
 
 def takes(owner: Owner, settings: Settings, table: sa.Table) -> sa.ColumnElement[bool]:
+    """The rows of `jobs` or `outbox` that a guard may work on."""
     if table is jobs:
-        lanes = [
+        own_queues = [
             job.value for job, name in _SETTINGS.items() if _is_object(getattr(settings, name))
         ]
     else:
-        sinks = settings.sinks if table is outbox else ()
-        lanes = [sink.name for sink in sinks if not isinstance(sink, str)]
-    if owner == ANYBODY or not lanes:
+        own_queues = [sink.name for sink in settings.sinks if not isinstance(sink, str)]
+    if owner == ANYBODY or not own_queues:
         return sa.true()
     anothers = records.c.app != (owner.app or "")
     if table is jobs and owner.hook:
         anothers |= (table.c.lane == Job.NOTIFY) & (records.c.hook != owner.hook)
     found = sa.exists().where(records.c.pk == table.c.record, anothers).correlate(table)
-    return table.c.lane.not_in(lanes) | ~found
+    return table.c.lane.not_in(own_queues) | ~found
 
 
 def wants_notice(connection: sa.Connection, pk: int, *, own_hook: bool) -> bool:

@@ -11,7 +11,7 @@ from typing import Any
 import sqlalchemy as sa
 from pydantic_core import to_json
 
-Values = Mapping[str, Any]
+_BoundValues = Mapping[str, Any]
 
 
 def json_text(value: object) -> str:
@@ -25,7 +25,7 @@ class Prepared:
         self._build = statement if callable(statement) else lambda _: statement
         self._compiled: dict[tuple[str, ...], _Compiled] = {}
 
-    def __call__(self, connection: sa.Connection, values: Values | None = None) -> Any:
+    def __call__(self, connection: sa.Connection, values: _BoundValues | None = None) -> Any:
         """Run it, and return the driver's cursor. Rows are plain tuples, with JSON as text."""
         dialect, values = connection.dialect, values or {}
         shape = (dialect.name, *values)
@@ -46,14 +46,16 @@ class Prepared:
 
 
 class _Compiled:
-    def __init__(self, statement: sa.ClauseElement, dialect: sa.Dialect, values: Values) -> None:
+    def __init__(
+        self, statement: sa.ClauseElement, dialect: sa.Dialect, values: _BoundValues
+    ) -> None:
         compiled: Any = statement.compile(dialect=dialect, column_keys=list(values))
         self.sql: str = compiled.string
         self._order: list[str] | None = compiled.positiontup
         self._constants = {n: value for n, value in compiled.params.items() if n not in values}
         self._json = [name for name in values if isinstance(compiled.binds[name].type, sa.JSON)]
 
-    def parameters(self, values: Values) -> Values | list[Any]:
+    def parameters(self, values: _BoundValues) -> _BoundValues | list[Any]:
         named = {**self._constants, **values}
         for name in self._json:
             if named[name] is not None:

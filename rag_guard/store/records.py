@@ -73,6 +73,16 @@ def add_decision(
     _INSERTS[assessments](connection, _decision_row(decision, with_texts) | {"record": pk})
 
 
+def replace_decision(
+    connection: sa.Connection, pk: int, decision: Decision, *, with_texts: bool
+) -> None:
+    """`add_decision`, for a stored record, which may have one of that stage already."""
+    lock(connection, [pk])
+    earlier = assessments.c.record == pk, assessments.c.stage == decision.stage
+    connection.execute(sa.delete(assessments).where(*earlier))
+    add_decision(connection, pk, decision, with_texts=with_texts)
+
+
 def _decision_row(decision: Decision, with_texts: bool) -> dict[str, Any]:
     row = {name: getattr(decision, name) for name in _DECISION_COLUMNS}
     detail = {name: getattr(decision, name) for name in _DETAIL} if with_texts else None

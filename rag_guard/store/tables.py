@@ -212,16 +212,16 @@ feedback = table(
 
 
 def _leased(name: str, *parts: Any) -> sa.Table:
-    """A table of tasks, which `rag_guard.store.leases` hands out."""
+    """A table of work, whose rows `work.WorkQueue` hands out."""
     return table(
         name,
         key(),
         required("guard", sa.Text),
-        required("lane", sa.Text),
+        required("lane", sa.Text),  # The name of its queue.
         of_record(index=True),
         required("created_at", sa.Double),
         required("rank", sa.Integer),  # Lower goes first.
-        sa.Column("due_at", sa.Double),  # Also the end of a lease. Null: set aside.
+        sa.Column("due_at", sa.Double),  # Also the end of a lease. Null: a dead letter.
         sa.Column("lease", sa.Text),
         required("attempts", sa.Integer),
         sa.Column("error", sa.Text),
@@ -231,10 +231,10 @@ def _leased(name: str, *parts: Any) -> sa.Table:
 
 
 jobs = _leased("jobs")
-"""Its lanes are the kinds of job."""
+"""Its queues are the kinds of job."""
 
 outbox = _leased("outbox", required("name", sa.Text), required("score", Json))
-"""Its lanes are the names of sinks."""
+"""It has a queue for each sink."""
 
 mirrored = _leased(
     "mirrored",
@@ -246,7 +246,7 @@ mirrored = _leased(
     sa.UniqueConstraint("lane", "record"),
     sa.Index(None, "target"),
 )
-"""Its lanes are the names of sinks. A row stays, and is due while the sink lags behind it."""
+"""It has a queue for each sink. A row stays, and is due while the sink lags behind it."""
 
 counters = table(
     "counters",
@@ -314,6 +314,7 @@ notices = table(
     required("due_at", sa.Double),
     required("attempts", sa.Integer),
     sa.Column("error", sa.Text),
+    sa.Column("lease", sa.Text),
 )
 """Starts and ends of alerts that a channel has yet to hear of."""
 

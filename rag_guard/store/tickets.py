@@ -31,9 +31,9 @@ _BATCH, _SPARE_BATCH = 1_000, 10_000
 _job_of_ticket = sa.literal_column("(procrastinate_jobs.args ->> 'job')::bigint", sa.BigInteger)
 
 
-def queue(guard: str, lane: str) -> str:
+def queue(guard: str, kind: str) -> str:
     """Hashed, because it becomes part of a channel's name, which has at most 63 bytes."""
-    return f"{lane}-{hashlib.sha256(guard.encode()).hexdigest()[:16]}"
+    return f"{kind}-{hashlib.sha256(guard.encode()).hexdigest()[:16]}"
 
 
 def schema(connection: sa.Connection) -> str:
@@ -59,23 +59,23 @@ def install(connection: sa.Connection) -> None:
         _driver(connection).execute(f"COMMENT ON TABLE procrastinate_jobs IS '{latest}'")
 
 
-def issue(connection: sa.Connection, guard: str, lane: str, rank: int, *keys: int) -> None:
+def issue(connection: sa.Connection, guard: str, kind: str, rank: int, *keys: int) -> None:
     """Defer tickets in the caller's transaction."""
     deferrer = _app().configure_task(
-        TASK, queue=queue(guard, lane), priority=-rank, connection=_driver(connection)
+        TASK, queue=queue(guard, kind), priority=-rank, connection=_driver(connection)
     )
     with _inside(connection):
         deferrer.batch_defer(*({"job": key} for key in keys))
 
 
-def reconcile(connection: sa.Connection, guard: str, lane: str) -> None:
+def reconcile(connection: sa.Connection, guard: str, kind: str) -> None:
     """Drop the tickets of jobs that are gone, and give one to each job that is due again."""
     if not connection.scalar(sa.select(sa.func.pg_try_advisory_xact_lock(_RECONCILING))):
         return
     name = connection.scalar(sa.text(f"SELECT {_SCHEMA}"))
     columns: Any = map(sa.column, ("id", "queue_name", "status"))
     tickets: Any = sa.table("procrastinate_jobs", *columns, schema=name)
-    ours, match = tickets.c.queue_name == queue(guard, lane), jobs.c.pk == _job_of_ticket
+    ours, match = tickets.c.queue_name == queue(guard, kind), jobs.c.pk == _job_of_ticket
     waiting = sa.cast(tickets.c.status, sa.Text) == "todo"
     gone = sa.select(tickets.c.id).where(ours, waiting, ~sa.exists().where(match))
     if spare := connection.scalars(gone.limit(_SPARE_BATCH)).all():
@@ -83,14 +83,14 @@ def reconcile(connection: sa.Connection, guard: str, lane: str) -> None:
             connection.execute(sa.delete(tickets).where(tickets.c.id.in_(spare), waiting))
     due = sa.select(jobs.c.pk, jobs.c.rank).where(
         jobs.c.guard == guard,
-        jobs.c.lane == lane,
+        jobs.c.lane == kind,
         jobs.c.due_at <= time.time(),
         # A ticket that a worker took and could not hand in stays taken while that worker lives.
         ~sa.exists().where(ours, waiting, match).correlate(jobs),
     )
     rows = connection.execute(due.order_by(jobs.c.rank, jobs.c.pk).limit(_BATCH)).all()
     for rank in {row.rank for row in rows}:
-        issue(connection, guard, lane, rank, *(row.pk for row in rows if row.rank == rank))
+        issue(connection, guard, kind, rank, *(row.pk for row in rows if row.rank == rank))
 
 
 @contextmanager

@@ -20,7 +20,7 @@ from rag_guard._util.logs import Warnings, describe, log
 from rag_guard._util.threads import IDLE_SECONDS, FairSemaphore, ForkSafe, Pool, spawn
 from rag_guard.errors import StoreError
 from rag_guard.store.database import RejectedError, Store
-from rag_guard.store.entry import Entry, EntryBuilder, commit, commit_once
+from rag_guard.store.entry import EntryBuilder, RecordEntry, commit, commit_once
 from rag_guard.types.record import Result
 from rag_guard.types.verdict import Action, Verdict
 
@@ -44,13 +44,13 @@ class _Waiting:
 
     result: Result
     since: float = field(default_factory=time.monotonic)
-    entry: Entry = field(init=False)
+    entry: RecordEntry = field(init=False)
     size: int = 0
     tried: threading.Event = field(default_factory=threading.Event)
     stored_as: str | None = None
 
 
-class Writer(ForkSafe):
+class RecordWriter(ForkSafe):
     """A bounded buffer in front of the store. Entries that wait together commit together."""
 
     def __init__(
@@ -58,7 +58,7 @@ class Writer(ForkSafe):
         store: Store,
         builder: EntryBuilder,
         checks: FairSemaphore,
-        on_commit: Callable[[Entry], None] = lambda entry: None,
+        on_commit: Callable[[RecordEntry], None] = lambda entry: None,
     ) -> None:
         self._store, self._builder, self._settings = store, builder, builder.settings
         self._checks, self._on_commit = checks, on_commit
@@ -162,7 +162,7 @@ class Writer(ForkSafe):
         self._unwritten += 1
         self._changed.notify_all()
 
-    def _enqueue(self, waiting: _Waiting, entry: Entry) -> None:
+    def _enqueue(self, waiting: _Waiting, entry: RecordEntry) -> None:
         waiting.entry, waiting.size = entry, entry.size
         self._line_of(waiting).append(waiting)
         self._bytes += waiting.size
@@ -172,7 +172,7 @@ class Writer(ForkSafe):
 
     def _run_hooks(self, waiting: _Waiting, *, hooks_hang: bool = False) -> None:
         try:
-            entry: Entry | BaseException = self._builder.build(
+            entry: RecordEntry | BaseException = self._builder.build(
                 waiting.result, hooks_hang=hooks_hang
             )
         except BaseException as error:
@@ -180,7 +180,7 @@ class Writer(ForkSafe):
         with self._changed:
             if call := self._with_hooks.pop(waiting, None):  # Or it went on without them.
                 call.cancel()
-                if isinstance(entry, Entry):
+                if isinstance(entry, RecordEntry):
                     self._enqueue(waiting, entry)
                 else:
                     self._lose(waiting, describe(entry))

@@ -1,1 +1,1 @@
-"""Work after serving: background scores, hooks, deliveries to sinks and upkeep."""
+"""Work after serving: background scores, hooks, sinks, alerts and upkeep."""

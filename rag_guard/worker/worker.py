@@ -4,82 +4,58 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from concurrent.futures import wait
 from contextlib import suppress
 from functools import cache, partial
 
-import sqlalchemy as sa
-
+from rag_guard._util.logs import Warnings, describe, log
 from rag_guard._util.threads import ForkSafe, Pool
+from rag_guard.check.pipeline import Checker
+from rag_guard.check.registry import find_sinks
 from rag_guard.errors import StoreError
-from rag_guard.monitoring.alerter import Alerter
-from rag_guard.settings import Settings
-from rag_guard.store import Store, leases, mirror, owners, tickets
-from rag_guard.store.tables import jobs, outbox
-from rag_guard.store.work import Job
-from rag_guard.types.sinks import Sink
+from rag_guard.monitoring import alerts
+from rag_guard.store import Store, owners, tickets, work
+from rag_guard.store.mirror import MirrorQueue
+from rag_guard.store.work import Job, OutboxQueue, WorkQueue
 from rag_guard.worker import upkeep
-from rag_guard.worker.backlog import Backlog
-from rag_guard.worker.delivery import Courier
-from rag_guard.worker.lane import Lane
-from rag_guard.worker.mirroring import Mirrorer
-from rag_guard.worker.tasks import Tasks
+from rag_guard.worker.alerts import alert_senders
+from rag_guard.worker.jobs import STAGES, FlagNotifier, JobHandler, LaterScorer
+from rag_guard.worker.loop import POLL_SECONDS, Handler, LeaseLoop, Repeater
+from rag_guard.worker.sinks import MirrorSync, OutboxSender
 
-_POLL_SECONDS = 2.0
+_ALERT_SECONDS = 30.0
 _RECONCILE_SECONDS = 5.0
 
 
 class Worker(ForkSafe):
-    """One lane for each kind of job and for each sink. None starts before the first use."""
+    """A lease loop for each queue, one thread for upkeep and one that renews the leases.
 
-    def __init__(
-        self,
-        store: Store,
-        settings: Settings,
-        tasks: Tasks,
-        sinks: Mapping[str, Sink],
-        owner: owners.Owner,
-    ) -> None:
-        self._store, self._settings, self._tasks = store, settings, tasks
+    No thread starts before the first use. Make it while the application's code is on the stack.
+    """
+
+    def __init__(self, store: Store, checker: Checker) -> None:
+        self._store, self._settings = store, (settings := checker.settings)
+        self.sinks, self.owner = find_sinks(settings), owners.identify(settings, store)
         self.resident = not store.on_postgres if settings.worker is None else settings.worker
-        """Whether this process does the work. If not, it only helps during `flush`."""
-        self._dispatched = self._spare_tickets = False
-        self._takes = cache(partial(owners.takes, owner, settings))
-        self._leases = leases.Leases(store, self._takes)
-        self._alerter = Alerter(store, settings)
-        self._sinks = list(sinks)
-        self._mirrors = {n: m for n, sink in sinks.items() if (m := getattr(sink, "mirror", None))}
-        self._jobs = {job: self._job_lane(job) for job in tasks.kinds}
-        self._duties = [*self._jobs.values(), *self._sink_lanes(sinks)]
-        self._lanes = [*self._duties, *self._chores()]
+        """Whether this process runs jobs and sinks. If not, it only helps during `flush`."""
+        self._takes = cache(partial(owners.takes, self.owner, settings))
+        self._on_tickets = self._flushed = False
+
+        self._job_handlers = list(self._for_jobs(checker))
+        self._jobs = [
+            LeaseLoop(handler, self._polls_for_jobs, partial(self.wake, [Job.NOTIFY]))
+            for handler in self._job_handlers
+        ]
+        deliveries = [LeaseLoop(handler, self._on_duty) for handler in self._for_sinks()]
+        self._alerts = [LeaseLoop(handler) for handler in alert_senders(store, settings)]
+        self._loops = [*self._jobs, *deliveries, *self._alerts]
+        self._queues = [loop.queue for loop in self._loops]
+        self._upkeep = upkeep.Upkeep(dict(self._chores()))
+        self._repeaters = [self._upkeep.repeater, *(loop.repeater for loop in self._loops)]
+        if self._loops:  # Apart from upkeep, where a slow chore would let the leases run out.
+            self._repeaters.append(Repeater("leases", self._renew))
         super().__init__()
-
-    def _job_lane(self, job: Job) -> Lane:
-        return Lane(job, self._on_duty(partial(self._run_one, job)), self._tasks.threads_for(job))
-
-    def _sink_lanes(self, sinks: Mapping[str, Sink]) -> Iterator[Lane]:
-        store, held = self._store, self._leases
-        for name, sink in sinks.items():
-            yield Lane(f"sink-{name}", self._on_duty(Courier(store, held, sink).step))
-        for name, other in self._mirrors.items():
-            mirrorer = Mirrorer(store, held, self._settings, name, other)
-            yield Lane(f"mirror-{name}", self._on_duty(mirrorer.step))
-
-    def _chores(self) -> Iterator[Lane]:
-        """The lanes that run in every process, resident or not."""
-        store, kinds = self._store, self._tasks.kinds
-        backlog = Backlog(store, self._settings.max_backlog)
-        yield Lane("heartbeat", self._beat)
-        yield Lane("upkeep", partial(upkeep.expire, store))
-        yield Lane("rollups", partial(upkeep.count, store))
-        yield Lane("watch", lambda: backlog.watch(self.resident, kinds, self._sinks, self._takes))
-        if self._alerter.channels:
-            yield Lane("alerts", self._alerter.step)
-        if Job.SCORE in kinds:
-            yield Lane("shed", backlog.shed)
-        if store.on_postgres:
-            yield Lane("tickets", self._reconcile)
 
     def _reset(self) -> None:
         self._flushing: list[object] = []
@@ -87,141 +63,157 @@ class Worker(ForkSafe):
 
     def start(self) -> None:
         if not self.started:
-            for lane in self._lanes:
-                lane.start()
+            for repeater in self._repeaters:
+                repeater.start()
             self.started = True
 
-    def wake(self, kinds: Iterable[Job]) -> None:
+    def wake(self, kinds: Collection[Job]) -> None:
         """Say that jobs were added. Sinks are not woken: their scores gather into batches."""
-        for job in kinds:
-            if job in self._jobs:
-                self._jobs[job].wake()
+        for loop in self._jobs:
+            if loop.queue.name in kinds:
+                loop.repeater.wake()
 
     def flush(self, ends_at: float) -> bool:
         """Wait until no job is due and no score waits, here or in another process."""
         self._flushing.append(ends_at)
         try:
             self.start()
-            self._alerter.flush(ends_at)
             return self._wait_for_work(ends_at)
         finally:
             self._flushing.remove(ends_at)
+            self._flushed = True
 
     def work(self, stop: threading.Event) -> None:
         """Do the work until `stop` is set. A model that cannot be loaded raises at once."""
         self._store.open()
         if not self._load(stop):
             return
-        # Procrastinate needs a session of its own. Behind a pooler, the lanes look for jobs.
         self.resident = True
-        self._dispatched = self._store.on_postgres and not self._store.backend.pooled
+        # Procrastinate needs a session of its own. Behind a pooler, the loops look for jobs.
+        self._on_tickets = self._store.on_postgres and not self._store.backend.pooled
         self.start()
-        if self._dispatched:
-            from rag_guard.worker.fleet import Fleet
+        if self._on_tickets:
+            from rag_guard.worker.tickets import TicketWorker
 
-            threads = {job: self._tasks.threads_for(job) for job in self._tasks.kinds}
             try:
-                Fleet(self._store, self._run, threads).work(stop)
+                TicketWorker(self._store, self._jobs).work(stop)
             finally:
-                self._dispatched = False
+                self._on_tickets = False
         while not stop.wait(1):  # On Windows, Ctrl-C does not reach a wait without a limit.
             pass
 
-    def _load(self, stop: threading.Event) -> bool:
-        """On another thread, so that a download that hangs cannot make the process deaf."""
-        thread = Pool("load", 1)
-        loaded = thread.submit(lambda: list(map(self._tasks.load, self._tasks.kinds)))
-        thread.close()
-        while not wait([loaded], 0.1).done:
-            if stop.is_set():
-                return False
-        loaded.result()
-        return True
-
-    def _wait_for_work(self, ends_at: float) -> bool:
-        next_call = 0.0
-        while True:
-            with suppress(StoreError):
-                if not self._work_remains():
-                    return True
-            now = time.monotonic()
-            if now >= ends_at or self._lanes[0].stopped:
-                return False
-            if now >= next_call:
-                next_call = now + 0.5
-                for lane in self._duties:
-                    lane.wake()
-            time.sleep(0.02)
-
     def abandon(self) -> None:
-        """Let the lanes end after their next rest. It takes no lock, so a finaliser may call it."""
-        for lane in self._lanes:
-            lane.stopped = True
+        """End the threads after their next rest. It takes no lock, so a finaliser may call it."""
+        for repeater in self._repeaters:
+            repeater.stopped = True
 
     def stop(self) -> None:
-        """End the lanes, and leave unfinished work to the next process."""
+        """End the threads, and leave unfinished work to the next process."""
         self.abandon()
-        for lane in self._lanes:
-            lane.wake()
+        for repeater in self._repeaters:
+            repeater.wake()
         ends_at = time.monotonic() + 0.2
-        for lane in self._lanes:
-            lane.join(max(ends_at - time.monotonic(), 0))
-        self._tasks.close()
-        self._alerter.close()
+        for repeater in self._repeaters:
+            repeater.join(max(ends_at - time.monotonic(), 0))
+        for loop in self._loops:
+            loop.calls.close()
         with suppress(StoreError):  # Then the leases run out by themselves.
-            self._leases.give_back()
+            for queue in self._queues:
+                queue.give_back()
+
+    def close(self) -> None:
+        self.stop()
+        for name, sink in self.sinks.items():
+            try:
+                getattr(sink, "close", lambda: None)()
+            except Exception as error:
+                log.warning("Sink %s failed to close (%s).", name, describe(error))
 
     def _at_exit(self) -> None:
         self.stop()
 
-    def _on_duty(self, step: Callable[[], float]) -> Callable[[], float]:
-        return lambda: step() if self.resident or self._flushing else _POLL_SECONDS
+    def _for_jobs(self, checker: Checker) -> Iterator[JobHandler]:
+        for job, stage in STAGES.items():
+            if stage in checker.later:
+                yield LaterScorer(WorkQueue(self._store, job, self._takes), checker, self.sinks)
+        if self._settings.on_flag:
+            yield FlagNotifier(WorkQueue(self._store, Job.NOTIFY, self._takes), checker)
 
-    def _run_one(self, job: Job) -> float:
-        if self._dispatched or not self._leases.any_due(jobs, job):
-            return _POLL_SECONDS
-        # First, so that a model that cannot be had costs the job none of its attempts.
-        self._tasks.load(job)
-        if not self._jobs[job].stopped:
-            self._run(job)
-            self._spare_tickets = True
-            self.wake([Job.NOTIFY] if job != Job.NOTIFY else [])
-        return 0
+    def _for_sinks(self) -> Iterator[Handler]:
+        for name, sink in self.sinks.items():
+            yield OutboxSender(OutboxQueue(self._store, name, self._takes), sink)
+            if other := getattr(sink, "mirror", None):
+                yield MirrorSync(MirrorQueue(self._store, name), other, self._settings)
 
-    def _run(self, job: Job, only: int | None = None) -> None:
-        with self._leases.take(jobs, job, 1, only) as tasks:
-            for task in tasks:
-                self._tasks.run(task)
+    def _chores(self) -> Iterator[tuple[str, upkeep.Chore]]:
+        store = self._store
+        yield "log", partial(upkeep.tidy, store)
+        yield "expiry", partial(upkeep.expire, store)
+        yield "rollups", partial(upkeep.count, store)
+        watch = partial(upkeep.watch, store, self._queues, self._takes)
+        yield "watch", lambda: watch(resident=self.resident)
+        if self._settings.background:
+            yield "shedding", partial(upkeep.shed, store, self._settings.max_backlog, Warnings())
+        # Only where there is someone to tell: other processes may have other rules.
+        if self._alerts:
+            yield "alerts", self._evaluate_alerts
+        if store.on_postgres:
+            yield "tickets", self._reconcile
+
+    def _on_duty(self) -> bool:
+        return self.resident or bool(self._flushing)
+
+    def _polls_for_jobs(self) -> bool:
+        return self._on_duty() and not self._on_tickets
+
+    def _renew(self) -> float:
+        for queue in self._queues:
+            queue.renew()
+        return POLL_SECONDS
+
+    def _evaluate_alerts(self) -> float:
+        channels = [loop.queue.name for loop in self._alerts]
+        alerts.evaluate(self._store, self._settings.alerts, channels)
+        for loop in self._alerts:
+            loop.repeater.wake()
+        return _ALERT_SECONDS
 
     def _reconcile(self) -> float:
         # A process that only ever flushes must clear away the tickets of the jobs that it did.
-        if self.resident or self._flushing or self._spare_tickets:
-            self._spare_tickets = False
-            for job in self._tasks.kinds:
+        if self._on_duty() or self._flushed:
+            self._flushed = False
+            for loop in self._jobs:
                 with self._store.write(shared=True) as connection:
-                    tickets.reconcile(connection, self._store.guard, job)
+                    tickets.reconcile(connection, self._store.guard, loop.queue.name)
         return _RECONCILE_SECONDS
 
-    def _beat(self) -> float:
-        self._leases.renew()
-        self._store.tidy()
-        return _POLL_SECONDS
+    def _load(self, stop: threading.Event) -> bool:
+        """On another thread, so that a download that hangs cannot make the process deaf."""
+        thread = Pool("load", 1)
+        thread.close()
+        for handler in self._job_handlers:
+            loaded = thread.submit(handler.load)
+            while not wait([loaded], 0.1).done:
+                if stop.is_set():
+                    return False
+            loaded.result()
+        return True
 
-    def _work_remains(self) -> bool:
-        guard = self._store.guard
-        job = sa.exists().where(
-            jobs.c.guard == guard,
-            jobs.c.lane.in_(self._jobs),
-            self._takes(jobs),
-            # A little ahead, for a job that another adds while this query is on its way.
-            sa.or_(jobs.c.due_at <= time.time() + 1, jobs.c.lease.is_not(None)),
-        )
-        score = sa.exists().where(
-            outbox.c.guard == guard,
-            outbox.c.lane.in_(self._sinks),
-            outbox.c.due_at.is_not(None),
-            self._takes(outbox),
-        )
-        with self._store.read() as connection:
-            behind = [mirror.behind(guard, name) for name in self._mirrors]
-            return any(map(connection.scalar, [sa.select(sa.or_(job, score)), *behind]))
+    def _wait_for_work(self, ends_at: float) -> bool:
+        # The rules are evaluated now, since this process may not live until the next time.
+        evaluated = self._upkeep.ask("alerts") if self._alerts else None
+        next_call = 0.0
+        while True:
+            now = time.monotonic()
+            over = now >= ends_at or self._upkeep.repeater.stopped
+            if over or not evaluated or evaluated.is_set():
+                with suppress(StoreError):
+                    if not work.remains(self._store, self._queues):
+                        return True
+            if over:
+                return False
+            if now >= next_call:
+                next_call = now + 0.5
+                for loop in self._loops:
+                    loop.hurry()
+            time.sleep(0.02)

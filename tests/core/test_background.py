@@ -4,7 +4,7 @@ import pytest
 
 from rag_guard import Assessment
 from rag_guard.store.sampling import ticket
-from rag_guard.worker import tasks
+from rag_guard.worker import jobs, loop
 from tests.core.doubles import (
     ASKED,
     RIGHT,
@@ -21,7 +21,8 @@ from tests.core.doubles import (
 
 @pytest.fixture
 def no_pauses(monkeypatch):
-    monkeypatch.setattr(tasks, "RETRY_SECONDS", (0, 0))
+    monkeypatch.setattr(loop, "FIRST_PAUSE", 0)
+    monkeypatch.setattr(jobs.JobHandler, "attempts", 3)
 
 
 def test_the_caller_does_not_wait_for_the_background(make_guard):
@@ -88,7 +89,7 @@ def test_the_next_guard_resumes_but_one_of_another_name_does_not(make_guard):
     assert stranger.seen == []
 
 
-def test_a_job_that_always_fails_is_set_aside_and_blocks_no_other(make_guard, no_pauses, caplog):
+def test_a_job_that_always_fails_is_given_up_and_blocks_no_other(make_guard, no_pauses, caplog):
     attempts = []
 
     def score(exchange):
@@ -103,7 +104,7 @@ def test_a_job_that_always_fails_is_set_aside_and_blocks_no_other(make_guard, no
     assert guard.flush()
     assert (len(attempts), guard.get(poison.id).background.grounding) == (3, "unchecked")
     assert guard.get(sound.id).background.risk == 0
-    assert "set aside" in caplog.text
+    assert "given up" in caplog.text
     assert "private words" not in caplog.text
 
 

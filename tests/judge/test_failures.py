@@ -15,7 +15,8 @@ from rag_guard.cli.app import app
 from rag_guard.scorers.judge import breaker, client
 from rag_guard.store import Store
 from rag_guard.store.tables import cache, jobs
-from rag_guard.worker import tasks
+from rag_guard.worker import loop
+from rag_guard.worker.jobs import JobHandler
 from tests.judge.openai_server import (
     KEY,
     Raw,
@@ -38,8 +39,6 @@ ANSWER = f"{RETURNS} {REFUNDS}"
 FIRST, SECOND = ruling(1, quotes=[RETURNS]), ruling(2, quotes=[REFUNDS])
 GOOD = verdicts(FIRST, SECOND)
 FORM, COUNT, QUOTE, LATE = "not in the form", "exactly one verdict", "quote", "missed the deadline"
-AT_ONCE = (-60, -60)
-"""Pauses that have already passed, so that a flush waits for the next attempt."""
 
 # The reply, a part of the cause, and whether another attempt can help.
 FAILURES = {
@@ -110,7 +109,7 @@ def test_the_reply_that_the_failures_spoil_passes(server, judged):
 @pytest.mark.parametrize(("reply", "cause", "retryable"), FAILURES.values(), ids=FAILURES)
 def test_inline_and_in_the_background(server, judged, monkeypatch, caplog, reply, cause, retryable):
     server.chat = reply
-    monkeypatch.setattr(tasks, "RETRY_SECONDS", ())
+    monkeypatch.setattr(JobHandler, "attempts", 1)
     if cause == LATE:
         monkeypatch.setattr(client, "TIME_LIMIT", 0.2)
     guard = judged(background=JUDGE, deadline=20)
@@ -133,7 +132,8 @@ def test_inline_and_in_the_background(server, judged, monkeypatch, caplog, reply
 def test_a_failure_is_recorded_after_the_last_attempt_and_replaced_after_resend(
     server, database, make_guard, monkeypatch
 ):
-    monkeypatch.setattr(tasks, "RETRY_SECONDS", AT_ONCE)
+    monkeypatch.setattr(loop, "FIRST_PAUSE", 0)
+    monkeypatch.setattr(JobHandler, "attempts", 3)
     guard, seen = make_guard(background=JUDGE, sample_rate=1), []
     server.chat = lambda call: seen.append(guard.get("a").background) or "garbage"
     check(guard, id="a")
@@ -215,7 +215,8 @@ def test_an_inline_failure_is_checked_again_later(server, judged):
 
 
 def test_a_background_failure_is_tried_again(server, make_guard, monkeypatch):
-    monkeypatch.setattr(tasks, "RETRY_SECONDS", AT_ONCE)
+    monkeypatch.setattr(loop, "FIRST_PAUSE", 0)
+    monkeypatch.setattr(JobHandler, "attempts", 3)
     server.chat = lambda call: "garbage" if len(server.calls) == 1 else literal_judge(call)
     guard = make_guard(background=JUDGE, sample_rate=1)
     verdict = check(guard)

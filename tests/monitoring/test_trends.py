@@ -10,7 +10,7 @@ from rag_guard import InputError, Pipeline
 from rag_guard.monitoring.trends import trends
 from rag_guard.store import counters, rollups, tables
 from tests.review.traffic import DAY, ask, later, store_at
-from tests.stores import store_of
+from tests.stores import stop_worker, store_of
 
 
 def test_an_empty_store_has_days_but_no_figures(guard):
@@ -49,7 +49,7 @@ def test_figures_by_day_and_by_tag_without_a_worker(guard, make):
 def test_each_record_is_counted_once_by_racing_readers(guard, make, monkeypatch):
     monkeypatch.setattr(rollups, "_BATCH", 3)
     monkeypatch.setattr(rollups, "READ_TIMEOUT", 600)
-    guard._worker.abandon()
+    stop_worker(guard)
     for _ in range(20):
         ask(guard, 0.1)
     seen, stores = [], [store_of(make()) for _ in range(3)]
@@ -66,7 +66,7 @@ def test_each_record_is_counted_once_by_racing_readers(guard, make, monkeypatch)
 def test_a_reader_leaves_a_large_backlog_and_says_so(guard, monkeypatch):
     monkeypatch.setattr(rollups, "_BATCH", 2)
     monkeypatch.setattr(rollups, "READ_TIMEOUT", 0)
-    guard._worker.abandon()
+    stop_worker(guard)
     for _ in range(3):
         ask(guard, 0.1)
     first, second = guard.status(), guard.status()
@@ -79,7 +79,7 @@ def test_a_reader_leaves_a_large_backlog_and_says_so(guard, monkeypatch):
 
 def test_counting_and_archiving_free_the_write_lock_between_batches(make, monkeypatch):
     guard, rests = make(), []
-    guard._worker.abandon()
+    stop_worker(guard)
     for number in range(5):
         ask(guard, 0.6, number)
 

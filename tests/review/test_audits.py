@@ -10,7 +10,7 @@ from rag_guard.monitoring.trends import trends
 from rag_guard.settings import Settings
 from rag_guard.store import audits, records, sampling, tables
 from tests.review.traffic import DAY, ask, later, store_at
-from tests.stores import store_of
+from tests.stores import listening, store_of
 
 
 def drawn(guard):
@@ -58,9 +58,8 @@ def test_an_ordinary_passed_answer_costs_no_query_for_audits_or_rollups(make):
         if threading.current_thread().name.endswith("writer"):
             statements.append(statement.split(" (")[0])
 
-    engine = guard._store.backend.engine
-    sa.event.listen(engine, "checkout", lambda driver, *_: driver.set_trace_callback(note))
-    ask(guard, 0.1, id="ordinary")
+    with listening(sa.Pool, "checkout", lambda driver, *_: driver.set_trace_callback(note)):
+        ask(guard, 0.1, id="ordinary")
     inserts = [f"INSERT INTO rg_{name}" for name in ("records", "texts", "assessments")]
     assert sorted(statements) == sorted(["BEGIN IMMEDIATE", *inserts, "COMMIT"])
 

@@ -1,14 +1,14 @@
 import pytest
 
-from rag_guard.worker import delivery
+from rag_guard.worker import loop, sinks
 from tests.sinks.langfuse_server import LangfuseServer
 
 
 @pytest.fixture(autouse=True)
 def _short_rests(monkeypatch):
-    monkeypatch.setattr(delivery, "GATHER_SECONDS", 0.1)
-    monkeypatch.setattr(delivery, "_FIRST_BACKOFF", 0.05)
-    monkeypatch.setattr(delivery, "_LONGEST_BACKOFF", 0.2)
+    monkeypatch.setattr(sinks.OutboxSender, "rest", 0.1)
+    monkeypatch.setattr(loop, "FIRST_PAUSE", 0.05)
+    monkeypatch.setattr(sinks.SinkHandler, "longest_pause", 0.2)
     # Closing waits this long for a sink that is down.
     monkeypatch.setattr("rag_guard.guard._CLOSE_SECONDS", 0.1)
 

@@ -15,8 +15,9 @@ from rag_guard import Delivery
 from rag_guard.cli.app import app
 from rag_guard.store import Store, counters, tables
 from rag_guard.store.database import DEFAULT_URL
-from rag_guard.worker import delivery
+from rag_guard.worker import sinks
 from tests.sinks.helpers import TRACE, after_a_kill, change, check, named, rows, start, until
+from tests.stores import stop_worker
 
 
 class Notebook:
@@ -104,7 +105,7 @@ def test_closing_in_the_middle_of_a_write_duplicates_nothing(server, make_guard)
 
 
 def test_scores_arrive_without_a_flush(server, make_guard, monkeypatch):
-    monkeypatch.setattr(delivery, "GATHER_SECONDS", 1)
+    monkeypatch.setattr(sinks.OutboxSender, "rest", 1)
     guard = make_guard(sinks=["langfuse"])
     for _ in range(20):
         check(guard, trace_id=TRACE)
@@ -151,7 +152,7 @@ def test_a_refused_score_is_kept_and_can_be_sent_again(server, make_guard):
 
 
 def test_resend_revives_jobs_too(make_guard, monkeypatch):
-    monkeypatch.setattr("rag_guard.worker.tasks.RETRY_SECONDS", ())
+    monkeypatch.setattr("rag_guard.worker.jobs.JobHandler.attempts", 1)
     calls = []
     guard = make_guard(on_flag=lambda record: calls.append(record.id) or 1 / (len(calls) - 1))
     check(guard, 60)
@@ -198,7 +199,7 @@ def test_a_score_that_a_sink_chokes_on_lets_the_others_pass(make_guard):
 
 
 def test_a_score_that_a_working_sink_puts_off_is_not_sent_with_every_batch(make_guard, monkeypatch):
-    monkeypatch.setattr(delivery, "_LONGEST_BACKOFF", 600)
+    monkeypatch.setattr(sinks.SinkHandler, "longest_pause", 600)
     said = {"early": Delivery(status="retry"), "known": Delivery(status="accepted")}
     guard = make_guard(
         sinks=[Notebook(lambda s: [said[each.record_id] for each in s])], worker=False
@@ -210,11 +211,11 @@ def test_a_score_that_a_working_sink_puts_off_is_not_sent_with_every_batch(make_
     until(lambda: not guard.flush(0.05) and all(row.due_at > later for row in rows(tables.outbox)))
 
 
-def test_a_row_that_cannot_be_read_is_set_aside_alone(make_guard):
+def test_a_row_that_cannot_be_read_is_the_only_dead_letter(make_guard):
     waiting = [Delivery(status="retry")]
     first = make_guard(sinks=[Notebook(lambda scores: waiting * len(scores))])
     check(first)
-    first._worker.stop()
+    stop_worker(first)
     change(sa.update(tables.outbox).where(tables.outbox.c.name == "risk").values(score={"v": 2}))
     assert make_guard(sinks=[notebook := Notebook()]).flush()
     assert [(row.name, row.due_at) for row in rows(tables.outbox)] == [("risk", None)]

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from rag_guard.store import mirror, tables
 from rag_guard.store.counters import DAY
-from rag_guard.worker import mirroring
+from rag_guard.worker import sinks
 from rag_guard_langfuse import LangfuseSink
 from tests.sinks.helpers import SPAN, TRACE, after_a_kill, change, check, named, start, until
 
@@ -25,8 +25,8 @@ MIRRORING = """
 
 @pytest.fixture
 def mirrored(server, make_guard, monkeypatch):
-    monkeypatch.setattr(mirroring, "PULL_SECONDS", 0.02)
-    monkeypatch.setattr(mirroring, "_REST_SECONDS", 0.03)
+    monkeypatch.setattr(sinks, "PULL_SECONDS", 0.02)
+    monkeypatch.setattr(sinks.MirrorSync, "rest", 0.03)
     return lambda **more: make_guard(sinks=[LangfuseSink(review_queue="doubtful")], **more)
 
 

@@ -7,12 +7,14 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from rag_guard import Assessment, Delivery, Guard, InputError, StoreError
-from rag_guard.store import Store, bulk, leases, writer
-from rag_guard.worker import fleet, lane, tasks
+from rag_guard.store import Store, bulk, writer
+from rag_guard.store import work as queues
+from rag_guard.worker import jobs, loop, tickets
+from tests.stores import all_written
 
-# Only so that a dead process's work is taken up sooner, and none is set aside for bad luck.
-leases.SECONDS, tasks.RETRY_SECONDS, lane._AFTER_FAILURE_SECONDS = 3, (0,) * 50, 0.5
-fleet.HEARTBEAT_SECONDS, fleet.STALLED_SECONDS = 1, 4
+# Only so that a dead process's work is taken up sooner, and none is given up for bad luck.
+queues.LEASE_SECONDS, loop.FIRST_PAUSE, jobs.JobHandler.attempts = 3, 0, 50
+tickets.HEARTBEAT_SECONDS, tickets.STALLED_SECONDS = 1, 4
 # On a busy machine a commit can miss the usual wait.
 writer.WAIT_SECONDS = 1
 
@@ -104,7 +106,7 @@ def check(options, name, chance, stop, take_turn):
             )
             note("acknowledged" if verdict.stored else "waited", id)
             waiting += [] if verdict.stored else [id]
-            if waiting and ours._writer.drain(0.1):
+            if waiting and all_written(ours, 0.1):
                 note("written", *waiting)
                 waiting.clear()
             if verdict.stored and chance.random() < options.doubtful / 10:

@@ -6,12 +6,13 @@ import time
 from pathlib import Path
 
 from rag_guard import Assessment, Delivery, Guard
-from rag_guard.store import leases, writer
-from rag_guard.worker import fleet, tasks
+from rag_guard.store import work, writer
+from rag_guard.worker import jobs, loop, tickets
 
 # Only so that the tests need not wait long for a dead process's work.
-leases.SECONDS, tasks.RETRY_SECONDS = 3, (0,) * int(os.environ.get("RETRIES", 20))
-fleet.HEARTBEAT_SECONDS, fleet.STALLED_SECONDS = 0.5, 3
+work.LEASE_SECONDS, loop.FIRST_PAUSE = 3, 0
+jobs.JobHandler.attempts = 1 + int(os.environ.get("RETRIES", 20))
+tickets.HEARTBEAT_SECONDS, tickets.STALLED_SECONDS = 0.5, 3
 # On a busy machine a commit can miss the usual wait.
 writer.WAIT_SECONDS = 20
 

@@ -12,12 +12,15 @@ import pytest
 import sqlalchemy as sa
 
 from rag_guard import StoreError
+from rag_guard._util.logs import Warnings
 from rag_guard.store import Store, bulk, counters, entry, tables, writer
 from rag_guard.store.database import DEFAULT_PATH, DEFAULT_URL
 from rag_guard.store.sqlite import SQLite
-from rag_guard.worker.backlog import SHED, Backlog
-from tests.core.doubles import ASKED, RIGHT, WRONG, ByWord, Collect, eventually
+from rag_guard.store.work import SHED
+from rag_guard.worker import upkeep
+from tests.core.doubles import ASKED, RIGHT, WRONG, ByWord, Collect
 from tests.postgres import Server
+from tests.stores import listening, reconnect
 
 
 @pytest.fixture(autouse=True)
@@ -35,16 +38,10 @@ def locked(guard):
 @contextmanager
 def with_pragma(guard, pragma):
     """File modes and quotas do not hold root, so SQLite is told to refuse as it would."""
-    engine = guard._store.backend.engine
-
-    def refuse(connection, _):
-        connection.execute(f"PRAGMA {pragma}")
-
-    sa.event.listen(engine, "connect", refuse)
-    engine.dispose()
-    yield
-    sa.event.remove(engine, "connect", refuse)
-    engine.dispose()
+    with listening(sa.Pool, "connect", lambda driver, _: driver.execute(f"PRAGMA {pragma}")):
+        reconnect(guard)
+        yield
+    reconnect(guard)
 
 
 def read_only(guard):
@@ -80,16 +77,16 @@ def test_a_hung_store_holds_one_check_for_a_quarter_second_and_then_none(make_gu
             return super().wait(min(timeout, 1))
 
     monkeypatch.setattr(writer, "_Waiting", partial(writer._Waiting, tried=Watched()))
-    sa.event.listen(guard._store.backend.engine, "checkout", lambda *_: release.wait(120))
-    try:
-        first = guard.check(**ASKED, answer=RIGHT)
-        assert 0 < max(waits) <= 0.25
-        eventually(lambda: not guard._writer._timeout())
-        waits.clear()
-        second = guard.check(**ASKED, answer=WRONG)
-        assert max(waits) <= 0
-    finally:
-        release.set()
+    with listening(sa.Pool, "checkout", lambda *_: release.wait(120)):
+        try:
+            first = guard.check(**ASKED, answer=RIGHT)
+            assert 0 < max(waits) <= 0.25
+            assert not guard.flush(1)
+            waits.clear()
+            second = guard.check(**ASKED, answer=WRONG)
+            assert max(waits) <= 0
+        finally:
+            release.set()
     assert (first.stored, second.stored, guard.flush()) == (False, False, True)
     assert [guard.get(each.id).answer for each in (first, second)] == [RIGHT, WRONG]
 
@@ -150,7 +147,7 @@ def test_a_backlog_sheds_samples_and_never_flagged_answers(database, make_guard,
     with make_guard(background=ByWord(), sample_rate=1, worker=False) as guard:
         ids = [guard.check(**ASKED, answer=a).id for a in [WRONG] * 3 + [RIGHT] * 6]
     store = Store(database)
-    Backlog(store, limit=4).shed()
+    upkeep.shed(store, 4, Warnings())
     with store.read() as connection:
         assert counters.totals(connection, "default")[SHED] == 5
         assert connection.scalar(sa.select(sa.func.count()).select_from(tables.jobs)) == 4
@@ -223,7 +220,11 @@ def test_a_batch_that_always_fails_is_written_in_smaller_ones(guard, monkeypatch
 
 def test_closing_waits_for_a_backlog_as_long_as_it_shrinks(make_guard, monkeypatch):
     monkeypatch.setattr(writer, "_BATCH", 1)
-    guard, drain, permits = make_guard(worker=False), writer.Writer.drain, threading.Semaphore(0)
+    guard, drain, permits = (
+        make_guard(worker=False),
+        writer.RecordWriter.drain,
+        threading.Semaphore(0),
+    )
 
     def when_permitted(*arguments):
         permits.acquire(timeout=60)
@@ -240,7 +241,7 @@ def test_closing_waits_for_a_backlog_as_long_as_it_shrinks(make_guard, monkeypat
     for _ in range(5):
         guard.check(**ASKED, answer=WRONG)
     with monkeypatch.context() as patch:
-        patch.setattr(writer.Writer, "drain", time_for_one)
+        patch.setattr(writer.RecordWriter, "drain", time_for_one)
         guard.close()
     assert bulk.count(Store(DEFAULT_URL), sa.true()) == 5
 
@@ -270,7 +271,7 @@ def test_a_purge_that_a_reader_holds_up_says_so(make_guard, monkeypatch):
 
 
 def test_a_sink_that_hangs_gives_up_its_batch(make_guard, monkeypatch):
-    monkeypatch.setattr("rag_guard.worker.delivery.TIME_LIMIT", 0.1)
+    monkeypatch.setattr("rag_guard.worker.sinks.SinkHandler.timeout", 0.1)
     release, hanging, working = threading.Event(), Collect(), Collect()
     hanging.send = lambda scores: release.wait(60)
     first = make_guard(sinks=[hanging])

@@ -12,6 +12,7 @@ import sqlalchemy as sa
 from rag_guard import StoreError
 from rag_guard.store import Store, bulk, queue, records, tables
 from tests.core.doubles import ASKED, RIGHT, ByWord, eventually
+from tests.stores import listening, stop_worker
 
 pytestmark = pytest.mark.postgres
 
@@ -74,13 +75,12 @@ def test_a_repeat_may_arrive_after_any_statement_of_a_label_or_an_undo(postgres,
     first = reviewer.check(**ASKED, answer=REPEATED[0]).id
     here, arrivals = threading.current_thread(), []
 
-    @sa.event.listens_for(reviewer._store.backend.engine, "after_cursor_execute")
     def arrive(*_):
         if threading.current_thread() is here and next(statements) == turn:
             arrivals.append(pool.submit(application.check, **ASKED, answer=REPEATED[0]))
             eventually(lambda: arrivals[-1].done() or waiting_for_a_lock(postgres, url))
 
-    with ThreadPoolExecutor() as pool:
+    with ThreadPoolExecutor() as pool, listening(sa.Engine, "after_cursor_execute", arrive):
         for turn in itertools.count():
             statements = itertools.count()
             reviewer.queue.resolve(first, grounded=False, reviewer="one")
@@ -88,14 +88,13 @@ def test_a_repeat_may_arrive_after_any_statement_of_a_label_or_an_undo(postgres,
             if len(arrivals) == turn:
                 break
             assert arrivals[-1].result().stored
-    here = None
     assert len(reviewer.get(first).undone_labels) == turn + 1 > 20
     assert [item.count for item in reviewer.queue.pending()] == [1 + len(arrivals)]
 
 
 def test_texts_that_a_complaint_keeps_do_not_expire_under_it(postgres, url, make):
     guard = make(keep_texts_days=1e-9)
-    guard._worker.abandon()
+    stop_worker(guard)
     id, store = guard.check(**ASKED, answer=RIGHT).id, Store(url)
 
     def expire():

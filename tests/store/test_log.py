@@ -10,7 +10,7 @@ import pytest
 from rag_guard.store import records, sqlite
 from rag_guard.store.database import DEFAULT_PATH
 from tests.core.doubles import ASKED, RIGHT
-from tests.stores import store_of
+from tests.stores import stop_worker, store_of
 
 LOG = Path(f"{DEFAULT_PATH}-wal")
 
@@ -20,7 +20,7 @@ def idle(make_guard):
     """A guard on a store that exists already, with no background work of its own."""
     make_guard().close()
     guard = make_guard(keep_texts_days=1e-9)
-    guard._worker.abandon()
+    stop_worker(guard)
     return guard
 
 

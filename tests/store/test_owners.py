@@ -7,12 +7,11 @@ from pathlib import Path
 import pytest
 
 from rag_guard.cli.common import imported
-from rag_guard.worker.backlog import Backlog
 from tests.commands import cli  # noqa: F401
-from tests.core.doubles import Collect, scoring
+from tests.core.doubles import Collect, eventually, scoring
 from tests.evaluation.support import BAD, GOOD
 from tests.review.traffic import later
-from tests.stores import store_of
+from tests.stores import stop_worker
 
 APP = """
 from rag_guard import Guard
@@ -29,7 +28,7 @@ guard = Guard(**{"on_flag": tell, "worker": True} | settings)
 
 
 @pytest.fixture
-def start(monkeypatch, request):
+def start(request):
     """Starts the application in a file. With `idle`, it leaves its work as a killed one would."""
 
     def start(file, *, idle=False, code=APP, **settings):
@@ -38,7 +37,7 @@ def start(monkeypatch, request):
         module = runpy.run_path(file, {"settings": settings}, "__main__")
         guard, told = module["guard"], module["told"]
         if idle:
-            monkeypatch.setattr(guard._worker, "start", lambda: None)
+            stop_worker(guard)
         request.addfinalizer(guard.close)
         return guard, told
 
@@ -158,9 +157,9 @@ def test_work_of_a_renamed_application_is_named_and_can_be_adopted(database, sta
     id = start("old.py", idle=True)[0].check(**BAD).id
     guard, told = start("new.py")
     with later(700):
-        Backlog(store_of(guard), 1).watch(True, ["notify"], [], guard._worker._takes)
+        assert guard.flush()
+        eventually(lambda: "waits for another application" in caplog.text)
         assert "rag-guard resend --adopt old`" in " ".join(cli("status").out.split())
-    assert "waits for another application" in caplog.text
     assert cli("resend", "--adopt", "other").code == 2
     assert cli("resend", "--adopt", "old", "--json").json["adopted"] == 1
     assert guard.flush()

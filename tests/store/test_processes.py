@@ -76,7 +76,7 @@ def test_kills_lose_and_double_nothing(database, start):
     assert set(lines("flagged")) == {id for id, r in stored.items() if r["action"] == "block"}
 
 
-def test_a_job_that_kills_every_worker_is_set_aside(database, start):
+def test_a_job_that_kills_every_worker_is_a_dead_letter(database, start):
     program = "import shop; shop.answer(question='poison'); shop.answer()"
     assert start("-c", program, RAG_GUARD_WORKER="false").wait(90) == 0
     store, worker = Store(database), start(*WORKER, RETRIES="1")

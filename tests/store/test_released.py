@@ -12,7 +12,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 from rag_guard.evaluation import Run
-from rag_guard.store import Store, bulk, leases, tables, tokens
+from rag_guard.store import Store, bulk, tables, tokens, work
 from rag_guard.store.browse import Filter, browse
 from rag_guard.store.ledger import StoreLedger
 from tests.core.doubles import ASKED, ByWord, Collect
@@ -103,7 +103,7 @@ def test_failed_work_alerts_tokens_and_the_cache_go_on(released, make_guard):
     )
     with store_of(guard).write() as connection:
         for table in (tables.jobs, tables.outbox):
-            assert leases.revive(connection, table, "busy") == 3
+            assert work.revive(connection, table, "busy") == 3
         connection.execute(sa.update(tables.jobs).values(due_at=0))
         connection.execute(sa.update(tables.notices).values(due_at=0))
     assert guard.flush()

@@ -12,6 +12,7 @@ from alembic.migration import MigrationContext
 from rag_guard import Guard, Hop, Passage, Pipeline, Retrieved, StoreError, Turn
 from rag_guard.store import Store, records, rollups, tables
 from tests.core.doubles import ASKED, PASSAGE, RIGHT, WRONG, ByWord, Collect, eventually
+from tests.stores import stop_worker
 
 
 def test_the_default_store_is_private_and_ignored_by_git(guard):
@@ -113,7 +114,7 @@ def test_zero_days_keeps_only_what_a_job_or_a_review_needs(database, make_guard)
 
 def test_counting_uses_the_same_statements_however_many_records_are_new(database, guard):
     """The driver keeps each one that it has seen, which made memory creep."""
-    guard._worker.abandon()
+    stop_worker(guard)
     store, seen, sizes = Store(database), set(), []
     sa.event.listen(store.backend.engine, "before_cursor_execute", lambda *a: seen.add(a[2]))
     for new in (2, 3):

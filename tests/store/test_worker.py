@@ -5,18 +5,18 @@ from contextlib import contextmanager
 
 import pytest
 
-from rag_guard.store import leases
-from rag_guard.worker import backlog, fleet, worker
+from rag_guard.store import work
+from rag_guard.worker import tickets, upkeep, worker
 from tests.core.doubles import ASKED, RIGHT, ByWord, Calls, Held, eventually
 
 TICKETS = "rg_public_tickets.procrastinate_jobs"
 
 
 @pytest.fixture(autouse=True)
-def _impatient(monkeypatch):
+def _short_waits(monkeypatch):
     monkeypatch.setattr(worker, "_RECONCILE_SECONDS", 0.2)
-    monkeypatch.setattr(fleet, "HEARTBEAT_SECONDS", 0.5)
-    monkeypatch.setattr(leases, "SECONDS", 3)
+    monkeypatch.setattr(tickets, "HEARTBEAT_SECONDS", 0.5)
+    monkeypatch.setattr(work, "LEASE_SECONDS", 3)
 
 
 @contextmanager
@@ -41,7 +41,7 @@ def test_a_worker_whose_model_never_loads_can_be_stopped(make_guard):
 
 def test_a_worker_says_what_work_it_cannot_do(make_guard, monkeypatch, caplog):
     make_guard(background=ByWord(), sample_rate=1, worker=False).check(**ASKED, answer=RIGHT)
-    monkeypatch.setattr(backlog, "_NEGLECTED_SECONDS", 0.1)
+    monkeypatch.setattr(upkeep, "_NEGLECTED_SECONDS", 0.1)
     with working(make_guard()):
         eventually(lambda: "(score) waits for a scorer" in caplog.text)
 

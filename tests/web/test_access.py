@@ -7,6 +7,7 @@ from pathlib import Path
 
 import httpx
 import pytest
+import sqlalchemy as sa
 from fastapi import FastAPI
 from fastapi.middleware.cors import CORSMiddleware
 from fastapi.testclient import TestClient
@@ -17,7 +18,7 @@ from rag_guard.store.tokens import Kind
 from rag_guard.web import console
 from tests.commands import as_json, run
 from tests.review.traffic import DAY, later
-from tests.stores import store_of
+from tests.stores import stop_worker, store_of
 from tests.web.kit import HOME, Days, ask, bearer, text_of, token_of
 
 PAGES = ["/", "/answer?id=a", "/answers", "/dashboard", "/metrics"]
@@ -197,15 +198,16 @@ def test_nothing_redirects_and_every_reply_has_the_policy(guard, client, strange
             assert reply.headers["cache-control"] == "no-store"
 
 
-async def test_the_store_is_never_used_on_the_event_loop(guard, monkeypatch):
+async def test_the_store_is_never_used_on_the_event_loop(guard, request):
     ask(guard, 60, id="a")
-    token, threads, connect = token_of(guard, "first"), set(), guard._store._connect
+    token, threads = token_of(guard, "first"), set()
+    stop_worker(guard)
 
-    def watched(**options):
+    def note(*_):
         threads.add(threading.current_thread())
-        return connect(**options)
 
-    monkeypatch.setattr(guard._store, "_connect", watched)
+    sa.event.listen(sa.Pool, "checkout", note)
+    request.addfinalizer(lambda: sa.event.remove(sa.Pool, "checkout", note))
     transport = httpx.ASGITransport(console(guard))
     async with httpx.AsyncClient(transport=transport, base_url=HOME) as client:
         posts = {"/label": LABEL, "/undo": {"id": "a"}, "/skip": {"id": "a"}}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Sequence
 from typing import Any
 
 import procrastinate
@@ -13,21 +13,19 @@ from rag_guard._util.logs import Warnings, describe
 from rag_guard._util.threads import Pool
 from rag_guard.errors import StoreError
 from rag_guard.store import Store, tickets
-from rag_guard.store.work import Job
+from rag_guard.worker.loop import LeaseLoop
 
 HEARTBEAT_SECONDS = 3.0
 STALLED_SECONDS = 15.0
 _GRACE_SECONDS = 10.0
 
 
-class Fleet:
+class TicketWorker:
     """One Procrastinate worker for each kind of job, so that no kind holds up another."""
 
-    def __init__(
-        self, store: Store, run: Callable[[Job, int], object], concurrency: Mapping[Job, int]
-    ) -> None:
-        self._store, self._run, self._concurrency = store, run, concurrency
-        self._threads = Pool("ticket", sum(concurrency.values()))
+    def __init__(self, store: Store, loops: Sequence[LeaseLoop]) -> None:
+        self._store, self._loops = store, loops
+        self._threads = Pool("ticket", sum(loop.handler.threads for loop in loops))
         self._warn = Warnings()
 
     def work(self, stop: threading.Event) -> None:
@@ -44,7 +42,7 @@ class Fleet:
     async def _serve(self, stop: threading.Event) -> None:
         app = self._app()
         async with app.open_async():
-            workers = [asyncio.create_task(self._worker(app, job)) for job in self._concurrency]
+            workers = [asyncio.create_task(self._worker(app, loop)) for loop in self._loops]
             workers.append(asyncio.create_task(self._recover(app)))
             while not (stop.is_set() or any(worker.done() for worker in workers)):  # noqa: ASYNC110
                 await asyncio.sleep(0.1)
@@ -75,11 +73,11 @@ class Fleet:
         app.task(name=tickets.TASK, pass_context=True)(self._redeem)
         return app
 
-    async def _worker(self, app: procrastinate.App, job: Job) -> None:
+    async def _worker(self, app: procrastinate.App, loop: LeaseLoop) -> None:
         await app.run_worker_async(
-            queues=[tickets.queue(self._store.guard, job)],
-            concurrency=self._concurrency[job],
-            additional_context={"kind": job},
+            queues=[tickets.queue(self._store.guard, loop.queue.name)],
+            concurrency=loop.handler.threads,
+            additional_context={"loop": loop},
             delete_jobs="always",
             install_signal_handlers=False,
             shutdown_graceful_timeout=_GRACE_SECONDS,
@@ -89,7 +87,7 @@ class Fleet:
 
     async def _redeem(self, context: procrastinate.JobContext, job: int) -> None:
         try:
-            await self._threads.call(self._run, context.additional_context["kind"], job)
+            await self._threads.call(context.additional_context["loop"].run, job)
         except Exception as error:
             self._warn(f"A job waits: {describe(error)}")
 
