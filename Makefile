@@ -49,6 +49,7 @@ bench-speed: .venv/with-training
 bench-load: .venv/with-dev
 	$(BIN)/python -m benchmarks.load $(DATA)
 	$(BIN)/python -m benchmarks.console $(DATA)
+	$(BIN)/python -m benchmarks.mechanisms
 
 # This Phoenix cannot start with OpenTelemetry 1.46, which it does not rule out itself.
 .venv-phoenix/installed:
