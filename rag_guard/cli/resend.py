@@ -18,7 +18,7 @@ Adopt = Annotated[
 
 
 def resend(adopt: Adopt = None, name: GuardName = None, as_json: AsJson = False) -> None:
-    """Queue again the scores that a sink refused, and the jobs that were set aside."""
+    """Queue again the scores that a sink refused, and the jobs that failed every attempt."""
     _, store = existing_store(name)
     with store.write() as connection:
         adopted = owners.hand_over(connection, store.guard, adopt) if adopt else 0
@@ -34,4 +34,4 @@ def resend(adopt: Adopt = None, name: GuardName = None, as_json: AsJson = False)
         stdout.print(f"Queued again: {scores} refused score(s) and {jobs} job(s).")
         stdout.print("The running application, or `rag-guard worker`, takes them from here.")
     elif not adopted:
-        stdout.print(f"Nothing was refused or set aside under the guard {store.guard!r}.")
+        stdout.print(f"Nothing was refused or given up under the guard {store.guard!r}.")

@@ -121,7 +121,7 @@ class LeaseLoop:
 
     def _prepare(self) -> bool:
         try:
-            return self.handler.prepare()
+            due = self.handler.prepare()
         except StoreError:
             raise
         except BaseException as error:  # Users' code may even call `sys.exit`.
@@ -130,6 +130,9 @@ class LeaseLoop:
             self._failures += 1
             self._pause(attempt.retry_after)
             return False
+        if not due:
+            self._failures = 0
+        return due
 
     def _attempt(self, rows: Sequence[WorkRow]) -> Sequence[Attempt]:
         # Or a row that kills its worker would do so for ever.
@@ -146,7 +149,8 @@ class LeaseLoop:
 
     def _settle(self, rows: Sequence[WorkRow], attempts: Sequence[Attempt]) -> None:
         handler, queue = self.handler, self.queue
-        works = any(attempt.status == "done" for attempt in attempts)
+        # A row that was only skipped has nothing to save, and says nothing about the receiver.
+        works = any(attempt.status == "done" and attempt.save for attempt in attempts)
         alike = defaultdict(list)
         for row, attempt in zip(rows, attempts, strict=True):
             failures = row.attempts

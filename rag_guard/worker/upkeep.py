@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 import time
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Mapping, Sequence
 
 from rag_guard._util.logs import Warnings
@@ -31,24 +31,27 @@ class Upkeep(ForkSafe):
     def _reset(self) -> None:
         self._due = dict.fromkeys(self._chores, 0.0)
         self._asked: deque[tuple[str, threading.Event]] = deque()
+        self._awaited: dict[str, list[threading.Event]] = defaultdict(list)
 
     def ask(self, name: str) -> threading.Event:
-        """Have a chore done next. The event is set afterwards."""
+        """Make a chore due now. The event is set once it has run."""
         self._asked.append((name, done := threading.Event()))
         self.repeater.wake()
         return done
 
     def _step(self) -> float:
-        name, done = min(self._due, key=self._due.__getitem__), None
-        if self._asked:
+        while self._asked:
             name, done = self._asked.popleft()
-        elif (rest := self._due[name] - time.monotonic()) > 0:
+            self._due[name] = min(self._due[name], time.monotonic())
+            self._awaited[name].append(done)
+        name = min(self._due, key=self._due.__getitem__)
+        if (rest := self._due[name] - time.monotonic()) > 0:
             return rest
         rest = POLL_SECONDS
         with self._warn.of_failure(f"Upkeep ({name})"):
             rest = self._chores[name]()
         self._due[name] = time.monotonic() + rest
-        if done:
+        for done in self._awaited.pop(name, ()):
             done.set()
         return 0
 

@@ -22,6 +22,8 @@ def webhook():
             server.received += [body] if server.status == 200 else []
             self.send_response(server.status)
             self.send_header("Location", "/elsewhere")
+            if server.status == 429:
+                self.send_header("Retry-After", "600")
             self.end_headers()
 
         def do_GET(self):
@@ -137,6 +139,31 @@ def test_a_failing_webhook_is_retried_in_order_and_stays_secret(make, webhook, c
     assert not guard.status().problems
     stored = b"".join(path.read_bytes() for path in Path(".rag_guard").iterdir())
     assert "s3cret" not in f"{caplog.text}{found!r}{guard.settings!r}{stored!r}"
+
+
+def test_a_webhook_is_left_alone_for_as_long_as_it_asks(make, webhook):
+    webhook.status = 429
+    guard = make(alerts=ONLY_QUEUE, alert_webhook=webhook.url)
+    ask(guard, 0.6)
+    guard.flush()
+    webhook.status = 200
+    for seconds, received in ((300, 0), (700, 1)):
+        with later(seconds):
+            guard.flush()
+        assert len(webhook.received) == received
+
+
+def test_a_notice_is_given_up_after_three_days_and_counted(database, make):
+    guard = make(alerts=ONLY_QUEUE, on_alert=lambda alert: 1 / 0)
+    ask(guard, 0.6)
+    for hours in range(6):
+        with later(hours * 3_600):
+            guard.flush()
+    assert [each.failing for each in guard.status().notices] == [1]
+    with later(3 * DAY):
+        guard.flush()
+    found = guard.status()
+    assert (found.notices, found.counters["alert_notices_lost"]) == ((), 1)
 
 
 def test_a_callback_that_raises_is_called_again(make, caplog):

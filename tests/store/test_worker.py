@@ -1,13 +1,17 @@
-"""`guard.work`, which `rag-guard worker` runs, when things go wrong around it."""
+"""The lease loop, upkeep and `guard.work`, when things go wrong around them."""
 
 import threading
+import time
 from contextlib import contextmanager
 
 import pytest
+import sqlalchemy as sa
 
-from rag_guard.store import work
-from rag_guard.worker import tickets, upkeep, worker
-from tests.core.doubles import ASKED, RIGHT, ByWord, Calls, Held, eventually
+from rag_guard.store import tables, work
+from rag_guard.worker import loop, tickets, upkeep, worker
+from rag_guard.worker.jobs import JobHandler
+from tests.core.doubles import ASKED, RIGHT, WRONG, ByWord, Calls, Held, eventually
+from tests.stores import store_of
 
 TICKETS = "rg_public_tickets.procrastinate_jobs"
 
@@ -30,6 +34,65 @@ def working(guard):
         stop.set()
         thread.join(30)
     assert not thread.is_alive()
+
+
+def only_job(guard):
+    with store_of(guard).read() as connection:
+        return connection.execute(sa.select(tables.jobs)).one()
+
+
+def test_pauses_grow_to_a_limit_and_retry_after_only_lengthens_them():
+    assert [loop.backoff(n, 900) for n in (0, 1, 2, 3, 4, 10**6)] == [0, 5, 30, 180, 900, 900]
+    assert [loop.backoff(2, 60, asked) for asked in (1, 120, 1e9)] == [30, 120, 3_600]
+
+
+def test_a_hook_can_ask_for_a_longer_pause(make_guard):
+    def on_flag(record):
+        error = RuntimeError()
+        error.retry_after = 1_000
+        raise error
+
+    guard, began = make_guard(on_flag=on_flag), time.time()
+    guard.check(**ASKED, answer=WRONG)
+    assert guard.flush()
+    assert only_job(guard).due_at >= began + 1_000
+
+
+def test_a_hook_that_hangs_is_given_up_and_holds_up_no_other(make_guard, monkeypatch):
+    monkeypatch.setattr(JobHandler, "timeout", 1)
+    monkeypatch.setattr(JobHandler, "attempts", 1)
+    release, told = threading.Event(), []
+    guard = make_guard(on_flag=lambda r: release.wait(60) if r.id == "hangs" else told.append(r.id))
+    for id in ("hangs", "returns"):
+        guard.check(**ASKED, answer=WRONG, id=id)
+    assert guard.flush()
+    release.set()
+    job = only_job(guard)
+    assert (told, job.due_at, job.error[:12]) == (["returns"], None, "TimeoutError")
+
+
+def test_a_chore_that_hangs_lets_no_lease_run_out(make_guard, monkeypatch):
+    chore, scorer = Held(), Held()
+    monkeypatch.setattr(upkeep, "count", lambda store: chore.score(None) and 600)
+    guard = make_guard(background=scorer, sample_rate=1)
+    guard.check(**ASKED, answer=RIGHT)
+    try:
+        assert chore.entered.wait(30) and scorer.entered.wait(30)
+        taken = only_job(guard)
+        eventually(lambda: only_job(guard).due_at > taken.due_at)
+        assert only_job(guard).lease == taken.lease
+    finally:
+        chore.go.set()
+        scorer.go.set()
+
+
+def test_a_chore_that_fails_stops_no_other(make_guard, monkeypatch, caplog):
+    counted = threading.Event()
+    monkeypatch.setattr(upkeep, "expire", lambda store: 1 / 0)
+    monkeypatch.setattr(upkeep, "count", lambda store: counted.set() or 600)
+    make_guard().check(**ASKED, answer=RIGHT)
+    assert counted.wait(30)
+    assert "Upkeep (expiry) failed" in caplog.text
 
 
 def test_a_worker_whose_model_never_loads_can_be_stopped(make_guard):
