@@ -13,7 +13,6 @@ import rag_guard
 from rag_guard import integration
 
 ROOT = Path(__file__).parent.parent
-NOT_YET_RENAMED = {"Result"}
 
 
 def run(*command):
@@ -64,8 +63,7 @@ def test_no_two_types_share_a_name():
             places[name].append(path.relative_to(ROOT).as_posix())
     # Each framework's users expect this name.
     assert len(places.pop("GuardCallbackHandler")) == 2
-    clashes = {name: paths for name, paths in places.items() if len(paths) > 1}
-    assert {name: clashes[name] for name in clashes.keys() - NOT_YET_RENAMED} == {}
+    assert {name: paths for name, paths in places.items() if len(paths) > 1} == {}
 
 
 def test_a_wheel_checks_an_answer_away_from_the_checkout():

@@ -15,6 +15,7 @@ import pytest
 import sqlalchemy as sa
 
 from rag_guard.store import Store, bulk, tables
+from tests.conftest import ROOT
 from tests.core.doubles import ASKED, RIGHT, ByWord, eventually
 
 WORKER = ["-m", "rag_guard", "worker", "--app", "shop:guard"]
@@ -25,7 +26,8 @@ def start(database):
     started = []
 
     def start(*arguments, pass_fds=(), **variables):
-        env = {**os.environ, "PYTHONPATH": str(Path(__file__).parent), **variables}
+        path = os.pathsep.join(map(str, [Path(__file__).parent, ROOT]))
+        env = {**os.environ, "PYTHONPATH": path, **variables}
         started.append(subprocess.Popen([sys.executable, *arguments], env=env, pass_fds=pass_fds))
         return started[-1]
 
