@@ -105,12 +105,15 @@ def test_where_nothing_was_masked_the_remote_scorer_has_the_last_word(make_guard
 @pytest.mark.postgres
 def test_a_database_password_appears_nowhere(postgres, make_guard, caplog):
     caplog.set_level(logging.DEBUG)
-    guard = make_guard(database_url=f"postgresql://guard:hunter2@127.0.0.1:{postgres.port}/none")
+    place = postgres.new_database().partition("@")[2]
+    guard = make_guard(database_url=f"postgresql://late:hunter2@{place}")
     verdict = guard.check(**ASKED, answer=RIGHT)
     with pytest.raises(StoreError, match="authentication") as caught:
         guard.queue.pending()
     shown = (caplog.text, guard, guard.settings, verdict, caught.value, caught.value.__cause__)
     assert "hunter2" not in repr(shown)
+    postgres.sql("CREATE ROLE late SUPERUSER LOGIN PASSWORD 'hunter2'")
+    assert guard.flush()
 
 
 def test_a_callers_cause_is_masked(make_guard):
