@@ -111,9 +111,10 @@ class Guard:
     ) -> None:
         given = {key: value for key, value in locals().items() if value is not _UNSET}
         del given["self"], given["unknown"]
-        self.settings = settings = Settings.load(**given, **unknown)
+        settings = Settings.load(**given, **unknown)
         self._store = Store.of(settings)
         self._checker = checker = Checker(settings, StoreLedger(self._store, settings))
+        self.settings = settings = checker.settings
         checker.policy.refuse_unknown_scorers()
 
         self._worker = later = Worker(self._store, checker)

@@ -77,9 +77,13 @@ class Checker:
     """The pipeline under one guard's settings. Its steps block, so async callers use a thread."""
 
     def __init__(self, settings: Settings, ledger: Ledger) -> None:
-        self.settings, quick = settings, QuickScorer()
+        quick = QuickScorer()
         deeper = [each for each in find_scorers("inline", settings, ledger) if each != quick]
         background = find_scorers("background", settings, ledger)
+        if "deadline" not in settings.model_fields_set:
+            needed = max([settings.deadline, *(getattr(each, "deadline", 0) for each in deeper)])
+            settings = settings.model_copy(update={"deadline": needed})
+        self.settings = settings
         self.policy = Policy(settings, [quick, *deeper], background)
         self.inline = Tiers(deeper, quick=quick, settings=settings)
         self.later = {Stage.RECHECK: Tiers(deeper or [quick])}
@@ -108,7 +112,7 @@ class Checker:
             return self._unscored(empty, stage)
         with deadline.within(self.settings.deadline - waited):
             scored = self._score(request)
-            found = self._findings(request, scored.assessment.grounding) if whole else ()
+            found = self._findings(request, scored.assessment) if whole else ()
         return self.policy.decide(scored, stage, request.details["tags"], found)
 
     def decide_claims(self, request: Request) -> Decision:
@@ -180,10 +184,10 @@ class Checker:
     def _unscored(self, assessment: Assessment, stage: Stage) -> Decision:
         return self.policy.decide(Scored(self.inline.last, assessment), stage)
 
-    def _findings(self, request: Request, grounding: Grounding) -> tuple[Finding, ...]:
+    def _findings(self, request: Request, assessment: Assessment) -> tuple[Finding, ...]:
         found: list[Finding] = []
         try:
-            for finding in rules.findings(request, grounding, self.settings):
+            for finding in rules.findings(request, assessment, self.settings):
                 found.append(finding)
         except Exception as error:
             self.warn(f"A rule failed and was skipped ({describe(error)}).")

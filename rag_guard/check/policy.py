@@ -10,6 +10,7 @@ from rag_guard.errors import ConfigError
 from rag_guard.settings import Settings, TagThresholds, Threshold
 from rag_guard.types.assessment import (
     UNDECIDED_RULE,
+    WRONG_REFUSAL_RULE,
     Assessment,
     Claim,
     ClaimStatus,
@@ -30,8 +31,10 @@ _BY_RULE = {
     "citation": Action.FLAG,
     "length": Action.FLAG,
     "off_topic": Action.FLAG,
+    WRONG_REFUSAL_RULE: Action.FLAG,
 }
 _BY_STATUS = {ClaimStatus.CONTRADICTED: Action.BLOCK, ClaimStatus.UNSUPPORTED: Action.FLAG}
+_BY_SEVERITY = {"major": Action.BLOCK, "minor": Action.FLAG}
 _DECIDING = (
     *("mode", "min_length", "max_length", "format", "off_topic"),
     *("min_faithfulness", "min_relevancy", "on_undecided", "on_unchecked", "on_block"),
@@ -181,7 +184,8 @@ def _grounds(assessment: Assessment, settings: Settings) -> Iterator[Action]:
         yield Action(settings.on_undecided)
 
     if assessment.risk is None:
-        yield from (_BY_STATUS.get(status, Action.PASS) for status in statuses)
+        for claim in (claim for claim in assessment.claims if claim.faulty):
+            yield _BY_SEVERITY[claim.severity] if claim.severity else _BY_STATUS[claim.status]
         if assessment.grounding == Grounding.UNSUPPORTED:
             yield Action.FLAG
 

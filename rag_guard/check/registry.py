@@ -8,7 +8,7 @@ from importlib.metadata import entry_points
 from typing import Any, Literal, TypeGuard
 
 from rag_guard.errors import ConfigError
-from rag_guard.scorers.judge import Judge
+from rag_guard.scorers.judge import BaseJudge, Judge
 from rag_guard.scorers.judge.ledger import Ledger
 from rag_guard.scorers.quick import QuickScorer
 from rag_guard.settings import Settings
@@ -30,7 +30,7 @@ def find_scorers(
     return found
 
 
-def find_judge(settings: Settings, ledger: Ledger, choice: object = None) -> Judge | None:
+def find_judge(settings: Settings, ledger: Ledger, choice: object = None) -> BaseJudge | None:
     """`choice`, or else the guard's own judge if it has one."""
     for each in [choice] if choice else [*settings.background, *settings.inline]:
         if each != "local" and is_judge(judge := _scorer(each, settings)):
@@ -40,7 +40,7 @@ def find_judge(settings: Settings, ledger: Ledger, choice: object = None) -> Jud
     return None
 
 
-def is_judge(scorer: object) -> TypeGuard[Judge]:
+def is_judge(scorer: object) -> TypeGuard[BaseJudge]:
     """Whether it declares that it asks a language model, with a cache and a budget."""
     return hasattr(scorer, "with_ledger")
 
@@ -102,8 +102,8 @@ def _installed(kind: str, name: str) -> Any:
 
 
 def _metered(
-    judge: Judge, settings: Settings, ledger: Ledger, min_risk: float | None = None
-) -> Judge:
+    judge: BaseJudge, settings: Settings, ledger: Ledger, min_risk: float | None = None
+) -> BaseJudge:
     return judge.with_ledger(ledger, settings.embedding_model, settings.judge_repeats, min_risk)
 
 

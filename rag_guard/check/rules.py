@@ -11,7 +11,7 @@ from rag_guard._util import deadline
 from rag_guard.check.request import Request
 from rag_guard.scorers.text import off_topic
 from rag_guard.settings import Settings
-from rag_guard.types.assessment import Finding, Grounding
+from rag_guard.types.assessment import Assessment, Finding, Grounding
 from rag_guard.types.exchange import Exchange
 from rag_guard.types.reasoning import reasoning_length
 
@@ -27,7 +27,7 @@ def is_empty(answer: str) -> bool:
     return re.search(r"[^\s\x00\u200b-\u200f\u2060\ufeff]", answer) is None
 
 
-def findings(request: Request, grounding: Grounding, settings: Settings) -> Iterator[Finding]:
+def findings(request: Request, assessment: Assessment, settings: Settings) -> Iterator[Finding]:
     """What is wrong with the form of an answer that is not empty."""
     exchange, length = request.exchange, len(request.answer)
     if settings.format and (fault := _format_fault(_reply(request), settings.format)):
@@ -38,7 +38,7 @@ def findings(request: Request, grounding: Grounding, settings: Settings) -> Iter
         yield Finding(rule="length", message=message, advice="Ask for a shorter answer.")
 
     # A greeting or "I don't know" is rightly short, sourceless and beside the question.
-    if grounding in (Grounding.ABSTAINED, Grounding.NO_CLAIMS):
+    if assessment.grounding in (Grounding.ABSTAINED, Grounding.NO_CLAIMS):
         return
     if settings.min_length is not None and length < settings.min_length:
         message = f"the answer has {length:,} characters; min_length is {settings.min_length:,}"
@@ -49,6 +49,8 @@ def findings(request: Request, grounding: Grounding, settings: Settings) -> Iter
     if not any(source.text.strip() or not source.readable for source in sources):
         advice = "Check the retriever, and tell the model to decline when it has no sources."
         yield Finding(rule="no_passages", message="no passages were retrieved", advice=advice)
+    elif assessment.relevancy_method == "judge" and assessment.relevancy:
+        return  # It read the meaning, where the rule counts words.
     elif settings.off_topic and is_off_topic(exchange):
         message = "the answer does not address the question"
         advice = "Check that the retriever found passages about the question."

@@ -1,7 +1,8 @@
 """Runs scorers one after another. This is the only place where their findings are combined.
 
 The later tier's decision stands. An earlier tier's faults outlast it only where the later one
-could not read them: it failed, it left the claim unchecked, or a mask hid the claim's words.
+could not read them: it failed, it left the claim unchecked, a mask hid the claim's words, or
+a text tried to sway it.
 Tiers go by what a scorer declares, which `Scorer` lists, and never by its class.
 """
 
@@ -55,7 +56,8 @@ class Scored(NamedTuple):
         change: dict[str, object] = {"claims": merged.claims, "grounding": Grounding.UNSUPPORTED}
         # The shares need all claims, so without the last tier's they are not known.
         for share in ("faithfulness", "coverage"):
-            change[share] = getattr(merged, share) if self.own.claims else None
+            unknown = self.own.grounding == Grounding.UNCHECKED or not self.own.claims
+            change[share] = None if unknown else getattr(merged, share)
         return self.own.model_copy(update=change)
 
 
@@ -72,6 +74,9 @@ class Tiers:
         self.scorers, self._quick = scorers, quick
         self.last: Scorer = [*filter(None, [quick]), *scorers][-1]
         self.remote = any(map(_is_remote, scorers))
+        self.reads_partial_answers = all(
+            getattr(each, "reads_partial_answers", not _is_remote(each)) for each in scorers
+        )
         self._redact = settings.redact if settings else None
         self._deadline = settings.deadline if settings else 0
         self.semaphore = FairSemaphore(_QUICK_AT_ONCE, stall_seconds=self._deadline / 2)
@@ -92,8 +97,13 @@ class Tiers:
         with ExitStack() as stack:
             scored = self._quick and Scored(self._quick, self.score_quickly(exchange, stack))
             for scorer in self.scorers:
+                if scored and self._stops_before(scorer, exchange, scored):
+                    # The earlier tier's risk is on another scale than this one's thresholds.
+                    passed_on = {"risk": None, "model": scored.own.model or scored.scorer.name}
+                    scored = Scored(scorer, scored.own.model_copy(update=passed_on))
+                    continue
                 later = self._attempt(scorer, partial(self._run, scorer, exchange, stack))
-                standing = self._standing(scored, scorer, later) if scored else ()
+                standing = self._standing(exchange, scored, scorer, later) if scored else ()
                 scored = Scored(scorer, later, tuple(standing))
         assert scored
         return scored
@@ -152,9 +162,17 @@ class Tiers:
             self._warn(f"Scorer {scorer.name} failed ({describe(error)}); answers are unchecked.")
             return Assessment.unchecked(f"the scorer raised {type(error).__name__}", retryable=True)
 
-    def _standing(self, before: Scored, scorer: Scorer, later: Assessment) -> Iterator[Scored]:
+    def _stops_before(self, scorer: Scorer, exchange: Exchange, earlier: Scored) -> bool:
+        """Only inline, only without a fault so far, and only where the scorer declares it safe."""
+        sound = earlier.assessment.grounding != Grounding.UNSUPPORTED and not earlier.own.cause
+        skips = getattr(scorer, "skips", None)
+        return bool(self._quick and sound and skips and skips(exchange, earlier.own))
+
+    def _standing(
+        self, exchange: Exchange, before: Scored, scorer: Scorer, later: Assessment
+    ) -> Iterator[Scored]:
         """What the earlier tiers found, as far as `scorer` could not read it."""
-        failed = later.grounding == Grounding.UNCHECKED and not later.claims
+        failed = later.grounding == Grounding.UNCHECKED and not later.coverage
         unread = [claim for claim in later.claims if claim.status == ClaimStatus.UNCHECKED]
         for earlier, found, _ in (*before.standing, before):
             if found.grounding != Grounding.UNSUPPORTED:
@@ -164,7 +182,8 @@ class Tiers:
                 yield Scored(earlier, found.model_copy(update={"claims": tuple(claims)}))
                 continue
             faults = [claim for claim in found.claims if claim.faulty]
-            hidden = self._hidden(faults) if _is_remote(scorer) else []
+            swayed = getattr(scorer, "may_be_swayed", lambda _: False)(exchange)
+            hidden = faults if swayed else self._hidden(faults) if _is_remote(scorer) else []
             kept = [c for c in faults if c in hidden or any(_overlap(c, each) for each in unread)]
             if kept:
                 risks = [claim.risk for claim in kept if claim.risk is not None]

@@ -13,6 +13,7 @@ from rag_guard._util import hooks
 from rag_guard._util.display import source
 from rag_guard._util.logs import Warnings, describe
 from rag_guard.privacy.redaction import pseudonym, redacted_record
+from rag_guard.scorers.quick.signals import TRANSLATED
 from rag_guard.settings import Settings
 from rag_guard.store import audits, counters, queue, records, work
 from rag_guard.store.counters import DAY
@@ -154,6 +155,7 @@ class EntryBuilder:
         background_judge: bool = False,
     ) -> None:
         self.settings, self._sinks, self._owner = settings, sinks or {}, owner
+        self._judged = background_judge
         self._min_risk = settings.judge_min_risk if background_judge else None
         self._sample = BackgroundSample()
         self._warn = Warnings()
@@ -198,8 +200,14 @@ class EntryBuilder:
     def _chance(self, record: Record) -> float:
         """That of an answer which passed, of being scored in the background."""
         settings = self.settings
+        # No other scorer can tell a wrong refusal, and no user complains of one.
+        retrieved = any(p.origin in ("document", "tool") for p in record.contexts or ())
+        declined = record.grounding == Grounding.ABSTAINED and retrieved
+        if self._judged and declined and settings.sample_rate:
+            return 1
         if self._min_risk is not None:
-            if record.risk is not None and record.risk >= self._min_risk:
+            translated = any(claim.reason == TRANSLATED for claim in record.claims)
+            if translated or (record.risk is not None and record.risk >= self._min_risk):
                 return 1
             if "sample_rate" not in settings.model_fields_set:
                 return 0

@@ -98,6 +98,7 @@ class Finding(Model):
     advice: str
 
 
+WRONG_REFUSAL_RULE = "wrong_refusal"
 UNDECIDED_RULE = "undecided"
 """Names the finding that says when `on_undecided` acted on an answer."""
 
@@ -167,6 +168,7 @@ class Scorer(Protocol):
 
     - `thresholds`: its default `Thresholds` (otherwise 0.5 and 0.9);
     - `gives_risk = False`: its claims drive the action, so thresholds on it are refused;
+    - `deadline`: the seconds that it needs inline, if the default of 3 is too short;
     - `load()`: slow set-up, which the guard runs outside the deadline;
     - `remote = True`: it sends texts elsewhere, so it gets them redacted, and whole
       answers only.

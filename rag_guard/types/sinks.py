@@ -10,7 +10,7 @@ from datetime import datetime
 from email.utils import mktime_tz, parsedate_tz
 from typing import Literal, Protocol, Self, runtime_checkable
 
-from rag_guard.types.assessment import UNDECIDED_RULE
+from rag_guard.types.assessment import UNDECIDED_RULE, WRONG_REFUSAL_RULE
 from rag_guard.types.exchange import Exchange, Model
 from rag_guard.types.record import Decision, Label, Record, Stage
 
@@ -187,7 +187,8 @@ def scores_of(record: Record, decision: Decision) -> list[Score]:
     ]
     about = {**metadata, "grounding": decision.grounding, "served": record.served}
     reasons = [claim.reason for claim in decision.claims if claim.faulty]
-    reasons += [finding.message for finding in decision.findings if finding.rule == UNDECIDED_RULE]
+    told = (UNDECIDED_RULE, WRONG_REFUSAL_RULE)
+    reasons += [finding.message for finding in decision.findings if finding.rule in told]
     comment = "\n".join(reasons) or None
     action = score_of(record, f"{prefix}action", decision.action.value, about, comment)
     return [*scores, action]

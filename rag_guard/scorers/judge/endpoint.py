@@ -1,54 +1,40 @@
-"""One HTTP request through the openai SDK, which ends on time and fails with a fixed cause."""
+"""The transport for OpenAI-compatible endpoints, through the openai SDK. It trusts no reply."""
 
 from __future__ import annotations
 
-import contextvars
+import json
 import os
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from importlib.metadata import version
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from pydantic import SecretStr
+from pydantic import BaseModel, FiniteFloat, NonNegativeInt, SecretStr, ValidationError
 
-from rag_guard._util.threads import ForkSafe, Pool
+from rag_guard._util.threads import ForkSafe
 from rag_guard.errors import ConfigError
-from rag_guard.scorers.judge.failure import FILTERED, LATE
+from rag_guard.scorers.judge.ledger import Usage
+from rag_guard.scorers.judge.transport import GARBLED, Completion, JudgeError, Messages
 
 if TYPE_CHECKING:
-    from openai import APIStatusError, OpenAI
+    from openai import OpenAI
 
-Operation = Literal["chat", "embeddings"]
+T = TypeVar("T", bound=BaseModel)
 
 _MAX_REPLY_BYTES = 20_000_000
-_BY_CODE = {
-    "insufficient_quota": "the judge's account is out of credit",
-    "context_length_exceeded": "the prompt is too long for the judge's model; lower max_chars",
-    "content_filter": FILTERED,
-}
-_BY_STATUS = {
-    401: "the judge's endpoint refused the key",
-    403: "the judge's endpoint denied access",
-    404: "the judge's endpoint does not know the model or the path",
-    429: "the judge's endpoint is limiting the rate",
-}
-
-
-class Failure(NamedTuple):
-    """A request that brought no reply."""
-
-    cause: str
-    retryable: bool = False
-    retry_after: float | None = None
-    billed: bool = False
-    """Whether the model may have run all the same."""
+_OURS = ("model", "messages", "stream", "n")
+_OF_THE_SDK = ("extra_body", "extra_headers", "extra_query", "timeout")
 
 
 class Endpoint(ForkSafe):
     """The user's client, or else one made from `OPENAI_API_KEY` and `OPENAI_BASE_URL`."""
 
-    def __init__(self, client: OpenAI | None) -> None:
+    def __init__(self, model: str, client: OpenAI | None, options: Mapping[str, Any]) -> None:
+        if not isinstance(model, str) or not model.strip():
+            raise ConfigError('the judge needs the name of a model, as in "openai:<model>"')
+        self.model, self._options = model.strip(), _checked(options)
         _check_release()
         self._given = client
         self._key = SecretStr(os.environ.get("OPENAI_API_KEY", "").strip())
@@ -62,7 +48,6 @@ class Endpoint(ForkSafe):
             )
         elif not self._url.lower().startswith(("http://", "https://")):
             raise ConfigError("OPENAI_BASE_URL must start with http:// or https://")
-        self._threads = Pool("judge", 256)
         super().__init__()
 
     def _reset(self) -> None:
@@ -84,59 +69,148 @@ class Endpoint(ForkSafe):
                 self._client = client
             return self._client
 
-    def post(
-        self, operation: Operation, body: Mapping[str, Any], ends_at: float
-    ) -> bytes | Failure:
-        """The body of the reply.
+    @property
+    def options(self) -> Mapping[str, Any]:
+        return {
+            **self._options,
+            "base_url": str(self._given.base_url if self._given else self._url),
+        }
 
-        The SDK's timeout holds for each read, so a slow drip outlasts it: hence the thread.
-        Its empty context keeps the call out of the application's callbacks, streams and traces.
-        """
-        future = contextvars.Context().run(
-            self._threads.submit, self._post, operation, body, ends_at
-        )
-        try:
-            return future.result(ends_at - time.monotonic())
-        except TimeoutError:
-            return Failure(LATE, retryable=True, billed=not future.cancel())
+    def body(self, messages: Messages, shape: type[BaseModel] | None) -> dict[str, Any]:
+        body: dict[str, Any] = {}
+        if shape:
+            if "response_format" in self._options:
+                raise NotImplementedError
+            form = {"name": "reply", "strict": True, "schema": _strict_schema(shape)}
+            body["response_format"] = {"type": "json_schema", "json_schema": form}
+        # Other endpoints may reject a field that they do not know.
+        if self.load().base_url.host.endswith("api.openai.com"):
+            body["store"] = False
+        body |= {**self._options, "model": self.model, "messages": messages}
+        return {name: value for name, value in body.items() if value is not None}
 
-    def _post(
-        self, operation: Operation, body: Mapping[str, Any], ends_at: float
-    ) -> bytes | Failure:
-        # Failures are returned, not raised: the SDK's errors quote the key and the texts.
-        import openai
+    def complete(
+        self, messages: Messages, shape: type[BaseModel] | None, timeout: float
+    ) -> Completion:
+        body = self.body(messages, shape)
+        named = {name: body.pop(name) for name in ("model", "messages")}
+        return completion_of(_post(self.load().chat.completions, timeout, **named, extra_body=body))
 
-        client = self.load()
-        resource: Any = client.chat.completions if operation == "chat" else client.embeddings
-        named = {name: body[name] for name in ("model", "messages", "input") if name in body}
-        if operation == "embeddings":
-            named["encoding_format"] = "float"
-        reply: bytearray | None = None
-        try:
-            with resource.with_streaming_response.create(
-                **named,
-                extra_body={name: value for name, value in body.items() if name not in named},
-                timeout=max(ends_at - time.monotonic(), 0.001),
-            ) as response:
-                reply = bytearray()
-                for chunk in response.iter_bytes():
-                    reply += chunk
-                    if time.monotonic() > ends_at:
-                        return Failure(LATE, retryable=True, billed=True)
-                    if len(reply) > _MAX_REPLY_BYTES:
-                        return Failure("the judge's reply is too large", billed=True)
-            return bytes(reply)
-        except openai.APIStatusError as error:
-            return _refusal(error)
-        except openai.APITimeoutError:
-            return Failure(LATE, retryable=True, billed=True)
-        except openai.APIConnectionError:
-            return Failure("the judge's endpoint cannot be reached", retryable=True)
-        except Exception as error:
-            if reply is None:
-                return Failure(f"the judge's client raised {type(error).__name__}", retryable=True)
-            cause = LATE if time.monotonic() >= ends_at else "the judge's connection broke"
-            return Failure(cause, retryable=True, billed=True)
+    def embed(self, model: str, texts: Sequence[str], timeout: float) -> Completion:
+        """The vectors, as JSON text."""
+        arguments = {"model": model, "input": texts, "encoding_format": "float"}
+        reply = _post(self.load().embeddings, timeout, **arguments)
+        rows = [r.embedding for r in sorted(parsed(_Vectors, reply).data, key=lambda r: r.index)]
+        if len(rows) != len(texts) or len(set(map(len, rows))) != 1 or not all(map(any, rows)):
+            raise JudgeError(GARBLED, retryable=True)
+        usage = _usage(reply)
+        return Completion(json.dumps(rows), usage=usage and Usage(embedding=usage.input))
+
+
+class _Tokens(BaseModel):
+    prompt_tokens: NonNegativeInt
+    completion_tokens: NonNegativeInt = 0
+    total_tokens: NonNegativeInt = 0
+
+
+class _Billed(BaseModel):
+    usage: _Tokens
+
+
+class _Part(BaseModel):
+    type: str = "text"
+    text: str = ""
+
+
+class _Message(BaseModel):
+    content: str | list[_Part] | None = None
+    refusal: str | None = None
+
+
+class _Choice(BaseModel):
+    message: _Message = _Message()
+    finish_reason: str | None = None
+
+
+class _Completion(BaseModel):
+    choices: list[_Choice]
+
+
+class _Vector(BaseModel):
+    index: int = 0
+    embedding: list[FiniteFloat]
+
+
+class _Vectors(BaseModel):
+    data: list[_Vector]
+
+
+def parsed(shape: type[T], text: str | bytes) -> T:
+    try:
+        return shape.model_validate_json(text)
+    except ValidationError:
+        pass  # Its message quotes the reply, so it must not become the next error's context.
+    raise JudgeError(GARBLED, retryable=True)
+
+
+def completion_of(reply: str | bytes) -> Completion:
+    choices = parsed(_Completion, reply).choices
+    if not choices:
+        raise JudgeError(GARBLED, retryable=True)
+    message, text = choices[0].message, choices[0].message.content or ""
+    if not isinstance(text, str):
+        text = "".join(part.text for part in text if part.type == "text")
+    finish = "refusal" if message.refusal else choices[0].finish_reason
+    return Completion(text, finish, _usage(reply))
+
+
+def _usage(reply: str | bytes) -> Usage | None:
+    try:
+        usage = parsed(_Billed, reply).usage
+    except JudgeError:
+        return None
+    # Some endpoints count reasoning only in the total.
+    written = max(usage.completion_tokens, usage.total_tokens - usage.prompt_tokens)
+    return Usage(usage.prompt_tokens, written) if usage.prompt_tokens else None
+
+
+def _post(resource: Any, timeout: float, **arguments: Any) -> bytes:
+    """The SDK's timeout holds for each read, so a slow drip would outlast it."""
+    ends_at, reply = time.monotonic() + timeout, bytearray()
+    with resource.with_streaming_response.create(**arguments, timeout=timeout) as response:
+        for chunk in response.iter_bytes():
+            reply += chunk
+            if time.monotonic() > ends_at:
+                raise TimeoutError
+            if len(reply) > _MAX_REPLY_BYTES:
+                raise JudgeError("the judge's reply is too large")
+    return bytes(reply)
+
+
+@lru_cache(maxsize=64)
+def _strict_schema(shape: type[BaseModel]) -> object:
+    from openai import pydantic_function_tool
+
+    return pydantic_function_tool(shape)["function"]["parameters"]
+
+
+def _checked(options: Mapping[str, Any]) -> dict[str, Any]:
+    for name in _OURS:
+        if name in options:
+            raise ConfigError(f"options: the judge sets {name} itself")
+    for name in _OF_THE_SDK:
+        if name in options:
+            raise ConfigError(
+                f"options: {name} is an argument of the SDK. Give the request's fields directly, "
+                "and set headers on the client"
+            )
+    for name in ("max_tokens", "max_completion_tokens"):
+        if not isinstance(options.get(name), int | None):
+            raise ConfigError(f"options: {name} must be a whole number")
+    try:
+        return dict(json.loads(json.dumps(dict(options), allow_nan=False)))
+    except (TypeError, ValueError):
+        raise ConfigError("options: give fields of the request, with JSON values") from None
 
 
 def _check_release() -> None:
@@ -156,24 +230,3 @@ def _check_client(client: object) -> None:
             f"client: give an openai.OpenAI or openai.AzureOpenAI, not {type(client).__name__} "
             "(the judge runs on threads, in async applications too)"
         )
-
-
-def _refusal(error: APIStatusError) -> Failure:
-    status = error.status_code
-    if cause := _BY_CODE.get(str(error.code)):
-        return Failure(f"{cause} (HTTP {status})")
-    retryable = status in (408, 409, 429) or status >= 500
-    other = "the judge's endpoint " + ("failed" if retryable else "rejected the request")
-    cause = f"{_BY_STATUS.get(status, other)} (HTTP {status})"
-    return Failure(cause, retryable, _retry_after(error.response.headers))
-
-
-def _retry_after(headers: Mapping[str, str]) -> float | None:
-    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
-        try:
-            seconds = float(headers[name]) * unit
-        except (KeyError, ValueError):
-            continue
-        if seconds >= 0:
-            return seconds
-    return None

@@ -1,8 +1,9 @@
-"""Has a language model judge an answer's claims, and checks what it says."""
+"""Has a language model judge each sentence of an answer, and checks what it says."""
 
 from __future__ import annotations
 
 import copy
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
@@ -10,82 +11,100 @@ from typing import TYPE_CHECKING, Any, Self
 
 from rag_guard._util.threads import Pool
 from rag_guard.errors import ConfigError
-from rag_guard.scorers.analysis import analysis_of
-from rag_guard.scorers.judge import prompt, rulings
+from rag_guard.scorers.analysis import analysis_of, repeats_evidence
+from rag_guard.scorers.judge import prompt
 from rag_guard.scorers.judge.client import JudgeClient
-from rag_guard.scorers.judge.excerpts import Excerpts
-from rag_guard.scorers.judge.failure import LATE, JudgeError
+from rag_guard.scorers.judge.endpoint import Endpoint
 from rag_guard.scorers.judge.ledger import Ledger
-from rag_guard.scorers.judge.quotes import Shown
-from rag_guard.scorers.quick import Analysis, QuickScorer, Reading
+from rag_guard.scorers.judge.sources import Shown, Sources
+from rag_guard.scorers.judge.transport import LATE, JudgeError, Transport
 from rag_guard.scorers.quick.signals import TRANSLATED
-from rag_guard.types.assessment import Assessment, Claim, ClaimStatus, Evidence, Grounding
+from rag_guard.scorers.text import sentences
+from rag_guard.types.assessment import (
+    WRONG_REFUSAL_RULE,
+    Assessment,
+    Claim,
+    ClaimStatus,
+    Finding,
+    Grounding,
+)
 from rag_guard.types.exchange import Exchange
 
 if TYPE_CHECKING:
     from openai import OpenAI
 
-MAX_CLAIMS = 40
+MAX_CHARS = 40_000
+MAX_SENTENCES = 40
 """In one call. More make a reply slow, and likely to skip one."""
 MAX_ROUNDS = 8
-"""Calls that search long passages for the same claims."""
+"""Calls that search long passages for the same sentences."""
 _MIN_CHARS = 4_000
-_ABSENT = ("invented", "outside_knowledge")
+_LEAD_CHARS, _REASON_CHARS = 1_000, 400
+_NO_LINE = "the judge's support points at no line of the sources"
+# The kinds of sentence that are no claims, and that the assessment leaves out.
+_NO_CLAIM, _REFUSAL = "no_claim", "refusal"
+_INVENTED, _DISPUTED = "invented", "disputed"
+_PLAIN_REASONS = {
+    "contradicted": "the passages say otherwise",
+    _INVENTED: "not in the passages",
+    _REFUSAL: "a passage answers it",
+}
 
 
 @dataclass
 class _Opinion:
-    """What one repeat of the judge made of one batch of claims."""
+    """What one repeat of the judge made of one batch of sentences."""
 
     claims: list[Claim]
-    relevancy: float | None = None
+    relevancy: str | None = None
     error: JudgeError | None = None
 
 
-class Judge:
-    """A scorer that asks a language model. `"openai:<model>"` is short for `Judge("<model>")`.
-
-    `client` is an `openai.OpenAI` or `openai.AzureOpenAI`. `options` are further fields of each
-    request, such as `temperature`. `max_chars` is how much text one call may hold; more is
-    split. In a guard, the judge uses that guard's cache, budget and `judge_*` settings.
-    """
+class BaseJudge:
+    """A scorer that asks a language model, through any transport."""
 
     remote = True
     gives_risk = False
+    reads_partial_answers = True
+    deadline = 20.0
 
-    def __init__(
-        self,
-        model: str,
-        *,
-        client: OpenAI | None = None,
-        options: Mapping[str, Any] | None = None,
-        max_chars: int = 40_000,
-    ) -> None:
+    def __init__(self, provider: str, transport: Transport, max_chars: int = MAX_CHARS) -> None:
         if not isinstance(max_chars, int) or max_chars < _MIN_CHARS:
             raise ConfigError(f"max_chars: give a whole number from {_MIN_CHARS}")
-        self.client = JudgeClient(model, client, options)
-        self.name = f"openai:{self.client.model}"
+        self.client = JudgeClient(transport)
+        self.name = f"{provider}:{transport.model}"
         self._max_chars = max_chars
         self._repeats = 1
         self._min_risk: float | None = None
-        self._quick = QuickScorer()
-        self.thresholds = self._quick.thresholds
         self._threads = Pool("judging", 256)
 
     def with_ledger(
         self, ledger: Ledger, embedding_model: str | None, repeats: int, min_risk: float | None
     ) -> Self:
-        """A copy for one guard, so that guards which share a judge keep their own budgets."""
-        client = self.client.using(ledger, embedding_model)
-        if repeats > 1 and client.options.get("temperature") == 0:
+        # A copy for one guard, so that guards which share a judge keep their own budgets.
+        if repeats > 1 and self.client.transport.options.get("temperature") == 0:
             raise ConfigError("judge_repeats needs a temperature above 0, or the repeats all agree")
         other = copy.copy(self)
-        other.client, other._repeats, other._min_risk = client, repeats, min_risk
+        other.client = self.client.using(ledger, embedding_model)
+        other._repeats, other._min_risk = repeats, min_risk
         return other
 
     def load(self) -> None:
-        self._quick.load()
-        self.client.load()
+        self.client.transport.load()
+
+    def skips(self, exchange: Exchange, earlier: Assessment) -> bool:
+        if repeats_evidence(exchange, earlier):
+            return True
+        if self._min_risk is None or earlier.grounding == Grounding.UNCHECKED:
+            return False
+        # A low risk says nothing about a claim whose sources `quick` could not read.
+        translated = any(claim.reason == TRANSLATED for claim in earlier.claims)
+        return not translated and (earlier.risk or 0) < self._min_risk
+
+    def may_be_swayed(self, exchange: Exchange) -> bool:
+        # A system prompt rightly speaks of instructions, and the application wrote it.
+        texts = [passage.text for passage in exchange.contexts if passage.origin != "system"]
+        return any(map(prompt.addresses_the_judge, [exchange.answer, exchange.question, *texts]))
 
     def score(self, exchange: Exchange) -> Assessment:
         try:
@@ -94,69 +113,57 @@ class Judge:
             return Assessment.unchecked(LATE, retryable=True)
 
     def __repr__(self) -> str:
-        return f"Judge({self.client.model!r})"
+        return f"{type(self).__name__}({self.client.transport.model!r})"
 
     def __deepcopy__(self, memo: object) -> Self:
         return self
 
     def _score(self, exchange: Exchange) -> Assessment:
         analysis = analysis_of(exchange)
-        if self._needs_no_judge(exchange, analysis):
-            return self._left_to_quick(analysis.assessment)
-        by_batch = self._opinions(exchange, analysis)
+        by_batch = self._opinions(exchange, analysis.language)
+        opinions = [opinion for repeats in by_batch for opinion in repeats]
         judged = [
-            rulings.agreed(views)
-            for opinions in by_batch
-            for views in zip(*(opinion.claims for opinion in opinions), strict=True)
+            _agreed(views)
+            for repeats in by_batch
+            for views in zip(*(opinion.claims for opinion in repeats), strict=True)
         ]
         if not all(passage.readable for passage in exchange.contexts):
-            judged = [rulings.unseen(c) if c.kind in _ABSENT else c for c in judged]
-        claims = _with_quick_faults(judged, analysis.readings)
-        claims = [claim for claim in claims if claim.kind != rulings.NO_CLAIM]
-        fields: dict[str, Any] = {"model": self.client.model}
-        fields["findings"] = analysis.assessment.findings
-        errors = [each.error for opinions in by_batch for each in opinions if each.error]
-        gaps = any(claim.status == ClaimStatus.UNCHECKED for claim in judged)
-        if errors:
+            unseen = ClaimStatus.UNDECIDED, "it may rest on a source that the judge cannot read"
+            judged = [_as(c, *unseen) if c.kind == _INVENTED else c for c in judged]
+        claims = [claim for claim in judged if claim.kind not in (_NO_CLAIM, _REFUSAL)]
+        refusals = [_wrong_refusal(claim) for claim in judged if claim.kind == _REFUSAL]
+        fields: dict[str, Any] = {"model": self.client.transport.model}
+        fields["findings"] = (*analysis.assessment.findings, *refusals)
+        if errors := [opinion.error for opinion in opinions if opinion.error]:
             fields |= {"cause": errors[0].cause, "retryable": all(e.retryable for e in errors)}
-        elif gaps:
-            fields["cause"] = rulings.UNVERIFIED
+        elif any(claim.status == ClaimStatus.UNCHECKED for claim in claims):
+            fields["cause"] = _NO_LINE
         elif claims and len(by_batch) == 1 and exchange.question.strip():
-            relevancy = fmean(opinion.relevancy or 0 for opinion in by_batch[0])
+            relevancy = fmean(prompt.RELEVANCY[each.relevancy or "none"] for each in opinions)
             fields |= {"relevancy": relevancy, "relevancy_method": "judge"}
         assessment = Assessment.of(claims, **fields)
-        if "cause" in fields or any(claim.kind == rulings.DISPUTED for claim in judged):
+        declined = refusals or any(opinion.relevancy == "declined" for opinion in opinions)
+        if not claims and (declined or analysis.assessment.grounding == Grounding.ABSTAINED):
+            return assessment.model_copy(update={"grounding": Grounding.ABSTAINED})
+        if errors or any(claim.kind == _DISPUTED for claim in claims):
             return assessment.model_copy(update={"faithfulness": None})
         return assessment
 
-    def _needs_no_judge(self, exchange: Exchange, analysis: Analysis) -> bool:
-        if not analysis.readings or not any(text.strip() for text in prompt.sources(exchange)):
-            return True
-        quick = analysis.assessment
-        if self._min_risk is None or quick.risk is None:
-            return False
-        # A low risk says nothing about a claim whose sources `quick` could not read.
-        doubted = any(claim.faulty or claim.reason == TRANSLATED for claim in quick.claims)
-        return not doubted and quick.risk < self._min_risk
-
-    def _left_to_quick(self, quick: Assessment) -> Assessment:
-        # Without passages, its risk blocks the answer just as `quick` alone would.
-        risk = quick.risk if quick.grounding == Grounding.UNSUPPORTED else None
-        return quick.model_copy(update={"risk": risk, "model": self._quick.name})
-
-    def _opinions(self, exchange: Exchange, analysis: Analysis) -> list[list[_Opinion]]:
-        """For each batch of claims, the opinion of each repeat. They are asked side by side."""
-        room = self._max_chars - len(prompt.instructions(exchange))
-        batches = list(_batches(analysis.readings, room // 3))
+    def _opinions(self, exchange: Exchange, language: str | None) -> list[list[_Opinion]]:
+        """For each batch of sentences, the opinion of each repeat. They are asked side by side."""
+        room = self._max_chars - len(prompt.INSTRUCTIONS)
+        batches = list(_batches(exchange.answer, room // 3))
+        if not batches:
+            return []
         room -= max(len(prompt.numbered([each.text for each in batch])) for batch in batches)
-        room -= sum(map(len, prompt.asked(exchange).values()))
-        # Nothing is cut, so an outsize question or claim makes the call larger.
-        excerpts = Excerpts(exchange, analysis.language, max(room, self._max_chars // 4))
+        room -= len(exchange.question) + len(prompt.earlier_turns(exchange.history))
+        # Nothing is cut, so an outsize question or sentence makes the call larger.
+        sources = Sources(exchange, language, max(room, self._max_chars // 4))
         if len(batches) == self._repeats == 1:
-            return [[self._opinion(exchange, batches[0], excerpts, 0)]]
+            return [[self._opinion(exchange, batches[0], sources, 0)]]
         futures = [
             [
-                self._threads.submit(self._opinion, exchange, batch, excerpts, repeat)
+                self._threads.submit(self._opinion, exchange, batch, sources, repeat)
                 for repeat in range(self._repeats)
             ]
             for batch in batches
@@ -164,86 +171,133 @@ class Judge:
         return [[future.result() for future in repeats] for repeats in futures]
 
     def _opinion(
-        self, exchange: Exchange, readings: Sequence[Reading], excerpts: Excerpts, repeat: int
+        self, exchange: Exchange, batch: Sequence[Claim], sources: Sources, repeat: int
     ) -> _Opinion:
-        """Claims that the judge does not find go on to the next part of the passages."""
-        opinion = _Opinion([reading.claim for reading in readings])
-        sought, unread = list(range(len(readings))), set(range(len(excerpts.pieces)))
+        """Sentences that the judge does not find go on to the next part of the passages."""
+        opinion = _Opinion(list(batch))
+        sought, unread = list(range(len(batch))), set(range(len(sources.pieces)))
         for _ in range(MAX_ROUNDS):
-            batch = [readings[n] for n in sought]
+            asked = [batch[n] for n in sought]
+            shown = sources.take([each.text for each in asked], unread)
             try:
-                claims, relevancy = self._ask(exchange, batch, excerpts.take(batch, unread), repeat)
+                claims, relevancy = self._ask(exchange, asked, shown, repeat)
+                opinion.relevancy = opinion.relevancy or relevancy
             except JudgeError as error:
                 opinion.error = error
-                claims = [rulings.unchecked(reading.claim, error.cause) for reading in batch]
-            else:
-                opinion.relevancy = relevancy if opinion.relevancy is None else opinion.relevancy
+                claims = [_as(each, ClaimStatus.UNCHECKED, error.cause) for each in asked]
             for n, claim in zip(sought, claims, strict=True):
                 opinion.claims[n] = claim
-            sought = [n for n in sought if opinion.claims[n].kind in _ABSENT]
+            sought = [n for n in sought if opinion.claims[n].kind == _INVENTED]
             if not sought or not unread:
                 return opinion
         for n in sought:
             reason = f"{opinion.claims[n].reason} (the judge read only the closest passages)"
-            opinion.claims[n] = opinion.claims[n].model_copy(update={"reason": reason})
+            doubt = {"reason": reason, "severity": "minor"}
+            opinion.claims[n] = opinion.claims[n].model_copy(update=doubt)
         return opinion
 
     def _ask(
-        self, exchange: Exchange, batch: Sequence[Reading], parts: Sequence[Evidence], repeat: int
-    ) -> tuple[list[Claim], float]:
-        calls = dict.fromkeys(prompt.call_behind(exchange.contexts[p.passage]) for p in parts)
-        shown = Shown(prompt.sources(exchange), parts, "\n".join([exchange.question, *calls]))
-
-        def located(ruling: prompt.Ruling) -> tuple[Evidence, ...]:
-            return tuple(
-                Evidence(passage=found.passage, start=0, end=0)
-                if prompt.is_empty_result(exchange.contexts[found.passage])
-                else found
-                for found in shown.evidence(ruling.quotes, batch[ruling.claim - 1].text)
-            )
-
-        claims = prompt.numbered([reading.text for reading in batch])
+        self, exchange: Exchange, asked: Sequence[Claim], shown: Shown, repeat: int
+    ) -> tuple[list[Claim], str]:
+        data = dict(shown.blocks)
+        if lead := exchange.answer[: asked[0].start].strip()[-_LEAD_CHARS:]:
+            data["start of the answer, not to be judged"] = lead
+        data["answer"] = prompt.numbered([each.text for each in asked])
         reply = self.client.ask(
-            prompt.instructions(exchange),
-            {
-                **prompt.passages(exchange, shown.texts()),
-                **prompt.asked(exchange),
-                "claims": claims,
-            },
+            prompt.INSTRUCTIONS,
+            data,
             prompt.Reply,
-            check=lambda reply: reply.check(len(batch)),
-            keep=lambda reply: all(map(located, filter(rulings.needs_quote, reply.claims))),
+            check=lambda reply: reply.check(len(asked)),
+            keep=lambda reply: all(
+                shown.evidence(each[1:]) is not None for each in reply.supported
+            ),
             repeat=repeat,
         )
-        in_order = sorted(reply.claims, key=lambda ruling: ruling.claim)
-        ruled = [rulings.ruled(batch[r.claim - 1].claim, r, located(r)) for r in in_order]
-        return ruled, prompt.RELEVANCY[reply.relevancy]
+        claims = [_as(each, ClaimStatus.SUPPORTED, "", kind=_NO_CLAIM) for each in asked]
+        for number, *lines in reply.supported:
+            if (evidence := shown.evidence(lines)) is None:
+                claims[number - 1] = _as(asked[number - 1], ClaimStatus.UNCHECKED, _NO_LINE)
+            elif evidence:  # Or it only says back the question, which is no source.
+                supported = _as(asked[number - 1], ClaimStatus.SUPPORTED, "", evidence=evidence)
+                claims[number - 1] = supported
+        # Of a sentence's faults, the worst comes last, and stands.
+        for fault in sorted(
+            reply.faults, key=lambda f: (f.verdict != _REFUSAL, f.severity == "major")
+        ):
+            claims[fault.sentence - 1] = _faulty(asked[fault.sentence - 1], fault, shown)
+        return claims, reply.relevancy
 
 
-def _batches(readings: Sequence[Reading], max_chars: int) -> Iterator[list[Reading]]:
-    batch: list[Reading] = []
-    for reading in readings:
-        chars = sum(len(each.text) for each in (*batch, reading))
-        if batch and (len(batch) == MAX_CLAIMS or chars > max_chars):
+class Judge(BaseJudge):
+    """A scorer that asks a language model. `"openai:<model>"` is short for `Judge("<model>")`.
+
+    `client` is a synchronous `openai.OpenAI` or `openai.AzureOpenAI`, in async applications too;
+    if your server forks, make it in the child. `options` are further fields of each request, such
+    as `temperature`. `max_chars` is how much text one call may hold; more is split. In a guard,
+    the judge uses that guard's cache, budget and `judge_*` settings.
+    """
+
+    def __init__(
+        self,
+        model: str,
+        *,
+        client: OpenAI | None = None,
+        options: Mapping[str, Any] | None = None,
+        max_chars: int = MAX_CHARS,
+    ) -> None:
+        super().__init__("openai", Endpoint(model, client, options or {}), max_chars)
+
+
+def _batches(answer: str, max_chars: int) -> Iterator[list[Claim]]:
+    """All sentences that have a word, whatever `quick` took for a claim."""
+    batch: list[Claim] = []
+    for start, end in sentences(answer):
+        if not re.search(r"\w", text := answer[start:end]):
+            continue
+        if batch and (len(batch) == MAX_SENTENCES or end - batch[0].start > max_chars):
             yield batch
             batch = []
-        batch.append(reading)
-    yield batch
+        batch.append(Claim(text=text, start=start, end=end, status=ClaimStatus.UNCHECKED))
+    if batch:
+        yield batch
 
 
-def _with_quick_faults(judged: Sequence[Claim], readings: Sequence[Reading]) -> list[Claim]:
-    """No judge overrules a fault that is beyond doubt, and a failed one overrules none.
+def _faulty(sentence: Claim, fault: prompt.Fault, shown: Shown) -> Claim:
+    evidence = shown.evidence(fault.lines) or ()
+    reason = " ".join(fault.reason.split())[:_REASON_CHARS] or _PLAIN_REASONS[fault.verdict]
+    status, kind = ClaimStatus.UNSUPPORTED, str(fault.verdict)
+    if fault.verdict == "contradicted":
+        status, kind = ClaimStatus.CONTRADICTED if evidence else status, "contradiction"
+    elif fault.verdict == _REFUSAL:
+        status, kind = ClaimStatus.SUPPORTED, _REFUSAL if evidence else _NO_CLAIM
+    return _as(sentence, status, reason, kind=kind, severity=fault.severity, evidence=evidence)
 
-    Where the judge found no fault and left gaps, the result stays unchecked, so that it can be
-    tried again. The guard then applies `quick` itself, with `quick`'s thresholds.
-    """
-    claims = [
-        reading.claim if reading.grade.proven and claim.status != ClaimStatus.UNCHECKED else claim
-        for claim, reading in zip(judged, readings, strict=True)
-    ]
-    if not any(claim.faulty for claim in claims):
-        return claims
-    return [
-        reading.claim if claim.status == ClaimStatus.UNCHECKED and reading.claim.faulty else claim
-        for claim, reading in zip(claims, readings, strict=True)
-    ]
+
+def _wrong_refusal(sentence: Claim) -> Finding:
+    passage = sentence.evidence[0].passage + 1
+    return Finding(
+        rule=WRONG_REFUSAL_RULE,
+        message=f"declines what passage {passage} answers: {sentence.reason}",
+        advice="Give the model fewer passages, or loosen the prompt's rule on declining.",
+    )
+
+
+def _agreed(views: Sequence[Claim]) -> Claim:
+    """One claim from the repeats of the judge. Where they differ, it is flagged for a person."""
+    faults = [claim for claim in views if claim.faulty]
+    if not faults:
+        return max(
+            views,
+            key=lambda c: (c.status == ClaimStatus.UNCHECKED, c.kind == _REFUSAL, c.kind is None),
+        )
+    if any(claim.status == ClaimStatus.SUPPORTED for claim in views):
+        reason = f"{len(faults)} of {len(views)} judgements found a fault ({faults[0].reason})"
+        fields = {"kind": _DISPUTED, "severity": "minor", "evidence": faults[0].evidence}
+        return _as(faults[0], ClaimStatus.UNSUPPORTED, reason, **fields)
+    return min(faults, key=lambda claim: claim.severity == "major")
+
+
+def _as(claim: Claim, status: ClaimStatus, reason: str, **fields: Any) -> Claim:
+    return Claim(
+        text=claim.text, start=claim.start, end=claim.end, status=status, reason=reason, **fields
+    )
