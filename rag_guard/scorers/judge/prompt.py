@@ -25,18 +25,20 @@ Put each sentence in exactly one of three lists, and reply with JSON on one line
 "reason":"The fee is $5, not $9."}],"supported":[[1,4],[4,8,9]],"no_claim":[3],"relevancy":"full"}
 
 faults: check every number, name, date, unit, condition and negation, and that it is said of the \
-right thing. Redo each calculation.
+right thing. Redo each calculation. Loose wording, a simplification or a fair inference that \
+misleads nobody is no fault.
 - verdict: "contradicted" if the sources say otherwise, or the sentence drops a condition and so \
 becomes untrue; "invented" if it states a fact, action or promise that they do not give; \
-"refusal" if it says that it cannot find or tell what they plainly give.
+"refusal" if it says that it cannot find or tell what they plainly give, and the rest of the \
+answer does not give that either.
 - severity: "major" if a reader who relied on it would be misled about something that matters; \
-"minor" for a harmless detail, or a fact that is widely known to be true.
+"minor" for a wrong detail that does no harm, or an added fact that is widely known to be true.
 - lines: those that show the fault, if any. reason: at most 15 words, without line numbers.
 supported: the sentence's number, then the one to three lines that it follows from. Rewording, \
 translating, rounding, a right calculation, a rule rightly applied and an example built on the \
 sources are all supported.
 no_claim: it asserts nothing that needs a source: a courtesy, heading, lead-in, question, offer, \
-common-sense advice, or a true statement of what the sources lack.
+common-sense advice, or a remark on what the sources cover or lack.
 relevancy: how far the answer, true or not, addresses the question: "full", "partial", "none", \
 or "declined" if it declines to answer.
 

@@ -133,7 +133,7 @@ class BaseJudge:
         claims = [claim for claim in judged if claim.kind not in (_NO_CLAIM, _REFUSAL)]
         refusals = [_wrong_refusal(claim) for claim in judged if claim.kind == _REFUSAL]
         fields: dict[str, Any] = {"model": self.client.transport.model}
-        fields["findings"] = (*analysis.assessment.findings, *refusals)
+        fields["findings"] = (*analysis.assessment.findings, *refusals[:1])
         if errors := [opinion.error for opinion in opinions if opinion.error]:
             fields |= {"cause": errors[0].cause, "retryable": all(e.retryable for e in errors)}
         elif any(claim.status == ClaimStatus.UNCHECKED for claim in claims):
