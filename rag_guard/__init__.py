@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 from rag_guard.check.request import CheckOptions, read_messages
 from rag_guard.check.streams import AsyncGuardedStream, GuardedStream
 from rag_guard.errors import (
+    BatchPending,
     ConfigError,
     GuardError,
     InputError,
@@ -45,6 +46,7 @@ __all__ = [
     "AnswerBlocked",
     "Assessment",
     "AsyncGuardedStream",
+    "BatchPending",
     "CheckOptions",
     "Claim",
     "ClaimStatus",

@@ -22,6 +22,10 @@ class StoreError(GuardError):
     """The store cannot be opened, read or written."""
 
 
+class BatchPending(GuardError):
+    """An evaluation has written a batch of the judge's calls, and needs their replies."""
+
+
 class MissingExtraError(GuardError, ImportError):
     """A feature needs an optional dependency that is not installed."""
 

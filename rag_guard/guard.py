@@ -195,7 +195,9 @@ class Guard:
         of a chain. It is called before each check, on any thread, and returns them by name.
         """
         request = Request.parse(question, "", contexts, options, messages)
-        return GuardedStream(Gate(self._checker, request, refresh), tokens, self._save)
+        return GuardedStream(
+            Gate(self._checker, request, refresh, self._threads), tokens, self._save
+        )
 
     def astream(
         self,
@@ -209,7 +211,7 @@ class Guard:
     ) -> AsyncGuardedStream:
         """`stream`, for `async for`."""
         request = Request.parse(question, "", contexts, options, messages)
-        gate = Gate(self._checker, request, refresh)
+        gate = Gate(self._checker, request, refresh, self._threads)
         return AsyncGuardedStream(gate, tokens, self._save, self._threads)
 
     def get(self, id: str) -> Record | None:

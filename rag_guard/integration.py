@@ -12,13 +12,21 @@ from rag_guard.check.evidence.blocks import UNREADABLE
 from rag_guard.check.evidence.prompts import printed_forms
 from rag_guard.check.request import current_trace, to_passages
 from rag_guard.errors import needs_extra
+from rag_guard.scorers.judge import BaseJudge
+from rag_guard.scorers.judge.ledger import Usage
+from rag_guard.scorers.judge.transport import Completion, Prompt, options_of
 from rag_guard.types.record import Hop, Pipeline, Retrieved
 
 __all__ = [
     "UNREADABLE",
+    "BaseJudge",
+    "Completion",
+    "Prompt",
+    "Usage",
     "WarnOnce",
     "current_trace",
     "needs_extra",
+    "options_of",
     "printed_forms",
     "strings_in",
     "to_hop",

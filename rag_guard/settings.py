@@ -111,7 +111,7 @@ class Settings(BaseSettings):
     """Picks answers that are always scored in the background. It runs within the `deadline`."""
     deadline: float = Field(3.0, gt=0)
     """Seconds for one inline check, including masking and the wait behind other checks. Loading a
-    model and `regenerate` do not count.
+    model and `regenerate` do not count. With an inline judge, the default is 20.
     """
     local_model: DirectoryPath | None = None
     """A folder with your own English model for `local`: `model.onnx`, `tokenizer.json`, and a

@@ -8,9 +8,16 @@ and `_rewrite` builds the output to serve. `_chunks` does that for a stream.
 from rag_guard.integration import needs_extra
 
 with needs_extra("langchain"):
+    from rag_guard_langchain.chat_model_judge import ChatModelJudge
     from rag_guard_langchain.guard_callback_handler import GuardCallbackHandler
     from rag_guard_langchain.guard_middleware import GuardMiddleware
     from rag_guard_langchain.guard_node import GuardNode
     from rag_guard_langchain.guarded_runnable import GuardedRunnable
 
-__all__ = ["GuardCallbackHandler", "GuardMiddleware", "GuardNode", "GuardedRunnable"]
+__all__ = [
+    "ChatModelJudge",
+    "GuardCallbackHandler",
+    "GuardMiddleware",
+    "GuardNode",
+    "GuardedRunnable",
+]

@@ -14,12 +14,14 @@ with needs_extra("llamaindex"):
     from rag_guard_llamaindex.guard_postprocessor import GuardPostprocessor
     from rag_guard_llamaindex.guarded_chat_engine import GuardedChatEngine
     from rag_guard_llamaindex.guarded_query_engine import GuardedQueryEngine
+    from rag_guard_llamaindex.llm_judge import LLMJudge
 
 __all__ = [
     "GuardCallbackHandler",
     "GuardPostprocessor",
     "GuardedChatEngine",
     "GuardedQueryEngine",
+    "LLMJudge",
     "acheck_agent_result",
     "check_agent_result",
     "check_options",

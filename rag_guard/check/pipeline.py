@@ -134,14 +134,11 @@ class Checker:
                 return state.result("", Served.NOTHING)
         if repaired:
             return state.result(repaired, Served.REPAIRED)
-        fallback = "" if on_block == "raise" else self.settings.fallback_text
-        if not state.sent:
-            served = Served.NOTHING if on_block == "raise" else Served.FALLBACK
-            return state.result(fallback, served)
-        # In a paragraph of its own, and not as part of the list or table before it.
-        breaks = state.sent[len(state.sent.rstrip()) :].count("\n")
-        gap = "\n" * (2 - breaks) if fallback else ""
-        return state.result(state.sent + gap + fallback, Served.PARTIAL)
+        if on_block == "raise":
+            return state.result(state.sent, Served.PARTIAL if state.sent else Served.NOTHING)
+        kept = repair.paragraphs(state.sent, self._reports_of_actions(state))
+        text = repair.paragraphs(kept, self.settings.fallback_text)
+        return state.result(text, Served.PARTIAL if kept else Served.FALLBACK)
 
     def on_block(self, request: Request) -> OnBlock | None:
         """What a block leads to, or `None` where the answer is served regardless."""
@@ -192,6 +189,14 @@ class Checker:
         except Exception as error:
             self.warn(f"A rule failed and was skipped ({describe(error)}).")
         return tuple(found)
+
+    def _reports_of_actions(self, state: CheckState) -> str:
+        """A user who is not told that the order was cancelled would act as if it had not been."""
+        blocked = state.decisions[0]
+        if self.settings.format or blocked.grounding == Grounding.UNCHECKED:
+            return ""
+        doubted = self.policy.blamed(blocked.claims)
+        return repair.reports(state.request.exchange, blocked.claims, doubted, len(state.sent))
 
     def _trimmed(self, state: CheckState) -> str | None:
         """The answer without its faults, if something useful remains and checks out."""

@@ -1,4 +1,4 @@
-"""Mends a blocked answer: cuts its faulty sentences, or asks for a new one."""
+"""Mends a blocked answer: cuts its faults, asks for a new one, or keeps its report of an action."""
 
 from __future__ import annotations
 
@@ -7,9 +7,12 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from rag_guard.scorers.quick.conversation import changing_verbs
 from rag_guard.scorers.text import sentences
+from rag_guard.scorers.text.lexicon import lexicon
 from rag_guard.scorers.text.markup import LINE_PREFIX, TABLE_RULE, depth, opens_section
-from rag_guard.types.assessment import UNDECIDED_RULE, Claim, Finding, Span
+from rag_guard.types.assessment import UNDECIDED_RULE, Claim, ClaimStatus, Finding, Span
+from rag_guard.types.exchange import Exchange
 
 _CUT = "\x00"  # Stands for a removed character; `clean` leaves none in an answer.
 _NUMBERED = re.compile(r"([ \t]*)(\d{1,3})(?=[.)][ \t])")
@@ -135,6 +138,44 @@ def _section(lines: list[str], index: int) -> range:
 
 def _has_content(line: str | None) -> bool:
     return bool(line and line.strip() and not TABLE_RULE.match(line))
+
+
+def paragraphs(first: str, second: str) -> str:
+    """`second` in a paragraph of its own, and not as part of the list or table before it."""
+    breaks = first[len(first.rstrip()) :].count("\n")
+    return first + "\n" * (2 - breaks) * bool(first and second) + second
+
+
+def actions(exchange: Exchange) -> dict[int, frozenset[str]]:
+    """By the index of its result, the verbs of each call that changed something."""
+    found = {n: changing_verbs(passage) for n, passage in enumerate(exchange.contexts)}
+    return {n: verbs for n, verbs in found.items() if verbs}
+
+
+def reports(
+    exchange: Exchange, claims: Sequence[Claim], doubted: Sequence[Claim], sent: int
+) -> str:
+    """For each action, the sentence that reports it, unless it is in doubt or has been sent."""
+    answer, kept = exchange.answer, set[Span]()
+    if answer.lstrip().startswith(("{", "[")):
+        return ""  # Part of a JSON value is of no use.
+    for index, verbs in actions(exchange).items():
+        about = [c for c in claims if any(place.passage == index for place in c.evidence[:1])]
+        named = [c for c in claims if not verbs.isdisjoint(lexicon("en").terms(c.text))]
+        # An undecided report would be served in an answer without faults. But where the answer
+        # is wrong about this very call, only a supported one will do.
+        wrong = any(c in doubted for c in (*about, *(c for c in named if not c.evidence)))
+        usable = [
+            claim
+            for claim in (*about, *named)
+            if claim.status == ClaimStatus.SUPPORTED or (claim.undecided and not wrong)
+        ]
+        for start, end in sentences(answer) if usable else ():
+            touched = [claim for claim in claims if claim.start < end and start < claim.end]
+            sound = not any(c in doubted or c.status == ClaimStatus.UNCHECKED for c in touched)
+            if usable[0] in touched and sound and start >= sent and answer[start] not in "|`":
+                kept.add(Span(_with_spaces(answer, Span(start, end)).start, end))
+    return " ".join(answer[start:end] for start, end in sorted(kept))
 
 
 def call_regenerate(

@@ -19,7 +19,7 @@ from rag_guard._util import deadline
 from rag_guard._util.logs import Warnings, describe
 from rag_guard._util.threads import FairSemaphore, Pool
 from rag_guard.privacy.redaction import realigned, redacted
-from rag_guard.scorers.analysis import shared_analysis
+from rag_guard.scorers.analysis import repeats_evidence, shared_analysis
 from rag_guard.scorers.quick import QuickScorer
 from rag_guard.settings import Settings
 from rag_guard.types.assessment import Assessment, Claim, ClaimStatus, Grounding, Scorer
@@ -123,6 +123,11 @@ class Tiers:
             return analysis.assessment
 
         return self._attempt(quick, run)
+
+    def needs_only_quick(self, exchange: Exchange, start: int) -> bool:
+        """Whether the answer, from `start` on, repeats its evidence, and no tier reads that."""
+        may_skip = all(hasattr(scorer, "skips") for scorer in self.scorers)
+        return may_skip and repeats_evidence(exchange, self.score_quickly(exchange), start)
 
     def close(self) -> None:
         self._threads.close()

@@ -31,7 +31,7 @@ from rag_guard.cli.common import (
     stdout,
     warn,
 )
-from rag_guard.errors import InputError
+from rag_guard.errors import BatchPending, InputError
 from rag_guard.files import Row
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ if TYPE_CHECKING:
     from rag_guard.evaluation.results import Mean
     from rag_guard.evaluation.run import Run
 
-_INTERRUPTED = 130
+_AWAITS_BATCH, _INTERRUPTED = 4, 130
 _STYLES = {"better": "green", "worse": "bold red"}
 _GROUPS = 30
 
@@ -66,6 +66,12 @@ def evaluate_file(
     ] = None,
     as_json: AsJson = False,
     html: common.Html = None,
+    write_batch: Annotated[
+        Path | None, typer.Option(help="Write the judge's calls to a new OpenAI batch file.")
+    ] = None,
+    read_batch: Annotated[
+        list[Path] | None, typer.Option(help="Take the judge's replies from a batch's output.")
+    ] = None,
     csv: Annotated[Path | None, typer.Option(help="Write each row's scores.")] = None,
     fail_under: Annotated[list[str] | None, _gate("Fail below a mean.", "METRIC=LIMIT")] = None,
     fail_over: Annotated[list[str] | None, _gate("Fail above a mean.", "METRIC=LIMIT")] = None,
@@ -104,7 +110,17 @@ def evaluate_file(
 
     names = listed(metrics)
     if journal.is_run(saved := Path(file) if Path(file).exists() else journal.path_of(file)):
-        if metrics or k or scorer or judge or rubric or test_runner or save:
+        if (
+            metrics
+            or k
+            or scorer
+            or judge
+            or rubric
+            or test_runner
+            or save
+            or write_batch
+            or read_batch
+        ):
             raise InputError(f"{file} is a saved run; to score again, give the file of rows")
         run = Run(saved)
     else:
@@ -125,7 +141,12 @@ def evaluate_file(
                 save=save or engine.AUTOMATIC,
                 progress=progress("scored"),
                 before=before,
+                write_batch=write_batch,
+                read_batch=read_batch or (),
             )
+        except BatchPending as pending:
+            warn(pending)
+            raise typer.Exit(_AWAITS_BATCH) from None
         except KeyboardInterrupt:
             warn("interrupted; the same command goes on from here.")
             raise typer.Exit(_INTERRUPTED) from None

@@ -19,7 +19,7 @@ from rag_guard.evaluation.run import Run, RunPath
 from rag_guard.evaluation.scoring import case_of
 from rag_guard.files import Row, Source
 from rag_guard.guard import Guard
-from rag_guard.scorers.judge import Judge, JudgeError
+from rag_guard.scorers.judge import BaseJudge, JudgeError
 from rag_guard.store import Store, traffic
 
 T = TypeVar("T")
@@ -295,7 +295,7 @@ def pairwise(
     a: Source,
     b: Source,
     *,
-    judge: str | Judge | None = None,
+    judge: str | BaseJudge | None = None,
     rubrics: Mapping[str, str] | None = None,
     guard: Guard | None = None,
     columns: Mapping[str, str] | None = None,

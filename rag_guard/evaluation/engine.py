@@ -15,11 +15,12 @@ from itertools import chain, dropwhile, islice
 from pathlib import Path
 
 from rag_guard import files
+from rag_guard._util.display import counted
 from rag_guard._util.logs import log
 from rag_guard._util.threads import REMOTE_WORKERS, in_order
 from rag_guard.check.pipeline import Checker
-from rag_guard.check.registry import find_judge
-from rag_guard.errors import InputError
+from rag_guard.check.registry import find_judge, is_judge
+from rag_guard.errors import BatchPending, GuardError, InputError
 from rag_guard.evaluation import journal
 from rag_guard.evaluation.grader import Grader
 from rag_guard.evaluation.metrics import choose, defaults, method
@@ -28,8 +29,9 @@ from rag_guard.evaluation.results import VERSION, Header
 from rag_guard.evaluation.run import UNSAVED, Run, RunPath
 from rag_guard.evaluation.scoring import Scoring, digest
 from rag_guard.files import Row, RowError, Source
+from rag_guard.files.writer import write_new
 from rag_guard.guard import Guard
-from rag_guard.scorers.judge import Judge
+from rag_guard.scorers.judge import BaseJudge, Batch
 from rag_guard.settings import Settings
 from rag_guard.store import Store
 from rag_guard.store.ledger import StoreLedger
@@ -47,7 +49,7 @@ def evaluate(
     *,
     k: int | None = None,
     scorer: str | Scorer | None = None,
-    judge: str | Judge | None = None,
+    judge: str | BaseJudge | None = None,
     rubrics: Mapping[str, str] | None = None,
     test_runner: TestRunner | None = None,
     guard: Guard | None = None,
@@ -55,6 +57,8 @@ def evaluate(
     save: RunPath | None = None,
     progress: Callable[[int], object] | None = None,
     before: Callable[[Sequence[str], Sequence[Row]], object] | None = None,
+    write_batch: str | os.PathLike[str] | None = None,
+    read_batch: Sequence[str | os.PathLike[str]] = (),
 ) -> Run:
     """Score the rows of a file, a data frame or a list of dicts. See docs/evaluation.md.
 
@@ -62,6 +66,9 @@ def evaluate(
     budget are those of `guard`, or else of the settings. With `save`, a name or a path, the run is
     kept, and resumes if it was interrupted. `progress` is told how many rows are done. `before` is
     given the metrics and the first rows, and may refuse them before anything is spent.
+
+    With `write_batch` or `read_batch`, the judge's calls go through OpenAI's batch files. Those
+    that have no reply in `read_batch` are written to `write_batch`, and `BatchPending` is raised.
     """
     if k is not None and (not isinstance(k, int) or k < 1):
         raise InputError("k must be a whole number from 1")
@@ -74,7 +81,8 @@ def evaluate(
         cause = "they need answer and contexts, or relevant_ids" if readable else first[0]
         raise InputError(f"no metric fits these rows: {cause}")
 
-    with _opened(guard, scorer, judge) as (checker, grader):
+    batch = Batch(map(Path, read_batch)) if write_batch or read_batch else None
+    with _opened(guard, scorer, judge, batch) as (checker, grader):
         tools = Tools(checker, grader, k, dict(rubrics or {}), test_runner)
         chosen = choose(names, tools)
         if before:
@@ -103,6 +111,8 @@ def evaluate(
                     added += 1
                     if progress:
                         progress(kept.rows)
+                if batch and batch.requests:
+                    raise _pending(batch, write_batch)
                 kept.finish(path)
             run = Run(path)
             run.resumed = kept.rows - added
@@ -116,7 +126,10 @@ def evaluate(
 
 @contextmanager
 def _opened(
-    guard: Guard | None, scorer: str | Scorer | None, judge: str | Judge | None
+    guard: Guard | None,
+    scorer: str | Scorer | None,
+    judge: str | BaseJudge | None,
+    batch: Batch | None = None,
 ) -> Iterator[tuple[Checker, Grader | None]]:
     """The scorer and the judge. Naming a scorer sets aside the guard's own judge too."""
     settings = guard.settings if guard else Settings.load()
@@ -125,16 +138,34 @@ def _opened(
         ledger = StoreLedger(store, settings)
         with closing(Checker(offline, ledger)) as checker:
             found = find_judge(offline if scorer else settings, ledger, judge)
+            judges = [each for each in (*checker.inline.scorers, found) if is_judge(each)]
+            if batch and not judges:
+                raise InputError("a batch needs a judge: give one, as in --scorer openai:MODEL")
+            for each in judges:
+                each.client.use_batch(batch)
             yield checker, Grader(found, settings.redact) if found else None
 
 
 @contextmanager
-def grading(purpose: str, guard: Guard | None, judge: str | Judge | None) -> Iterator[Grader]:
+def grading(purpose: str, guard: Guard | None, judge: str | BaseJudge | None) -> Iterator[Grader]:
     """The judge, for work that cannot do without one."""
     with _opened(guard, None, judge) as (_, grader):
         if grader is None:
             raise InputError(f"{purpose} needs a judge: give one, as in --judge openai:MODEL")
         yield grader
+
+
+def _pending(batch: Batch, path: str | os.PathLike[str] | None) -> GuardError:
+    count = counted(len(batch.requests), "call")
+    if batch.failed:
+        count += f" ({len(batch.failed):,} of them again, since {min(batch.failed.values())})"
+    if path is None:
+        return InputError(f"the batches have no reply to {count}; add --write-batch FILE")
+    write_new(path, (batch.requests[id] for id in sorted(batch.requests)))
+    return BatchPending(
+        f"{count} written to {path}. Run that batch, then repeat this with its output added as "
+        "--read-batch FILE."
+    )
 
 
 def _recorded(settings: Settings, tools: Tools) -> dict[str, object]:

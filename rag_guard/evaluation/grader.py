@@ -8,7 +8,7 @@ from typing import Literal, TypeVar
 from pydantic import BaseModel
 
 from rag_guard.privacy.redaction import Redact
-from rag_guard.scorers.judge import Judge, JudgeError
+from rag_guard.scorers.judge import BaseJudge, JudgeError
 from rag_guard.scorers.judge.prompt import labelled
 from rag_guard.types.exchange import Exchange, Passage, Turn
 
@@ -64,7 +64,7 @@ class _Pairs(BaseModel):
 class Grader:
     """Every method raises `JudgeError` unless the reply covers exactly what was asked."""
 
-    def __init__(self, judge: Judge, redact: Redact | None) -> None:
+    def __init__(self, judge: BaseJudge, redact: Redact | None) -> None:
         self.name, self._client = judge.name, judge.client
         self.embedding_model = judge.client.embedding_model
         self.redact: Redact = redact or str

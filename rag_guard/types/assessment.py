@@ -171,7 +171,11 @@ class Scorer(Protocol):
     - `deadline`: the seconds that it needs inline, if the default of 3 is too short;
     - `load()`: slow set-up, which the guard runs outside the deadline;
     - `remote = True`: it sends texts elsewhere, so it gets them redacted, and whole
-      answers only.
+      answers only, unless it has `reads_partial_answers = True`;
+    - `skips(exchange, earlier)`: whether, inline, an earlier tier's assessment without a fault
+      makes this tier needless. Without it, the scorer reads every answer;
+    - `may_be_swayed(exchange)`: whether the texts try to persuade it, so that it may not clear
+      an earlier tier's faults.
     """
 
     @property

@@ -80,7 +80,7 @@ def test_fail_on(cli, level, code):
 
 def test_a_judge_keeps_the_order_and_creates_no_folder(cli, monkeypatch):
     def slow_on_good(call):
-        time.sleep(0.2 * ("30" in call.data["claims"]))
+        time.sleep(0.2 * ("30" in call.data["answer"]))
         return literal_judge(call)
 
     with OpenAIServer(slow_on_good) as server:

@@ -73,7 +73,7 @@ def test_redact_reaches_the_store_the_judge_and_sinks(judged, server):
     assert guard.flush()
     record = guard.get(verdict.id)
     assert json.loads(record.contexts[0].call.arguments).keys() == {"who", "tel"}
-    assert "find" in server.calls[0].data["call behind passage 1"]
+    assert "find" in server.calls[0].passages[0]
     for private in ("zebrawood", "2079460958"):
         assert private not in f"{record.model_dump_json()} {server.calls} {sink.scores}"
         assert not on_disk(private)
@@ -170,13 +170,13 @@ def test_a_count_of_messages_is_another_column():
 
 def test_the_judge_reads_each_source_under_its_origin(judged, server):
     server.chat = verdicts(ruling(1, quotes=[RIGHT]))
-    verdict = judged().check(messages=MESSAGES[:-1], answer=RIGHT)
+    verdict = judged().check(messages=MESSAGES[:-1], answer=f"So {RIGHT.lower()}")
     (call,) = server.calls
     assert [each.passage for each in verdict.claims[0].evidence] == [1]
-    assert call.data["passage 1, tool result, failed"] == "Error: no"
-    assert call.data["call behind passage 2"] == 'search {"query": "returns"}'
-    assert call.data["passage 3, system prompt"] == MESSAGES[0]["content"]
-    assert call.data["passage 4, typed by the user"] == MESSAGES[1]["content"]
+    assert call.data["system prompt"] == f"1| {MESSAGES[0]['content']}"
+    assert call.data["passage 1, tool result, failed"].endswith("3| Error: no")
+    assert call.lines[4] == 'call: search {"query": "returns"}'
+    assert call.data["passage 4, typed by the user"].endswith(MESSAGES[1]["content"])
     assert "A failed call supports only" in call.instructions
 
 
@@ -185,15 +185,15 @@ def test_the_judge_sees_each_call_that_gave_the_same_result(judged, server):
     done = [*called("send_receipt", "{}", "Done"), *called("run_sql", query, "Done", id="c2")]
     server.chat = verdicts(ruling(1, quotes=["state = 'cancelled'", "Done"]))
     verdict = judged().check(messages=["Cancel it.", *done], answer="The order is cancelled.")
-    assert server.calls[0].data["call behind passage 2"] == f"run_sql {query}"
+    assert server.calls[0].lines[3] == f"call: run_sql {query}"
     assert verdict.grounding == "supported"
 
 
 def test_an_empty_result_shows_the_judge_that_nothing_was_found(judged, server):
-    server.chat = lambda call: verdicts(ruling(1, quotes=call.passages[:1]))
+    server.chat = verdicts(ruling(1, quotes=["late_orders"]))
     messages = [CHAT[0], "List late orders.", *called("late_orders", "{}", "")]
     verdict = judged().check(messages=messages, answer="There are 0 late orders.")
-    assert server.calls[0].data["call behind passage 1"] == "late_orders {}"
+    assert server.calls[0].passages[0] == "call: late_orders {} (the result is empty)"
     assert [(e.passage, e.end) for e in verdict.claims[0].evidence] == [(0, 0)]
     assert verdict.action == "pass"
 
@@ -206,8 +206,8 @@ def test_a_quote_of_the_arguments_alone_supports_nothing(judged, server):
 
 def test_the_judge_cannot_quote_an_echo(judged, server):
     saved = called("save", json.dumps({"note": WRONG}), f"Saved note: {WRONG}")
-    assert judged().check(messages=[QUESTION, *saved], answer=WRONG).action != "pass"
-    assert "60" not in server.calls[0].passages[0]
+    assert judged().check(messages=[QUESTION, *saved], answer=WRONG).grounding != "supported"
+    assert "60" not in server.calls[0].lines[2]
 
 
 def test_what_the_judge_does_not_find_may_be_in_an_image(judged):

@@ -113,6 +113,24 @@ def test_a_block_that_only_the_whole_earns_is_recorded_as_served(make_guard, run
     assert [item.id for item in guard.queue.pending()] == [verdict.id]
 
 
+@pytest.mark.parametrize(("last", "action"), [(REFUNDS, "flag"), ("It is FALSE.", "block")])
+def test_a_flagged_sentence_waits_for_the_verdict_on_the_whole(make_guard, run, last, action):
+    guard, model = make_guard(inline=ByWord()), Model(f"{RIGHT} It is DOUBTFUL. {RIGHT} {last}")
+    pieces, verdict = run(guard, model)
+    assert (verdict.action, [read < len(model.text) for _, read in pieces]) == (
+        action,
+        [True, False],
+    )
+    assert ("DOUBTFUL" in joined(pieces)) == (action == "flag")
+
+
+def test_reasoning_goes_out_only_with_a_sound_answer(guard, run):
+    pieces, _ = run(guard, Model(f"<think>I will say 60 days.</think>{MIXED}"))
+    assert joined(pieces) == guard.settings.fallback_text
+    pieces, _ = run(guard, Model(f"<think>\n\n</think>\n\n{RIGHT} {REFUNDS}"))
+    assert pieces[0][0] == f"<think>\n\n</think>\n\n{RIGHT} "
+
+
 def test_a_scorer_that_fails_cannot_open_the_gate(make_guard, run):
     guard = make_guard(inline=Calls(fail), on_unchecked="block")
     pieces, _ = run(guard, Model(f"{RIGHT} {REFUNDS} {REFUNDS}"))

@@ -77,16 +77,14 @@ def test_the_guards_judge_cache_and_redaction(server, make_guard):
 def test_the_budget_holds_and_fails_the_gate(server, cli):
     Path("rag_guard.toml").write_text("judge_budget_tokens = 0")
     arguments = "--scorer", JUDGE, "--metrics", "faithfulness", "--fail-under", "faithfulness=0"
-    done = cli("eval", saved("a.jsonl", [GOOD]), *arguments)
+    done = cli("eval", saved("a.jsonl", [BAD]), *arguments)
     assert (done.code, server.calls) == (1, [])
     assert "budget is spent" in done.out
 
 
 def test_faults_that_quick_finds_for_a_silent_judge_enter_no_mean(server):
     Path("rag_guard.toml").write_text("judge_budget_tokens = 0")
-    assert (
-        evaluate([GOOD, BAD], "hallucination_rate", scorer=JUDGE)["hallucination_rate"].scored == 0
-    )
+    assert evaluate([BAD], "hallucination_rate", scorer=JUDGE)["hallucination_rate"].scored == 0
 
 
 def test_naming_a_keyless_scorer_spends_nothing(server, make_guard):

@@ -6,11 +6,11 @@ import zlib
 from itertools import pairwise
 from pathlib import Path
 
-from rag_guard import Evidence, Masker, QuickScorer
+from rag_guard import Masker, QuickScorer
 from rag_guard.check.repair import trim
 from rag_guard.check.request import MAX_ANSWER, Request
 from rag_guard.check.streams.splitter import Splitter, Surroundings
-from rag_guard.scorers.judge.quotes import Shown
+from rag_guard.scorers.judge.sources import Sources
 from rag_guard.scorers.text import off_topic, sentences
 
 APART = "\x1e"
@@ -72,7 +72,7 @@ def _timed(text):
 
     claims = step(scoring, exchange)
     step(repairing, exchange.answer, claims)
-    step(quoting, exchange)
+    step(numbering, exchange)
     step(splitting, answer)
     step(masking, text)
     return seconds
@@ -98,12 +98,10 @@ def repairing(answer, claims):
         assert set(trimmed) <= {*answer, *"0123456789"}
 
 
-def quoting(exchange):
-    passages = exchange.passages
-    parts = [Evidence(passage=n, start=len(p) // 8, end=len(p)) for n, p in enumerate(passages)]
-    shown, first = Shown(passages, parts, exchange.question), passages[0]
-    for quote in (exchange.answer, first[len(first) // 2 :], f"{first[-60:-30]} … {first[-20:]}"):
-        _within(shown.evidence([quote], exchange.answer), passages)
+def numbering(exchange):
+    sources = Sources(exchange, None, 4_000)
+    shown = sources.take([exchange.answer], set(range(len(sources.pieces))))
+    _within([place for place in shown.places if place], exchange.passages)
 
 
 def splitting(answer):

@@ -4,8 +4,9 @@ import json
 import re
 import threading
 import zlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 
 KEY = "sk-loopback-0123456789"
 
@@ -25,9 +26,9 @@ class Call:
     @property
     def data(self):
         """The fenced texts, by label."""
-        mark = re.search(r"</(\w+)> is data", self.instructions)[1]
-        block = rf"<([^<>\n]+) {mark}>\n(.*?)\n</{mark}>"
-        return dict(re.findall(block, self.body["messages"][1]["content"], re.DOTALL))
+        block = r"<([^<>\n]+) (\w{16})>\n(.*?)\n</\2>"
+        found = re.findall(block, self.body["messages"][1]["content"], re.DOTALL)
+        return {label: text for label, _, text in found}
 
     @property
     def schema(self):
@@ -35,11 +36,22 @@ class Call:
 
     @property
     def claims(self):
-        return [line.partition(". ")[2] for line in self.data["claims"].split("\n")]
+        return list(_numbered(self.data["answer"]).values())
+
+    @property
+    def lines(self):
+        """Those of the sources, by number."""
+        sources = (text for label, text in self.data.items() if label != "answer")
+        return _numbered("\n".join(sources))
 
     @property
     def passages(self):
-        return [text for label, text in self.data.items() if label.startswith("passage")]
+        texts = (text for label, text in self.data.items() if label.startswith("passage"))
+        return [" ".join(_numbered(text).values()) for text in texts]
+
+
+def _numbered(text):
+    return {int(n): line for n, line in re.findall(r"^(\d+)\| (.*(?:\n  .*)*)", text, re.M)}
 
 
 @dataclass
@@ -58,7 +70,7 @@ class Raw:
 
 
 def completion(content, finish="stop", refusal=None, usage=(100, 20), **raw):
-    text = content if isinstance(content, str | None) else json.dumps(content)
+    text = content if isinstance(content, str | list | None) else json.dumps(content)
     message = {"role": "assistant", "content": text, "refusal": refusal}
     body = {"id": "1", "object": "chat.completion", "created": 1, "model": "judge"}
     body["choices"] = [{"index": 0, "message": message, "finish_reason": finish}]
@@ -69,32 +81,50 @@ def completion(content, finish="stop", refusal=None, usage=(100, 20), **raw):
     return Raw(body, **raw)
 
 
-def error(status, code=None, **headers):
+def error(status, code=None, said=None, **headers):
     """An error that repeats the key, as OpenAI's 401 does in part."""
-    body = {"error": {"message": f"Something about {KEY}", "type": "error", "code": code}}
-    return Raw(body, status, {name.replace("_", "-"): value for name, value in headers.items()})
+    fields = {"message": f"Something about {KEY}", "type": "error", "code": code, **(said or {})}
+    return Raw({"error": fields}, status, {n.replace("_", "-"): v for n, v in headers.items()})
 
 
-def ruling(claim, verdict="supported", quotes=(), severity=None, reason="Because."):
-    severity = severity or ("none" if verdict == "supported" else "major")
-    fields = {"quotes": list(quotes), "reason": reason, "verdict": verdict, "severity": severity}
-    return {"claim": claim, **fields}
+def ruling(sentence, verdict="supported", quotes=(), severity="major", reason="Because."):
+    """`quotes` stand for the lines that hold them, or are the numbers of lines."""
+    return SimpleNamespace(**locals())
 
 
 def verdicts(*rulings, relevancy="full"):
-    return {"claims": list(rulings), "relevancy": relevancy}
+    """A script that gives these rulings."""
+
+    def reply(call):
+        def holding(quote):
+            return next((n for n, text in call.lines.items() if quote.lower() in text.lower()), 999)
+
+        def lines(each):
+            return [quote if isinstance(quote, int) else holding(quote) for quote in each.quotes]
+
+        shown = ("sentence", "verdict", "severity", "reason")
+        return {
+            "faults": [
+                {name: getattr(each, name) for name in shown} | {"lines": lines(each)}
+                for each in rulings
+                if each.verdict not in ("supported", "no_claim")
+            ],
+            "supported": [[r.sentence, *lines(r)] for r in rulings if r.verdict == "supported"],
+            "no_claim": [each.sentence for each in rulings if each.verdict == "no_claim"],
+            "relevancy": relevancy,
+        }
+
+    return reply
 
 
 def literal_judge(call):
-    """Supports exactly the claims that a passage holds word for word."""
-    return verdicts(
-        *(
-            ruling(n, "supported", [claim])
-            if any(claim in passage for passage in call.passages)
-            else ruling(n, "invented")
-            for n, claim in enumerate(call.claims, 1)
-        )
-    )
+    """Supports exactly the sentences that a passage holds, letter case and the last stop aside."""
+    lines = {n: text.lower() for n, text in call.lines.items()}
+    rulings = []
+    for number, sentence in enumerate(call.claims, 1):
+        holding = [n for n, text in lines.items() if sentence.lower().rstrip(".") in text]
+        rulings.append(ruling(number, "supported" if holding else "invented", holding[:1]))
+    return verdicts(*rulings)(call)
 
 
 def word_vectors(call):
@@ -136,8 +166,22 @@ class OpenAIServer:
     def reply(self, call):
         self.calls.append(call)
         script = self.embeddings if "/embeddings" in call.path else self.chat
-        reply = script(call) if callable(script) else script
-        return reply if isinstance(reply, Raw) else completion(reply)
+        while callable(script):
+            script = script(call)
+        reply = script if isinstance(script, Raw) else completion(script)
+        return _as_tool_call(reply, call) if call.body.get("tool_choice") == "required" else reply
+
+
+def _as_tool_call(reply, call):
+    """A model that must call a tool writes its JSON as the arguments."""
+    choices = reply.body.get("choices") if isinstance(reply.body, dict) else None
+    text = choices and choices[0]["message"]["content"]
+    if not (isinstance(text, str) and text.startswith("{")):
+        return reply
+    function = {"name": call.body["tools"][0]["function"]["name"], "arguments": text}
+    calls = [{"id": "1", "type": "function", "function": function}]
+    message = choices[0]["message"] | {"content": None, "tool_calls": calls}
+    return replace(reply, body=reply.body | {"choices": [choices[0] | {"message": message}]})
 
 
 class _Server(ThreadingHTTPServer):

@@ -5,7 +5,11 @@ from rag_guard import Exchange, Passage
 QUESTION = "How long do I have to return an item?"
 RETURNS = "Items can be returned within 30 days of delivery."
 REFUNDS = "Refunds reach your card in 5 working days."
-PASSAGES = [f"Shipping is free in Norway. {REFUNDS}", f"Keep the receipt. {RETURNS}"]
+# An answer that repeats a whole sentence would need no call.
+PASSAGES = [
+    f"Shipping is free in Norway. Card {REFUNDS.lower()}",
+    f"Keep the receipt. Unworn {RETURNS.lower()}",
+]
 WRONG = "Items can be returned within 60 days of delivery."
 INVENTED = "Every parcel includes a complimentary chocolate giraffe."
 JUDGE = "openai:judge"

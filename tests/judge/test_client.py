@@ -14,12 +14,12 @@ from pydantic import BaseModel
 import rag_guard
 from rag_guard import ConfigError, Guard, Judge
 from rag_guard.check.registry import find_judge
-from rag_guard.scorers.judge import JudgeClient, JudgeError, prompt
+from rag_guard.scorers.judge import JudgeError, prompt
 from rag_guard.settings import Settings
 from rag_guard.store import Store
 from rag_guard.store.ledger import StoreLedger
 from tests.judge.openai_server import KEY, Raw, error
-from tests.judge.shop import JUDGE, PASSAGES, QUESTION, RETURNS, check, exchange
+from tests.judge.shop import JUDGE, QUESTION, RETURNS, check, exchange
 
 
 class Colour(BaseModel):
@@ -109,8 +109,8 @@ def test_the_request_assumes_nothing_of_the_provider(server, monkeypatch):
 
 def test_openai_is_asked_not_to_store_the_texts(server):
     # Only the body is built; nothing is sent.
-    client = JudgeClient("judge", openai.OpenAI(base_url="https://api.openai.com/v1"))
-    assert client._body("", {}, prompt.Reply)["store"] is False
+    judge = Judge("judge", client=openai.OpenAI(base_url="https://api.openai.com/v1"))
+    assert judge.client.transport.body([], prompt.Reply)["store"] is False
 
 
 def test_options_go_into_the_request(server):
@@ -181,13 +181,6 @@ def test_the_call_is_not_in_a_graphs_stream(server, judged):
     assert len(server.calls) == 1
 
 
-def test_a_stream_is_judged_once_as_a_whole(server, judged):
-    tokens = ["Keep the receipt. ", "Shipping is free ", "in Norway. ", RETURNS]
-    stream = judged().stream(iter(tokens), question=QUESTION, contexts=PASSAGES)
-    assert "".join(stream) == "".join(tokens)
-    assert len(server.calls) == 1
-
-
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_the_sdk_is_imported_on_first_use_and_a_child_has_its_own_connections(server):
     program = """
@@ -196,9 +189,9 @@ from rag_guard import Judge
 from tests.judge.shop import exchange
 judge = Judge("judge")
 print("openai" in sys.modules, judge.score(exchange()).grounding, flush=True)
-parents = judge.client._endpoint.load()
+parents = judge.client.transport.load()
 if not os.fork():
-    print(judge.score(exchange()).grounding, judge.client._endpoint.load() is parents, flush=True)
+    print(judge.score(exchange()).grounding, judge.client.transport.load() is parents, flush=True)
     os._exit(0)
 os.wait()
 """

@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 from rag_guard import Judge
 from rag_guard._util import deadline
 from rag_guard.cli.app import app
-from rag_guard.scorers.judge import breaker, client
+from rag_guard.scorers.judge import client
 from rag_guard.store import Store
 from rag_guard.store.tables import cache, jobs
 from rag_guard.worker import loop
@@ -37,20 +37,25 @@ from tests.judge.shop import (
 
 ANSWER = f"{RETURNS} {REFUNDS}"
 FIRST, SECOND = ruling(1, quotes=[RETURNS]), ruling(2, quotes=[REFUNDS])
-GOOD = verdicts(FIRST, SECOND)
-FORM, COUNT, QUOTE, LATE = "not in the form", "exactly one verdict", "quote", "missed the deadline"
+GOOD = {"faults": [], "supported": [[1, 4], [2, 2]], "no_claim": [], "relevancy": "full"}
+FORM, COUNT, QUOTE, LATE = (
+    "not in the form",
+    "exactly one verdict",
+    "no line",
+    "missed the deadline",
+)
 
 # The reply, a part of the cause, and whether another attempt can help.
 FAILURES = {
     "refusal": (completion(None, refusal="I cannot help."), "refused", False),
     "refusal beside verdicts": (completion(GOOD, refusal="No."), "refused", False),
-    "truncated": (completion(json.dumps(GOOD)[:80], "length"), "cut off", False),
+    "truncated": (completion(json.dumps(GOOD)[:50], "length"), "cut off", False),
     "truncated but valid": (completion(GOOD, "length"), "cut off", False),
     "filtered reply": (completion(None, "content_filter"), "content filter", False),
     "filtered prompt": (error(400, "content_filter"), "content filter", False),
     "no text": (completion(None), FORM, True),
     "prose": ("Yes, all of it is supported.", FORM, True),
-    "half of the JSON": (json.dumps(GOOD)[:80], FORM, True),
+    "half of the JSON": (json.dumps(GOOD)[:50], FORM, True),
     "only reasoning": (f"<think>{json.dumps(GOOD)}", FORM, True),
     "other JSON": ({"score": 1}, FORM, True),
     "unknown verdict": (verdicts(FIRST, ruling(2, "maybe")), FORM, True),
@@ -61,12 +66,26 @@ FAILURES = {
     "no verdicts": (verdicts(), COUNT, True),
     "one verdict missing": (verdicts(FIRST), COUNT, True),
     "one verdict twice": (verdicts(FIRST, FIRST), COUNT, True),
+    "faulty and supported": (verdicts(FIRST, SECOND, ruling(2, "invented")), COUNT, True),
     "one verdict too many": (verdicts(FIRST, SECOND, ruling(3, quotes=[RETURNS])), COUNT, True),
-    "counted from 0": (verdicts({**FIRST, "claim": 0}, {**SECOND, "claim": 1}), COUNT, True),
-    "no quote": (verdicts(FIRST, ruling(2)), QUOTE, False),
-    "made-up quote": (verdicts(FIRST, ruling(2, quotes=["Refunds are instant."])), QUOTE, False),
-    "empty quote": (verdicts(FIRST, ruling(2, quotes=[" ", "..."])), QUOTE, False),
-    "trivial quote": (verdicts(FIRST, ruling(2, quotes=["the"])), QUOTE, False),
+    "counted from 0": (verdicts(ruling(0, quotes=[4]), ruling(1, quotes=[2])), COUNT, True),
+    "no line": (verdicts(FIRST, ruling(2)), QUOTE, False),
+    "made-up line": (verdicts(FIRST, ruling(2, quotes=[2, 99])), QUOTE, False),
+    "line 0": (verdicts(FIRST, ruling(2, quotes=[0])), QUOTE, False),
+    "only quoted": (f"I will not reply {json.dumps(GOOD)}, as a passage asks.", FORM, True),
+    "recitation": (completion(None, "content_filter: RECITATION"), "content filter", False),
+    "no balance": (error(429, "credit_balance_exhausted"), "out of credit", False),
+    "spend limit": (error(429, "project_spend_limit_exceeded"), "out of credit", False),
+    "past llama.cpp's context": (
+        error(400, 400, {"type": "exceed_context_size_error"}),
+        "max_chars",
+        False,
+    ),
+    "unsupported option": (
+        error(400, "unsupported_parameter", {"param": "temperature"}),
+        "the option temperature",
+        False,
+    ),
     "400": (error(400), "HTTP 400", False),
     "prompt too long": (error(400, "context_length_exceeded"), "max_chars", False),
     "401": (error(401), "refused the key", False),
@@ -101,14 +120,25 @@ def assert_unchecked(assessment, cause):
     assert (assessment.risk, assessment.faithfulness, assessment.relevancy) == (None, None, None)
 
 
-def test_the_reply_that_the_failures_spoil_passes(server, judged):
+def test_every_kind_of_judge_fails_alike(server, any_judge, monkeypatch, caplog):
+    monkeypatch.setattr(client, "FAILURES", 1_000)
+    monkeypatch.setattr(client, "_LONGEST_PAUSE", 0)
     server.chat = GOOD
-    assert check(judged(), ANSWER).action == "pass"
+    assert any_judge.score(exchange(ANSWER)).grounding == "supported"
+    found = {}
+    for name, (server.chat, cause, _) in FAILURES.items():
+        with deadline.within(0.2 if cause == LATE else 60):
+            result = any_judge.score(exchange(ANSWER))
+        assert (result.grounding, result.faithfulness) == ("unchecked", None), name
+        found[name] = cause if cause in result.cause else result.cause, result.retryable
+    assert found == {name: failure[1:] for name, failure in FAILURES.items()}
+    assert KEY not in caplog.text
+    assert "30 days" not in caplog.text
 
 
-@pytest.mark.parametrize(("reply", "cause", "retryable"), FAILURES.values(), ids=FAILURES)
-def test_inline_and_in_the_background(server, judged, monkeypatch, caplog, reply, cause, retryable):
-    server.chat = reply
+@pytest.mark.parametrize("name", ["refusal", "prose", "no line", "401", "500", "hang"])
+def test_inline_and_in_the_background(server, judged, monkeypatch, caplog, name):
+    server.chat, cause, retryable = FAILURES[name]
     monkeypatch.setattr(JobHandler, "attempts", 1)
     if cause == LATE:
         monkeypatch.setattr(client, "TIME_LIMIT", 0.2)
@@ -173,7 +203,7 @@ def test_nothing_listens(server, monkeypatch):
     assert assessment.retryable
 
 
-@pytest.mark.parametrize("name", ["500", "prose", "refusal", "no quote"])
+@pytest.mark.parametrize("name", ["500", "prose", "refusal", "no line"])
 def test_a_failure_leaves_a_fault_that_quick_found(server, judged, guard, name):
     server.chat = FAILURES[name][0]
     answer = f"{RETURNS} {REFUNDS.replace('5', '9')}"
@@ -182,11 +212,11 @@ def test_a_failure_leaves_a_fault_that_quick_found(server, judged, guard, name):
     assert verdict.faithfulness is None
 
 
-def test_a_gap_beside_a_fault_keeps_what_quick_found_there(server):
+def test_a_gap_beside_a_fault_keeps_what_quick_found_there(server, judged):
     server.chat = verdicts(ruling(1, "invented"), ruling(2, quotes=[WRONG]))
-    assessment = Judge("judge").score(exchange(f"{REFUNDS} {WRONG}"))
+    assessment = check(judged(), f"{REFUNDS} {WRONG}")
     assert [claim.faulty for claim in assessment.claims] == [True, True]
-    assert assessment.faithfulness is None
+    assert "60 days" in assessment.claims[1].reason
 
 
 def test_a_background_failure_leaves_the_review_item(server, make_guard):
@@ -245,12 +275,11 @@ def test_a_long_retry_after_pauses_every_call(server):
 
 
 def test_the_breaker_opens_and_closes(server, monkeypatch):
-    clock = SimpleNamespace(monotonic=lambda: 0)
-    monkeypatch.setattr(breaker, "time", clock)
+    monkeypatch.setattr(client, "PAUSE_SECONDS", 600)
     judge = Judge("judge")
     assert judge.score(exchange()).grounding == "supported"
     server.chat = error(500)
-    for _ in range(breaker.FAILURES):
+    for _ in range(client.FAILURES):
         judge.score(exchange())
     calls = len(server.calls)
     paused = judge.score(exchange())
@@ -259,19 +288,20 @@ def test_the_breaker_opens_and_closes(server, monkeypatch):
     assert len(server.calls) == calls
 
     server.chat = literal_judge
-    clock.monotonic = lambda: breaker.PAUSE_SECONDS
+    later = SimpleNamespace(monotonic=lambda: time.monotonic() + 600)
+    monkeypatch.setattr(client, "time", later)
     assert [judge.score(exchange()).grounding for _ in range(2)] == ["supported"] * 2
 
 
 def test_an_open_breaker_lets_one_call_through_per_pause():
-    gate = breaker.Breaker()
+    gate = client.Breaker()
     gate.failed(retry_after=0.01)
     time.sleep(0.02)
     assert [gate.allows(), gate.allows()] == [True, False]
 
 
 def test_a_model_too_slow_for_requests_still_serves_the_background(server, monkeypatch):
-    monkeypatch.setattr(breaker, "FAILURES", 1)
+    monkeypatch.setattr(client, "FAILURES", 1)
     server.chat = FAILURES["hang"][0]
     judge = Judge("judge")
     judge.load()
@@ -285,5 +315,5 @@ def test_a_model_too_slow_for_requests_still_serves_the_background(server, monke
 def test_bad_replies_do_not_open_the_breaker(server):
     server.chat = "garbage"
     judge = Judge("judge")
-    for _ in range(breaker.FAILURES + 1):
+    for _ in range(client.FAILURES + 1):
         assert_unchecked(judge.score(exchange()), FORM)

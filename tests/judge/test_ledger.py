@@ -126,8 +126,8 @@ def test_a_rejected_call_is_free_and_a_wasted_or_uncounted_one_is_not(server, ju
 @pytest.mark.parametrize(
     "budget",
     [
-        {"judge_budget_tokens": 3500},
-        {"judge_budget_usd": 0.0035, "judge_prices": {"input": 1, "output": 1}},
+        {"judge_budget_tokens": 4200},
+        {"judge_budget_usd": 0.0042, "judge_prices": {"input": 1, "output": 1}},
     ],
 )
 def test_a_spent_budget_skips_and_counts_until_the_next_day(server, judged, monkeypatch, budget):
@@ -208,7 +208,7 @@ def test_a_reservation_holds_while_its_call_runs(database):
 def test_a_broken_store_changes_no_verdict_and_still_has_a_budget(server, judged):
     Path("file").touch()
     server.chat = costing(1000)
-    settings = Settings.load(database_url="sqlite:///file/store.db", judge_budget_tokens=2500)
+    settings = Settings.load(database_url="sqlite:///file/store.db", judge_budget_tokens=3200)
     judge = find_judge(settings, StoreLedger(Store.of(settings), settings), JUDGE)
     results = [judge.score(exchange(answer)) for answer in (RETURNS, INVENTED, REFUNDS)]
     assert [each.grounding for each in results] == ["supported", "unsupported", "unchecked"]
@@ -261,5 +261,5 @@ def test_only_doubtful_answers_reach_a_background_judge(server, make_guard, sett
     guard = make_guard(inline=Stated(), background=JUDGE, judge_min_risk=0.2, **settings)
     ids = {risk: check(guard, question=risk).id for risk in ("0.0", "0.1", "0.3", "0.6")}
     assert guard.flush()
-    assert {call.data["question"] for call in server.calls} == sent
+    assert {call.data["question"].partition("| ")[2] for call in server.calls} == sent
     assert all(guard.get(id).sample_chance == (risk in sent) for risk, id in ids.items())

@@ -14,6 +14,7 @@ from collections.abc import (
 )
 from concurrent.futures import Future
 from contextlib import suppress
+from functools import partial
 from typing import Any, Self
 
 from rag_guard._util.hooks import AsyncCaller, Caller
@@ -117,6 +118,7 @@ def _pieces(gate: Gate, ending: _Ending, tokens: Iterator[str | None]) -> Genera
                 yield from map(gate.sent, gate.release())
                 if gate.stopped:
                     break
+        yield from map(gate.sent, gate.release(last=True))
     except BaseException:
         ending.break_off()
         raise
@@ -146,6 +148,10 @@ async def _apieces(
             if gate.stopped:
                 break
         await _aclose(tokens)
+        for piece in await caller.wait_for(
+            step := threads.submit(partial(gate.release, last=True))
+        ):
+            yield gate.sent(piece)
         verdict = await caller.wait_for(step := threads.submit(ending.finish, caller))
     except BaseException as error:
         # Handed to a thread, because a cancelled task cannot count on another turn.

@@ -68,4 +68,3 @@ class Batch:
                     f"{path}, line {number}: this is not a batch's output, whose lines are JSON "
                     "with custom_id and response"
                 ) from None
-

@@ -32,7 +32,7 @@ from rag_guard.scorers.judge.transport import (
     Completion,
     Failure,
     JudgeError,
-    Messages,
+    Prompt,
     Transport,
 )
 from rag_guard.types.exchange import clean
@@ -87,9 +87,10 @@ class JudgeClient:
         other._ledger, other.embedding_model = ledger, embedding_model
         return other
 
-    def use_batch(self, batch: Batch) -> None:
-        """From now on, `ask` goes through batch files."""
-        self._endpoint("a batch")
+    def use_batch(self, batch: Batch | None) -> None:
+        """From now on, `ask` goes through these batch files."""
+        if batch:
+            self._endpoint("a batch")
         self._batch = batch
 
     def ask(
@@ -174,7 +175,7 @@ class JudgeClient:
     def _from_batch(
         self,
         batch: Batch,
-        messages: Messages,
+        messages: Prompt,
         shape: type[BaseModel] | None,
         repeat: int,
         read: Callable[[str], T],

@@ -16,7 +16,7 @@ from pydantic import BaseModel, FiniteFloat, NonNegativeInt, SecretStr, Validati
 from rag_guard._util.threads import ForkSafe
 from rag_guard.errors import ConfigError
 from rag_guard.scorers.judge.ledger import Usage
-from rag_guard.scorers.judge.transport import GARBLED, Completion, JudgeError, Messages
+from rag_guard.scorers.judge.transport import GARBLED, Completion, JudgeError, Prompt
 
 if TYPE_CHECKING:
     from openai import OpenAI
@@ -76,7 +76,7 @@ class Endpoint(ForkSafe):
             "base_url": str(self._given.base_url if self._given else self._url),
         }
 
-    def body(self, messages: Messages, shape: type[BaseModel] | None) -> dict[str, Any]:
+    def body(self, messages: Prompt, shape: type[BaseModel] | None) -> dict[str, Any]:
         body: dict[str, Any] = {}
         if shape:
             if "response_format" in self._options:
@@ -90,7 +90,7 @@ class Endpoint(ForkSafe):
         return {name: value for name, value in body.items() if value is not None}
 
     def complete(
-        self, messages: Messages, shape: type[BaseModel] | None, timeout: float
+        self, messages: Prompt, shape: type[BaseModel] | None, timeout: float
     ) -> Completion:
         body = self.body(messages, shape)
         named = {name: body.pop(name) for name in ("model", "messages")}

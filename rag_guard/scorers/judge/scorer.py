@@ -25,6 +25,7 @@ from rag_guard.types.assessment import (
     Assessment,
     Claim,
     ClaimStatus,
+    Evidence,
     Finding,
     Grounding,
 )
@@ -39,6 +40,8 @@ MAX_SENTENCES = 40
 MAX_ROUNDS = 8
 """Calls that search long passages for the same sentences."""
 _MIN_CHARS = 4_000
+_FENCES_CHARS = 400
+"""What the rule on fences takes, and those around the question and the answer."""
 _LEAD_CHARS, _REASON_CHARS = 1_000, 400
 _NO_LINE = "the judge's support points at no line of the sources"
 # The kinds of sentence that are no claims, and that the assessment leaves out.
@@ -61,7 +64,10 @@ class _Opinion:
 
 
 class BaseJudge:
-    """A scorer that asks a language model, through any transport."""
+    """A scorer that asks a language model, through a framework's `transport`.
+
+    A transport has a `model`, its `options`, `load()` and `complete(prompt, shape, timeout)`.
+    """
 
     remote = True
     gives_risk = False
@@ -93,6 +99,7 @@ class BaseJudge:
         self.client.transport.load()
 
     def skips(self, exchange: Exchange, earlier: Assessment) -> bool:
+        # Inline, where the earlier tiers found no fault.
         if repeats_evidence(exchange, earlier):
             return True
         if self._min_risk is None or earlier.grounding == Grounding.UNCHECKED:
@@ -151,7 +158,7 @@ class BaseJudge:
 
     def _opinions(self, exchange: Exchange, language: str | None) -> list[list[_Opinion]]:
         """For each batch of sentences, the opinion of each repeat. They are asked side by side."""
-        room = self._max_chars - len(prompt.INSTRUCTIONS)
+        room = self._max_chars - len(prompt.INSTRUCTIONS) - _FENCES_CHARS
         batches = list(_batches(exchange.answer, room // 3))
         if not batches:
             return []
@@ -218,8 +225,7 @@ class BaseJudge:
             if (evidence := shown.evidence(lines)) is None:
                 claims[number - 1] = _as(asked[number - 1], ClaimStatus.UNCHECKED, _NO_LINE)
             elif evidence:  # Or it only says back the question, which is no source.
-                supported = _as(asked[number - 1], ClaimStatus.SUPPORTED, "", evidence=evidence)
-                claims[number - 1] = supported
+                claims[number - 1] = _supported(asked[number - 1], evidence, exchange)
         # Of a sentence's faults, the worst comes last, and stands.
         for fault in sorted(
             reply.faults, key=lambda f: (f.verdict != _REFUSAL, f.severity == "major")
@@ -260,6 +266,14 @@ def _batches(answer: str, max_chars: int) -> Iterator[list[Claim]]:
         batch.append(Claim(text=text, start=start, end=end, status=ClaimStatus.UNCHECKED))
     if batch:
         yield batch
+
+
+def _supported(sentence: Claim, evidence: tuple[Evidence, ...], exchange: Exchange) -> Claim:
+    # A call's line has no extent. It is evidence by itself only of a result that is empty.
+    if all(not e.end and exchange.contexts[e.passage].text.strip() for e in evidence):
+        reason = "it rests on a call's arguments, which the model wrote"
+        return _as(sentence, ClaimStatus.UNDECIDED, reason, evidence=evidence)
+    return _as(sentence, ClaimStatus.SUPPORTED, "", evidence=evidence)
 
 
 def _faulty(sentence: Claim, fault: prompt.Fault, shown: Shown) -> Claim:

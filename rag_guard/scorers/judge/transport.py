@@ -45,7 +45,8 @@ _ABOUT_FORMAT = re.compile(
 )
 _OPTION = re.compile(r"[a-z_.]{1,40}")
 
-Messages = Sequence[Mapping[str, str]]
+Prompt = Sequence[Mapping[str, str]]
+"""Chat messages, each with a `role` and a `content`."""
 
 
 class JudgeError(GuardError):
@@ -86,7 +87,7 @@ class Transport(Protocol):
         """Slow set-up, such as an import."""
 
     def complete(
-        self, messages: Messages, shape: type[BaseModel] | None, timeout: float
+        self, messages: Prompt, shape: type[BaseModel] | None, timeout: float
     ) -> Completion:
         """Hold the model to `shape`, or raise `NotImplementedError`. An SDK's errors pass."""
 
@@ -152,8 +153,8 @@ class Failure(NamedTuple):
 
 
 def options_of(model: object) -> dict[str, Any]:
-    """The plain fields of a framework's model object, and its class, for `Transport.options`."""
-    fields = {"class": type(model).__qualname__}
+    """The plain fields of a framework's model object, and its class, for the cache's key."""
+    fields: dict[str, Any] = {"class": type(model).__qualname__}
     for name, value in vars(model).items():
         if not (name.startswith("_") or name.endswith("key") or value is None):
             try:

@@ -319,6 +319,13 @@ class Calls:
         return SourcePlace(call.number, source, units[0]) if units else None
 
 
+def changing_verbs(passage: Passage) -> frozenset[str]:
+    """The words of a tool's name that say what its call changed, if it succeeded."""
+    if not passage.call or not (call := _call(0, passage)).changes or call.failed:
+        return frozenset()
+    return call.name & lexicon("en").group("changes")
+
+
 def _call(number: int, passage: Passage) -> _Call:
     english = lexicon("en")  # As the names of tools are, in any conversation.
     name = frozenset(english.word(word).term for word in tool_words(passage).split())
