@@ -45,6 +45,7 @@ bench-accuracy: .venv/with-dev
 bench-speed: .venv/with-training
 	$(BIN)/python -m benchmarks.speed $(DATA)
 	$(BIN)/python -m benchmarks.overhead
+	$(BIN)/python -m benchmarks.streams $(DATA)
 
 bench-load: .venv/with-dev
 	$(BIN)/python -m benchmarks.load $(DATA)

@@ -7,11 +7,14 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
-from benchmarks import accuracy, figures, speed, stats, verdicts
+from benchmarks import accuracy, figures, judge, speed, stats, verdicts
 from benchmarks.cases import ROOT, SETS, Case, load
 from benchmarks.report import Target
 from rag_guard.types.assessment import Assessment, Claim, Span, Thresholds
 from rag_guard.types.exchange import Exchange, Passage
+from tests.judge.openai_server import ruling
+from tests.judge.openai_server import verdicts as verdicts_of
+from tests.judge.test_batch import run_batch
 
 
 class Scripted:
@@ -147,6 +150,22 @@ def test_a_judge_gets_no_figure_that_needs_a_risk(tmp_path, capsys):
     assert cell(report, "RAGTruth QA | ROC AUC") == "–"
     assert cell(report, "RAGTruth QA | calibration error") == "–"
     assert cell(report.partition("## Example-level F1")[2], "RAGTruth QA", 2) == "66.7%"
+
+
+def test_the_judge_is_measured_through_batch_files(data_dir, monkeypatch, capsys):
+    def run(*more):
+        arguments = [str(data_dir), "--model", "m", "--split", "fit", "--limit", "4", *more]
+        monkeypatch.setattr(sys, "argv", ["", *arguments])
+        judge.main()
+        return capsys.readouterr().out
+
+    assert "requests" in run("--write-batch", "in.jsonl")
+    run_batch("in.jsonl", "out.jsonl", faulting_all)
+    assert cell(run("--read-batch", "out.jsonl"), "RAGTruth", 5) == "100.0%"
+
+
+def faulting_all(call):
+    return verdicts_of(*(ruling(n + 1, "invented") for n in range(len(call.claims))))(call)
 
 
 def conversation(source, answer, faulty):

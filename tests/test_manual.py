@@ -14,7 +14,7 @@ import rag_guard
 from docs import generate
 from rag_guard.settings import Settings
 from tests.conftest import ROOT
-from tests.judge.openai_server import OpenAIServer, Raw
+from tests.judge.openai_server import OpenAIServer, Raw, ruling, verdicts
 from tests.langchain.providers import completion
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -40,6 +40,10 @@ def assistant(answer):
     """A model that calls its first tool, if it has any, and then gives `answer`."""
 
     def reply(call):
+        if "response_format" in call.body:  # As the judge.
+            fault = {"verdict": "contradicted", "reason": "says 60 days; passage 1 says 30 days"}
+            found = [fault if "60" in claim else {"quotes": [1]} for claim in call.claims]
+            return verdicts(*(ruling(n, **each) for n, each in enumerate(found, 1)))
         tools = call.body.get("tools") if call.body["messages"][-1]["role"] == "user" else None
         whole, chunks = completion({"content": "" if tools else answer})
         if tools:
@@ -87,8 +91,8 @@ def test_a_recipe_serves_the_right_answer_and_withholds_the_wrong(openai, capsys
         assert queued == [("blocked", "says 60 days; passage 1 says 30 days")]
 
 
-def test_the_readme_shows_the_shortest_recipe():
-    assert programs_of(ROOT / "README.md") == [min(RECIPES, key=len)]
+def test_the_readme_shows_the_first_recipe():
+    assert programs_of(ROOT / "README.md") == RECIPES[:1]
 
 
 @pytest.mark.parametrize(

@@ -275,12 +275,12 @@ def test_long_passages_are_narrowed_to_the_evidence(server):
 def test_a_claim_is_sought_in_all_of_the_passages_before_it_is_called_invented(server):
     sentences = filler(300)
     passages = [" ".join([RETURNS, *sentences])]
-    assessment = Judge("judge", max_chars=5000).score(exchange(f"{RETURNS} {INVENTED}", passages))
+    assessment = Judge("judge", max_chars=6000).score(exchange(f"{RETURNS} {INVENTED}", passages))
     assert [claim.kind for claim in assessment.claims] == [None, "invented"]
     assert all(call.claims == [INVENTED] for call in server.calls[1:])
     read = " ".join(passage for call in server.calls for passage in call.passages)
     assert all(sentence in read for sentence in sentences)
-    assert max(map(characters, server.calls)) <= 5000
+    assert max(map(characters, server.calls)) <= 6000
 
 
 def test_evidence_that_shares_no_word_is_found_in_a_later_part(server):
