@@ -1,6 +1,7 @@
 import gzip
 import json
 import re
+import sys
 from collections import Counter
 
 import numpy as np
