@@ -176,7 +176,9 @@ class EvidenceReader:
         behind: list[ModelCall] = []
         for author in reversed(authors):
             without = partial(self._without, parts=self._pieces_of(author), sources=sources)
-            cut = with_text(rest, without)
+            read = "\n".join([*sources, str(run.arguments), *(m.text for m in author.messages)])
+            inline = partial(_without_inline, pieces=self._pieces_of(author), read=read)
+            cut = with_text(with_text(rest, without), inline)
             behind += [author] * (cut is not rest)
             rest = cut
         if behind:
@@ -322,6 +324,24 @@ def without_quoted(text: str, pieces: Iterable[str]) -> str:
             if _is_quoted(text, at, piece):
                 text = f"{text[:at]}\n{text[at + len(piece) :]}"
             at = text.find(piece, at + 1)
+    return text
+
+
+def _without_inline(text: str, pieces: Iterable[str], read: str) -> str:
+    """A tool may put its model's short answer into a sentence, as in f"It takes {answer}."
+
+    The words stay where they and their surroundings are part of what the tool or the model `read`.
+    """
+
+    def cut(found: re.Match[str]) -> str:
+        before = found.string[: found.start()].rpartition("\n")[2][-_SHORT:]
+        after = found.string[found.end() :].partition("\n")[0][:_SHORT]
+        sides = [before + found[0]] * bool(before.strip()) + [found[0] + after] * bool(after[1:])
+        return found[0] if any(side in read for side in sides) else "\n"
+
+    for piece in pieces:
+        if piece in text:
+            text = re.sub(rf"(?<![0-9A-Za-z]){re.escape(piece)}(?![0-9A-Za-z])", cut, text)
     return text
 
 

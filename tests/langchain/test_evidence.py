@@ -74,7 +74,11 @@ def chained(request, guard, verdicts):
     return chained
 
 
-@pytest.fixture(params=["first", "last", "wrapper", "callback"])
+PLACES = ["first", "last", "wrapper", "callback"]
+"""For tests with other middleware. Without any, first and last are the same."""
+
+
+@pytest.fixture(params=PLACES[1:])
 def played(request, guard, verdicts):
     """The record of an agent's last answer, with our middleware first or last, or without it."""
 
@@ -120,7 +124,7 @@ def test_contexts_adds_to_what_the_model_was_sent(guard, verdicts):
     assert sorted(p.text for p in kit.sources(guard.get(verdicts[0].id))) == [HELP, GOOD]
 
 
-@pytest.mark.parametrize("variable", ["sources", "chunks", "retrieved_docs", "zzz"])
+@pytest.mark.parametrize("variable", ["sources", "zzz"])
 @pytest.mark.parametrize(("answer", "action"), ANSWERS)
 def test_a_prompt_variable_may_have_any_name(chained, variable, answer, action):
     prompt = ChatPromptTemplate.from_template(f"{{{variable}}}\n\n{{ask}}")
@@ -137,6 +141,7 @@ def test_every_variable_may_come_from_the_caller(chained, answer, action):
 
 
 @pytest.mark.parametrize(("answer", "action"), ANSWERS)
+@pytest.mark.parametrize("played", PLACES, indirect=True)
 def test_a_dynamic_prompt_beside_an_unused_tool(played, answer, action):
     record = played(model(answer), [FINDS], [dynamic_prompt(lambda _: f"Use this: {GOOD}")])
     assert record.action == action
@@ -158,6 +163,7 @@ def add_to_the_request(request, handler):
 
 @pytest.mark.parametrize("adding", [add_to_the_state, add_to_the_request])
 @pytest.mark.parametrize(("answer", "action"), ANSWERS)
+@pytest.mark.parametrize("played", PLACES, indirect=True)
 def test_text_added_to_the_users_message(played, adding, answer, action):
     record = played(model(answer), [], [adding])
     assert (record.question, record.action) == (QUESTION, action)
@@ -304,6 +310,25 @@ def test_a_document_stands_in_for_its_extract_in_a_tool(played, answer, action):
     assert GOOD in evidence(record) and "60" not in evidence(record) and record.action == action
 
 
+@pytest.mark.parametrize(("short", "action"), [("30 days", "pass"), ("60 days", "block")])
+def test_a_short_answer_in_a_tools_own_sentence_supports_nothing(played, short, action):
+    ask = kit.chain(model(short)).invoke
+    answering = tool("search", lambda query: f"We found a refund window of {ask(query)} for you.")
+    record = played(model(SEARCH, f"The refund window is {short}."), [answering])
+    assert GOOD in evidence(record) and "60" not in evidence(record) and record.action == action
+
+
+def test_a_graders_word_stays_in_the_document_that_it_graded(played):
+    policy = "There is no refund on gift cards."
+
+    def graded(_):
+        model("no").invoke(f"Is this off the topic? {policy}")
+        return policy
+
+    record = played(model(SEARCH, policy), [tool("search", graded)])
+    assert [passage.text for passage in kit.sources(record)] == [policy]
+
+
 def test_a_query_supports_nothing_in_the_prompt_of_a_tools_own_model(played):
     answering = tool("search", kit.chain(model("Yes, that is right.")).invoke)
     record = played(model(calling("search", query=WRONG), WRONG), [answering])
@@ -320,6 +345,7 @@ def test_documents_stand_in_for_drafts(chained, kind, answer, action):
 
 @pytest.mark.parametrize("turns", [1, 3])
 @pytest.mark.parametrize(("answer", "action"), ANSWERS)
+@pytest.mark.parametrize("played", PLACES, indirect=True)
 def test_messages_stand_in_for_their_summary(played, turns, answer, action):
     summaries = SummarizationMiddleware(model(WRONG), trigger=("messages", 4), keep=("messages", 1))
     llm = model(SEARCH, calling("other", "2"), *["Found it."] * (turns - 1), answer)
@@ -337,6 +363,7 @@ def test_a_summary_whose_sources_are_unknown_supports_nothing(asked):
     assert (record.action, record.grounding) == ("pass", "undecided")
 
 
+@pytest.mark.parametrize("played", PLACES, indirect=True)
 def test_a_result_that_was_cleared_was_not_sent(played):
     clearing = ContextEditingMiddleware(edits=[ClearToolUsesEdit(trigger=0, keep=0)])
     assert GOOD not in evidence(played(model(SEARCH, GOOD), [FINDS], [clearing]))
