@@ -2,7 +2,8 @@
 
 Each class follows an answer through the same private modules: `_callbacks` writes what happened
 to a `_request_log`, `_check` makes the arguments of a check of it with `_shapes` and `_evidence`,
-and `_rewrite` builds the output to serve. `_chunks` does that for a stream.
+and `_rewrite` builds the output to serve. `_replies` streams it by checked sentence, and
+`_memory` keeps it from histories and checkpoints until the verdict.
 """
 
 from rag_guard.integration import needs_extra

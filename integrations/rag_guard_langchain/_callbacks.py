@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import asyncio
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from types import MethodType
 from typing import Any
 from uuid import UUID
 
 from langchain_core.callbacks import (
     AsyncCallbackHandler,
-    AsyncCallbackManager,
     BaseCallbackHandler,
     BaseCallbackManager,
     CallbackManager,
@@ -23,7 +24,7 @@ from langchain_core.runnables.config import var_child_runnable_config
 from langgraph.errors import GraphInterrupt
 
 from rag_guard import Guard
-from rag_guard.integration import to_hop
+from rag_guard.integration import off_loop, to_hop
 from rag_guard_langchain import _compat
 from rag_guard_langchain._compat import fellow_handlers
 from rag_guard_langchain._evidence import EvidenceReader
@@ -59,11 +60,14 @@ class RunCollector(BaseCallbackHandler):
         self, run_id: UUID, given: Any, event: Mapping[str, Any]
     ) -> tuple[RequestLog, RunScope]:
         log = self._join(run_id, given, event)
-        log.tracers.add(fellow_handlers(), event.get("parent_run_id"), run_id)
+        self._meet(log, fellow_handlers(), event.get("parent_run_id"), run_id)
         scope = log.scopes[run_id] = log.scopes.get(event.get("parent_run_id"), _OUTSIDE)
         if scope.retriever:
             log.composed.add(scope.retriever)
         return log, scope
+
+    def _meet(self, log: RequestLog, handlers: list[Any], parent: UUID | None, run: UUID) -> None:
+        log.tracers.add(handlers, parent, run)
 
     @warn_once.on_error
     def on_chain_start(self, serialized: Any, inputs: Any, *, run_id: UUID, **event: Any) -> None:
@@ -164,12 +168,19 @@ class RequestCollector(RunCollector):
         super().__init__(guard)
         self.log = RequestLog()
         self.closed = False
+        self.on_start: Callable[[list[Any], UUID], None] | None = None
+        """Called with the handlers and the id of each run."""
 
     def log_of(self, run_id: UUID | None) -> RequestLog:
         return self.log
 
     def _join(self, run_id: UUID, given: Any, event: Mapping[str, Any]) -> RequestLog:
         return self.log
+
+    def _meet(self, log: RequestLog, handlers: list[Any], parent: UUID | None, run: UUID) -> None:
+        super()._meet(log, handlers, parent, run)
+        if self.on_start:
+            self.on_start(handlers, run)
 
     def on_chain_end(self, outputs: Any, **_: Any) -> None:
         self.log.output = outputs
@@ -187,71 +198,94 @@ def _model_name(reply: Any) -> str | None:
     return name if isinstance(name, str) else None
 
 
+def blocking(event: Callable[..., Callable[[], None] | None]) -> Any:
+    """For an event of an inline handler, which returns any work that blocks.
+
+    On a loop, the event is a coroutine that awaits the work on one of the guard's threads.
+    """
+
+    def run(handler: Any, *args: Any, **kwargs: Any) -> None:
+        if work := event(handler, *args, **kwargs):
+            work()
+
+    async def arun(handler: Any, *args: Any, **kwargs: Any) -> None:
+        if work := event(handler, *args, **kwargs):
+            await off_loop(handler.guard, work)
+
+    return property(lambda h: MethodType(arun if asyncio._get_running_loop() else run, h))
+
+
 class EventFilter:
     """Keeps unchecked text out of `astream_events`, `astream_log` and LangGraph's message stream.
 
     Those streams are fed by callback handlers, past whatever wraps the model. So with `hide` their
-    handlers are taken off `config`, which is for the guarded run and has `collector` added. `show`
+    handlers are taken off `config`, which is for the guarded run and has `collector` added. A `run`
     tells them of the text once it has been checked.
     """
 
-    def __init__(self, config: RunnableConfig, collector: BaseCallbackHandler, hide: bool) -> None:
+    def __init__(self, config: RunnableConfig, collector: RunCollector, hide: bool) -> None:
         given = config.get("callbacks") or []
         if isinstance(given, BaseCallbackManager):
             manager = given.copy()
         else:
             manager = CallbackManager(list(given), list(given))
-        self._outer, self._parent = config, manager.parent_run_id
-        self._hidden = [h for h in manager.handlers if hide and _compat.feeds_a_stream(h)]
-        for handler in self._hidden:
+        self._outer, self._parent, self._guard = config, manager.parent_run_id, collector.guard
+        self.hidden = [h for h in manager.handlers if hide and _compat.feeds_a_stream(h)]
+        for handler in self.hidden:
             manager.remove_handler(handler)
             if isinstance(handler, AsyncCallbackHandler):
                 manager.add_handler(_Relay(handler, self._parent))
         manager.add_handler(collector)
+        self.add = manager.add_handler
         self.config: RunnableConfig = {**config, "callbacks": manager}
+
+    def run(self, tags: Sequence[str] = (), metadata: Mapping[str, Any] | None = None) -> ShownRun:
+        """With the tags and metadata of the model that it stands for, by which clients filter."""
+        manager = CallbackManager(
+            self.hidden,
+            parent_run_id=self._parent,
+            tags=list(tags or self._outer.get("tags", ())),
+            metadata=dict(metadata or self._outer.get("metadata", {})),
+        )
+        return ShownRun(manager, self._guard)
+
+    def show_whole(self, text: str) -> None:
+        """Only to event streams, since LangGraph's shows a node's finished message by itself."""
+        self.hidden = [h for h in self.hidden if isinstance(h, AsyncCallbackHandler)]
+        if self.hidden and text:
+            run = self.run()
+            run.show(text)
+            run.end()
+
+
+class ShownRun:
+    """Passes checked text on as the tokens of a chat model, which is what clients listen for."""
+
+    def __init__(self, manager: CallbackManager, guard: Guard) -> None:
+        self._manager, self._about = manager, {"name": _NAME, "guard": id(guard)}
         self._run: Any = None
         self._shown: list[AIMessageChunk] = []
 
-    def skip_graph_stream(self) -> None:
-        """Leave out LangGraph's stream, which shows a node's finished message by itself."""
-        self._hidden = [h for h in self._hidden if isinstance(h, AsyncCallbackHandler)]
+    @staticmethod
+    def is_checked(serialized: Any, guard: Guard) -> bool:
+        """Whether the model that starts is one of these, for the same guard."""
+        return bool(serialized == {"name": _NAME, "guard": id(guard)})
 
-    def show(self, text: str, id: str | None = None) -> None:
-        """Pass on checked text as the tokens of a chat model, which is what clients listen for."""
-        if self._hidden and text:
-            self._run = self._run or self._start(CallbackManager)[0]
-            self._run.on_llm_new_token(text, chunk=self._chunk(text, id))
-
-    async def ashow(self, text: str, id: str | None = None) -> None:
-        if self._hidden and text:
-            self._run = self._run or (await self._start(AsyncCallbackManager))[0]
-            await self._run.on_llm_new_token(text, chunk=self._chunk(text, id))
+    def show(self, part: str | AIMessageChunk) -> None:
+        if not self._manager.handlers:
+            return
+        if self._run is None:
+            [self._run] = self._manager.on_chat_model_start(self._about, [[]], name=_NAME)
+        chunk = AIMessageChunk(content=part) if isinstance(part, str) else part
+        chunk.id = chunk.id or (self._shown[0].id if self._shown else f"lc_run--{self._run.run_id}")
+        self._shown.append(chunk)
+        self._run.on_llm_new_token(str(chunk.text), chunk=ChatGenerationChunk(message=chunk))
 
     def end(self) -> None:
         if self._run:
-            self._run.on_llm_end(self._result())
-
-    async def aend(self) -> None:
-        if self._run:
-            await self._run.on_llm_end(self._result())
-
-    def _start(self, kind: type[CallbackManager | AsyncCallbackManager]) -> Any:
-        manager = kind(
-            self._hidden,
-            parent_run_id=self._parent,
-            tags=list(self._outer.get("tags", ())),
-            metadata=dict(self._outer.get("metadata", {})),
-        )
-        return manager.on_chat_model_start({"name": _NAME}, [[]], name=_NAME)
-
-    def _chunk(self, text: str, id: str | None) -> ChatGenerationChunk:
-        id = self._shown[0].id if self._shown else id or f"lc_run--{self._run.run_id}"
-        self._shown.append(AIMessageChunk(content=text, id=id))
-        return ChatGenerationChunk(message=self._shown[-1])
-
-    def _result(self) -> LLMResult:
-        message = self._shown[0] + self._shown[1:]
-        return LLMResult(generations=[[ChatGenerationChunk(message=message)]])
+            message = self._shown[0] + self._shown[1:]
+            self._run.on_llm_end(LLMResult(generations=[[ChatGenerationChunk(message=message)]]))
+            self._run = None
 
 
 class _Relay(AsyncCallbackHandler):

@@ -32,6 +32,7 @@ from rag_guard_langchain._compat import handlers_of
 from rag_guard_langchain._evidence import CheckInputs, EvidenceReader, answering, merged
 from rag_guard_langchain._request_log import InnerCheck, ModelCall, RequestLog, warn_once
 from rag_guard_langchain._rewrite import Scrubber
+from rag_guard_langchain._sentences import SentenceBuffer
 from rag_guard_langchain._shapes import (
     FoundAnswer,
     Selector,
@@ -97,6 +98,9 @@ class CheckSetup:
     @property
     def enforcing(self) -> bool:
         return self.guard.settings.mode == "enforce"
+
+    def enforces(self, *, streamed: bool) -> bool:
+        return self.enforcing and not (streamed and self.guard.settings.stream == "after")
 
 
 class AnswerCheck:
@@ -309,36 +313,46 @@ def has_preamble(message: Any) -> TypeGuard[AIMessage]:
     return bool((message.tool_calls or message.invalid_tool_calls) and message.text.strip())
 
 
-def preamble_passes(message: AIMessage, check: AnswerCheck, source: Any, *, enforce: bool) -> bool:
-    """Whether the text beside a message's tool calls may go out. This blocks."""
-    text = without_reasoning(message.text).strip()
-    if _read(text, ()) in (Grounding.NO_CLAIMS, Grounding.ABSTAINED):
-        return True
-    arguments, guard = check.arguments(source, str(message.text)), check.setup.guard
+def served_preamble(
+    message: AIMessage,
+    check: AnswerCheck,
+    source: Any,
+    streamed: SentenceBuffer | None,
+    *,
+    enforce: bool,
+) -> str:
+    """What is served of the text beside a message's tool calls. This blocks."""
+    whole, guard = str(message.text), check.setup.guard
+    text = without_reasoning(whole).strip()
+    cut = whole if not enforce else streamed.sent if streamed else ""
+    stopped = bool(streamed and streamed.stopped)
+    if not stopped and _read(text, ()) in (Grounding.NO_CLAIMS, Grounding.ABSTAINED):
+        return whole
+    arguments = check.arguments(source, whole)
     if guard.settings.format:
-        return not enforce  # The block is certain.
+        return cut  # The block is certain.
     # Models announce their first search all the time, and recording that would bury the review
     # queue. So until something has been found, `quick` decides alone.
     passages = arguments["contexts"]
     if passages is not None and all(p.origin in ("system", "user") for p in passages):
         grounding = _read(text, tuple(passages))
         undecided = grounding == Grounding.UNDECIDED and guard.settings.on_undecided != "block"
-        return not enforce or undecided or grounding == Grounding.SUPPORTED
-    # The id and the listener are the answer's, and nobody asked a question of this text.
-    asked = [("user", question)] if (question := arguments["question"]) else []
-    arguments.update(
-        id=None,
-        on_verdict=None,
-        question=None,
-        history=[*(arguments.get("history") or ()), *asked],
-        tags=[*arguments.get("tags", ()), _PREAMBLE_TAG],
-        on_block="raise",
-    )
+        return whole if (undecided or grounding == Grounding.SUPPORTED) and not stopped else cut
+    arguments = as_aside(arguments)
+    tags = [*arguments.get("tags", ()), _PREAMBLE_TAG]
+    # No apology belongs before a call that goes through.
+    arguments.update(answer=whole, tags=tags, enforce=enforce, on_block="raise")
     try:
-        guard.check(**arguments, answer=text, enforce=enforce)
-    except AnswerBlocked:
-        return False
-    return True
+        return (streamed.check(arguments) if streamed else guard.check(**arguments)).text
+    except AnswerBlocked as blocked:
+        return blocked.verdict.text
+
+
+def as_aside(arguments: dict[str, Any]) -> dict[str, Any]:
+    """The id and the listener are the answer's, and nobody asked a question of other text."""
+    asked = [("user", question)] if (question := arguments["question"]) else []
+    history = [*(arguments.get("history") or ()), *asked]
+    return {**arguments, "id": None, "on_verdict": None, "question": None, "history": history}
 
 
 @warn_once.on_error

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections import deque
 from collections.abc import Iterator, Mapping
 from functools import reduce
 from typing import Any
 
-from langchain_core.messages import AIMessage, AIMessageChunk
+from langchain_core.messages import AIMessage, AIMessageChunk, ToolMessage
 from langchain_core.runnables import AddableDict
 
-from rag_guard import Verdict
-from rag_guard_langchain._rewrite import Scrubber, replacement, with_summary
+from rag_guard_langchain._memory import IN_PIECES
+from rag_guard_langchain._replies import ReplyStreams, StreamedReply
+from rag_guard_langchain._rewrite import Scrubber, replacement
+from rag_guard_langchain._sentences import TextChunk
 from rag_guard_langchain._shapes import (
     CONTEXT_KEYS,
     KeyPath,
@@ -23,11 +24,9 @@ from rag_guard_langchain._shapes import (
     text_of,
 )
 
-TextChunk = str | AIMessageChunk
-
 
 class ChunkBuffer:
-    """The chunks of one stream that have not gone out yet.
+    """The chunks of a chain's stream that have not gone out yet.
 
     Strings, message chunks and one key of addable dicts carry the answer piece by piece. Anything
     else, such as the growing object of a JSON parser, is held until the stream has ended.
@@ -37,32 +36,21 @@ class ChunkBuffer:
         self.output: Any = None
         """The sum of the chunks so far, less the pieces of the answer once they flow."""
         self.held: list[Any] = []
-        self.flowing = False
-        """Whether the answer has begun, and comes piece by piece."""
-        self.id: str | None = None
         self._selector, self._given, self._holding = selector, fields(given), holding
         self._key: str | None = None
-        self._parts: deque[TextChunk] = deque()
-        self._texts: list[str] = []
         self._dicts: list[dict[Any, Any]] = []
 
-    @property
-    def text(self) -> str:
-        return "".join(self._texts)
+    def total(self, answer: TextChunk | None) -> Any:
+        """The whole output, given the sum of the pieces that flowed."""
+        if answer is None:
+            return _merged(self._dicts) if type(self.output) is dict else self.output
+        return AddableDict({**fields(self.output), self._key: answer}) if self._key else answer
 
-    def total(self) -> Any:
-        """The whole output of a stream whose answer never flowed."""
-        return _merged(self._dicts) if type(self.output) is dict else self.output
+    def has_text(self, chunk: Any) -> bool:
+        return bool(text_of(self._part(chunk)))
 
-    def open(self, chunk: Any, *, may_flow: bool) -> Iterator[Any]:
-        """Take a chunk before the answer flows, and yield what is safe to send at once."""
-        part = self._part(chunk)
-        if may_flow and part is not None and text_of(part):
-            self.flowing = True
-            earlier, self.held = self.held, []
-            for each in (*earlier, chunk):
-                self.add(each, summed=each is not chunk)
-            return
+    def hold(self, chunk: Any) -> Iterator[Any]:
+        """Take a chunk before the answer flows, and yield it if it is safe to send at once."""
         self.output = _sum(self.output, chunk)
         if isinstance(chunk, dict):
             self._dicts.append(chunk)
@@ -71,8 +59,13 @@ class ChunkBuffer:
         else:
             self.held.append(chunk)
 
-    def add(self, chunk: Any, *, summed: bool = False) -> str:
-        """Take a chunk while the answer flows, and return its text."""
+    def begin(self) -> list[TextChunk]:
+        """The pieces of the answer among the held chunks, now that it flows."""
+        earlier, self.held = self.held, []
+        return [part for each in earlier if (part := self.add(each, summed=True)) is not None]
+
+    def add(self, chunk: Any, *, summed: bool = False) -> TextChunk | None:
+        """Take a chunk while the answer flows, and return its piece of that."""
         part = self._part(chunk)
         if part is not None and isinstance(chunk, dict):
             self._key = str(self._selector or "answer")
@@ -80,44 +73,17 @@ class ChunkBuffer:
         if part is None or (self._key and chunk):
             self.held.append(chunk)
             self.output = self.output if summed else _sum(self.output, chunk)
-        if part is None:
-            return ""
-        if isinstance(part, AIMessageChunk):
-            self.id = self.id or part.id
-        self._parts.append(part)
-        self._texts.append(text_of(part) or "")
-        return self._texts[-1]
+        return part
 
-    def release(self, piece: str) -> Any:
-        """The chunk for a piece that passed: the model's own chunks, up to the end of it."""
-        parts, left = [], len(piece)
-        while len(text := text_of(self._parts[0]) or "") < left:
-            parts.append(self._parts.popleft())
-            left -= len(text)
-        # The last chunk's other fields may tell of the whole answer, so they stay behind.
-        head, self._parts[0] = _split(self._parts[0], left)
-        return self._chunk([*parts, head])
+    def chunk(self, part: TextChunk) -> Any:
+        return AddableDict({self._key: part}) if self._key else part
 
-    def rest(self, verdict: Verdict, scrubber: Scrubber | None, sent: int) -> Iterator[Any]:
-        """The chunks that end the stream, of which `sent` characters have gone out."""
-        last: Any = _join(list(self._parts))
+    def rest(self, scrubber: Scrubber | None) -> list[Any]:
+        """The chunks that follow an answer that flowed."""
         if scrubber is None:
-            last = with_summary(last, verdict) if isinstance(last, AIMessageChunk) else last
-        elif isinstance(last, AIMessageChunk):
-            last = replacement(last, verdict.text[sent:], verdict, self.id)
-            last.chunk_position = "last"
-        else:
-            last = verdict.text[sent:]
-        if last != "":
-            yield self._chunk([last])
-        if scrubber is None:
-            yield from self.held
-        elif self.held and self._key:
-            # Other keys may have come in pieces too, and pieces cannot be recognised.
-            held = None
-            for chunk in self.held:
-                held = _sum(held, chunk)
-            yield scrubber.scrub(held)
+            return self.held
+        # Other keys may have come in pieces too, and pieces cannot be recognised.
+        return [scrubber.scrub(reduce(_sum, self.held))] if self.held and self._key else []
 
     def unsent(self, served: Any) -> Any:
         """`served` without the keys that went out early, which a client would add up twice."""
@@ -134,9 +100,6 @@ class ChunkBuffer:
         elif self._selector:
             return None
         return chunk if isinstance(chunk, str | AIMessageChunk) else None
-
-    def _chunk(self, parts: list[TextChunk]) -> Any:
-        return AddableDict({self._key: _join(parts)}) if self._key else _join(parts)
 
     def _is_source(self, chunk: Any) -> bool:
         """Whether a chunk holds only the caller's own input and retrieved documents."""
@@ -175,43 +138,11 @@ def _grows(early: Any, last: Any) -> bool:
     return (text_of(last) or "").startswith(text)
 
 
-def _join(parts: list[Any]) -> Any:
-    if isinstance(parts[0], str):
-        return "".join(parts)
-    return parts[0] + parts[1:] if parts[1:] else parts[0]
-
-
-def _split(part: TextChunk, length: int) -> tuple[TextChunk, TextChunk]:
-    """The first `length` characters, and the rest with everything else that the chunk carries."""
-    if isinstance(part, str):
-        return part[:length], part[length:]
-    head: Any
-    tail: Any
-    if isinstance(part.content, str):
-        head, tail = part.content[:length], part.content[length:]
-    else:
-        head, tail = [], []
-        for block in part.content:
-            text = AIMessageChunk(content=[block]).text
-            if length <= 0:
-                tail.append(block)
-            elif len(text) <= length:
-                head.append(block)
-            elif isinstance(block, str):
-                head.append(text[:length])
-                tail.append(text[length:])
-            else:
-                place = {key: block[key] for key in ("type", "index") if key in block}
-                head.append({**place, "text": text[:length]})
-                tail.append({**block, "text": text[length:]})
-            length -= len(text)
-    return AIMessageChunk(content=head, id=part.id), part.model_copy(update={"content": tail})
-
-
 class GraphChunks:
     """The chunks of a LangGraph graph, in each of its stream modes.
 
-    Which model call gives a graph's answer shows only at its end, so all chunks wait for it.
+    The tokens of its models give way to checked sentences. Any other chunk may hold the answer,
+    and which step wrote that shows only at the end, so they wait.
     """
 
     def __init__(self, options: Mapping[str, Any], default_mode: Any) -> None:
@@ -219,6 +150,30 @@ class GraphChunks:
         self._mode = options.get("stream_mode") or default_mode
         self._typed = options.get("version") == "v2"
         self._tupled = bool(options.get("subgraphs")) or not isinstance(self._mode, str)
+        self.has_tokens = "messages" in ([self._mode] if type(self._mode) is str else self._mode)
+        self.held: list[Any] = []
+        self._tokens: dict[StreamedReply, Any] = {}
+        """One of each reply's own chunks, which has the namespace and the metadata."""
+
+    def add(self, chunk: Any, replies: ReplyStreams) -> Iterator[Any]:
+        """Take a chunk, and yield those that may go out now."""
+        message = self._payload(chunk)[0] if self._mode_of(chunk) == "messages" else None
+        if reply := message and replies.of_chunk(message):
+            self._tokens[reply] = chunk
+        shown = isinstance(message, ToolMessage) and replies.has_shown(message)
+        yield from self.released()
+        if shown:
+            yield chunk
+        elif not reply:
+            self.held.append(chunk)
+
+    def released(self) -> Iterator[Any]:
+        # A text that has begun is not interrupted by one that has not.
+        begun_first = sorted(self._tokens, key=lambda reply: not (reply.buffer.sent or reply.calls))
+        for reply in begun_first:
+            chunk = self._tokens[reply]
+            while reply.out:
+                yield self._with(chunk, (reply.out.popleft(), self._payload(chunk)[1]))
 
     def scrubbed(
         self, chunks: list[Any], state: Any, path: KeyPath, scrubber: Scrubber
@@ -228,6 +183,8 @@ class GraphChunks:
         kept = {m.id for m in messages_of(scrubber.output(state, path))}
         tokens = [chunk for chunk in chunks if self._mode_of(chunk) == "messages"]
         dropped = [chunk for chunk in tokens if self._payload(chunk)[0].id not in kept]
+        if any(reply.replaced for reply in self._tokens):
+            dropped = []
         for chunk in chunks:
             mode, payload = self._mode_of(chunk), self._payload(chunk)
             if dropped and chunk is dropped[-1]:
@@ -237,8 +194,7 @@ class GraphChunks:
             elif mode == "messages":
                 if payload[0].id in kept:
                     yield self._with(chunk, (scrubber.scrub(payload[0]), payload[1]))
-            # These may carry the answer in pieces, which cannot be recognised.
-            elif mode not in ("custom", "tools"):
+            elif mode not in IN_PIECES:
                 yield self._with(chunk, scrubber.scrub(payload))
 
     def _mode_of(self, chunk: Any) -> Any:

@@ -15,9 +15,11 @@ from langchain_core.runnables import RunnableConfig, ensure_config
 from langchain_core.runnables.config import var_child_runnable_config
 from langchain_core.runnables.history import RunnableWithMessageHistory
 from langgraph.channels import BaseChannel, UntrackedValue
+from langgraph.pregel.protocol import StreamProtocol
 
 from rag_guard import CheckOptions
 
+_CHECKPOINTER, _STREAM = "__pregel_checkpointer", "__pregel_stream"
 _HOOKS = ("before_agent", "abefore_agent", "before_model", "abefore_model")
 
 
@@ -48,6 +50,55 @@ def _locals_of(*functions: str, depth: int = sys.maxsize) -> Mapping[str, Any]:
 def feeds_a_stream(handler: Any) -> bool:
     """Whether it is behind `astream_events`, `astream_log` or LangGraph's message stream."""
     return hasattr(handler, "tap_output_iter")
+
+
+def is_streamed(config: RunnableConfig) -> bool:
+    """Whether a client listens for the tokens of the models that run under `config`."""
+    return any(map(feeds_a_stream, handlers_of(config)))
+
+
+def is_subgraph(config: RunnableConfig) -> bool:
+    """Whether a graph would use the checkpointer of one around it, and not its own."""
+    return _CHECKPOINTER in config.get("configurable", {})
+
+
+def parent_stream(config: RunnableConfig) -> Any:
+    """Where a subgraph sends its chunks, if a graph around it streams with `subgraphs=True`."""
+    return config.get("configurable", {}).get(_STREAM)
+
+
+def diverted(
+    config: RunnableConfig, held: Callable[[Any], Any], chunks: list[Any]
+) -> RunnableConfig:
+    """With the `held` form of the checkpointer that a graph lends, and `chunks` for its stream."""
+    given, changes = config.get("configurable", {}), {}
+    if saver := given.get(_CHECKPOINTER):
+        changes[_CHECKPOINTER] = held(saver)
+    if stream := given.get(_STREAM):
+        changes[_STREAM] = StreamProtocol(chunks.append, stream.modes)
+    return {**config, "configurable": {**given, **changes}} if changes else config
+
+
+def shows_steps(config: RunnableConfig) -> bool:
+    """Whether the running graph saves or streams the result of each node."""
+    given = config.get("configurable", {})
+    schedule = getattr(given.get("__pregel_call"), "keywords", {}).get("schedule_task")
+    stream = getattr(getattr(schedule, "__self__", None), "stream", None)
+    # `invoke` is a stream too, in these very modes.
+    invoked = stream is None or stream.modes == {"updates", "values"}
+    return bool(given.get(_CHECKPOINTER) or given.get(_STREAM) or not invoked)
+
+
+def swap_history(handler: Any, run_id: UUID, swap: Callable[[Any, Any], Any]) -> None:
+    """Change the history that `handler` writes to, if it is the listener of a run that starts.
+
+    `swap` gets the `RunnableWithMessageHistory` and its history.
+    """
+    owner = getattr(getattr(handler, "_arg_on_end", None), "__self__", None)
+    if isinstance(owner, RunnableWithMessageHistory) and handler.root_id in (None, run_id):
+        given = handler.config["configurable"]
+        history = swap(owner, given["message_history"])
+        handler.config = {**handler.config, "configurable": {**given, "message_history": history}}
 
 
 def input_messages(runnable: RunnableWithMessageHistory, given: Any) -> list[BaseMessage]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import Any, TypeVar
 from uuid import uuid4
 
@@ -24,6 +24,7 @@ from rag_guard_langchain._shapes import (
 )
 
 M = TypeVar("M", bound=BaseMessage)
+A = TypeVar("A", bound=AIMessage)
 
 STRUCTURED_ECHO = "Returning structured response:"
 """How the tool message starts in which an agent repeats its structured answer."""
@@ -41,7 +42,7 @@ def with_summary(message: M, verdict: Verdict) -> M:
     return message.model_copy(update={"response_metadata": about})
 
 
-def replacement(message: AIMessage, text: str, verdict: Verdict, id: str | None) -> AIMessage:
+def replacement(message: A, text: str, verdict: Verdict, id: str | None) -> A:
     """A new message with `text`, and of `message` only what is known to quote nothing."""
     about = {key: value for key, value in message.response_metadata.items() if key in _HARMLESS}
     return type(message)(
@@ -65,30 +66,32 @@ def key_of(message: BaseMessage) -> str:
     return message.id or str(message.text)
 
 
-def without_preambles(value: Any, keys: Collection[str]) -> Any:
-    """`value`, in which the messages with these keys have lost their text and kept their calls."""
-    if not keys:
+def without_preambles(value: Any, kept: Mapping[str, str]) -> Any:
+    """`value`, in which the messages with these keys have that text, and still their calls."""
+    if not kept:
         return value
-    if isinstance(value, AIMessage) and key_of(value) in keys:
-        about = {key: each for key, each in value.response_metadata.items() if key != "logprobs"}
-        return value.model_copy(update={"content": _textless(value), "response_metadata": about})
+    if isinstance(value, AIMessage) and key_of(value) in kept:
+        return with_words(value, kept[key_of(value)])
     changes = {
-        k: new for k, old in parts_of(value) if (new := without_preambles(old, keys)) is not old
+        k: new for k, old in parts_of(value) if (new := without_preambles(old, kept)) is not old
     }
     return _changed(value, changes) if changes else value
 
 
-def _textless(message: AIMessage) -> list[dict[str, Any]] | str:
-    """Providers want their other blocks back, such as signed reasoning and the calls."""
+def with_words(message: A, text: str) -> A:
+    """With `text` for its own. Providers want the other blocks back, such as signed reasoning."""
     # OpenAI refuses a reasoning item without the item that followed it, so that one is emptied.
     chained = any(b["type"] == "reasoning" and b.get("id") for b in message.content_blocks)
     blocks = []
     for block in message.content if isinstance(message.content, list) else ():
         if isinstance(block, dict) and block.get("type") != "text":
             blocks.append(block)
-        elif isinstance(block, dict) and chained:
-            blocks.append({**{key: block[key] for key in _PLACE if key in block}, "text": ""})
-    return blocks or ""
+        elif text or (isinstance(block, dict) and chained):
+            place = {k: v for k, v in block.items() if k in _PLACE} if type(block) is dict else {}
+            blocks.append({**place, "type": "text", "text": text})
+            text = ""
+    about = {key: each for key, each in message.response_metadata.items() if key != "logprobs"}
+    return message.model_copy(update={"content": blocks or text, "response_metadata": about})
 
 
 class Scrubber:
@@ -115,9 +118,16 @@ class Scrubber:
             raise AnswerBlocked(self.verdict) from None
 
     def message(self, message: AIMessage) -> AIMessage:
+        return replacement(message, self.served, self.verdict, self.id_for(message.id))
+
+    def id_for(self, id: str | None) -> str:
         # A new id, because LangGraph does not stream one that it has seen.
-        id = self._ids.setdefault(message.id, str(uuid4()))
-        return replacement(message, self.served, self.verdict, id)
+        return self._ids.setdefault(id, str(uuid4()))
+
+    def keep_id(self, id: str | None) -> None:
+        """For a message whose start the client has got under this id."""
+        if id:
+            self._ids[id] = id
 
     def scrub(self, value: Any, keep: KeyPath = ()) -> Any:
         """A copy without the blocked text, or `value` itself if it has none."""
@@ -144,6 +154,8 @@ class Scrubber:
         return _changed(value, changes) if changes else value
 
     def _text(self, text: str) -> str:
+        if text == self.served:
+            return text
         words = words_of(text)
         if self._blocked.strip() and self._blocked in words:
             return self.served

@@ -11,7 +11,7 @@ from langgraph.channels import BaseChannel
 from langgraph.graph import add_messages
 from langgraph.types import Overwrite
 
-from rag_guard import Guard, InputError, Served, Verdict
+from rag_guard import ConfigError, Guard, InputError, Served, Verdict
 from rag_guard_langchain import _compat
 from rag_guard_langchain._check import AnswerCheck, CheckSetup, OnVerdict
 from rag_guard_langchain._request_log import RequestLog
@@ -19,6 +19,10 @@ from rag_guard_langchain._rewrite import with_verdict
 from rag_guard_langchain._shapes import FoundAnswer, Selector, fields, messages_of
 
 _ADVICE = "To guard a chain that does not return them, use GuardedRunnable(chain, guard)."
+_TOO_LATE = (
+    "GuardNode cannot withhold an answer that this run streams or saves before it. Use "
+    "GuardedRunnable(graph, guard) in its place, or wrap the chain in the node that answers."
+)
 
 
 class GuardNode(Runnable[Any, Any]):
@@ -30,6 +34,11 @@ class GuardNode(Runnable[Any, Any]):
     It runs after the model, so a system prompt is evidence only if it is in the state, if
     `contexts` returns it, or if a `GuardCallbackHandler` is on the same run. A state without an
     answer and passages raises `InputError`.
+
+    It cannot take back what an earlier step has sent. So when it enforces, it raises `ConfigError`
+    under `astream_events`, and in a graph that has a checkpointer or is run in any other way than
+    a plain `invoke` or `batch`. LangGraph runs `invoke` as a stream in the modes `updates` and
+    `values` together, so a stream in exactly those two is not noticed.
     """
 
     def __init__(
@@ -72,13 +81,16 @@ class _NodeStep:
                 "GuardNode needs a state with the question, the answer and the passages, "
                 f"not a {type(state).__name__}. {_ADVICE}"
             )
+        shown = _compat.is_streamed(config) or (as_node and _compat.shows_steps(config))
+        if shown and setup.enforces(streamed=True):
+            raise ConfigError(_TOO_LATE)
         self._state, self._config, self._as_node = state, config, as_node
         self._check = check = AnswerCheck.of(setup, None, RequestLog(), config)
         self.answer: FoundAnswer | None = check.answer(state)
         if self.answer is None:
             return
         check.given = state
-        self.arguments = check.of_answer(state, self.answer)
+        self.arguments = {**check.of_answer(state, self.answer), "enforce": not shown}
         if self.arguments["contexts"] is None and not self.arguments["unchecked"]:
             if not messages_of(state):
                 self.arguments["unchecked"] = "the state has no passages; pass contexts="

@@ -18,9 +18,11 @@ from langchain_core.runnables.config import (
 from langchain_core.runnables.utils import ConfigurableFieldSpec, Input, Output
 
 from rag_guard import Guard
+from rag_guard.integration import off_loop
 from rag_guard_langchain._check import CheckSetup, OnVerdict
-from rag_guard_langchain._chunks import ChunkBuffer
-from rag_guard_langchain._shapes import FoundAnswer, Selector
+from rag_guard_langchain._replies import StreamedReply
+from rag_guard_langchain._sentences import joined
+from rag_guard_langchain._shapes import Selector
 from rag_guard_langchain._wrapped_call import WrappedCall
 
 # Other methods of the inner runnable could give an answer that was not checked.
@@ -42,13 +44,13 @@ class GuardedRunnable(Runnable[Input, Output]):
     `messages`, `output_text` and `text`. If no LangChain model wrote it, the evidence is the run's
     tool results and documents.
 
-    A replaced message has a new id, and keeps only its name, token usage, model and finish reason.
-    If the answer was one field of a structured reply, the other fields are emptied.
+    A replaced message keeps only its name, token usage, model and finish reason. It has a new id,
+    unless its start was streamed. If the answer was one field of a structured reply, the other
+    fields are emptied.
 
     In `astream_events`, the inner chains, prompts and models emit nothing, and the checked text
     arrives as `on_chat_model_stream` events named `rag_guard`. After a block, a wrapped graph's
-    `custom` and `tools` chunks are dropped and its latest state is repaired, unless the run fails,
-    is cancelled or pauses after the model wrote.
+    `custom` and `tools` chunks are dropped.
     """
 
     def __init__(
@@ -149,144 +151,126 @@ class GuardedRunnable(Runnable[Input, Output]):
     def _start(
         self, input: Input, config: RunnableConfig, kwargs: dict[str, Any], streaming: bool = False
     ) -> WrappedCall:
-        only_observed = streaming and self.guard.settings.stream == "after"
-        enforce = self._setup.enforcing and not only_observed
-        return WrappedCall(self.runnable, self._setup, input, config, kwargs, enforce=enforce)
+        return WrappedCall(self.runnable, self._setup, input, config, kwargs, streaming=streaming)
 
 
 class _WrappedStream:
     """One streamed request. `stream` and `astream` are the same steps.
 
-    Chunks are held until the answer starts to come piece by piece, and from then on it goes
-    through `Guard.stream`. An output that never does is checked as a whole.
+    A chain's chunks are held until the answer starts to come piece by piece, and from then on they
+    are a reply like any model's. An output that never does is checked as a whole.
     """
 
     def __init__(self, call: WrappedCall) -> None:
-        self._call, self._check = call, call.check
-        self._chunks = ChunkBuffer(call.check.setup.answer, call.given, holding=call.enforce)
-        self._sent = 0
+        self._call, self._check, self._chunks = call, call.check, call.chunks
+        self._graph = call.graph if call.enforce else None
+        self._reply: StreamedReply | None = None
+        self._ready = False
         call.check.claim()
         # As in `invoke`. LangChain runs a stream in a context of its own, so nothing is restored.
         var_child_runnable_config.set(call.config)
 
     def stream(self) -> Generator[Any]:
-        call, chunks = self._call, self._chunks
+        call = self._call
         source = call.runnable.stream(call.given, call.config, **call.kwargs)
         try:
-            for chunk in source:
-                yield from self._open(chunk)
-                if chunks.flowing:
-                    break
-            else:
-                output = self._output()
-                served = self._whole(output, call.serve(output))
-                call.events.skip_graph_stream()
-                call.events.show(call.text)
-                yield from served
-                return
-
-            def tokens() -> Iterator[str]:
-                yield chunks.text
-                yield from map(chunks.add, source)
-                call.memory.finished = True
-
-            call.memory.finished = False
             try:
-                with call.guard.stream(tokens(), **self._options(call.regenerate)) as pieces:
-                    for piece in pieces:
-                        call.events.show(piece, chunks.id)
-                        if pieces.verdict is None:
-                            yield self._release(piece)
+                for chunk in source:
+                    yield from self._take(chunk)
+                    if self._reply and self._ready:
+                        self._reply.release()
+                        yield from self._released()
+                        if self._is_over():
+                            break
+            except BaseException:
+                call.memory.finished = False
+                raise
             finally:
                 self._close(source)
-                call.answer = FoundAnswer(chunks.text, ())
-                call.remember()
-            yield from self._rest()
+            output = self._output()
+            yield from self._rest(output, call.serve(output))
+        except BaseException:
+            call.break_off()
+            raise
         finally:
-            self._close(source)
             self._check.unclaim()
-            call.events.end()
 
     async def astream(self) -> AsyncGenerator[Any]:
-        call, chunks = self._call, self._chunks
+        call = self._call
         source = call.runnable.astream(call.given, call.config, **call.kwargs)
         try:
-            async for chunk in source:
-                for safe in self._open(chunk):
-                    yield safe
-                if chunks.flowing:
-                    break
-            else:
-                output = self._output()
-                served = self._whole(output, await call.aserve(output))
-                call.events.skip_graph_stream()
-                await call.events.ashow(call.text)
-                for chunk in served:
-                    yield chunk
-                return
-
-            async def tokens() -> AsyncIterator[str]:
-                yield chunks.text
-                async for chunk in source:
-                    yield chunks.add(chunk)
-                call.memory.finished = True
-
-            call.memory.finished = False
             try:
-                options = self._options(call.aregenerate)
-                async with call.guard.astream(tokens(), **options) as pieces:
-                    async for piece in pieces:
-                        await call.events.ashow(piece, chunks.id)
-                        if pieces.verdict is None:
-                            yield self._release(piece)
+                async for chunk in source:
+                    for safe in self._take(chunk):
+                        yield safe
+                    if self._reply and self._ready:
+                        release = self._reply.release
+                        await off_loop(call.guard, release) if call.enforce else release()
+                        for safe in self._released():
+                            yield safe
+                        if self._is_over():
+                            break
+            except BaseException:
+                call.memory.finished = False
+                raise
             finally:
                 await self._aclose(source)
-                call.answer = FoundAnswer(chunks.text, ())
-                await call.aremember()
-            for chunk in self._rest():
+            output = self._output()
+            for chunk in self._rest(output, await call.aserve(output)):
                 yield chunk
+        except BaseException:
+            await call.abreak_off()
+            raise
         finally:
-            await self._aclose(source)
             self._check.unclaim()
-            await call.events.aend()
 
-    def _open(self, chunk: Any) -> Iterator[Any]:
-        # A guard further down may be checking this very text, which shows only at the end.
-        nested = self._call.nested
-        # A model with tools may yet call one, and a block must not cost it that call.
-        undecided = self._check.log.may_call and isinstance(chunk, AIMessage)
-        flows = not (self._call.memory.graph or ((nested or undecided) and self._call.enforce))
-        return self._chunks.open(chunk, may_flow=flows)
+    def _take(self, chunk: Any) -> Iterator[Any]:
+        """Yields what may go out with no check."""
+        call, chunks = self._call, self._chunks
+        if call.graph:
+            yield from self._graph.add(chunk, call.replies) if self._graph else [chunk]
+            return
+        if self._reply is None:
+            # A guard further down may be checking this very text, which shows only at the end.
+            if not chunks.has_text(chunk) or (call.nested and call.enforce):
+                yield from chunks.hold(chunk)
+                return
+            self._reply = call.replies.start()
+            for earlier in chunks.begin():
+                self._reply.buffer.add(earlier)
+        part = chunks.add(chunk)
+        self._ready = part is not None and self._reply.buffer.add(part)
+
+    def _released(self) -> Iterator[Any]:
+        while self._reply and self._reply.out:
+            yield self._chunks.chunk(self._reply.out.popleft())
+
+    def _is_over(self) -> bool:
+        """Whether to stop the model. One with tools goes on, or a block would cost it its call."""
+        assert self._reply
+        buffer = self._reply.buffer
+        may_call = self._check.log.may_call and isinstance(buffer.parts[-1], AIMessage)
+        self._call.memory.finished = may_call or not buffer.stopped
+        return not self._call.memory.finished
 
     def _output(self) -> Any:
-        return self._check.log.output if self._call.memory.graph else self._chunks.total()
+        if self._call.graph:
+            return self._check.log.output
+        if self._reply:
+            self._reply.whole = joined(self._reply.buffer.parts)
+        return self._chunks.total(self._reply.whole if self._reply else None)
 
-    def _whole(self, output: Any, served: Any) -> list[Any]:
-        """The chunks to send of an answer that was checked as a whole."""
-        held = self._chunks.held
-        if self._call.memory.graph:
-            return self._call.graph_chunks(held, output)
-        if served is output or not self._call.enforce:
-            return held
-        return [self._chunks.unsent(served)]
-
-    def _options(self, regenerate: Any) -> dict[str, Any]:
-        def refresh() -> dict[str, Any]:
-            arguments = self._check.arguments(self._chunks.output, self._chunks.text)
-            return {**arguments, **self._call.options(regenerate)}
-
-        return {**refresh(), "refresh": refresh}
-
-    def _release(self, piece: str) -> Any:
-        self._sent += len(piece)
-        return self._chunks.release(piece)
-
-    def _rest(self) -> Iterator[Any]:
-        assert self._check.verdict
-        return self._chunks.rest(self._check.verdict, self._call.scrubber, self._sent)
+    def _rest(self, output: Any, served: Any) -> list[Any]:
+        """The chunks that end the stream."""
+        call, chunks = self._call, self._chunks
+        if self._graph:
+            return [*self._graph.released(), *call.graph_chunks(self._graph.held, output)]
+        if self._reply:
+            return [*self._released(), *chunks.rest(call.scrubber)]
+        return chunks.held if served is output or not call.enforce else [chunks.unsent(served)]
 
     def _close(self, source: Any) -> None:
-        self._call.collector.closed = True
+        self._call.collector.closed = not self._call.memory.finished
         with suppress(Exception):
             source.close()
 

@@ -32,12 +32,14 @@ def verdicts():
     return []
 
 
-@pytest.fixture
+@pytest.fixture(scope="session")
 def provider():
+    """One for all tests, since the SDKs' clients are slow to make and are kept by address."""
     from tests.langchain.providers import Provider  # The SDKs take seconds to import.
 
     server = ThreadingHTTPServer(("127.0.0.1", 0), Provider)
     server.url = f"http://127.0.0.1:{server.server_port}"
+    server.go_on, server.gave_up = threading.Event(), False
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
     yield server
     server.shutdown()
@@ -45,18 +47,23 @@ def provider():
 
 
 @pytest.fixture(params=["middleware", "wrapper", "stream", "callback"])
-def asked(request, make_guard):
+def form(request):
+    return request.param
+
+
+@pytest.fixture
+def asked(form, make_guard):
     """The record of a model's answer to `messages`, by each way of guarding it."""
 
     def asked(llm, messages=(("user", QUESTION),), **settings):
         guard, verdicts, messages = make_guard(**settings), [], list(messages)
         options = {"on_verdict": verdicts.append}
-        if request.param == "middleware":
+        if form == "middleware":
             agent = create_agent(llm, middleware=[GuardMiddleware(guard, **options)])
             agent.invoke({"messages": messages})
-        elif request.param == "wrapper":
+        elif form == "wrapper":
             GuardedRunnable(llm, guard, **options).invoke(messages)
-        elif request.param == "stream":
+        elif form == "stream":
             list(GuardedRunnable(llm, guard, **options).stream(messages))
         else:
             llm.invoke(messages, {"callbacks": [GuardCallbackHandler(guard, **options)]})

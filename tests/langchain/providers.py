@@ -11,6 +11,11 @@ from openai.types.responses import Response, ResponseStreamEvent
 from pydantic import TypeAdapter
 
 MODEL = "small-2026"
+_UNWRITTEN = {
+    "message": {"content": []},
+    "reasoning": {"summary": []},
+    "function_call": {"arguments": ""},
+}
 
 
 def tokens(text):
@@ -18,16 +23,32 @@ def tokens(text):
 
 
 def completion(message):
-    about = {"id": "chatcmpl-1", "model": MODEL, "created": 1}
+    about = {"id": f"chatcmpl-{uuid4().hex}", "model": MODEL, "created": 1}
     usage = {"prompt_tokens": 21, "completion_tokens": 8, "total_tokens": 29}
     choice = {"index": 0, "message": {"role": "assistant", **message}, "finish_reason": "stop"}
     deltas = [{"role": "assistant", "content": ""}]
-    deltas += [{key: token} for key, text in message.items() for token in tokens(text)]
+    texts = {key: text for key, text in message.items() if key != "tool_calls"}
+    deltas += [{key: token} for key, text in texts.items() for token in tokens(text)]
+    for index, call in enumerate(message.get("tool_calls", ())):
+        choice["finish_reason"], function = "tool_calls", call["function"]
+        parts = [{**call, "function": {**function, "arguments": ""}}]
+        parts += [{"function": {"arguments": token}} for token in tokens(function["arguments"])]
+        deltas += [{"tool_calls": [{"index": index, **part}]} for part in parts]
     events = [{"choices": [{"index": 0, "delta": delta}]} for delta in deltas]
-    events.append({"choices": [{"index": 0, "delta": {}, "finish_reason": "stop"}]})
+    end = choice["finish_reason"]
+    events.append({"choices": [{"index": 0, "delta": {}, "finish_reason": end}]})
     events.append({"choices": [], "usage": usage})
     whole = {**about, "object": "chat.completion", "choices": [choice], "usage": usage}
     return whole, [{**about, "object": "chat.completion.chunk", **event} for event in events]
+
+
+def item(*parts, id="msg_1"):
+    about = {"type": "message", "id": id, "role": "assistant", "status": "completed"}
+    return {**about, "content": list(parts)}
+
+
+def said(text, *annotations, id="msg_1"):
+    return item({"type": "output_text", "text": text, "annotations": list(annotations)}, id=id)
 
 
 def response(items):
@@ -36,8 +57,18 @@ def response(items):
     events = [{"type": "response.created", "response": {**whole, "status": "in_progress"}}]
     for index, item in enumerate(items):
         place = {"output_index": index}
-        empty = {**item, "content": []} if item["type"] == "message" else item
+        empty = {**item, **_UNWRITTEN.get(item["type"], {})}
         events.append({"type": "response.output_item.added", "item": empty, **place})
+        for number, part in enumerate(item.get("summary", ())):
+            at = {**place, "item_id": item["id"], "summary_index": number}
+            kind, blank = "response.reasoning_summary", {**part, "text": ""}
+            events.append({"type": f"{kind}_part.added", "part": blank, **at})
+            events += [
+                {"type": f"{kind}_text.delta", "delta": t, **at} for t in tokens(part["text"])
+            ]
+        if item["type"] == "function_call":
+            kind, at = "response.function_call_arguments.delta", {**place, "item_id": item["id"]}
+            events += [{"type": kind, "delta": t, **at} for t in tokens(item["arguments"])]
         for number, part in enumerate(item["content"] if item["type"] == "message" else ()):
             at = {**place, "item_id": item["id"], "content_index": number}
             kind = f"response.{part['type']}"
@@ -56,7 +87,13 @@ def response(items):
 
 
 def message(blocks):
-    whole = {"id": "msg_1", "type": "message", "role": "assistant", "model": MODEL, "content": []}
+    whole = {
+        "id": f"msg_{uuid4().hex}",
+        "type": "message",
+        "role": "assistant",
+        "model": MODEL,
+        "content": [],
+    }
     whole["usage"] = {"input_tokens": 21, "output_tokens": 8}
     events = [{"type": "message_start", "message": whole}]
     for index, block in enumerate(blocks):
@@ -67,6 +104,10 @@ def message(blocks):
                 {"type": "citations_delta", "citation": c} for c in block.get("citations", ())
             ]
             deltas += [{"type": "text_delta", "text": token} for token in tokens(block["text"])]
+        elif block["type"] == "thinking":
+            start = {"type": "thinking", "thinking": "", "signature": ""}
+            deltas = [{"type": "thinking_delta", "thinking": t} for t in tokens(block["thinking"])]
+            deltas.append({"type": "signature_delta", "signature": block["signature"]})
         elif "input" in block:
             start, parts = {**block, "input": {}}, tokens(json.dumps(block["input"]))
             deltas = [{"type": "input_json_delta", "partial_json": part} for part in parts]
@@ -88,7 +129,10 @@ _APIS = {
 
 
 class Provider(BaseHTTPRequestHandler):
-    """Gives the server's `replies` in turn, and then the last one again."""
+    """Gives the server's `replies` in turn, and then the last one again.
+
+    A stream pauses before an exclamation mark until `go_on` is set.
+    """
 
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
@@ -108,7 +152,11 @@ class Provider(BaseHTTPRequestHandler):
         self.send_response(200)
         self.send_header("Content-Type", kind)
         self.end_headers()
-        self.wfile.write(body.encode())
+        start, mark, rest = body.partition("!" if request.get("stream") else "\0")
+        self.wfile.write(start.encode())
+        if mark and not self.server.go_on.wait(20):
+            self.server.gave_up = True
+        self.wfile.write((mark + rest).encode())
 
     def log_message(self, *_):
         pass

@@ -16,7 +16,7 @@ from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command, interrupt
 from pydantic import BaseModel
 
-from rag_guard import AnswerBlocked, InputError
+from rag_guard import AnswerBlocked, ConfigError, InputError
 from rag_guard_langchain import GuardCallbackHandler, GuardedRunnable, GuardMiddleware, GuardNode
 from tests.langchain import kit
 from tests.langchain.kit import BAD, FALLBACK, GOOD, QUESTION, TASK, collect, leaks, model, run
@@ -65,7 +65,7 @@ def test_the_middleware_leaks_nowhere(middleware, verdicts, way, answer, served)
 async def test_the_middleware_closes_events_and_the_log(middleware):
     events = await collect(agent(model(SEARCH, BAD), middleware).astream_events(TASK))
     tokens = [e["data"]["chunk"].text for e in events if e["event"] == "on_chat_model_stream"]
-    assert tokens == [FALLBACK] and not leaks(events)
+    assert "".join(tokens) == FALLBACK and not leaks(events)
     patches = await collect(agent(model(SEARCH, BAD), middleware).astream_log(TASK))
     assert not leaks([patch.ops for patch in patches])
 
@@ -159,17 +159,16 @@ def test_middleware_wrapper_and_callback_make_one_record(guard, middleware, verd
     assert len(verdicts) == len(guard.queue.pending()) == 1
 
 
-@pytest.mark.parametrize("way", ["stream", "astream"])
 @pytest.mark.parametrize(
-    "options",
+    ("way", "options"),
     [
-        {},
-        {"stream_mode": "values"},
-        {"stream_mode": "messages"},
-        {"stream_mode": "messages", "subgraphs": True},
-        {"stream_mode": MODES},
-        {"stream_mode": MODES, "subgraphs": True},
-        {"stream_mode": MODES, "version": "v2"},
+        ("stream", {}),
+        ("astream", {"stream_mode": "values"}),
+        ("stream", {"stream_mode": "messages"}),
+        ("astream", {"stream_mode": "messages", "subgraphs": True}),
+        ("astream", {"stream_mode": MODES}),
+        ("stream", {"stream_mode": MODES, "subgraphs": True}),
+        ("stream", {"stream_mode": MODES, "version": "v2"}),
     ],
 )
 def test_a_wrapped_graph_streams_in_every_mode(guard, way, options):
@@ -179,19 +178,52 @@ def test_a_wrapped_graph_streams_in_every_mode(guard, way, options):
     bare = chunks(make(GOOD), way, **options)
     passed = chunks(GuardedRunnable(make(GOOD), guard), way, **options)
     blocked = chunks(GuardedRunnable(make(BAD), guard), way, **options)
-    assert len(passed) == len(bare)
+    steps = [sum("AIMessageChunk" not in repr(c) for c in each) for each in (passed, bare)]
+    assert steps[0] == steps[1] and GOOD in repr(passed)
     assert {type(chunk) for chunk in (*bare, *passed, *blocked)} == {type(bare[0])}
     assert FALLBACK in repr(blocked) and not leaks(blocked)
 
 
 @pytest.mark.parametrize("way", ["invoke", "ainvoke", "stream", "astream"])
-def test_a_wrapped_graphs_latest_state_is_repaired(guard, way):
+def test_a_wrapped_graph_saves_what_was_served(guard, way):
     guarded = GuardedRunnable(agent(model(SEARCH, BAD, GOOD), checkpointer=InMemorySaver()), guard)
     chunks(guarded, way) if "stream" in way else run(guarded, way, TASK, THREAD)
     state = guarded.get_state(THREAD)
     assert [message.text for message in state.values["messages"]][3:] == [FALLBACK]
     assert not state.next and not leaks(guarded.invoke(TASK, THREAD))
-    assert leaks(list(guarded.get_state_history(THREAD)))  # As the docs say.
+    history = list(guarded.get_state_history(THREAD))
+    assert len(history) == 5 + 3 and not leaks(
+        history, list(guarded.runnable.checkpointer.list(None))
+    )
+
+
+@pytest.mark.parametrize("way", ["invoke", "ainvoke"])
+def test_a_wrapped_graph_that_fails_keeps_its_steps(guard, way):
+    outcomes = [lambda: None, lambda: 1 / 0]
+    steps = retrieve, generate(BAD), lambda _: outcomes.pop()()
+    guarded = GuardedRunnable(line(State, *steps, checkpointer=InMemorySaver()), guard)
+    with pytest.raises(ZeroDivisionError):
+        run(guarded, way, {"question": QUESTION}, THREAD)
+    assert guarded.get_state(THREAD).next == ("step2",)
+    assert run(guarded, way, None, THREAD)["answer"] == FALLBACK
+    assert not leaks(guarded.get_state(THREAD).values)
+
+
+def test_a_subgraph_with_a_memory_reads_its_last_call(guard):
+    counter = line(State, lambda _: {"steps": ["once"]}, checkpointer=True)
+    steps = [lambda _: counter.invoke({}) and {"answer": " ".join(counter.invoke({})["steps"])}]
+
+    def answers(wrap):
+        graph = wrap(line(State, *steps, checkpointer=InMemorySaver()))
+        return [graph.invoke({"context": []}, THREAD)["answer"] for _ in range(2)]
+
+    assert answers(lambda graph: GuardedRunnable(graph, guard)) == answers(lambda graph: graph)
+
+
+def test_a_wrapped_graph_refuses_to_save_each_step_at_once(guard):
+    guarded = GuardedRunnable(agent(model(GOOD), checkpointer=InMemorySaver()), guard)
+    with pytest.raises(ConfigError, match="GuardMiddleware"):
+        guarded.invoke(TASK, THREAD, durability="sync")
 
 
 def test_other_forms_of_invoking_a_graph(guard):
@@ -250,12 +282,17 @@ def test_a_wrapper_in_a_node_leaks_nowhere(guard, method):
     assert not leaks(streamed, list(graph.get_state_history(THREAD)))
 
 
-def test_a_wrapped_subgraph_shows_only_where_the_docs_say(guard):
-    graph = line(MessagesState, GuardedRunnable(agent(model(SEARCH, BAD)), guard))
-    streamed = chunks(graph, "stream", stream_mode=MODES)
-    assert FALLBACK in repr(streamed) and not leaks(streamed)
-    graph = line(MessagesState, GuardedRunnable(agent(model(SEARCH, BAD)), guard))
-    assert leaks(chunks(graph, "stream", stream_mode=MODES, subgraphs=True))
+@pytest.mark.parametrize(
+    ("way", "subgraphs"), [("stream", False), ("stream", True), ("astream", True)]
+)
+def test_a_wrapped_subgraph_leaks_nowhere(guard, way, subgraphs):
+    inner, saver = GuardedRunnable(agent(model(SEARCH, kit.MIXED)), guard), InMemorySaver()
+    graph = line(MessagesState, inner, checkpointer=saver)
+    streamed = chunks(graph, way, stream_mode=MODES, subgraphs=subgraphs)
+    served = graph.get_state(THREAD).values["messages"][-1].text
+    assert said(chunk[-1] for chunk in streamed if chunk[-2] == "messages") == served
+    assert served.endswith(FALLBACK) and not leaks(streamed, list(saver.list(None)))
+    assert any(chunk[-2] == "updates" and "tools" in chunk[-1] for chunk in streamed) == subgraphs
 
 
 @pytest.mark.parametrize("way", ["invoke", "ainvoke"])
@@ -264,6 +301,28 @@ def test_the_node_in_a_graph(guard, way, answer, served):
     graph = line(State, retrieve, generate(answer), GuardNode(guard))
     state = run(graph, way, {"question": QUESTION})
     assert (state["answer"], state["steps"]) == (served, ["retrieve"])
+
+
+@pytest.mark.parametrize("mode", ["messages", "updates", "values", "saved", "events"])
+def test_the_node_refuses_a_run_that_shows_the_answer_first(guard, verdicts, mode):
+    node, saver = GuardNode(guard, on_verdict=verdicts.append), InMemorySaver()
+    graph = line(State, retrieve, generate(GOOD), node, checkpointer=mode == "saved" and saver)
+    with pytest.raises(ConfigError, match="GuardedRunnable"):
+        if mode == "events":
+            asyncio.run(collect(graph.astream_events({"question": QUESTION})))
+        elif mode == "saved":
+            graph.invoke({"question": QUESTION}, THREAD)
+        else:
+            chunks(graph, "stream", {"question": QUESTION}, stream_mode=mode)
+    assert not verdicts
+
+
+@pytest.mark.parametrize("settings", [{"mode": "observe"}, {"stream": "after"}])
+def test_the_node_records_a_stream_that_it_need_not_hold(make_guard, verdicts, settings):
+    node = GuardNode(make_guard(**settings), on_verdict=verdicts.append)
+    graph = line(State, retrieve, generate(BAD), node)
+    assert said(chunks(graph, "stream", {"question": QUESTION}, stream_mode="messages")) == BAD
+    assert [(v.action, v.served) for v in verdicts] == [("block", "original")]
 
 
 def test_the_node_in_a_chain_returns_the_whole_state(guard):

@@ -32,6 +32,12 @@ PAGE = {"type": "web_search_result", "url": URL, "title": "Terms", "encrypted_co
 CALL = {"type": "tool_use", "id": "toolu_1", "name": "search", "input": {"query": "refunds"}}
 
 
+@pytest.fixture(params=["middleware", "stream"])
+def form(request):
+    """A reply is read whole or in chunks, and by the same code in every class."""
+    return request.param
+
+
 @pytest.fixture(params=["v0", "v1"])
 def chat(provider, request):
     def chat(*replies):

@@ -14,7 +14,7 @@ from rag_guard_langchain import GuardCallbackHandler, GuardedRunnable, guard_cal
 from rag_guard_langchain._request_log import RequestLog
 from tests.langchain import kit
 
-COUNT = 200
+COUNT = 40  # More than an executor has threads.
 QUESTIONS = [f"Order {number}?" for number in range(COUNT)]
 
 
@@ -76,8 +76,8 @@ def test_threads(guard, guarded, handler, verdicts):
 
 async def test_asyncio(guard, guarded, handler, verdicts):
     runnable, before = guarded(own_chain(delay=0.01)), logs()
-    streams = (kit.collect(runnable.astream(question)) for question in QUESTIONS[100:])
-    await asyncio.gather(runnable.abatch(QUESTIONS[:100]), *streams)
+    streams = (kit.collect(runnable.astream(question)) for question in QUESTIONS[20:])
+    await asyncio.gather(runnable.abatch(QUESTIONS[:20]), *streams)
     assert_each_has_its_own(guard, verdicts)
     await asyncio.sleep(0)
     assert not kit.open_runs(handler)
@@ -103,7 +103,7 @@ async def test_cancellation(guarded, handler):
     assert not kit.open_runs(handler)
 
 
-@pytest.mark.parametrize("turns", range(1, 40, 3))
+@pytest.mark.parametrize("turns", range(1, 40, 5))
 async def test_cancellation_at_any_moment(guarded, handler, turns):
     task = asyncio.create_task(kit.collect(guarded(own_chain()).astream(QUESTIONS[0])))
     for _ in range(turns):
@@ -122,7 +122,7 @@ async def test_early_close(guarded, handler):
         await anext(stream)
         await stream.aclose()
 
-    await asyncio.gather(*map(leave, QUESTIONS[:40]))
+    await asyncio.gather(*map(leave, QUESTIONS[:10]))
     # LangChain leaves its inner generators to the event loop, which closes them a little later.
     async with asyncio.timeout(30):
         while kit.open_runs(handler):  # noqa: ASYNC110

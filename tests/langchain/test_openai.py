@@ -11,9 +11,16 @@ from pydantic import BaseModel
 from rag_guard_langchain import GuardedRunnable, GuardMiddleware
 from tests.langchain import kit
 from tests.langchain.kit import BAD, FALLBACK, GOOD, QUESTION, TASK, leaks, run
+from tests.langchain.providers import item, said
 
 VERSIONS = ["v0", "responses/v1", "v1"]
 REFUSAL = "I cannot help with that."
+
+
+@pytest.fixture(params=["middleware", "stream"])
+def form(request):
+    """A reply is read whole or in chunks, and by the same code in every class."""
+    return request.param
 
 
 @pytest.fixture
@@ -72,24 +79,6 @@ def test_structured_output(guard, replying, way, raw, reply, served):
     output = run(GuardedRunnable(kit.message_chain(llm), guard), way, QUESTION)
     assert (output["parsed"] if raw else output) == served
     assert not leaks(output)
-
-
-async def test_an_agent(guard, replying, verdicts):
-    agent = create_agent(
-        replying(BAD), middleware=[GuardMiddleware(guard, on_verdict=verdicts.append)]
-    )
-    tokens = await kit.collect(agent.astream(kit.TASK, stream_mode="messages"))
-    assert [message.text for message, _ in tokens] == [FALLBACK]
-    assert guard.get(verdicts[0].id).pipeline.output_tokens == 8
-
-
-def item(*parts, id="msg_1"):
-    about = {"type": "message", "id": id, "role": "assistant", "status": "completed"}
-    return {**about, "content": list(parts)}
-
-
-def said(text, *annotations, id="msg_1"):
-    return item({"type": "output_text", "text": text, "annotations": list(annotations)}, id=id)
 
 
 FILE_SEARCH = {"type": "file_search_call", "id": "fs_1", "status": "completed", "queries": ["a"]}

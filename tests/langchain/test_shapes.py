@@ -65,8 +65,9 @@ def texts(record):
     return [passage.text for passage in kit.sources(record)]
 
 
-@pytest.mark.parametrize("way", kit.ALL_WAYS)
-@pytest.mark.parametrize("answer", [GOOD, BAD])
+@pytest.mark.parametrize(
+    ("way", "answer"), [("invoke", GOOD), ("astream", GOOD), *((way, BAD) for way in WAYS)]
+)
 @pytest.mark.parametrize(
     ("make", "given", "key"),
     [

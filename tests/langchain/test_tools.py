@@ -76,7 +76,8 @@ def test_a_wrapped_model_keeps_its_call(guard, way, aside, kept):
     given = [HumanMessage(QUESTION), saying(""), ToolMessage(GOOD, tool_call_id="call-1")]
     guarded = GuardedRunnable(model(saying(aside, "call-2")).bind_tools([SEARCH]), guard)
     message = run(guarded, way, given)
-    assert (message.text, [call["id"] for call in message.tool_calls]) == (kept, ["call-2"])
+    kept = GOOD if "stream" in way else kept  # That sentence had passed, and left.
+    assert (message.text.strip(), [call["id"] for call in message.tool_calls]) == (kept, ["call-2"])
 
 
 def test_observe_mode_leaves_the_text(make_guard):
@@ -88,8 +89,8 @@ def test_observe_mode_leaves_the_text(make_guard):
 @pytest.mark.parametrize("way", ["stream", "astream"])
 def test_a_wrapped_graph_loses_the_text_too(guard, way):
     inner = create_agent(model(saying(BAD), GOOD), [SEARCH], checkpointer=InMemorySaver())
-    messages, (chunks, _) = everything(GuardedRunnable(inner, guard), way)
-    assert [m.text for m in messages if m.type == "ai"] == ["", GOOD] and not leaks(chunks)
+    messages, rest = everything(GuardedRunnable(inner, guard), way)
+    assert [m.text for m in messages if m.type == "ai"] == ["", GOOD] and not leaks(rest)
     assert messages[1].tool_calls and not inner.get_state(THREAD).next
     assert not leaks(GuardedRunnable(inner, guard).invoke(TASK, THREAD))
 
@@ -145,6 +146,29 @@ def test_a_direct_answer_is_checked_once(agent, guard, verdicts, way, wrapped, a
     assert (messages[-1].type, messages[-1].text) == ("tool", served) and not leaks(rest)
     [verdict] = verdicts
     assert [p.id for p in guard.get(verdict.id).contexts if p.id] == ["refunds", "shipping"]
+
+
+async def test_a_direct_tools_events_have_what_was_served(agent):
+    graph = agent(direct(kit.chain(model(BAD)).invoke), saying(""))
+    events = await collect(graph.astream_events(TASK, THREAD))
+    ends = [event["data"]["output"].text for event in events if event["event"] == "on_tool_end"]
+    assert ends == [FALLBACK] and not leaks(events)
+
+
+def test_an_agent_inside_a_direct_tool_leaks_nowhere(agent):
+    helper = create_agent(model(saying(""), BAD), [SEARCH])
+    tools = direct(lambda query: helper.invoke({"messages": [query]})["messages"][-1].text)
+    graph = agent(tools, saying(""))
+    chunks = list(graph.stream(TASK, THREAD, stream_mode=[*MODES, "tools"], subgraphs=True))
+    saved = list(graph.checkpointer.list(None))
+    assert any(namespace for namespace, *_ in chunks) and not leaks(chunks, saved)
+    assert any(each.config["configurable"]["checkpoint_ns"] for each in saved)
+
+
+def test_the_tokens_of_a_tools_own_model_are_not_streamed(agent):
+    graph = agent(direct(kit.chain(model("Ask again.")).invoke, False), saying(""), "Sorry.")
+    messages = [message for message, _ in graph.stream(TASK, THREAD, stream_mode="messages")]
+    assert [m.text for m in messages if m.text] == ["Ask again.", "Sorry."]
 
 
 async def test_a_direct_result_that_no_model_wrote_is_left_alone(agent, verdicts):

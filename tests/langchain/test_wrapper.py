@@ -117,17 +117,17 @@ def test_message_chunks(guard, way, answer):
     assert message.response_metadata["rag_guard"]["served"] in ("original", "partial")
 
 
-@pytest.mark.parametrize("size", [1, 4, 33, 500])
-def test_content_blocks_add_up_as_they_would_unguarded(guard, size):
+@pytest.mark.parametrize(("size", "reasoning"), [(1, ""), (4, ""), (33, ""), (500, ""), (4, "Hm")])
+def test_content_blocks_add_up_as_they_would_unguarded(guard, size, reasoning):
     def blocks(_):
-        yield AIMessageChunk([{"type": "reasoning", "reasoning": "Hm", "index": 0}], id="m")
+        yield AIMessageChunk([{"type": "reasoning", "reasoning": reasoning, "index": 0}], id="m")
         for start in range(0, len(LONG), size):
             text = LONG[start : start + size]
             yield AIMessageChunk([{"type": "text", "text": text, "index": 1}], id="m")
 
     inner, given = RunnableGenerator(blocks), {"context": [kit.REFUNDS, kit.SHIPPING]}
     chunks = list(GuardedRunnable(inner, guard).stream(given))
-    assert len(chunks) > 1
+    assert (len(chunks) == 1) == bool(reasoning)  # It keeps its place, and waits for the verdict.
     assert kit.total(chunks).content == kit.total(inner.stream(given)).content
 
 
@@ -264,10 +264,9 @@ def test_two_wrappers_make_one_record(guard, verdicts, way):
     assert len(verdicts) == 1
 
 
-@pytest.mark.parametrize("way", WAYS)
-@pytest.mark.parametrize("answer", [GOOD, MIXED])
-@pytest.mark.parametrize("inside", [True, False])
-def test_a_chat_history_gets_what_was_served(guard, way, answer, inside):
+@pytest.mark.parametrize(("way", "answer"), [("stream", GOOD), *((way, MIXED) for way in WAYS)])
+@pytest.mark.parametrize("place", ["around", "wrapped", "deep"])
+def test_a_chat_history_gets_what_was_served(guard, way, answer, place):
     history = InMemoryChatMessageHistory(messages=[HumanMessage("Hello"), AIMessage("Hi")])
 
     def remembering(runnable):
@@ -275,8 +274,11 @@ def test_a_chat_history_gets_what_was_served(guard, way, answer, inside):
         return RunnableWithMessageHistory(runnable, lambda session_id: history, **keys)
 
     inner = RunnablePassthrough.assign(context=lambda _: GOOD) | kit.PROMPT | model(answer)
-    if inside:
+    passed = RunnablePassthrough()
+    if place == "around":
         runnable = remembering(GuardedRunnable(inner, guard))
+    elif place == "deep":
+        runnable = GuardedRunnable(RunnableLambda(lambda _: remembering(inner)) | passed, guard)
     else:
         runnable = GuardedRunnable(remembering(inner).with_config(tags=["chat"]), guard)
     served = run(runnable, way, {"question": QUESTION}, {"configurable": {"session_id": "s"}})
@@ -290,6 +292,7 @@ def test_a_chat_history_gets_what_was_served(guard, way, answer, inside):
 def test_a_classic_memory_gets_what_was_served(guard, way):
     memory = ConversationBufferMemory(memory_key="chat_history", return_messages=True)
     inner = ConversationalRetrievalChain.from_llm(model(BAD), kit.Retriever(), memory=memory)
+    inner = RunnableLambda(dict) | inner if "stream" in way else inner
     assert not leaks(run(GuardedRunnable(inner, guard), way, {"question": QUESTION}))
     assert [message.text for message in memory.chat_memory.messages] == [QUESTION, FALLBACK]
 
