@@ -14,7 +14,7 @@ from openai import OpenAI
 
 from benchmarks import report
 from benchmarks.cases import SETS, Case, load
-from rag_guard import Action, Guard, GuardedStream, Judge
+from rag_guard import Action, Guard, GuardedStream, Judge, QuickScorer
 from rag_guard.scorers.text import sentences
 from tests.judge.openai_server import KEY, OpenAIServer, completion, ruling, verdicts
 
@@ -97,6 +97,11 @@ def judged(title: str, cases: Sequence[Case]) -> list[str]:
     replies: list[str] = []
     with OpenAIServer(supporting) as server, ThreadPoolExecutor(_AT_ONCE) as threads:
         judge = Judge("judge", client=OpenAI(base_url=server.url, api_key=KEY))
+        # Language tables and the SDK are loaded first, as in a server that has been running.
+        for case in cases:
+            QuickScorer().score(case.exchange)
+        judge.score(cases[0].exchange)
+        del server.calls[:], replies[:]
         with Guard(inline=judge, store=False) as guard:
             firsts, lasts = zip(*threads.map(partial(waits, guard), cases), strict=True)
     sent = sum(len(m["content"]) for call in server.calls for m in call.body["messages"])

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 import rag_guard
-from benchmarks.cases import BUILD, ROOT, BenchmarkError, Conversation
+from benchmarks.cases import BUILD, ROOT, Conversation
 from rag_guard import Guard
 from rag_guard.settings import Settings
 from rag_guard.types.exchange import Exchange
@@ -51,9 +51,8 @@ def ambient_settings() -> dict[str, Any]:
 def fingerprint(scorer: str) -> str:
     """A hash of all that decides a verdict: code, weights, thresholds and settings."""
     settings = ambient_settings()
-    folders = [_PACKAGE / name for name in ("conversation", "text", "scorers")]
-    folders += [ROOT / "integrations", *filter(None, [settings.get("local_model")])]
-    files = [*_PACKAGE.glob("*.py"), *(p for f in folders for p in f.rglob("*"))]
+    folders = [_PACKAGE, ROOT / "integrations", *filter(None, [settings.get("local_model")])]
+    files = [path for folder in folders for path in folder.rglob("*")]
     digest = hashlib.sha256(repr((scorer, settings, os.getenv("OPENAI_BASE_URL"))).encode())
     for path in sorted(files):
         if path.is_file() and path.suffix != ".pyc":
@@ -118,14 +117,7 @@ def _check_in_worker(scorer: str, exchange: Input) -> Verdict:
 
 
 def _guard(scorer: str) -> Guard:
-    inline: Any = scorer
-    if _is_object(scorer):
-        try:
-            inline = pkgutil.resolve_name(scorer)
-        except (ImportError, AttributeError, ValueError) as error:
-            raise BenchmarkError(f"cannot import {scorer}: {error}") from None
-    inline = inline() if isinstance(inline, type) else inline
-    return Guard(inline=inline, store=False, deadline=DEADLINE)
+    return Guard(inline=scorer, store=False, deadline=DEADLINE)
 
 
 _worker_guard = cache(_guard)
