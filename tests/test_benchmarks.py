@@ -238,7 +238,7 @@ def test_history_is_read_with_the_usual_roles(tmp_path):
     [
         (["--sets", "qa"], "cannot read"),
         (["--sets", "everyday", "--scorer", "quack"], "no scorer 'quack'"),
-        (["--sets", "everyday", "--scorer", "json:Missing"], "cannot import json:Missing"),
+        (["--sets", "everyday", "--scorer", "json:Missing"], "json:Missing cannot be imported"),
         (["--limit", "0"], "at least 1"),
     ],
 )
