@@ -121,6 +121,19 @@ def test_an_agent_is_judged_by_its_own_model_unseen(server, make_guard, answer, 
     assert (len(server.calls), len(started), guard.status().totals["answers"]) == (2, 2, 1)
 
 
+@pytest.mark.parametrize(("middle", "action"), [(RETURNS, "pass"), (INVENTED, "block")])
+async def test_an_agent_streams_under_its_judge(server, judged, middle, action):
+    server.chat, verdicts = literal_judge, []
+    guard, answer = judged(inline=on_langchain(server)), f"{RETURNS} {middle} {RETURNS}"
+    ours = GuardMiddleware(guard, on_verdict=verdicts.append)
+    llm = FakeListChatModel(responses=[answer])
+    agent = create_agent(llm, system_prompt=" ".join(PASSAGES), middleware=[ours])
+    stream = agent.astream({"messages": [QUESTION]}, stream_mode="messages")
+    streamed = "".join([message.text async for message, _ in stream])
+    assert [(v.action, v.text) for v in verdicts] == [(action, streamed)]
+    assert INVENTED not in streamed and server.calls
+
+
 def test_the_call_of_a_guarded_model_is_not_guarded(server, guard):
     llm = ChatOpenAI(model="m", base_url=server.url, callbacks=[GuardCallbackHandler(guard)])
     judge = ChatModelJudge(

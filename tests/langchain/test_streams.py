@@ -1,11 +1,14 @@
 """What an agent or a graph streams agrees with its state and its record, whatever happens."""
 
 import asyncio
+from functools import partial
 
 import pytest
+from langchain.agents import create_agent
 from langchain.agents.middleware import ModelFallbackMiddleware, ModelResponse, wrap_model_call
 from langchain_core.messages import AIMessage, AIMessageChunk
 from langchain_core.outputs import ChatGenerationChunk
+from langchain_core.tools import create_retriever_tool, tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import MessagesState
 
@@ -15,6 +18,7 @@ from tests.langchain import kit
 from tests.langchain.kit import BAD, FALLBACK, GOOD, MIXED, TASK, collect, leaks, model
 from tests.langchain.test_agents import SEARCH, THREAD, agent, chunks, line
 
+FINDS = create_retriever_tool(kit.Retriever(), "search", "Policies.")
 SOUND = f"{GOOD} Shipping takes 5 days. Ask us again."
 SENTENCES = [f"{GOOD} ", "Shipping takes 5 days. ", "Ask us again."]
 CUT = [f"{GOOD} ", f"\n\n{FALLBACK}"]
@@ -22,11 +26,12 @@ CUT = [f"{GOOD} ", f"\n\n{FALLBACK}"]
 
 @pytest.fixture(params=["middleware", "wrapper"])
 def guarded(request, make_guard, verdicts):
-    def guarded(llm, **settings):
+    def guarded(llm, tools=(FINDS,), **settings):
         guard, options = make_guard(**settings), {"on_verdict": verdicts.append}
+        make = partial(create_agent, llm, tools, checkpointer=InMemorySaver())
         if request.param == "wrapper":
-            return GuardedRunnable(agent(llm, checkpointer=InMemorySaver()), guard, **options)
-        return agent(llm, GuardMiddleware(guard, **options), checkpointer=InMemorySaver())
+            return GuardedRunnable(make(), guard, **options)
+        return make(middleware=[GuardMiddleware(guard, **options)])
 
     return guarded
 
@@ -196,3 +201,38 @@ def test_a_graphs_other_models_do_not_hold_up_its_answer(guard, verdicts, answer
     graph = line(MessagesState, step("query"), reply, step("yes"))
     assert texts(GuardedRunnable(graph, guard, on_verdict=verdicts.append)) == pieces
     assert len(verdicts) == 1
+
+
+def test_a_client_that_leaves_a_wrapped_graph_stops_its_model(guard, verdicts):
+    def tokens():
+        yield from SOUND.partition("Ask")[:1]
+        while True:
+            yield "on "
+
+    class Endless(kit.Model):
+        def _stream(self, messages, **options):
+            yield from (ChatGenerationChunk(message=AIMessageChunk(token)) for token in tokens())
+
+    inner = agent(Endless(replies=[]), system_prompt=SOUND)
+    stream = GuardedRunnable(inner, guard, on_verdict=verdicts.append).stream(
+        TASK, stream_mode="messages"
+    )
+    seen, _ = next(stream)
+    stream.close()
+    assert [(v.text, v.served) for v in verdicts] == [(seen.text, "partial")]
+
+
+@pytest.mark.parametrize("place", ["first", "last"])
+def test_a_block_keeps_the_report_of_an_action(guarded, verdicts, place):
+    @tool
+    def cancel_order(order: str) -> dict:
+        """Cancels."""
+        return {"order": order, "status": "cancelled", "policy": GOOD}
+
+    done, wrong = "I have cancelled order 77812.", "The refund window is 60 days."
+    answer = f"{done} {wrong} Goodbye." if place == "first" else f"{wrong} {done} Goodbye."
+    llm = model(kit.calling("cancel_order", order="77812"), answer)
+    graph = guarded(llm, tools=[cancel_order])
+    served = "".join(texts(graph))
+    assert served.split() == f"{done} {FALLBACK}".split() and last(graph).text == served
+    assert [(v.text, v.served) for v in verdicts] == [(served, "partial")]
