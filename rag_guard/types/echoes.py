@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
 _WORD = re.compile(rf"[{_UNSPACED}]|[^\W{_UNSPACED}]+")
+_LETTER = re.compile(r"\w")
 _ESCAPE = re.compile(
     r"""\\{1,4}(?:u([0-9a-fA-F]{4})|x([0-9a-fA-F]{2})|([nrt])|(["'/]))"""
     r"|&(?:amp|quot|apos|lt|gt|#x?[0-9a-fA-F]{2,4});"
@@ -29,12 +30,14 @@ _QUOTE = "\"'`“”‘’«»„「」"
 # What stands between a value and the word before it, or the word after it.
 _OPENS = re.compile(rf"[:：=|>\[(]|\W[{_QUOTE}]|[\"“«„「]")
 _CLOSES = re.compile(rf"[\n|<\])}}]|[{_QUOTE}]\W|[\"”»」]|,[\s'\"]*[\"']")
+_GOES_ON = re.compile(r"[ .:/-]\w")
 _FIELD = re.compile(r"""(\w+)["']?\s*[:=]\s*\[?["']\W*\Z""")
 _INTRODUCES = re.compile(r"(?i)\b(?:for|matching|about|on|für|pour|para|per|запросу)\W+\Z")
 _CONTENT_KEY = re.compile(r"(?i)title|name|heading|text|content|body|snippet|answer|question")
 _CUT_SHORT = re.compile(r"\W{0,3}\w{0,30} ?(?:\.\.\.|…)")
 _RUNS_IN, _RUNS_ON = re.compile(r"[^\W\d],? *\Z"), re.compile(r" *[^\W\d]")
 _AROUND = 60
+_LONG_TEXT, _FEW_OPENINGS = 2_000, 50
 _LONG_NOTE = 60  # In characters.
 _PHRASE, _SENTENCE = 3, 6  # In words.
 
@@ -160,14 +163,16 @@ def _unescaped(text: str) -> tuple[str, Callable[[int], int]]:
         shifts.append(shifts[-1] + len(escape[0]) - 1)
         return sign or html.unescape(escape[0])[:1] or " "
 
-    return _ESCAPE.sub(read, text), lambda at: at + shifts[bisect_left(places, at)]
+    plain = _ESCAPE.sub(read, text) if "\\" in text or "&" in text else text
+    return plain, lambda at: at + shifts[bisect_left(places, at)]
 
 
 def _occurrences(text: str, root: _Node) -> Iterator[tuple[int, int, int, str]]:
     """Start, end, number of words and name of each argument in `text`. It never steps back."""
     node, start, end, depth = root, 0, 0, 0
     longest = None
-    for word in _WORD.finditer(text + " _"):  # The last word ends a match that is under way.
+    # The last word ends a match that is under way.
+    for word in _words(text + " _", root, lambda: depth > 0):  # noqa: B023
         folded = word[0].casefold() if word.start() < len(text) else ""
         if depth and folded not in node.next:
             if node.key is None and depth >= _PHRASE and _CUT_SHORT.match(text, end):
@@ -182,19 +187,42 @@ def _occurrences(text: str, root: _Node) -> Iterator[tuple[int, int, int, str]]:
                 longest = start, end, depth, node.key
 
 
+def _words(text: str, root: _Node, matching: Callable[[], bool]) -> Iterator[re.Match[str]]:
+    """The words of `text`. Between matches, a long one is skipped to the next that may open one."""
+    folded = text.casefold()
+    if len(text) < _LONG_TEXT or len(root.next) > _FEW_OPENINGS or len(folded) != len(text):
+        yield from _WORD.finditer(text)
+        return
+    position, openings = 0, re.compile("|".join(map(re.escape, root.next)))
+    while True:
+        if not matching():
+            if not (opening := openings.search(folded, position)):
+                return
+            position = opening.start()
+            if position and (around := _WORD.match(text, position - 1)) and around.end() > position:
+                position = around.end()  # It is inside another word.
+                continue
+        if not (word := _WORD.search(text, position)):
+            return
+        yield word
+        position = word.end()
+
+
 def _surroundings(text: str, start: int, end: int) -> tuple[str, str, str, str]:
     """The line before and after a span, and of those the signs up to the nearest word."""
     before = text[max(start - _AROUND, 0) : start].rpartition("\n")[2]
     after = (text[end : end + _AROUND] + "\n" * (end + _AROUND > len(text))).partition("\n")
     rest = after[0] + after[1]
-    left, right = (re.split(r"\w", side, maxsplit=1)[0] for side in (before[::-1], rest))
+    left, right = _LETTER.split(before[::-1], 1)[0], _LETTER.split(rest, 1)[0]
     return before, rest, left[::-1], right
 
 
 def _repeats_value(text: str, start: int, end: int, words: int, key: str) -> bool:
-    before, _, left, right = _surroundings(text, start, end)
     if words >= _SENTENCE and end - start > 2 * _SENTENCE:
         return True
+    if _GOES_ON.match(text, end):
+        return False
+    before, _, left, right = _surroundings(text, start, end)
     if end - start == 1 and not (key and key.casefold() in before[-len(key) - 5 :].casefold()):
         return False  # One digit is in many a record by chance.
     if words < _PHRASE and re.match(r"""["']\s*:""", right):

@@ -16,6 +16,8 @@ _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 
 def clean(text: str) -> str:
     """Replace NULs and lone surrogates, which databases and JSON reject. Offsets hold."""
+    if text.isascii() and "\x00" not in text:
+        return text  # Many times faster to tell.
     return _UNSTORABLE.sub("\ufffd", text)
 
 
