@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 from rag_guard.scorers.quick.examination import Examination
 from rag_guard.scorers.quick.signals import Signal, Weights, combined, grade
-from rag_guard.scorers.text.passages import SourceCache
 from rag_guard.types.assessment import Span
 from training.datasets import FIT_SETS, Case, claim_label, masked
 
@@ -61,9 +60,9 @@ def examine(cases: Sequence[Case]) -> list[Example]:
 
 
 def _examine(cases: Sequence[Case]) -> list[Example]:
-    passages, examples = SourceCache(), []
+    examples = []
     for case in cases:
-        examination = Examination(case.exchange, passages)
+        examination = Examination(case.exchange)
         claims = [
             (
                 Span(claim.statement.start, claim.statement.end),

@@ -2,8 +2,9 @@
 
 `scorer` is the entry. For one exchange, `examination` runs steps 1 to 4:
 
-1. `scorers.text` cuts the answer into claims. `context` has it cut each passage into *units*
-   (sentences, cells and fields), and sorts the sources by what each can support.
+1. `scorers.text` cuts the answer into claims. `sources` chooses what to read of the passages, and
+   has that cut into *units* (sentences, cells and fields). `context` sorts the sources by what
+   each can support.
 2. `alignment` finds the few units that a claim could rest on.
 3. The checks compare the two: `values`, `measures`, `names`, `polarity`, `wording` and
    `conversation`. Each raises *signals*: signs of a fault, with the features that `features`
@@ -14,9 +15,12 @@
    the claim is undecided.
 5. `signals` weighs the features with `weights.json`, into the risk of each claim and the answer.
 6. `scorer` writes each claim's status and reason, and adds the findings of `citations`.
+
+A stream checks many times, and `memory` keeps the work of steps 1 to 4 between those checks.
 """
 
+from rag_guard.scorers.quick.memory import Memory
 from rag_guard.scorers.quick.scorer import Analysis, QuickScorer, Reading
 from rag_guard.scorers.quick.signals import ClaimRisk, combined, unproven
 
-__all__ = ["Analysis", "ClaimRisk", "QuickScorer", "Reading", "combined", "unproven"]
+__all__ = ["Analysis", "ClaimRisk", "Memory", "QuickScorer", "Reading", "combined", "unproven"]

@@ -21,10 +21,10 @@ _HELD = 0.6
 _NOT_HELD = 0.3
 _LONGEST_TITLE = 200
 _TITLE = re.compile(
-    r"""(?:title|source|file_?name)(?:["']: ?|=)["']([^"\n]{1,200}?)["'][,}> ]"""
-    r"|^(?:#{1,6}|[Tt]itle:|[Ss]ource:) (.{1,200})|^\[([^\]\n]{1,200})\]",
-    re.M,
+    r"""["'=](?:(?<=title.)|(?<=source.)|(?<=filename.)|(?<=file_name.))(?:(?<==)|(?<!=): ?)"""
+    r"""["']([^"\n]{1,200}?)["'][,}> ]"""
 )
+_HEADING = re.compile(r"\n(?:(?:#{1,6}|[Tt]itle:|[Ss]ource:) (.{1,200})|\[([^\]\n]{1,200})\])")
 _OWN_NUMBER = re.compile(
     r"[\[【]\^?(\d{1,3})[\]】]|(?:^|\\n)\W{0,4}(\d{1,3})[.):] "
     r"|(?:id|index|rank|number|source|doc|document|passage|result|chunk|ref|reference|\bn)"
@@ -51,7 +51,8 @@ class SourceNames:
         for passage in self._passages:
             file = (passage.id or "").rpartition("/")[2]
             names += passage.id or "", file, file.rpartition(".")[0]
-            names += map("".join, _TITLE.findall(passage.text))
+            names += _TITLE.findall(passage.text)
+            names += map("".join, _HEADING.findall("\n" + passage.text))
             names += passage.text[:_LONGEST_TITLE].split("\n")[:-1][:1]
             names += [passage.call.name] if passage.call else []
         return {Decoded(name).text.strip("*# ").lower() for name in names}
@@ -62,21 +63,26 @@ def citation_findings(exchange: Exchange, supported: Sequence[Alignment]) -> lis
     cited, passages = markup.cited(exchange.answer)[:_MOST_CITED], exchange.contexts
     if not cited or not all(passage.readable for passage in passages):
         return []
+    count = len(passages)
+    beyond = [n for n in markup.cited(exchange.answer, certain=True)[:_MOST_CITED] if n > count]
+    misplaced = [text for claim in supported for text in _miscited(claim)]
+    if not (beyond or misplaced):
+        return []  # As is usual, which spares reading all of the passages.
     # Citations may go by the sources' own numbers, or by those of an earlier turn.
     own = {int(n) for p in passages for n in re.findall(r"(?<!\d)\d{1,3}(?!\d)", p.id or "")}
     for text in (exchange.question, *(passage.text for passage in passages)):
         own.update(int("".join(found)) for found in _OWN_NUMBER.findall(text))
     earlier = {n for turn in exchange.history for n in markup.cited(turn.content)}
-    count, most = len(passages), sum(_most_sources(p, len(passages)) for p in passages)
+    most = sum(_most_sources(passage, count) for passage in passages)
     retrieved = f"{count} {'was' if count == 1 else 'were'} retrieved"
     findings = [
         ("citation", f"cites passage {n}, but {retrieved if most == count else 'there is none'}")
-        for n in markup.cited(exchange.answer, certain=True)[:_MOST_CITED]
+        for n in beyond
         if n > most and n not in own and n not in earlier
     ]
     by_place = most == count and all(passage.origin == "document" for passage in passages)
     if by_place and 0 not in cited and own.isdisjoint(cited):
-        findings += [("miscitation", text) for claim in supported for text in _miscited(claim)]
+        findings += [("miscitation", text) for text in misplaced]
     return [
         Finding(rule=rule, message=message, advice=_ADVICE)
         for rule, message in list(dict.fromkeys(findings))[:_MOST]

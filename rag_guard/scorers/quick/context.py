@@ -6,9 +6,10 @@ import re
 from collections.abc import Set
 from typing import NamedTuple
 
+from rag_guard.scorers.quick.sources import Excerpt, Sources
 from rag_guard.scorers.text.decoding import Decoded
 from rag_guard.scorers.text.lexicon import Lexicon, lexicon
-from rag_guard.scorers.text.passages import Caption, ParsedSource, SourceCache
+from rag_guard.scorers.text.passages import Caption, ParsedSource
 from rag_guard.scorers.text.records import records, selected
 from rag_guard.scorers.text.tokens import (
     Token,
@@ -18,8 +19,6 @@ from rag_guard.scorers.text.tokens import (
 )
 from rag_guard.types.exchange import Exchange, Passage, ToolCall
 
-_PASTED = 500
-"""Characters. A longer message of the user holds a document, which the answer may be about."""
 _RECENT_TURNS = 8
 _LONGEST_TURN = 4_000
 _LONGEST_ARGUMENTS = 2_000
@@ -81,34 +80,47 @@ class ClaimContext(NamedTuple):
         return self._replace(sources=self.sources | own, foreign=self.foreign | others)
 
 
-def text_of(passage: Passage) -> str:
-    """What is read of a passage as a source, for any claim or for some."""
-    if passage.origin == "user":
-        return passage.text if len(passage.text) > _PASTED else ""
-    return passage.evidence or passage.text
-
-
 def tool_words(passage: Passage) -> str:
     """The name of the tool that returned `passage`, in plain words."""
     return _WORD_BREAK.sub(" ", passage.call.name).lower() if passage.call else ""
 
 
-def read_context(
-    exchange: Exchange,
-    languages: dict[int, str | None],
-    question: list[Token],
-    answer: str,
-    words: Lexicon,
-    reader: SourceCache,
-) -> ClaimContext:
-    """`languages` has that of each passage to be read, by its index."""
+class Background(NamedTuple):
+    """What a claim is read against before any source is, and the caption of each."""
+
+    context: ClaimContext
+    captions: dict[int, Caption]
+
+
+def read_background(exchange: Exchange, question: str, words: Lexicon) -> Background:
+    """`question` is the part of the exchange's that counts."""
+    asking = tokenize(question, words)
     turns = [turn.content for turn in exchange.history if turn.role == "user"]
     turns += [passage.text for passage in exchange.contexts if passage.origin == "user"]
     recent = [*dict.fromkeys([*turns, exchange.question])][-_RECENT_TURNS:]
-    typed = [tokenize(Decoded(turn[:_LONGEST_TURN]).text, words) for turn in recent]
-    known = [token for tokens in (question, *typed) for token in tokens]
+    typed = [
+        asking if turn == question else tokenize(Decoded(turn[:_LONGEST_TURN]).text, words)
+        for turn in recent
+    ]
+    known = [token for tokens in (asking, *typed) for token in tokens]
     mentioned = {token.term for token in known}
-    asked = weighted(question)
+    noted: list[Token] = []
+    captions: dict[int, Caption] = {}
+    for number, passage in enumerate(exchange.contexts):
+        if passage.id and passage.id.startswith("http"):
+            known += tokenize(passage.id[:_LONGEST_TURN], words)
+        if passage.call:
+            arguments = _arguments(passage.call)
+            names = [each for each in arguments if len(each.split()) <= _NAMING_WORDS]
+            for argument in arguments:
+                given = [token for token in tokenize(argument, words) if token.value]
+                (known if argument in names else noted).extend(given)
+            columns = max(map(selected, arguments), key=len, default=())
+            subject = " ".join([tool_words(passage), *names])
+            captions[number] = Caption(subject, columns, passage.echoes)
+            mentioned.update(words.terms(" ".join((subject, *columns))))
+    said_before = [token for token in known if token.value or token.capital]
+    mentioned.update(token.term for token in (*said_before, *noted))
     context = ClaimContext(
         sources={},
         foreign={},
@@ -117,52 +129,51 @@ def read_context(
         pasted=set(),
         unreadable=not all(passage.readable for passage in exchange.contexts),
         instructed=any(passage.origin in ("system", "tool") for passage in exchange.contexts),
-        question=question,
-        asked=asked,
+        question=asking,
+        asked=weighted(asking),
         typed=typed,
-        said_before=[],
+        said_before=said_before,
         applied=[],
-        noted=[],
+        noted=noted,
         mentioned=mentioned,
         on_topic=set(),
         lexicon=words,
-        answer=answer,
+        answer="",
         answered=" ".join(t.content for t in exchange.history if t.role != "user").lower(),
         arguments=" ".join(
             p.call.arguments[:_LONGEST_ARGUMENTS] for p in exchange.contexts if p.call
         ).lower(),
         spoken=[],
     )
-    for number, passage in enumerate(exchange.contexts):
-        if passage.id and passage.id.startswith("http"):
-            known += tokenize(passage.id[:_LONGEST_TURN], words)
-        caption, call = Caption(), passage.call
-        if call:
-            arguments = _arguments(call)
-            names = [each for each in arguments if len(each.split()) <= _NAMING_WORDS]
-            for argument in arguments:
-                given = [token for token in tokenize(argument, words) if token.value]
-                (known if argument in names else context.noted).extend(given)
-            columns = max(map(selected, arguments), key=len, default=())
-            caption = Caption(" ".join([tool_words(passage), *names]), columns, passage.echoes)
-            mentioned.update(words.terms(" ".join((caption.subject, *caption.columns))))
-        if number not in languages:
-            continue
-        if call and (call.failed or call.replaced):
+    return Background(context, captions)
+
+
+def with_sources(
+    background: Background,
+    exchange: Exchange,
+    excerpts: dict[int, tuple[Excerpt, str | None]],
+    reader: Sources,
+) -> ClaimContext:
+    """`excerpts` has what to read of each passage and in which language, by its index."""
+    context = background.context._replace(
+        sources={}, foreign={}, failed={}, replaced={}, pasted=set(), on_topic=set()
+    )
+    for number, (excerpt, language) in excerpts.items():
+        passage = exchange.contexts[number]
+        if (call := passage.call) and (call.failed or call.replaced):
             group = context.replaced if call.replaced else context.failed
         else:
-            group = context.sources if languages[number] == words.language else context.foreign
-        group[number] = reader.read(text_of(passage), lexicon(languages[number]), caption)
+            group = context.sources if language == context.lexicon.language else context.foreign
+        caption = background.captions.get(number, Caption())
+        group[number] = reader.read(excerpt, lexicon(language), caption)
         if passage.origin == "user":
             context.pasted.add(number)
-    context.said_before.extend(token for token in known if token.value or token.capital)
-    mentioned.update(token.term for token in (*context.said_before, *context.noted))
-    least = _ON_TOPIC * sum(asked.values())
+    least = _ON_TOPIC * sum(context.asked.values())
     context.on_topic.update(
         number
         for number, source in context.sources.items()
         # A tool was called for this conversation, whatever words its result has.
-        if exchange.contexts[number].call or weight_in(asked, source.holding) > least
+        if exchange.contexts[number].call or weight_in(context.asked, source.holding) > least
     )
     return context
 

@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections import deque
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from copy import copy
-from typing import NamedTuple
 
 from rag_guard._util import deadline
 from rag_guard.scorers.quick.alignment import Alignment
-from rag_guard.scorers.quick.citations import SourceNames
-from rag_guard.scorers.quick.context import read_context, text_of
+from rag_guard.scorers.quick.context import read_background, with_sources
 from rag_guard.scorers.quick.conversation import Calls, context_for, is_users_own
 from rag_guard.scorers.quick.features import Features, saturated
 from rag_guard.scorers.quick.measures import schedule_signals
+from rag_guard.scorers.quick.memory import Checked, Step, work_on
 from rag_guard.scorers.quick.names import name_signals
 from rag_guard.scorers.quick.polarity import (
     denial_signals,
@@ -27,32 +26,33 @@ from rag_guard.scorers.quick.signals import (
     EXAMPLE,
     REWORDED,
     TRANSLATED,
+    UNREAD,
     UNREADABLE,
     Signal,
     SourcePlace,
 )
 from rag_guard.scorers.quick.support import is_borne_out
 from rag_guard.scorers.quick.values import value_signals
-from rag_guard.scorers.quick.wording import Wording, opposite_signals, overreach_signals
+from rag_guard.scorers.quick.wording import OPENING, Wording, opposite_signals, overreach_signals
 from rag_guard.scorers.text.claims import ParsedAnswer, Statement
 from rag_guard.scorers.text.decoding import Decoded
 from rag_guard.scorers.text.language import languages_of
 from rag_guard.scorers.text.lexicon import lexicon
-from rag_guard.scorers.text.passages import SourceCache
+from rag_guard.scorers.text.segmentation import sentences
 from rag_guard.scorers.text.tokens import (
     MINOR,
     firm_values,
     has_denial,
     has_role,
-    tokenize,
     weight_in,
-    weighted,
 )
 from rag_guard.scorers.text.values import Value
 from rag_guard.types.assessment import Span
 from rag_guard.types.exchange import Exchange
 
 _IN_ANY_LANGUAGE = ("missing_value", "missing_identifier", "stale_value")
+_OF_THE_ANSWER = (*_IN_ANY_LANGUAGE, "misplaced_value", "verdict", "action")
+"""The checks that read the rest of the answer too, and so run again when it has grown."""
 _SUMS = (CALCULATED, DERIVED)
 _LONGEST_QUESTION = 1_000
 _ON_TOPIC = 0.3
@@ -68,41 +68,44 @@ _USUAL_LOG = 0.7
 _MOSTLY = 0.5
 
 
-class Checked(NamedTuple):
-    """A claim and the signals about it."""
-
-    alignment: Alignment
-    signals: list[Signal]
-    undecided: str
-    """Why it is undecided even if no signal holds; empty if its evidence says as much."""
-
-
 class Examination:
     """One exchange, read."""
 
-    def __init__(self, exchange: Exchange, passages: SourceCache) -> None:
+    def __init__(self, exchange: Exchange) -> None:
+        work, self._partial = work_on(exchange)
+        self._work = work
         self.answer = Decoded(exchange.answer)
+        answer = self.answer.text
         # Instructions come first, and the question proper last.
         question = Decoded(exchange.question[-_LONGEST_QUESTION:]).text
-        texts = {n: text for n, p in enumerate(exchange.contexts) if (text := text_of(p)).strip()}
-        self.language, found = languages_of(self.answer.text, question, list(texts.values()))
-        self.languages = dict(zip(texts, found, strict=True))
+        chosen, self._vague = work.sources.select(exchange.contexts, question, answer)
+        excerpts = dict(sorted(chosen.items()))
+        samples = [work.sources.text(excerpt) for excerpt in excerpts.values()]
+        self.language, found = languages_of(answer, question, samples)
+        self.languages = dict(zip(excerpts, found, strict=True))
+        """Those of the passages that are read."""
         words = lexicon(self.language)
-        asking = tokenize(question, words)
-        asked = weighted(asking)
-        read = ParsedAnswer(self.answer.text, asked, words, SourceNames(exchange.contexts))
+        if words not in work.backgrounds:
+            work.backgrounds[words] = read_background(exchange, question, words)
+        background = work.backgrounds[words]
+        asking, asked = background.context.question, background.context.asked
+        known = work.sentences.setdefault(words, {})
+        read = ParsedAnswer(answer, asked, words, work.names, known)
         polite = None if read.statements or not asked else read.polite_verdict()
         self.statements, self.abstains = [polite] if polite else read.statements, read.abstains
         self._done = read.done
 
-        needed = self.languages if self.statements or self._done else {}
-        context = read_context(exchange, needed, asking, self.answer.text, words, passages)
-        context.spoken.extend(t for each in self.statements for t in each.tokens if t.value)
+        numbers = excerpts if self.statements or self._done else ()
+        needed = {number: (excerpts[number], self.languages[number]) for number in numbers}
+        spoken = [token for each in self.statements for token in each.tokens if token.value]
+        context = with_sources(background, exchange, needed, work.sources)
+        context = context._replace(answer=answer, spoken=spoken, applied=[])
         self._calls = Calls(exchange, self.statements, context)
         context.applied.extend(self._calls.applied)
         if self._calls.reports_action:
             # What the model wrote may be what it did, as in an edit of a file.
-            context.said_before.extend(context.noted)
+            context = context._replace(said_before=context.said_before + context.noted)
+        self._setting = (words, self._calls.reports_action, *context.all_sources.items())
         self._called = any(passage.call for passage in exchange.contexts)
         # A failed call shows why it failed, which only an answer that says so can draw on.
         self.context = context.admitting(context.failed) if self._calls.admits_failure else context
@@ -149,20 +152,59 @@ class Examination:
         if self._done and (signal := self._calls.of_completion()):
             done = Alignment(Statement(*self._done, [], "sentence"), self.context)
             yield Checked(done, [signal._replace(marks=(self._done,))], REWORDED)
-        earlier: deque[Value] = deque(maxlen=_EARLIER_VALUES)
-        for statement in self.statements:
+        earlier: tuple[Value, ...] = ()
+        # What stands before a stream's latest sentence is there only to explain it.
+        spans = sentences(self.answer.text) if self._partial else []
+        new_from = spans[-1].start if spans else 0
+        texts = [self.answer.text[each.start : each.end] for each in self.statements]
+        counts = Counter(texts)
+        for statement, text in zip(self.statements, texts, strict=True):
             deadline.stop_if_late()
-            claim = Alignment(statement, context_for(statement, self.context))
-            signals, undecided = self._check(claim, earlier)
-            if claim.coverage * claim.weight > _RESTS_ON and claim.coverage > _ON_TOPIC:
-                self.context.on_topic.add(claim.candidates[0].passage)
+            # The same words may be said again of something else.
+            is_new = statement.end > new_from or counts[text] > 1
+            step = self._step(statement, text, earlier, is_new=is_new)
+            claim, earlier = step.checked.alignment, step.earlier
+            self.context.on_topic.update(step.on_topic)
+            self.unseen += step.novelty
             self._said.update(claim.terms, statement.understood)
             for place in _rests_on(claim):
                 self._rested_on.update(place.unit.holds(self.context.asked.keys()))
-            yield Checked(claim, signals, undecided)
-            earlier.extendleft(firm_values(claim.tokens[at] for at in sorted(claim.confirmed)))
+            yield step.checked
 
-    def _check(self, claim: Alignment, earlier: Sequence[Value]) -> tuple[list[Signal], str]:
+    def _step(
+        self, statement: Statement, text: str, earlier: tuple[Value, ...], *, is_new: bool
+    ) -> Step:
+        """Checks a claim, unless an earlier check of the same stream has."""
+        work, context = self._work, self.context
+        wording = context.lexicon, text, statement.lead
+        is_first = statement is self.statements[0], statement.start < OPENING
+        key = (
+            wording,
+            statement.setting,
+            is_first,
+            self._setting,
+            earlier,
+            *sorted(context.on_topic),
+        )
+        if step := (None if is_new else work.latest.get(wording)) or work.steps.get(key):
+            work.latest[wording] = step
+            return step._replace(checked=step.checked.at(statement))
+        claim = Alignment(statement, context_for(statement, context))
+        signals, undecided, novelty = self._check(claim, earlier)
+        on_topic = frozenset(context.on_topic)
+        if claim.coverage * claim.weight > _RESTS_ON and claim.coverage > _ON_TOPIC:
+            on_topic |= {claim.candidates[0].passage}
+        values = firm_values(claim.tokens[at] for at in sorted(claim.confirmed, reverse=True))
+        earlier = (*values, *earlier)[:_EARLIER_VALUES]
+        step = Step(Checked(claim, signals, undecided), novelty, on_topic, earlier)
+        work.latest[wording] = step
+        alone = not any(signal.check in _OF_THE_ANSWER for signal in signals)
+        if alone and context.sources and not context.failed:
+            work.steps[key] = step
+        return step
+
+    def _check(self, claim: Alignment, earlier: Sequence[Value]) -> tuple[list[Signal], str, float]:
+        """Its signals, why it is undecided without them, and its novelty."""
         statement, context = claim.statement, claim.context
         signals = [*schedule_signals(claim), *value_signals(claim, earlier)]
         readable, wording = _is_readable(claim), Wording(claim)
@@ -174,14 +216,15 @@ class Examination:
             signals += [*opposite_signals(claim), *overreach_signals(claim)]
             signals += self._verdict_signals(claim)
         signals += self._calls.signals(claim, first=statement is self.statements[0])
-        if context.asked and context.lexicon.ordinary:
-            self.unseen += wording.novelty
+        novelty = wording.novelty if context.asked and context.lexicon.ordinary else 0
         shared: Features = {"non_claim": statement.non_claim, "instructed": context.instructed}
         if readable:
             shared = _features(claim, wording) | shared
         for signal in signals:
             signal.features.update(shared | signal.features)
 
+        if any(start < statement.end and statement.start < end for start, end in self._vague):
+            signals = [_in_doubt(signal) for signal in signals]
         if self._repeats_the_user(claim):
             signals = [signal for signal in signals if signal.kind != "invented"]
         elif not context.sources and self._finds_none(claim):
@@ -197,13 +240,13 @@ class Examination:
             ]
         widens = any(signal.check == "overreach" for signal in signals)
         if readable and not widens and self._is_supported(claim):
-            return signals, ""
+            return signals, "", novelty
         reasons = (
             (context.unreadable, UNREADABLE),
             (not readable, TRANSLATED),
             (statement.form == "code", EXAMPLE),
         )
-        return signals, next((undecided for applies, undecided in reasons if applies), REWORDED)
+        return signals, next((why for applies, why in reasons if applies), REWORDED), novelty
 
     def _finds_none(self, claim: Alignment) -> bool:
         """Whether it may report a call that returned nothing."""
@@ -269,6 +312,13 @@ class Examination:
         for signal in opposite_signals(question):
             if not (signal.features.get("duty") or signal.features.get("period")):
                 yield signal._replace(marks=marks)
+
+
+def _in_doubt(signal: Signal) -> Signal:
+    """A figure is not wrong for being absent from the few of its places that were read."""
+    if signal.check in ("missing_value", "misplaced_value") and signal.kind in ("number", "date"):
+        return signal._replace(caveat=UNREAD, proof=False)
+    return signal
 
 
 def _features(claim: Alignment, wording: Wording) -> Features:

@@ -17,10 +17,13 @@ from rag_guard.scorers.text.tokens import (
     Token,
     has_role,
     period_of,
+    telling,
 )
-from rag_guard.scorers.text.values import THOUSANDTH, Value, comparable, same
+from rag_guard.scorers.text.values import IDENTIFIERS, THOUSANDTH, Value, comparable, same
 
 _MOST_MATCHES = 12
+_RESTS, _ASIDE = 0.6, 0.5
+"""The shares of a claim's words in the unit that it rests on, and in an unrelated passage."""
 _MOST_PARTS = 15
 _MOST_VALUES = 40
 _MOST_COMPARED = 300
@@ -52,7 +55,22 @@ def matches_of(claim: Alignment, said: Value, leeway: str) -> list[SourcePlace]:
                     for unit, index in occurrences[:_MOST_MATCHES]
                     if source.units[unit] not in units and (plainly or source.units[unit].column)
                 ]
-    return [place for place in found if not place.unit.echo]
+    return [place for place in found if not (place.unit.echo or _is_by_chance(claim, said, place))]
+
+
+def _is_by_chance(claim: Alignment, said: Value, place: SourcePlace) -> bool:
+    """Whether it stands in a passage about something else, while the claim has its own."""
+    if not claim.candidates or said.kind in IDENTIFIERS or place.unit.column:
+        return False
+    best, context = claim.candidates[0], claim.context
+    if place.passage == best.passage or place.passage not in context.sources or place.source.about:
+        return False
+    words = telling(token for token in claim.tokens if not token.value)
+    if len(words) < 2 or len(best.unit.holds(words)) < _RESTS * len(words):
+        return False
+    words |= telling(token for token in context.question if not token.value)
+    in_passage = sum(term in place.source.holding for term in words)
+    return not place.unit.holds(words) and in_passage <= _ASIDE * len(words)
 
 
 def alternatives_of(claim: Alignment, said: Value, leeway: str) -> list[SourcePlace]:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from rag_guard.scorers.quick.citations import citation_findings
-from rag_guard.scorers.quick.context import text_of
-from rag_guard.scorers.quick.examination import Checked, Examination
+from rag_guard.scorers.quick.examination import Examination
 from rag_guard.scorers.quick.features import Check
+from rag_guard.scorers.quick.memory import Checked
 from rag_guard.scorers.quick.signals import (
     REWORDED,
     UNDECIDED,
@@ -19,8 +19,9 @@ from rag_guard.scorers.quick.signals import (
     fitted,
     grade,
 )
+from rag_guard.scorers.quick.sources import text_of
 from rag_guard.scorers.text import markup
-from rag_guard.scorers.text.passages import SourceCache
+from rag_guard.scorers.text.language import languages_of
 from rag_guard.types.assessment import (
     Assessment,
     Claim,
@@ -39,6 +40,7 @@ _ALIKE = "the sources have its words, but may say them of something else"
 _OF_ORIGIN = ("action", "failed_action", "ignored_failure", "promise", "stale_value")
 _LONGEST_QUOTE = 120
 _MOST_WORDS = 5
+_SAMPLE = 1_000
 _NOT_SAID = "the passages do not say this"
 _NO_ACTION = "reports an action that no call's result shows"
 _ABSENT = "says {}, which is in no passage"
@@ -65,7 +67,6 @@ _REASONS_WITH_ALTERNATIVE: dict[Check, str] = {
     "negation": "passage {passage} says the opposite: {given}",
     "verdict": 'says "{}"; passage {passage} says {given}',
 }
-_passages = SourceCache()
 
 
 class Reading(NamedTuple):
@@ -132,14 +133,11 @@ class QuickScorer:
             )
             for claim, (checked, found) in zip(assessment.claims, graded, strict=True)
         )
-        passages = {
-            number: PassageText(text_of(exchange.contexts[number]), examination.languages[number])
-            for number in sorted(examination.context.all_sources)
-        }
+        passages = _passage_texts(exchange, examination) if graded else {}
         return Analysis(assessment, readings, examination.language, passages, examination.unseen)
 
     def _grade(self, exchange: Exchange) -> tuple[Assessment, Examination, list[_Graded]]:
-        examination = Examination(exchange, _passages)
+        examination = Examination(exchange)
         graded = [(each, grade(each.signals, self._weights)) for each in examination.claims()]
         if not graded:
             grounding = Grounding.ABSTAINED if examination.abstains else Grounding.NO_CLAIMS
@@ -161,6 +159,22 @@ class QuickScorer:
             model=self._weights.version,
         )
         return assessment, examination, graded
+
+
+def _passage_texts(exchange: Exchange, examination: Examination) -> dict[int, PassageText]:
+    """With those that share too few words with the answer to be read: they may share a meaning."""
+    languages = {n: examination.languages[n] for n in examination.context.all_sources}
+    unread = {
+        number: text
+        for number, passage in enumerate(exchange.contexts)
+        if number not in examination.languages and (text := text_of(passage)).strip()
+        if not (passage.call and passage.call.replaced)
+    }
+    if unread:
+        samples = [text[:_SAMPLE] for text in unread.values()]
+        found = languages_of(examination.answer.text, exchange.question[-_SAMPLE:], samples)
+        languages |= zip(unread, found.passages, strict=True)
+    return {n: PassageText(text_of(exchange.contexts[n]), languages[n]) for n in sorted(languages)}
 
 
 def _claim(

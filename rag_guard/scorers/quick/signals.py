@@ -22,6 +22,7 @@ EXAMPLE = "it may be an example"
 REWORDED = "it is not in the words of the sources"
 TRANSLATED = "it may rest on a source in another language"
 UNREADABLE = "it may rest on a source that cannot be read"
+UNREAD = "it may rest on any of many rows or passages"
 _SIBLINGS = 12
 _MOST_LOG_ODDS = 9
 _LEAST_LOG_ODDS = -30

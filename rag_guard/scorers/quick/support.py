@@ -69,6 +69,9 @@ def _says(claim: Alignment, part: list[int], place: SourcePlace, turned: bool) -
     unit, tokens = place.unit, [claim.tokens[index] for index in part]
     if unit.blank or unit.echo:
         return False
+    shares_a_word = not unit.terms.isdisjoint([token.term for token in tokens])
+    if not (shares_a_word or any(claim.placed[i].unit is unit for i in claim.placed.keys() & part)):
+        return False
     words = []
     for index, token in zip(part, tokens, strict=True):
         given = claim.placed.get(index)
@@ -81,9 +84,6 @@ def _says(claim: Alignment, part: list[int], place: SourcePlace, turned: bool) -
     spare = [token for token in words if token.term not in held]
     if not _are_fillers(claim, spare, part, place):
         return False
-    shares_a_word = not unit.terms.isdisjoint(token.term for token in tokens)
-    if not (shares_a_word or any(claim.placed[i].unit is unit for i in claim.placed.keys() & part)):
-        return False
     said = content(tokens)
     fitting = max(clauses_of([place]), key=lambda c: len(c.terms.keys() & said), default=None)
     denied = is_denied(tokens) or has_denial(claim.lead_in)
@@ -95,10 +95,13 @@ def _says(claim: Alignment, part: list[int], place: SourcePlace, turned: bool) -
 def _held(terms: set[str], place: SourcePlace) -> set[str]:
     """Those of `terms` that the unit has, with its row, its heading and the call it answers."""
     unit = place.unit
+    if not unit.column:
+        groups = (unit.terms, place.source.about, *(near for near, _ in unit.scope))
+        return terms - terms.difference(*groups)
     cells = [unit, *(cell for cell in unit.siblings if cell.truth is None and not cell.blank)]
     # A record says "late delivery" as LATE_DELIVERY.
     codes = (t.value.key for cell in cells for t in cell.tokens if t.value and "_" in t.value.key)
-    spelled = place.source.lexicon.terms(" ".join(codes).replace("_", " ")) if unit.column else ()
+    spelled = place.source.lexicon.terms(" ".join(codes).replace("_", " "))
     around = place.source.about.union(spelled, *unit.subject, *(cell.terms for cell in cells))
     return {term for term in terms if term in around or unit.understood(term)}
 
@@ -106,6 +109,11 @@ def _held(terms: set[str], place: SourcePlace) -> set[str]:
 def _are_fillers(claim: Alignment, spare: list[Token], part: list[int], place: SourcePlace) -> bool:
     """Whether the words that the evidence lacks are few, ordinary, and change nothing."""
     lexicon = claim.context.lexicon
+    rarities = [lexicon.rarity(token.term) for token in spare]
+    # Where a word is a character or two, and has no capital, any of them may be a name.
+    most = 0 if lexicon.table.get("unspaced") else _SPARE * _size(claim.tokens, part)
+    if spare and (max(rarities) > _ORDINARY or sum(rarities) > most):
+        return False
     for token in spare:
         written = claim.context.answer[token.start : token.end].lower()
         is_name = token.capital and token is not claim.tokens[0]
@@ -114,10 +122,7 @@ def _are_fillers(claim: Alignment, spare: list[Token], part: list[int], place: S
         ranks = token.sides or written in lexicon.listed("superlatives")
         if is_name or is_state or ranks or _alters(claim, token, place):
             return False
-    rarities = [lexicon.rarity(token.term) for token in spare]
-    # Where a word is a character or two, and has no capital, any of them may be a name.
-    most = 0 if lexicon.table.get("unspaced") else _SPARE * _size(claim.tokens, part)
-    return max(rarities, default=0) <= _ORDINARY and sum(rarities) <= most
+    return True
 
 
 def _alters(claim: Alignment, token: Token, place: SourcePlace) -> bool:

@@ -43,7 +43,7 @@ _BRIEF = 3.5
 _LONG = 6.5
 _ECHOED = 0.25
 _MANY_UNITS = 18
-_OPENING = 5
+OPENING = 5
 _QUOTED = re.compile(r"""(?:["“]|(?<!\S)(?=#[a-z]))((?<=["“])[^"”\n]{4,40}(?=["”])|#[\w-]+)""")
 """A button's or a channel's name, which a writer takes from a source."""
 _RELATED = 0.4
@@ -228,7 +228,7 @@ class Wording:
             "inferred_values": bool(claim.inferred),
             "item": statement.form == "item",
             "rare_words": saturated(sum(self.rarity(t) > _RARE for t in lacking), 4),
-            "opens_answer": statement.start < _OPENING,
+            "opens_answer": statement.start < OPENING,
             "unknown_words": min(sum(self.rarity(t) == 1 for t in lacking), _SEVERAL),
             "denies": denies,
             "denies_the_unknown": denies and is_brief and bool(marks) and not claim.confirmed,

@@ -10,6 +10,7 @@ A text is read in this order, and every step keeps the way back to the original'
 5. `passages` indexes a passage by its sentences, cells and fields. `claims` reads an answer as
    statements, less the small talk and refusals that `non_claims` finds with `speech_acts`.
 
+Of many or long passages, `selection` finds the `sections` that are worth reading in this way.
 `topic` stands apart: it says how far one text is about another.
 """
 

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Container, Iterator
+from collections.abc import Container, Hashable, Iterator
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
+
+from msgspec.structs import replace
 
 from rag_guard._util import deadline
 from rag_guard.scorers.text import markup
@@ -14,6 +16,8 @@ from rag_guard.scorers.text.lexicon import Lexicon, common, lower
 from rag_guard.scorers.text.non_claims import (
     QUESTION,
     SOURCE_LIST,
+    Part,
+    Said,
     asks,
     asserted,
     completion,
@@ -91,20 +95,51 @@ class Statement:
     non_claim: float = 0.0
     """The chance that it is small talk or a refusal; 0 in a language without fitted weights."""
 
+    @property
+    def setting(self) -> Hashable:
+        """All that sets it apart from the same words, under the same lead, at another place."""
+        read = (self.form, self.short, self.verdict, self.label, self.after_refusal, self.chatty)
+        return read, self.non_claim, len(self.tokens), *self.understood.items()
+
+
+class _Sentence(NamedTuple):
+    """A sentence as it was read, at `start`."""
+
+    start: int
+    tokens: list[Token]
+    said: Said
+
+    def at(self, start: int) -> _Sentence:
+        """A copy, since a check changes the tokens of its claim."""
+        shift = start - self.start
+        moved = {id(t): replace(t, start=t.start + shift, end=t.end + shift) for t in self.tokens}
+        parts = [Part([moved[id(t)] for t in part], chance) for part, chance in self.said.parts]
+        return _Sentence(start, [*moved.values()], Said(parts, self.said.abstains))
+
+
+KnownSentences = dict[tuple[str, Form, bool], _Sentence]
+"""By their text and form, and whether they follow a refusal."""
+
 
 class ParsedAnswer:
     """The statements of an answer, and whether it declines to answer anything.
 
-    `sources` holds the ids and titles of its passages in lower case, which it may cite.
+    `sources` holds the ids and titles of its passages in lower case, which it may cite. `known`
+    keeps its sentences for other answers to the same question, such as the parts of a stream.
     """
 
     def __init__(
-        self, text: str, question: dict[str, float], lexicon: Lexicon, sources: Container[str] = ()
+        self,
+        text: str,
+        question: dict[str, float],
+        lexicon: Lexicon,
+        sources: Container[str] = (),
+        known: KnownSentences | None = None,
     ) -> None:
         text = without_names(TAG.sub(lambda tag: "\n" * len(tag[0]), text), sources)
         self.done: Span | None = None
         """A bare "Done!" or "All set", which is no statement and yet reports a success."""
-        self._asking = False
+        self._asking, self._known = False, {} if known is None else known
         self.statements: list[Statement] = []
         self.abstains = False
         self._text, self._asked, self._lexicon = text, question, lexicon
@@ -226,22 +261,9 @@ class ParsedAnswer:
                 start, text = start + done[1], text[done[1] :]
                 skipped = len(text) - len(text.lstrip("*_").lstrip(" .!,:;—–-。！，："))
                 start, text, written = start + skipped, text[skipped:], written[done[1] + skipped :]
-        tokens = tokenize(text, self._lexicon, start)
-        if form == "lead-in" and _is_title(text):
-            for token in tokens:
-                token.capital = False
-        for zone in ZONE.finditer(text) if any(token.capital for token in tokens) else ():
-            for token in tokens:
-                token.capital &= not zone.start() <= token.start - start < zone.end()
-        said = asserted(
-            text,
-            tokens,
-            start,
-            self._lexicon,
-            self._asked,
-            after_refusal=self.abstains,
-            listed=form in ("item", "cell"),
-        )
+        if (read_as := (text, form, self.abstains)) not in self._known:
+            self._known[read_as] = self._sentence(text, start, form)
+        _, tokens, said = self._known[read_as].at(start)
         # In a table, "None" and "N/A" are values.
         self.abstains |= said.abstains and not (form == "cell" and len(tokens) <= 2)
         # The titles and file names in a list of sources come from outside the passages' text.
@@ -269,6 +291,25 @@ class ParsedAnswer:
             if whole and form != "lead-in" and (label := _LABEL.match(text)):
                 statement.label = sum(t.end <= start + label.end() for t in statement.tokens)
         self._previous = weighted(tokens)
+
+    def _sentence(self, text: str, start: int, form: Form) -> _Sentence:
+        tokens = tokenize(text, self._lexicon, start)
+        if form == "lead-in" and _is_title(text):
+            for token in tokens:
+                token.capital = False
+        for zone in ZONE.finditer(text) if any(token.capital for token in tokens) else ():
+            for token in tokens:
+                token.capital &= not zone.start() <= token.start - start < zone.end()
+        said = asserted(
+            text,
+            tokens,
+            start,
+            self._lexicon,
+            self._asked,
+            after_refusal=self.abstains,
+            listed=form in ("item", "cell"),
+        )
+        return _Sentence(start, tokens, said)
 
     def _states_something(self, tokens: list[Token], form: Form, text: str) -> bool:
         new = [token for token in tokens if token.term not in self._asked]

@@ -89,7 +89,7 @@ def languages_of(answer: str, question: str, passages: Sequence[str]) -> Languag
     """Passages get another language than the answer only where both clearly differ."""
     passages = [Decoded(passage).text for passage in passages]
     answer = _prose(answer)
-    found = [_of_passage(passage) for passage in passages]
+    found = [language_of_passage(passage) for passage in passages]
     if "zh" in found and _SCRIPTS["ja"].search(answer + question):
         # A Japanese table may hold no kana.
         pairs = zip(passages, found, strict=True)
@@ -179,7 +179,7 @@ def _set_phrases() -> dict[str, list[str]]:
     return index
 
 
-def _of_passage(text: str) -> str | None:
+def language_of_passage(text: str) -> str | None:
     return detect_language(_prose(text)) or ("en" if _looks_english(text) else None)
 
 

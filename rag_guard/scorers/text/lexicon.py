@@ -115,6 +115,7 @@ class Lexicon:
     def __init__(self, language: str | None) -> None:
         self.language = language
         self.table = table(language) if language in languages() else {}
+        self._lists: dict[str, list[str]] = {}
         algorithm = self.table.get("stemmer")
         self._stemmer = Stemmer.Stemmer(algorithm, 0) if algorithm else None
         self._stemmer_lock = Lock()
@@ -125,11 +126,18 @@ class Lexicon:
         self._groups: dict[str, frozenset[str]] = {}
         self._stop = frozenset(self.listed("stop") + self.listed("idioms"))
         self._roles = {role: frozenset(self.listed(role)) for role in _ROLES}
+        self._roles_of: dict[str, list[str]] = {}
+        for role, words in self._roles.items():
+            for word in words:
+                self._roles_of.setdefault(word, []).append(role)
         self._stem_roles = {
             role: frozenset(map(self.stem, self.listed(role))) for role in _STEMMED_ROLES
         }
         groups = [entries(line) for line in self.table.get("synonyms", "").splitlines()]
         self._synonyms = {self.stem(word): self.stem(g[0]) for g in groups for word in g}
+        self._stems: dict[str, list[str]] = {}
+        for stem, term in self._synonyms.items():
+            self._stems.setdefault(term, []).append(stem)
         self._sides: dict[str, list[tuple[str, int]]] = {}
         known = [word for group in groups for word in group] + self._read_scales()
         for name in (*_ROLES, *_STEMMED_ROLES, "stop", "idioms", "failure"):
@@ -171,14 +179,17 @@ class Lexicon:
 
     def listed(self, name: str) -> list[str]:
         """One list of the table; empty if the table lacks it."""
-        return entries(self.table.get(name, ""))
+        if name not in self._lists:
+            self._lists[name] = entries(self.table.get(name, ""))
+        return self._lists[name]
 
     def word(self, text: str) -> Word:
         """The entry for a word or phrase in lower case."""
         word = self.remembered.get(text)
         if word is None:
             word = self._look_up(text[:_LONGEST_WORD])
-            word = word._replace(denies=not word.roles.isdisjoint(("negation", "negative")))
+            if not word.roles.isdisjoint(("negation", "negative")):
+                word = word._replace(denies=True)
             if len(self.remembered) > _REMEMBERED_WORDS:
                 self.remembered.clear()
             if len(text) <= _LONGEST_WORD:
@@ -196,6 +207,10 @@ class Lexicon:
         if name not in self._groups:
             self._groups[name] = frozenset(self.word(word).term for word in self.listed(name))
         return self._groups[name]
+
+    def stems_of(self, term: str) -> list[str]:
+        """The stems of the words that share `term`."""
+        return self._stems.get(term, [term])
 
     def is_participle(self, word: str) -> bool:
         """Whether a word in lower case has the form of "cancelled" or "sent"."""
@@ -241,7 +256,7 @@ class Lexicon:
             return Word(text, 0, frozenset({"pause"}))
         if text.isdecimal() or text in _CURRENCIES:
             return Word(text.lstrip("0") or "0", 0.5 * text.isdecimal(), frozenset({"value"}))
-        roles = {role for role, words in self._roles.items() if text in words}
+        roles = set(self._roles_of.get(text, ()))
         is_stop = text in self._stop
         if "'" in text and not roles and not is_stop:
             bare = self._elision.sub("", text)

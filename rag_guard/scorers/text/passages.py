@@ -7,6 +7,7 @@ import threading
 from collections import OrderedDict, defaultdict
 from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -16,8 +17,17 @@ from rag_guard.scorers.text import markup
 from rag_guard.scorers.text.decoding import Decoded
 from rag_guard.scorers.text.lexicon import Lexicon
 from rag_guard.scorers.text.quantities import quantity_reader
-from rag_guard.scorers.text.records import Field, JsonRecord, is_blank, records, truth
-from rag_guard.scorers.text.segmentation import BULLET, blocks, pieces, rows, sentences, split_block
+from rag_guard.scorers.text.records import Field, JsonRecord, is_blank, read_record, records, truth
+from rag_guard.scorers.text.sections import Section
+from rag_guard.scorers.text.segmentation import (
+    BULLET,
+    Block,
+    blocks,
+    pieces,
+    rows,
+    sentences,
+    split_block,
+)
 from rag_guard.scorers.text.tokens import Token, denial, tokenize, weighted
 from rag_guard.scorers.text.values import Value
 
@@ -31,6 +41,8 @@ _SCALE = re.compile(
 _SUFFIXES = {"s": "sec", "h": "hours"}
 _SHORT_FIELD = 80
 _MOST_TRIES = 50
+_ABOVE = 2_000
+_CAPTION = 60
 _REMEMBERED_CHARACTERS = 250_000
 _PER_PASSAGE = 200
 _REMEMBERED_HASHES = 2_000
@@ -101,12 +113,14 @@ class Unit:
 
 
 class ParsedSource:
-    """One passage, read in one language. Nothing changes it once it is built."""
+    """One passage, or some sections of it, read in one language. Nothing changes it once built."""
 
-    def __init__(self, passage: str, lexicon: Lexicon, caption: Caption) -> None:
-        decoded = Decoded(passage)
+    def __init__(
+        self, decoded: Decoded, lexicon: Lexicon, caption: Caption, units: list[Unit], lower: str
+    ) -> None:
+        """`lower` is all of the passage in lower case."""
         self.text, self.original, self.lexicon = decoded.text, decoded.original, lexicon
-        self.units: list[Unit] = []
+        self.units, self._lower = units, lower
         self.holding: dict[str, list[int]] = {}
         """The units that hold each term."""
         self.values: dict[Value, list[tuple[int, int]]] = {}
@@ -115,16 +129,9 @@ class ParsedSource:
         """The fields that are true, false or null, by the last word of their key."""
         self.columns: dict[tuple[str, int], list[Unit]] = {}
         self.about = set(lexicon.terms(caption.subject))
-        echoes = caption.echoes[:_MOST_TRIES]
-        for number, unit in enumerate(_UnitReader(self.text, lexicon, caption.columns).units()):
-            deadline.stop_if_late()
-            self.units.append(unit)
+        for number, unit in enumerate(units):
             if unit.column:
                 self.columns.setdefault(unit.column, []).append(unit)
-                unit.subject += (self.about,)
-                if echoes and len(unit.tokens) > unit.key:
-                    start, end = self.original(unit.tokens[unit.key].start, unit.tokens[-1].end)
-                    unit.echo = any(a <= start and end <= b for a, b in echoes)
             for term in unit.terms:
                 self.holding.setdefault(term, []).append(number)
             if (unit.blank or unit.truth is not None) and (words := weighted(unit.tokens)):
@@ -136,10 +143,18 @@ class ParsedSource:
                     self.values.setdefault(value, []).append((number, index))
         self.vocabulary = f" {' '.join(self.holding)} "
         """All terms as one string, in which to look for parts of words."""
-        self._lower = self.text.lower()
-        scaled = _SCALE.search(self._lower) if self.values else None
-        self.scale = 1000 ** (scaled.lastindex or 0) if scaled else 1
+
+    @cached_property
+    def scale(self) -> int:
         """What a caption such as "(in thousands)" makes its figures worth."""
+        # Such a caption stands at the top, or shortly before the figures.
+        end = 0
+        for unit in self.units:
+            if unit.end > end:
+                start, end = max(end - _CAPTION, unit.start - _ABOVE, 0), unit.end + _ABOVE
+                if scaled := _SCALE.search(self._lower, start, end):
+                    return int(1000 ** (scaled.lastindex or 0))
+        return 1
 
     def has(self, text: str) -> bool:
         """Whether `text`, in lower case, occurs in the passage."""
@@ -158,7 +173,7 @@ class ParsedSource:
 
 
 class SourceCache:
-    """Reads passages, and remembers those that recur: a stream checks the same ones many times.
+    """Reads passages, and remembers those that recur, such as a system prompt.
 
     To keep every passage would feed the garbage collector, whose pauses the host pays for.
     """
@@ -173,7 +188,9 @@ class SourceCache:
         key = (passage, lexicon, caption)
         if source := self._read.get(key):
             return source
-        source = ParsedSource(passage, lexicon, caption)
+        decoded = Decoded(passage)
+        units = read_units(decoded, lexicon, caption, Section(0, len(decoded.text)))
+        source = ParsedSource(decoded, lexicon, caption, units, decoded.text.lower())
         if hash(passage) not in self._met:
             if len(self._met) > _REMEMBERED_HASHES:
                 self._met.clear()
@@ -192,28 +209,60 @@ class SourceCache:
         return source
 
 
+def read_units(
+    decoded: Decoded, lexicon: Lexicon, caption: Caption, section: Section
+) -> list[Unit]:
+    """The units of a section, which may be the whole passage."""
+    about, echoes = set(lexicon.terms(caption.subject)), caption.echoes[:_MOST_TRIES]
+    units = []
+    for unit in _UnitReader(decoded.text, lexicon, caption.columns).units(section):
+        deadline.stop_if_late()
+        if unit.end <= section.start:
+            continue  # A lead is read only for what it says of the others.
+        units.append(unit)
+        if unit.column:
+            unit.subject += (about,)
+            if echoes and len(unit.tokens) > unit.key:
+                start, end = decoded.original(unit.tokens[unit.key].start, unit.tokens[-1].end)
+                unit.echo = any(a <= start and end <= b for a, b in echoes)
+    return units
+
+
 class _UnitReader:
     def __init__(self, text: str, lexicon: Lexicon, columns: Sequence[str]) -> None:
         self._text, self._lexicon, self._columns = text, lexicon, columns
         self._keys: dict[str, list[Token]] = {}
         self._title: set[str] = set()
 
-    def units(self) -> Iterator[Unit]:
-        position = 0
-        for record in records(self._text, self._columns):
-            yield from self._prose(position, record.start)
+    def units(self, section: Section) -> Iterator[Unit]:
+        start, end, leads, in_record = section
+        if in_record:
+            yield from self._record(read_record(self._text, [*leads, (start, end)], self._columns))
+            return
+        position, leads = start, tuple(lead for lead in leads if lead[0] < start)
+        for record in records(self._text[:end], self._columns, start):
+            yield from self._prose([*leads, (position, record.start)])
             yield from self._record(record)
-            position = record.end
-        yield from self._prose(position, len(self._text))
+            position, leads = record.end, ()
+        yield from self._prose([*leads, (position, end)])
 
-    def _prose(self, offset: int, stop: int) -> Iterator[Unit]:
-        text = self._text[offset:stop]
-        masked = markup.blank_decoration(text)
+    def _blocks(
+        self, spans: Sequence[tuple[int, int]], *, is_table: bool
+    ) -> Iterator[tuple[int, str, str, Block]]:
+        """Each with the offset of its span, and that span's text as it is and without markup."""
+        for offset, stop in spans:
+            text = self._text[offset:stop]
+            masked = markup.blank_decoration(text)
+            for block in rows(text) if is_table else blocks(text):
+                yield offset, text, masked, block
+
+    def _prose(self, spans: Sequence[tuple[int, int]]) -> Iterator[Unit]:
         header: list[str] = []
         heading: set[str] = set()
         previous: set[str] = set()
-        separator = markup.separator(text)
-        for block in rows(text) if separator else blocks(text):
+        # A section of a table has the header among its leads.
+        separator = markup.separator("\n".join(self._text[a:b].strip() for a, b in spans))
+        for offset, text, masked, block in self._blocks(spans, is_table=bool(separator)):
             line = text[block.start : block.end]
             if markup.is_rule(line):
                 continue

@@ -5,13 +5,16 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import NamedTuple
 
+STRING = r""""(?:[^"\\]++|\\.)*+"?|'(?:[^'\\]++|\\.)*+'?"""
+"""Between either kind of quotation marks, or cut short."""
 _CALL = r"[A-Za-z][\w.]{0,40}\((?:[^()]{1,80}+|\([^()]{0,80}\)){0,4}\)"
 """A printed object, such as `Decimal('1.50')`."""
 _OPENING = re.compile(
-    r"""(?:\[\s{0,40})?\{\s{0,40}(["'])[^"'\n]{1,80}\1\s{0,4}:"""
-    rf"""|\[\s{{0,40}}[(\[]\s{{0,40}}(?:"[^"\n]{{0,200}}"|'[^'\n]{{0,200}}'|[-\d.]{{1,30}}|{_CALL}),"""
+    r"""(?=[\[{])(?:(?:\[\s{0,40})?\{\s{0,40}(["'])[^"'\n]{1,80}\1\s{0,4}:"""
+    rf"""|\[\s{{0,40}}[(\[]\s{{0,40}}(?:"[^"\n]{{0,200}}"|'[^'\n]{{0,200}}'|[-\d.]{{1,30}}|{_CALL}),)"""
 )
 _PART = re.compile(
     r"""(?P<open>[{\[(])|(?P<close>[}\])])|(?:"(?P<double>(?:[^"\\]|\\.)*+)"?"""
@@ -64,13 +67,20 @@ class _Level:
         return (self.key, *self.keys)[:_DEEPEST_KEYS] if self.key else self.keys
 
 
-def records(text: str, columns: Sequence[str] = ()) -> Iterator[JsonRecord]:
+def records(text: str, columns: Sequence[str] = (), position: int = 0) -> Iterator[JsonRecord]:
     """The records of `text`, which may stand among prose. `columns` names the places of rows."""
-    position = 0
-    while ("{" in text or "[" in text) and (opening := _OPENING.search(text, position)):
-        record = _record(text, opening.start(), columns)
+    while (start := next_record(text, position)) is not None:
+        record = read_record(text, [(start, len(text))], columns)
         position = record.end
         yield record
+
+
+def next_record(text: str, position: int) -> int | None:
+    """Where the next record starts."""
+    # A pattern is slow to find that there is no bracket at all.
+    bracketed = position or "{" in text or "[" in text
+    opening = _OPENING.search(text, position) if bracketed else None
+    return opening.start() if opening else None
 
 
 def truth(value: str) -> bool | None:
@@ -98,11 +108,13 @@ def _plain(key: str) -> str:
     return _KEY_BREAK.sub(" ", key[:80]).lower()
 
 
-def _record(text: str, start: int, columns: Sequence[str]) -> JsonRecord:
+def read_record(text: str, spans: Sequence[tuple[int, int]], columns: Sequence[str]) -> JsonRecord:
+    """The record that the first of `spans` opens. Whole members may lie between them, unread."""
+    start = spans[0][0]
     levels = [_Level((), (start,))]
     fields: list[Field] = []
     named: list[str] = []
-    for part in _PART.finditer(text, start):
+    for part in chain.from_iterable(_PART.finditer(text, *span) for span in spans):
         level = levels[-1]
         if part["open"]:
             is_row = part["open"] != "{" and level.is_list
@@ -114,7 +126,7 @@ def _record(text: str, start: int, columns: Sequence[str]) -> JsonRecord:
             if len(levels) == 1:
                 return JsonRecord(start, part.end(), fields)
         else:
-            group = next(name for name in ("double", "single", "bare") if part[name] is not None)
+            group = "bare" if part["bare"] else "single" if part["double"] is None else "double"
             if part["key"]:
                 level.key, level.key_start = _plain(part[group]), part.start()
                 continue
@@ -127,4 +139,4 @@ def _record(text: str, start: int, columns: Sequence[str]) -> JsonRecord:
                 named.append(_plain(part[group]))
             key_start = level.key_start if level.key else part.start()
             fields.append(Field(keys, *part.span(group), level.records, key_start, place))
-    return JsonRecord(start, len(text), fields)
+    return JsonRecord(start, spans[-1][1], fields)

@@ -8,6 +8,7 @@ from itertools import pairwise
 
 from rag_guard.scorers.text.language import detect_language, languages_of
 from rag_guard.scorers.text.lexicon import UNSPACED, Lexicon, lexicon, lower
+from rag_guard.scorers.text.selection import WHOLE, Index, IndexedPassage
 from rag_guard.scorers.text.tokens import tokenize
 
 RELEVANT = 0.27
@@ -53,6 +54,10 @@ def off_topic(
     opening = tokenize(answer[:40], words)[:1] + tokenize(question[:40], words)[:1]
     if any(token.roles & {"yes", "no", "polar"} for token in opening):
         return False
+    if sum(map(len, passages)) > WHOLE:
+        index = Index({number: IndexedPassage(text) for number, text in enumerate(passages)})
+        found = index.select(question, answer).sections.items()
+        passages = [index.passages[number].excerpt(sections) for number, sections in found]
     languages = languages_of(answer, question, passages)
     if {detect_language(question, languages.answer), *languages.passages} != {languages.answer}:
         return False
