@@ -100,7 +100,8 @@ def spawn(name: str, target: Callable[[], object]) -> threading.Thread:
 class FairSemaphore(ForkSafe):
     """Lets `size` threads in at a time, in order. `Semaphore` lets newcomers jump the line.
 
-    If the line stands still for `stall_seconds`, those who wait go in regardless.
+    If the line stands still for `stall_seconds`, the first in it goes in regardless, and the line
+    moves on behind that one. All at once, they would all be late.
     """
 
     def __init__(self, size: float, stall_seconds: float) -> None:
@@ -111,6 +112,8 @@ class FairSemaphore(ForkSafe):
         self._lock = threading.Lock()
         self._line: deque[threading.Event] = deque()
         self._inside, self._moved_at = 0, 0.0
+        self._extra = 0
+        """The places that stalls have added, until the line is empty."""
 
     @contextmanager
     def turn(self, timeout: float) -> Iterator[None]:
@@ -142,20 +145,26 @@ class FairSemaphore(ForkSafe):
         while not called.wait(
             min(self._moved_at + self._stall_seconds, give_up) - time.monotonic()
         ):
-            if time.monotonic() >= self._moved_at + self._stall_seconds:
-                return
-            if time.monotonic() >= give_up:
+            with self._lock:
+                if self._line and time.monotonic() >= self._moved_at + self._stall_seconds:
+                    self._inside, self._extra = self._inside + 1, self._extra + 1
+                    self._call_next()
+            if not called.is_set() and time.monotonic() >= give_up:
                 raise TimeoutError("too many checks wait for their turn")
 
     def _leave(self, called: threading.Event | None) -> None:
         with self._lock:
             if called and not called.is_set():
                 self._line.remove(called)
-            elif self._line and self._inside <= self._size:
-                self._moved_at = time.monotonic()
-                self._line.popleft().set()
+            elif self._line and self._inside <= self._size + self._extra:
+                self._call_next()
             else:
                 self._inside -= 1
+                self._extra = self._extra if self._line else 0
+
+    def _call_next(self) -> None:
+        self._moved_at = time.monotonic()
+        self._line.popleft().set()
 
 
 class Pool(ForkSafe):

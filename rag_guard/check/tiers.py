@@ -27,7 +27,7 @@ from rag_guard.types.exchange import Exchange
 
 # `quick` needs the interpreter all the time. Dozens of threads that share it gain nothing, but
 # all miss the deadline together, and starve the thread that commits their records.
-_QUICK_AT_ONCE = 4
+_QUICK_AT_ONCE = 2
 # The part of the deadline that it needs to start. Or in a long line, each would only run out.
 _WORTH_STARTING = 0.1
 _UNCHECKED = {"status": ClaimStatus.UNCHECKED, "risk": None, "reason": ""}

@@ -30,13 +30,30 @@ def test_a_crowd_of_threads_takes_turns_and_is_all_checked_and_stored(make_guard
     with ThreadPoolExecutor(200) as threads:
         verdicts = list(threads.map(lambda _: guard.check(**ASKED, answer=RIGHT), range(200)))
     assert {(verdict.action, verdict.stored) for verdict in verdicts} == {("pass", True)}
-    assert max(crowds) <= 4
+    assert max(crowds) <= 2
 
 
 def test_a_thread_that_hangs_inside_does_not_keep_the_others_out():
     semaphore = FairSemaphore(1, stall_seconds=0.05)
     with semaphore.turn(0), ThreadPoolExecutor() as threads:
         assert threads.submit(enter, semaphore, 60).result(30)
+
+
+def test_after_a_stall_the_line_moves_on_one_by_one():
+    semaphore, inside, crowds = FairSemaphore(1, stall_seconds=0.5), [], []
+
+    def visit(name):
+        with semaphore.turn(60):
+            inside.append(name)
+            time.sleep(0.002)
+            crowds.append(len(inside))
+            inside.pop()
+
+    with semaphore.turn(0), ThreadPoolExecutor(8) as threads:
+        list(threads.map(visit, range(8)))
+    assert (len(crowds), max(crowds) <= 2) == (8, True)
+    with semaphore.turn(0), pytest.raises(TimeoutError):
+        enter(semaphore, 0.01)
 
 
 def test_a_wait_for_a_turn_ends_and_leaves_the_line_as_it_was():
