@@ -16,9 +16,10 @@ from typing import Any
 from rag_guard._util import deadline, hooks
 from rag_guard._util.logs import Warnings, describe
 from rag_guard.check import repair, rules
+from rag_guard.check.limits import MAX_ANSWER, Shortened
 from rag_guard.check.policy import Policy
 from rag_guard.check.registry import find_scorers
-from rag_guard.check.request import MAX_ANSWER, Request
+from rag_guard.check.request import Request
 from rag_guard.check.tiers import Scored, Tiers
 from rag_guard.scorers.judge.ledger import Ledger
 from rag_guard.scorers.quick import QuickScorer
@@ -61,13 +62,15 @@ class CheckState:
             **outcome | request.details,
             created_at=datetime.now(UTC),
             question=exchange.question,
-            answer=request.answer[:MAX_ANSWER],
-            text=text[:MAX_ANSWER],
+            answer=request.shortened.text[:MAX_ANSWER],
+            text=Shortened.of(text).text[:MAX_ANSWER],
             contexts=exchange.contexts if request.captured else None,
             history=exchange.history,
             assessments=tuple(self.decisions),
             check_ms=1000 * self.seconds,
         )
+        if request.shortened.cuts:
+            outcome["claims"] = tuple(map(request.shortened.restored, outcome["claims"]))
         # Not validated, since the text is served byte for byte.
         verdict = Verdict.model_construct(**outcome, id=record.id, text=text)
         return Result(verdict, record, request.checkable and not rules.is_empty(exchange.answer))
@@ -105,8 +108,8 @@ class Checker:
         """Pass, flag or block a whole answer."""
         if request.options.get("refused") and stage == Stage.INLINE:
             return self._unscored(Assessment(grounding=Grounding.ABSTAINED), stage)
-        # Passages past the limits are no reason to serve an empty or malformed answer.
-        whole = not request.options.get("unchecked") and len(request.answer) <= MAX_ANSWER
+        # Passages that cannot be read are no reason to serve an empty or malformed answer.
+        whole = not request.options.get("unchecked") and not request.too_long
         if whole and rules.is_empty(request.exchange.answer):
             empty = Assessment(grounding=Grounding.NO_CLAIMS, findings=(rules.EMPTY,))
             return self._unscored(empty, stage)
@@ -118,7 +121,9 @@ class Checker:
     def decide_claims(self, request: Request) -> Decision:
         """Decide on the claims alone, since the rules do not apply to a part of an answer."""
         with deadline.within(self.settings.deadline):
-            return self.policy.decide(self._score(request), Stage.INLINE, request.details["tags"])
+            return self.policy.decide(
+                self._score(request, partial=True), Stage.INLINE, request.details["tags"]
+            )
 
     def enforce(self, state: CheckState, caller: hooks.Caller) -> Result:
         """Serve the answer that has been decided on, or repair it, or fall back."""
@@ -166,10 +171,11 @@ class Checker:
         for tiers in (self.inline, *self.later.values()):
             tiers.close()
 
-    def _score(self, request: Request) -> Scored:
+    def _score(self, request: Request, *, partial: bool = False) -> Scored:
         if request.checkable:
-            return self.inline.score(request.exchange)
-        if request.refusal or len(request.answer) > MAX_ANSWER:
+            with request.memory.offered(request.exchange, partial=partial):
+                return self.inline.score(request.exchange)
+        if request.refusal or request.too_long:
             cause = request.refusal or f"the answer is longer than {MAX_ANSWER:,} characters"
             return Scored(self.inline.last, Assessment.unchecked(cause))
         # A greeting or "I don't know" needs no passages.
@@ -200,7 +206,8 @@ class Checker:
 
     def _trimmed(self, state: CheckState) -> str | None:
         """The answer without its faults, if something useful remains and checks out."""
-        blamed, kept = self.policy.blamed(state.decisions[0].claims), len(state.sent)
+        blamed = self.policy.blamed(state.decisions[0].claims)
+        kept = state.request.shortened.length_of(state.sent)
         if not blamed:
             return None
         rest = repair.trim(state.request.exchange.answer, blamed, kept)[kept:]

@@ -6,7 +6,8 @@ import secrets
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any, TypedDict, get_args
 
@@ -15,16 +16,23 @@ from pydantic_core import from_json, to_json
 
 from rag_guard.check import evidence
 from rag_guard.check.evidence.documents import to_passage
+from rag_guard.check.limits import (
+    MAX_ANSWER,
+    SEARCHED_PASSAGES,
+    Shortened,
+    Surplus,
+    are_too_many,
+    cut,
+    with_less_typed,
+)
 from rag_guard.errors import InputError
+from rag_guard.scorers.quick import Memory
 from rag_guard.settings import OnBlock
 from rag_guard.types.exchange import Exchange, Passage, Turn, clean
 from rag_guard.types.reasoning import without_reasoning
 from rag_guard.types.record import Pipeline
 from rag_guard.types.verdict import Verdict
 
-MAX_ANSWER = 100_000
-MAX_CONTEXT = 2_000_000
-MAX_PASSAGES = 1_000
 MAX_TURNS = 50
 MAX_ID = 200
 MAX_TAG = 200
@@ -79,7 +87,10 @@ class Request:
 
     answer: str
     """As given, to be served byte for byte. `exchange` has the storable form."""
-    exchange: Exchange
+    shortened: Shortened
+    """What is checked and stored of it."""
+    conversation: Exchange
+    """With every passage, however many there are."""
     captured: bool
     """Whether the contexts are known. If not, `exchange` has none."""
     refusal: str | None
@@ -89,6 +100,10 @@ class Request:
     """The fields of the record that come from the caller."""
     given: Mapping[str, Any]
     """The arguments that `exchange` was read from, to read again when one of them changes."""
+    surplus: Surplus | None
+    """The passages, if they are past the limits."""
+    memory: Memory = field(default_factory=Memory)
+    """Shared by the checks of a stream, and of a repair."""
 
     @classmethod
     def parse(
@@ -107,38 +122,48 @@ class Request:
         history, passages = _turns(options.get("history")), None
         messages = None if messages is None else evidence.listed(messages)
         given: dict[str, Any] = {"question": question, "history": history, "messages": messages}
+        refusal = options.get("unchecked")
         try:
-            found = islice(_passages(contexts), MAX_PASSAGES + 1)
-            passages = None if contexts is None else tuple(found)
-            too_much = _context_over_limit(passages or ())
+            passages = _listed(contexts)
         except RecursionError:
-            too_much = "a passage is nested too deeply"
-        given["contexts"] = None if too_much else passages
-        if messages is not None and not too_much:
+            refusal, messages = refusal or "a passage is nested too deeply", None
+        given["contexts"] = passages
+        if messages is not None:
             read = evidence.read(messages, clean(question), passages or ())
-            question, history, found_there = with_messages(read, question, history)
-            passages = passages if found_there is None else found_there
-            too_much = _context_over_limit(passages or ())
-        if too_much:
-            passages = None
-        elif len(question) > MAX_ANSWER:
-            too_much = f"the question is longer than {MAX_ANSWER:,} characters"
-        exchange = Exchange(
-            question=question[:MAX_ANSWER],
-            answer=without_reasoning(answer[:MAX_ANSWER]),
-            contexts=passages or (),
+            question, history, found = with_messages(read, question, history)
+            passages = passages if found is None else found
+        kept, shortened = with_less_typed(passages or ()), Shortened.of(answer)
+        conversation = Exchange(
+            question=cut(question),
+            answer=without_reasoning(shortened.text[:MAX_ANSWER]),
+            contexts=kept,
             history=history,
         )
-        refusal = options.get("unchecked") or too_much
-        captured = passages is not None
-        return cls(answer, exchange, captured, refusal, options, _details(options), given)
+        surplus = Surplus(kept) if are_too_many(kept) else None
+        captured, details = passages is not None, _details(options)
+        return cls(
+            answer, shortened, conversation, captured, refusal, options, details, given, surplus
+        )
+
+    @property
+    def exchange(self) -> Exchange:
+        """What is checked and stored. Passages are chosen only now, off a caller's event loop."""
+        if self.surplus is None:
+            return self.conversation
+        # A `cached_property` would make all requests wait for this one.
+        if "_exchange" not in vars(self):
+            contexts = self.surplus.for_answer(self.conversation)
+            vars(self)["_exchange"] = self.conversation.model_copy(update={"contexts": contexts})
+        exchange: Exchange = vars(self)["_exchange"]
+        return exchange
 
     def about(self, answer: str, *, plain: bool = False) -> Request:
         """The same request with another answer. `plain` says that none of it is reasoning."""
-        read = clean(answer[:MAX_ANSWER])
+        shortened = Shortened(answer) if plain else Shortened.of(answer)
+        read = clean(shortened.text[:MAX_ANSWER])
         read = read if plain else without_reasoning(read)
-        exchange = self.exchange.model_copy(update={"answer": read})
-        return replace(self, answer=answer, exchange=exchange)
+        conversation = self.conversation.model_copy(update={"answer": read})
+        return replace(self, answer=answer, shortened=shortened, conversation=conversation)
 
     def updated(self, changes: Mapping[str, Any]) -> Request:
         """The same request, under the same id, with some arguments of `check` replaced."""
@@ -152,13 +177,29 @@ class Request:
         }
         texts = (arguments.pop(name) for name in ("question", "answer", "contexts", "messages"))
         question, answer, contexts, messages = texts
-        request = Request.parse(question, answer, contexts, arguments, messages)
-        if request.exchange == self.exchange:
-            request = replace(request, exchange=self.exchange)  # Its echoes are known already.
-        # Contexts past the limits were dropped; without new ones, they are still the cause.
-        if "contexts" in changes or "unchecked" in changes:
-            return request
-        return replace(request, refusal=request.refusal or self.refusal)
+        # A stream asks at every sentence, and mostly gets the evidence that it has read already.
+        with suppress(RecursionError):
+            contexts = _listed(contexts)
+        messages = None if messages is None else evidence.listed(messages)
+        arguments["history"] = history = _turns(arguments.get("history"))
+        given = {"question": _text("question", question), "history": history}
+        if not self._was_read_from(given | {"contexts": contexts, "messages": messages}):
+            request = Request.parse(question, answer, contexts, arguments, messages)
+        else:
+            other = Request.parse(None, None, None, arguments)
+            request = self.about(_text("answer", answer))
+            request = replace(
+                request, refusal=other.refusal, options=other.options, details=other.details
+            )
+        # Contexts that could not be read were dropped; without new ones, they are still the cause.
+        cause = None if "contexts" in changes or "unchecked" in changes else self.refusal
+        return replace(request, refusal=request.refusal or cause, memory=self.memory)
+
+    def _was_read_from(self, given: dict[str, Any]) -> bool:
+        try:
+            return self.captured and given == self.given
+        except Exception:  # Messages may hold anything, such as arrays that do not compare.
+            return False
 
     def regenerated(self, result: Any) -> Request:
         """The same request with what `regenerate` returned."""
@@ -170,7 +211,12 @@ class Request:
     @property
     def checkable(self) -> bool:
         """Whether a scorer can be given all of the answer and its passages."""
-        return self.captured and self.refusal is None and len(self.answer) <= MAX_ANSWER
+        return self.captured and self.refusal is None and not self.too_long
+
+    @property
+    def too_long(self) -> bool:
+        """Whether the answer is, even without its reasoning."""
+        return len(self.shortened.text) > MAX_ANSWER
 
 
 def to_passages(contexts: Contexts) -> tuple[Passage, ...] | None:
@@ -207,8 +253,13 @@ def with_messages(
     """The question, history and passages, once what was read in messages has been added."""
     told = set(read.history)
     turns = _turns([*(turn for turn in history if turn not in told), *read.history])
-    passages = read.passages and _within_limits(read.passages)
-    return question or read.question[:MAX_ANSWER], turns, passages
+    passages = read.passages and with_less_typed(read.passages)
+    return question or cut(read.question), turns, passages
+
+
+def _listed(contexts: Contexts) -> tuple[Passage, ...] | None:
+    """No further than they are searched, and one more to show that there were more."""
+    return None if contexts is None else tuple(islice(_passages(contexts), SEARCHED_PASSAGES + 1))
 
 
 def _passages(contexts: Contexts) -> Iterator[Passage]:
@@ -231,26 +282,6 @@ def _text(field: str, value: object) -> str:
     return str(value)
 
 
-def _context_over_limit(passages: tuple[Passage, ...]) -> str | None:
-    if len(passages) > MAX_PASSAGES:
-        return f"there are more than {MAX_PASSAGES:,} passages"
-    if sum(len(passage.text) for passage in passages) > MAX_CONTEXT:
-        return f"the passages are longer than {MAX_CONTEXT:,} characters"
-    return None
-
-
-def _within_limits(passages: tuple[Passage, ...]) -> tuple[Passage, ...]:
-    """Without the oldest of the user's messages, if that is what it takes to be checked."""
-    count, size = len(passages), sum(len(passage.text) for passage in passages)
-    kept = []
-    for passage in passages:
-        if passage.origin == "user" and (count > MAX_PASSAGES or size > MAX_CONTEXT):
-            count, size = count - 1, size - len(passage.text)
-        else:
-            kept.append(passage)
-    return tuple(kept)
-
-
 def _turns(history: Iterable[Any] | None) -> tuple[Turn, ...]:
     messages = [history] if isinstance(history, str) else list(history or ())
     return tuple(filter(None, map(_turn, messages[-MAX_TURNS:])))
@@ -267,7 +298,7 @@ def _turn(message: Any) -> Turn | None:
     content = evidence.get(message, "blocks", "content")
     if content is None and evidence.get(message, "role") is None:
         return None
-    return Turn(role=role, content=evidence.text_of(content)[:MAX_ANSWER])
+    return Turn(role=role, content=cut(evidence.text_of(content)))
 
 
 def _details(options: CheckOptions) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from typing import Any
 
 from rag_guard._util import display
 from rag_guard._util.logs import Warnings, describe
-from rag_guard.check.request import MAX_ANSWER
+from rag_guard.check.limits import MAX_ANSWER
 from rag_guard.check.rules import is_off_topic
 from rag_guard.evaluation.metrics import METRICS, MetricSpec
 from rag_guard.evaluation.metrics.case import Case, Scores, Tools, Unscored

@@ -5,7 +5,8 @@ import asyncio
 import pytest
 
 from rag_guard import InputError, Passage, ToolCall, Turn, read_messages
-from rag_guard.check.request import MAX_CONTEXT, MAX_PASSAGES, Request
+from rag_guard.check.limits import MAX_CONTEXT, MAX_PASSAGES
+from rag_guard.check.request import Request
 from rag_guard.testing import assert_grounded
 from tests.conversation.chat import CHAT, QUESTION, RIGHT, WRONG, called
 

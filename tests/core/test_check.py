@@ -7,7 +7,7 @@ import uvloop
 from pydantic import BaseModel
 
 from rag_guard import AnswerBlocked, Assessment, Claim, InputError, Passage
-from rag_guard.check.request import MAX_ANSWER, MAX_CONTEXT, MAX_PASSAGES
+from rag_guard.check.limits import MAX_ANSWER
 from tests.core.doubles import ASKED, PASSAGE, RIGHT, WRONG, ByWord, Calls, Held, fail, scoring
 
 
@@ -157,21 +157,12 @@ def test_a_late_scorer_can_fail_closed(make_guard):
     assert (verdict.action, verdict.cause) == ("block", "the check missed its deadline")
 
 
-@pytest.mark.parametrize(
-    ("answer", "contexts", "cause"),
-    [
-        ("a" * (MAX_ANSWER + 1), [PASSAGE], "answer is longer"),
-        (RIGHT, ["a" * (MAX_CONTEXT + 1)], "passages are longer"),
-        (RIGHT, ["a"] * (MAX_PASSAGES + 1), "more than 1,000 passages"),
-    ],
-    ids=["answer", "context", "passages"],
-)
-def test_input_past_a_limit_never_reaches_the_scorer(make_guard, answer, contexts, cause):
-    scorer = ByWord()
+def test_an_answer_past_the_limit_never_reaches_the_scorer(make_guard):
+    scorer, answer = ByWord(), "a" * (MAX_ANSWER + 1)
     guard = make_guard(inline=scorer)
-    verdict = guard.check(question="?", answer=answer, contexts=contexts)
+    verdict = guard.check(question="?", answer=answer, contexts=[PASSAGE])
     assert (verdict.grounding, verdict.text, scorer.seen) == ("unchecked", answer, [])
-    assert cause in guard.get(verdict.id).cause
+    assert "answer is longer" in guard.get(verdict.id).cause
 
 
 @pytest.mark.parametrize(

@@ -51,8 +51,8 @@ def test_a_passage_may_have_keys_of_any_type(guard):
     assert guard.check(answer=RIGHT, contexts=[row]).grounding == "supported"
 
 
-def test_passages_without_end_are_refused(guard):
-    assert "passages" in guard.check(answer=RIGHT, contexts=itertools.repeat(PASSAGE)).cause
+def test_passages_without_end_are_read_only_so_far(guard):
+    assert guard.check(answer=RIGHT, contexts=itertools.repeat(PASSAGE)).grounding == "supported"
 
 
 @pytest.mark.parametrize("answer", ["", "No JSON here."])

@@ -7,8 +7,9 @@ from itertools import pairwise
 from pathlib import Path
 
 from rag_guard import Masker, QuickScorer
+from rag_guard.check.limits import MAX_ANSWER
 from rag_guard.check.repair import trim
-from rag_guard.check.request import MAX_ANSWER, Request
+from rag_guard.check.request import Request
 from rag_guard.check.streams.splitter import Splitter, Surroundings
 from rag_guard.scorers.judge.sources import Sources
 from rag_guard.scorers.text import off_topic, sentences

@@ -38,6 +38,8 @@ _RESULTS = ("_result", "_output")
 # The provider runs these itself, and one item holds both the call and its result.
 _HOSTED = ("file_search", "web_search", "code_interpreter", "mcp", "image_generation")
 _BOOKKEEPING = ("reasoning", "mcp_list_tools", "mcp_approval", "additional_tools", "tool_search")
+_LONGEST_PROMPT = 3_000_000
+"""More than any model takes. What is left is still past the limit on passages."""
 _HIDDEN = ("compaction", "item_reference")
 
 
@@ -134,6 +136,9 @@ class _MessageReader:
                 else:
                     texts.append(part)
         if text := SEPARATOR.join(text for text in texts if text.strip()):
+            if len(text) > _LONGEST_PROMPT:
+                text = text[: _LONGEST_PROMPT // 2] + SEPARATOR + text[-_LONGEST_PROMPT // 2 :]
+                self.sources += [UNREADABLE] * (role == "system")
             if role == "system":
                 self._system.append(text)
             else:

@@ -16,8 +16,9 @@ from rag_guard._util.hooks import Caller
 from rag_guard._util.logs import describe
 from rag_guard._util.threads import Pool
 from rag_guard.check import repair
+from rag_guard.check.limits import MAX_ANSWER
 from rag_guard.check.pipeline import Checker, CheckState
-from rag_guard.check.request import MAX_ANSWER, Request
+from rag_guard.check.request import Request
 from rag_guard.check.streams.splitter import Splitter, Surroundings
 from rag_guard.errors import InputError
 from rag_guard.types.assessment import Claim, ClaimStatus, Grounding
@@ -248,8 +249,13 @@ class Gate:
         if self._holding or sentence == self._suspect:
             return False
         before = self._surroundings.before()
-        exchange = self.state.request.about(before + sentence).exchange
-        with self.state.timed(), deadline.within(self.checker.settings.deadline):
+        request = self.state.request.about(before + sentence)
+        exchange = request.exchange
+        with (
+            self.state.timed(),
+            deadline.within(self.checker.settings.deadline),
+            request.memory.offered(exchange, partial=True),
+        ):
             copied = self.checker.inline.needs_only_quick(exchange, start=len(before))
         self._suspect = None if copied else sentence
         return copied

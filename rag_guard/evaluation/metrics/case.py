@@ -69,7 +69,9 @@ class Case:
     def exchange(self) -> Exchange:
         """The row's texts, within the guard's limits."""
         request = self.row.request()
-        if request.refusal or len(request.answer) > len(request.exchange.answer):
+        if request.surplus:
+            raise Unscored("the passages are too many or too long")
+        if request.refusal or request.too_long:
             raise Unscored(request.refusal or "the answer is too long")
         return request.exchange
 
