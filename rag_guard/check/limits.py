@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from rag_guard._util import deadline
 from rag_guard.check.evidence.blocks import UNREADABLE
-from rag_guard.scorers.quick.sources import Sources
+from rag_guard.scorers.quick.sources import SourceReader
 from rag_guard.types.assessment import Claim, Span
 from rag_guard.types.exchange import Exchange, Passage
 from rag_guard.types.reasoning import TAG, reasoning_spans
@@ -102,7 +102,7 @@ class Surplus:
     """
 
     def __init__(self, passages: tuple[Passage, ...]) -> None:
-        self._sources, self._searched = Sources(), list(passages)
+        self._sources, self._searched = SourceReader(), list(passages)
         self._blanks = [_blank(passage) for passage in passages]
         room, count = SEARCHED_CONTEXT, 0
         # The system prompt comes last, and tools' results matter more the later they came.

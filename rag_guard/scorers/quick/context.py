@@ -6,7 +6,7 @@ import re
 from collections.abc import Set
 from typing import NamedTuple
 
-from rag_guard.scorers.quick.sources import Excerpt, Sources
+from rag_guard.scorers.quick.sources import Excerpt, SourceReader
 from rag_guard.scorers.text.decoding import Decoded
 from rag_guard.scorers.text.lexicon import Lexicon, lexicon
 from rag_guard.scorers.text.passages import Caption, ParsedSource
@@ -152,7 +152,7 @@ def with_sources(
     background: Background,
     exchange: Exchange,
     excerpts: dict[int, tuple[Excerpt, str | None]],
-    reader: Sources,
+    reader: SourceReader,
 ) -> ClaimContext:
     """`excerpts` has what to read of each passage and in which language, by its index."""
     context = background.context._replace(

@@ -12,14 +12,14 @@ from rag_guard.scorers.quick.alignment import Alignment
 from rag_guard.scorers.quick.citations import SourceNames
 from rag_guard.scorers.quick.context import Background
 from rag_guard.scorers.quick.signals import Signal
-from rag_guard.scorers.quick.sources import Sources
+from rag_guard.scorers.quick.sources import SourceReader
 from rag_guard.scorers.text.claims import KnownSentences, Statement
 from rag_guard.scorers.text.lexicon import Lexicon
 from rag_guard.scorers.text.values import Value
 from rag_guard.types.assessment import Span
 from rag_guard.types.exchange import Exchange
 
-_offered: ContextVar[list[tuple[Exchange, Work, bool]]] = ContextVar("memory")
+_offered: ContextVar[list[tuple[Exchange, SharedWork, bool]]] = ContextVar("memory")
 
 
 class Checked(NamedTuple):
@@ -55,10 +55,10 @@ class Step(NamedTuple):
     """The values of the latest claims, which a total may add up."""
 
 
-class Work:
+class SharedWork:
     """What has been read for one question and its passages."""
 
-    def __init__(self, exchange: Exchange, sources: Sources) -> None:
+    def __init__(self, exchange: Exchange, sources: SourceReader) -> None:
         self.about = exchange.question, exchange.contexts, exchange.history
         self.sources, self.names = sources, SourceNames(exchange.contexts)
         self.backgrounds: dict[Lexicon, Background] = {}
@@ -73,8 +73,8 @@ class Memory:
     """Keeps the work of one check for the next, for as long as a request lasts."""
 
     def __init__(self) -> None:
-        self._sources = Sources()
-        self._work: Work | None = None
+        self._sources = SourceReader()
+        self._work: SharedWork | None = None
 
     @contextmanager
     def offered(self, exchange: Exchange, *, partial: bool) -> Iterator[None]:
@@ -84,7 +84,7 @@ class Memory:
         """
         work = self._work
         if not work or work.about != (exchange.question, exchange.contexts, exchange.history):
-            work = self._work = Work(exchange, self._sources)
+            work = self._work = SharedWork(exchange, self._sources)
         token = _offered.set([(exchange, work, partial)])
         try:
             yield
@@ -92,9 +92,9 @@ class Memory:
             _offered.reset(token)
 
 
-def work_on(exchange: Exchange) -> tuple[Work, bool]:
+def work_on(exchange: Exchange) -> tuple[SharedWork, bool]:
     """What a `Memory` offers, and whether the answer is partial; else a fresh start."""
     offers = _offered.get([])
     if offers and offers[0][0] is exchange:
         return offers.pop()[1:]
-    return Work(exchange, Sources()), False
+    return SharedWork(exchange, SourceReader()), False

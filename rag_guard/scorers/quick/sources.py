@@ -45,7 +45,7 @@ def text_of(passage: Passage) -> str:
     return passage.evidence or passage.text
 
 
-class Sources:
+class SourceReader:
     """The work on the passages of one check, or of all checks of one stream."""
 
     def __init__(self) -> None:
