@@ -166,14 +166,14 @@ class Request:
         return replace(self, answer=answer, shortened=shortened, conversation=conversation)
 
     def updated(self, changes: Mapping[str, Any]) -> Request:
-        """The same request, under the same id, with some arguments of `check` replaced."""
+        """The same request with some arguments of `check` replaced. Its id stays by default."""
         arguments: Any = {
             **self.options,
             **self.details,
             **self.given,
             "answer": self.answer,
             **changes,
-            "id": self.details["id"],
+            "id": changes.get("id") or self.details["id"],
         }
         texts = (arguments.pop(name) for name in ("question", "answer", "contexts", "messages"))
         question, answer, contexts, messages = texts
