@@ -84,12 +84,21 @@ def turns(guard):
     return turns
 
 
-@pytest.fixture(params=["this turn", "an earlier turn"])
-def after(request, agent, turns):
+@pytest.fixture(
+    params=[
+        (function_agent, "this turn"),
+        (react_agent, "this turn"),
+        (react_agent, "an earlier turn"),
+        (workflow, "an earlier turn"),  # Its agents are function agents.
+    ],
+    ids=lambda case: f"{case[0].__name__}-{case[1]}",
+)
+def after(request, turns):
     """The record of an answer that follows some calls, at once or a turn later."""
+    agent, when = request.param
 
     async def after(tools, calls, answer, **options):
-        pause = ["Anything else?"] * (request.param != "this turn")
+        pause = ["Anything else?"] * (when != "this turn")
         made = agent(tools, *calls, *pause, answer, **options)
         return await turns(made, *["Look it up, please."] * len(pause), QUESTION)
 

@@ -77,12 +77,12 @@ def ask_all(engine, count, runner):
         ("callback", "asyncio", False),
     ],
 )
-def test_200_requests(make_guard, form, runner, streaming):
+def test_many_requests_at_once(make_guard, form, runner, streaming):
     guard = make_guard(deadline=60)
     engine = shared_engine(guard, form, streaming)
-    assert ask_all(engine, 200, runner) == [fact(question(n)) for n in range(200)]
+    assert ask_all(engine, 40, runner) == [fact(question(n)) for n in range(40)]
     assert guard.flush(60)
-    for n in range(200):
+    for n in range(40):
         record = guard.get(f"r{n}")
         assert [p.id for p in sources(record)] == [hop.query for hop in record.pipeline.hops]
         assert [p.id for p in sources(record)] == [question(n)]

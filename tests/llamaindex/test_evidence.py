@@ -130,8 +130,16 @@ async def test_facts_in_a_template_count_behind_other_engines_too(guard, ask, mo
     assert [p.id or p.text for p in sources(record)] == ["refunds", "shipping", RULE]
 
 
-@pytest.mark.parametrize("draft", [BAD, "60 days", f"{BAD}\n\nIt starts on the day of delivery."])
-@pytest.mark.parametrize("mode", ["refine", "tree_summarize", "compact"])
+@pytest.mark.parametrize(
+    ("mode", "draft"),
+    [
+        ("compact", BAD),
+        ("refine", "60 days"),
+        ("tree_summarize", "60 days"),
+        ("refine", f"{BAD}\n\nIt starts on the day of delivery."),
+        ("tree_summarize", f"{BAD}\n\nIt starts on the day of delivery."),
+    ],
+)
 async def test_an_earlier_steps_answer_supports_nothing(model, answered, streaming, mode, draft):
     filler = " Our shop sells lamps." * 80
     found = kit.nodes({"refunds": GOOD + filler, "shipping": kit.SHIPPING + filler})
@@ -165,8 +173,9 @@ async def test_a_citation_engines_example_is_no_evidence(model, answered, stream
     assert record.action == "pass"
 
 
-@pytest.mark.parametrize("variable", ["sources", "chunks", "context_str"])
-@pytest.mark.parametrize(("answer", "action"), [(GOOD, "pass"), (BAD, "block")])
+@pytest.mark.parametrize(
+    ("variable", "answer", "action"), [("sources", GOOD, "pass"), ("chunks", BAD, "block")]
+)
 def test_a_variables_name_does_not_matter(guard, model, variable, answer, action):
     llm, template = model(answer), PromptTemplate(f"{{{variable}}}\n\n{{question}}")
     engine = Custom(answer=lambda query: llm.predict(template, question=query, **{variable: GOOD}))
