@@ -79,6 +79,11 @@ class AgentRun:
             return self.workflow.agents[step.current_agent_name]
         return self.workflow
 
+    def saw(self, step: AgentSetup) -> None:
+        if self.first is None:
+            self.first, self.opening = step, step.input[-1].content or ""
+        self.last = step
+
 
 runs: WeakIdMap[AgentRun] = WeakIdMap()
 """By result."""
@@ -99,9 +104,7 @@ class AgentCollector(SpanListener):
         elif agent := _agent.get():
             event = span.arguments.get("ev")
             if isinstance(event, AgentSetup):
-                if agent.first is None:
-                    agent.first, agent.opening = event, event.input[-1].content or ""
-                agent.last = event
+                agent.saw(event)
             elif isinstance(event, ToolCall):
                 log, scope = EngineLog(), ExitStack()
                 scope.enter_context(log.active())
@@ -133,29 +136,46 @@ _remembered: WeakIdMap[dict[tuple[str, str], AgentStep]] = WeakIdMap()
 """By memory: the calls of earlier turns. It keeps their text, but not sources or `is_error`."""
 _noted: WeakIdMap[list[str]] = WeakIdMap()
 
+SOURCES = "rag_guard_sources"
+"""On a tool's result that a model wrote: the text of its sources, which a saved `Context` keeps."""
+
 
 class AgentTurn:
+    """A question, and the calls so far. `owner` lasts as long as the conversation."""
+
     def __init__(
         self,
+        run: AgentRun | None,
+        calls: list[ToolCallResult],
+        question: str | None,
+        memory: BaseMemory | None,
+        stored: list[ChatMessage],
+        owner: object = None,
+    ) -> None:
+        self._run, self.calls, self._stored = run, calls, stored[: turn_start(stored)]
+        self._memory = memory or (run.memory if run else None)
+        self._owner = self._memory if owner is None else owner
+        last = self._stored[-1].content if self._stored else None
+        self.question = question or (run and run.question) or last or ""
+
+    @classmethod
+    def of(
+        cls,
         result: AgentOutput,
         question: str | None,
         memory: BaseMemory | None,
         stored: list[ChatMessage],
-    ) -> None:
+    ) -> AgentTurn:
         if not isinstance(result, AgentOutput):
             raise TypeError(
                 f"result must be what `await agent.run(...)` returns, not a {type(result).__name__}"
             )
-        self.result, self._stored = result, stored[: turn_start(stored)]
-        # There is none for a result that was made in another process.
-        self._run = run = runs.get(result)
-        self._memory = memory or (run.memory if run else None)
-        last = self._stored[-1].content if self._stored else None
-        self.question = question or (run and run.question) or last or ""
+        run = runs.get(result)  # There is none for a result that was made in another process.
         listed: list[Any] = list(result.tool_calls)
         # With `return_direct`, the result lists its calls without what they returned.
         calls = [each for each in listed if isinstance(each, ToolCallResult)]
-        self.calls = calls or ([call for call, _ in run.calls] if run else _direct(result))
+        calls = calls or ([call for call, _ in run.calls] if run else _direct(result))
+        return cls(run, calls, question, memory, stored)
 
     def steps(self) -> list[AgentStep]:
         """The tool calls of this turn."""
@@ -165,30 +185,35 @@ class AgentTurn:
         for call in self.calls:
             output = call.tool_output
             if call.tool_name != "handoff":
-                log = within.get((call.tool_id, output.content)) or EngineLog()
-                result = read_output(output, log)
+                log = within.get((call.tool_id, output.content))
+                if log is None and (kept := call.get(SOURCES)) is not None:
+                    result = ToolEvidence([TextBlock(text=kept) if kept else UNREADABLE])
+                else:
+                    result = read_output(output, log or EngineLog())
                 steps.append(AgentStep(call.tool_name, call.tool_kwargs, output.content, result))
         return steps
 
     def conversation(self, steps: list[AgentStep]) -> PromptParts:
         found = self._sent()
         recalled = found.recall(self._memory, self._stored[:-1])
-        known = _remembered.get(self._memory) or {}
+        known = _remembered.get(self._owner) or {}
         earlier = list(earlier_steps(found.earlier))
         before = [each for each in earlier if isinstance(each, AgentStep)]
         engines = set(self._engine_tools())
+        # After a block, the memory has a result's sources in its place.
+        results = {(s.name, s.result.text().strip()): s for s in known.values()} | known
         for step in before:
-            if step.key in known:
-                step.result = known[step.key].result
+            if step.key in results:
+                step.result = results[step.key].result
             elif step.name in engines:
                 step.result = ToolEvidence([], sources=(UNREADABLE,))
         if recalled:
             shown = {step.key for step in before}
             earlier[:0] = [step for key, step in known.items() if key not in shown]
-        if self._memory is not None:
+        if self._owner is not None:
             again = {step.key: step for step in steps}
             kept = [*(item for item in known.items() if item[0] not in again), *again.items()]
-            _remembered.set(self._memory, dict(kept[-_MOST_REMEMBERED:]))
+            _remembered.set(self._owner, dict(kept[-_MOST_REMEMBERED:]))
         notes = self._notes(earlier, steps)
         found.beside = edited(
             found.beside, lambda text: without_boilerplate(without(text, [self.question, *notes]))
@@ -201,7 +226,7 @@ class AgentTurn:
 
     def _notes(self, earlier: list[Any], steps: list[AgentStep]) -> list[str]:
         """What the model wrote into its calls, which a tool may have put in the agent's state."""
-        notes, shown = list(_noted.get(self._memory) or ()), ""
+        notes, shown = list(_noted.get(self._owner) or ()), ""
         for each in earlier:
             if isinstance(each, AgentStep):
                 notes += _new_texts(each, shown)
@@ -210,8 +235,8 @@ class AgentTurn:
         for step in steps:
             notes += _new_texts(step, self._run.opening if self._run else "")
         notes = list(dict.fromkeys(notes))
-        if self._memory is not None:
-            _noted.set(self._memory, notes[-_MOST_REMEMBERED:])
+        if self._owner is not None:
+            _noted.set(self._owner, notes[-_MOST_REMEMBERED:])
         return notes
 
     def _sent(self) -> PromptParts:
@@ -282,6 +307,12 @@ class ToolEvidence:
     failed: bool = False
     sources: tuple[Passage, ...] = ()
     """The nodes that it found, with their ids."""
+    generated: bool = False
+    """Whether this stands in for text that a model wrote."""
+
+    def text(self) -> str:
+        texts = [each.text for each in self.blocks if isinstance(each, TextBlock)]
+        return "\n\n".join(filter(None, [*texts, *(each.text for each in self.sources)]))
 
 
 @dataclass
@@ -314,7 +345,8 @@ def read_output(output: ToolOutput, log: EngineLog) -> ToolEvidence:
         return ToolEvidence(output.blocks, failed=True)
     if raw and isinstance(raw, list) and all(isinstance(n, NodeWithScore | BaseNode) for n in raw):
         nodes = [n if isinstance(n, NodeWithScore) else NodeWithScore(node=n) for n in raw]
-        return ToolEvidence([], sources=to_passages(log.sources.real(nodes)) or ())
+        real = to_passages(log.sources.real(nodes)) or ()
+        return ToolEvidence([], sources=real, generated=any(map(log.sources.generated, nodes)))
     answers = [raw] if isinstance(raw, RESPONSES) else log.sources.answers_in(text)
     prompt = log.answering(text)
     if not answers and prompt is None:
@@ -328,8 +360,8 @@ def read_output(output: ToolOutput, log: EngineLog) -> ToolEvidence:
         rest.blocks += [block for message in shown for block in message.blocks]
     found = log.sources.evidence([node for each in answers for node in each.source_nodes])
     if found is None and prompt is None and text != "Empty Response":
-        return ToolEvidence(rest.blocks, sources=(UNREADABLE,))
-    return ToolEvidence(rest.blocks, sources=to_passages(found) or ())
+        return ToolEvidence(rest.blocks, sources=(UNREADABLE,), generated=True)
+    return ToolEvidence(rest.blocks, sources=to_passages(found) or (), generated=True)
 
 
 def earlier_steps(messages: list[ChatMessage]) -> Iterator[ChatMessage | AgentStep]:

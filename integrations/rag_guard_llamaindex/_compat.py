@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from functools import cache
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from functools import cache, partial, wraps
 from typing import Any
 
 from llama_index.core.agent.react import prompts as react_prompts
@@ -22,6 +23,7 @@ from llama_index.core.llms import ChatMessage
 from llama_index.core.memory import BaseMemory
 from llama_index.core.prompts import BasePromptTemplate, chat_prompts, default_prompts
 from llama_index.core.query_engine import citation_query_engine
+from llama_index.core.workflow import Context, Event
 
 BEFORE_MESSAGE = "\nCurrent message:\n"
 """What an agent puts between its state and the user's message."""
@@ -91,6 +93,60 @@ class MethodSpan:
         """Whether this is the task that runs a workflow agent from its start to its result."""
         is_agent = isinstance(self.instance, BaseWorkflowAgent | AgentWorkflow)
         return is_agent and self.method == "run" and "start_event" in self.arguments
+
+
+Around = Callable[..., Awaitable[Any]]
+"""Takes our name for an agent's method, the bound method, and its arguments."""
+
+_AGENT_METHODS = {
+    "run_agent_step": "model_step",
+    "_get_llm_response": "early_stop",
+    "call_tool": "tool_step",
+    "parse_agent_output": "closing_step",
+    "aggregate_tool_results": "closing_step",
+}
+
+
+def intercepted(workflow: Any, around: Around) -> Any:
+    """The same agent, with the same attributes, whose steps are called through `around`."""
+    twin = copy.copy(workflow)
+    object.__setattr__(twin, "__class__", _intercepting(workflow.__class__, around))
+    object.__setattr__(twin, "__dict__", vars(workflow))
+    return twin
+
+
+@cache
+def _intercepting(kind: Any, around: Around) -> Any:
+    def override(method: Any, name: str) -> Any:
+        @wraps(method)  # This also copies the mark that makes it a step.
+        async def call(self: Any, *arguments: Any, **named: Any) -> Any:
+            return await around(name, partial(method, self), *arguments, **named)
+
+        return call
+
+    methods = {key: override(getattr(kind, key), name) for key, name in _AGENT_METHODS.items()}
+    names = {"__module__": kind.__module__, "__qualname__": kind.__qualname__}
+    made = type(kind)(kind.__name__, (kind,), methods | names)
+    made._step_functions = kind._step_functions
+    return made
+
+
+def tapped(ctx: Context, write: Callable[[Event], None]) -> Context:
+    """The same context, whose events go to `write` and not to the client."""
+    twin = copy.copy(ctx)
+    vars(twin)["write_event_to_stream"] = write
+    return twin
+
+
+async def agent_state(ctx: Context) -> dict[str, Any]:
+    """What an agent keeps in its context about the turn."""
+    keys = {
+        "memory": "memory",
+        "question": "user_msg_str",
+        "calls": "current_tool_calls",
+        "agent": "current_agent_name",
+    }
+    return {name: await ctx.store.get(key, default=None) for name, key in keys.items()}
 
 
 def prefix_messages(chat_engine: object) -> Sequence[ChatMessage]:

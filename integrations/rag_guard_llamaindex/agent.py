@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, Unpack
 
 from llama_index.core.agent.workflow import AgentOutput
@@ -53,6 +53,9 @@ def check_agent_result(
 ) -> Verdict:
     """Check what `agent.run` returned. A withheld answer is replaced in `result` and `memory`.
 
+    The run's events have left by then, and a memory that embeds messages has taken the answer. So
+    use `GuardedAgent` to stream, or with such a memory.
+
     `contexts` adds passages. Under `on_block="retry"`, `llm` writes the second answer from the
     same evidence, with no tools.
 
@@ -66,13 +69,15 @@ def check_agent_result(
     each run the same one.
     """
     stored = list(memory.get_all()) if memory else []
-    check = _AgentCheck(AgentTurn(result, question, memory, stored), guard, contexts, options)
+    turn = AgentTurn.of(result, question, memory, stored)
+    check = _ResultCheck(result, turn, guard, contexts, options)
 
     def regenerate(note: str) -> str | None:
         return llm.chat(check.prompt(note)).message.content if llm else None
 
+    check.arguments.setdefault("regenerate", regenerate if llm else None)
     try:
-        check.verdict = guard.check(**check.arguments(regenerate if llm else None))
+        check.verdict = guard.check(**check.arguments)
     except AnswerBlocked as blocked:
         check.verdict = blocked.verdict
         raise
@@ -94,14 +99,17 @@ async def acheck_agent_result(
 ) -> Verdict:
     """`check_agent_result`, off the event loop."""
     stored = list(await memory.aget_all()) if memory else []
-    check = _AgentCheck(AgentTurn(result, question, memory, stored), guard, contexts, options)
+    turn = AgentTurn.of(result, question, memory, stored)
+    check = _ResultCheck(result, turn, guard, contexts, options)
 
     async def regenerate(note: str) -> str | None:
         return (await llm.achat(check.prompt(note))).message.content if llm else None
 
+    check.arguments.setdefault("regenerate", regenerate if llm else None)
+
     async def finish() -> Verdict:
         try:
-            check.verdict = await guard.acheck(**check.arguments(regenerate if llm else None))
+            check.verdict = await guard.acheck(**check.arguments)
         except AnswerBlocked as blocked:
             check.verdict = blocked.verdict
             raise
@@ -114,40 +122,23 @@ async def acheck_agent_result(
     return await asyncio.shield(finish())
 
 
-class _AgentCheck:
+class AgentCheck:
+    """The arguments of a check of what an agent says in `turn`, less the answer."""
+
     def __init__(
-        self, turn: AgentTurn, guard: Guard, contexts: Iterable[Any], options: CheckOptions
+        self, turn: AgentTurn, options: Mapping[str, Any], contexts: Iterable[Any] = ()
     ) -> None:
-        self.verdict: Verdict | None = None
-        self._turn, self._result, self._guard = turn, turn.result, guard
-        self._options = EngineSetup(guard, None, options).options()
-        self._contexts = to_passages(contexts) or ()
         self._evidence: dict[str, Any] = {}
-
-    def arguments(self, regenerate: Any) -> dict[str, Any]:
-        result = self._result
-        found: dict[str, Any] = {"answer": str(result), "regenerate": regenerate}
+        found: dict[str, Any]
+        passages = to_passages(contexts) or ()
         try:
-            steps = self._turn.steps()
-            self._evidence = self._turn.conversation(steps).arguments(self._contexts)
-            found.update(self._evidence, pipeline=Pipeline(hops=tuple(map(_hop, steps))))
+            steps = turn.steps()
+            self._evidence = turn.conversation(steps).arguments(passages)
+            found = {**self._evidence, "pipeline": Pipeline(hops=tuple(map(_hop, steps)))}
         except Exception as error:
-            found["question"] = self._turn.question
-            found["unchecked"] = f"reading the agent's run raised {type(error).__name__}"
-        arguments = {**found, **self._options}
-        if result.structured_response is not None:
-            # It comes from a model call of its own, so it can be wrong where the text is right.
-            data = json.dumps(result.structured_response, ensure_ascii=False, default=str)
-            arguments["answer"] += f"\n\n{data}"
-            if (arguments.get("on_block") or self._guard.settings.on_block) == "trim":
-                arguments["on_block"] = "fallback"
-        return arguments
-
-    def outcome(self, verdict: Verdict) -> Verdict:
-        """The verdict, without the structured response that was checked along with its text."""
-        if self._result.structured_response is None:
-            return verdict
-        return verdict.model_copy(update={"text": str(self._result)})
+            cause = f"reading the agent's run raised {type(error).__name__}"
+            found = {"question": turn.question, "unchecked": cause}
+        self.arguments = {**found, **options}
 
     def prompt(self, note: str) -> list[ChatMessage]:
         read = read_messages(**self._evidence)
@@ -159,6 +150,32 @@ class _AgentCheck:
         sources = "\n\n".join(_shown(p) for p in passages if p.origin in ("document", "tool"))
         asked = f"Sources:\n{sources}\n\nQuestion: {read.question}\n\n{note}"
         return [*rules, *turns, ChatMessage(role=MessageRole.USER, content=asked)]
+
+
+class _ResultCheck(AgentCheck):
+    def __init__(
+        self,
+        result: AgentOutput,
+        turn: AgentTurn,
+        guard: Guard,
+        contexts: Iterable[Any],
+        options: CheckOptions,
+    ) -> None:
+        super().__init__(turn, EngineSetup(guard, None, options).options(), contexts)
+        self.verdict: Verdict | None = None
+        self._turn, self._result = turn, result
+        self.arguments["answer"] = str(result)
+        if result.structured_response is not None:
+            # It comes from a model call of its own, so it can be wrong where the text is right.
+            self.arguments["answer"] += f"\n\n{as_json(result.structured_response)}"
+            if (self.arguments.get("on_block") or guard.settings.on_block) == "trim":
+                self.arguments["on_block"] = "fallback"
+
+    def outcome(self, verdict: Verdict) -> Verdict:
+        """The verdict, without the structured response that was checked along with its text."""
+        if self._result.structured_response is None:
+            return verdict
+        return verdict.model_copy(update={"text": str(self._result)})
 
     def repair_result(self) -> bool:
         """Put the served text in place of a withheld answer. False if there is no need."""
@@ -178,16 +195,24 @@ class _AgentCheck:
         assert self.verdict
         text = self.verdict.text
         served = [ChatMessage(role=MessageRole.ASSISTANT, content=text)] if text else []
-        try:
-            await _replace_turn(memory, served)
-        except Exception as error:  # The user can still be given the verdict's text.
-            logger.error("A withheld answer may remain in the memory (%s).", type(error).__name__)
+        await repair_turn(memory, served)
+
+
+async def repair_turn(memory: BaseMemory, served: list[ChatMessage]) -> None:
+    try:
+        await _replace_turn(memory, served)
+    except Exception as error:  # The user can still be given the verdict's text.
+        logger.error("A withheld answer may remain in the memory (%s).", type(error).__name__)
+
+
+def as_json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False, default=str)
 
 
 def _hop(step: AgentStep) -> Hop:
     arguments = step.arguments
     query = arguments.get("input") if isinstance(arguments, dict) else arguments
-    query = query or json.dumps(arguments, ensure_ascii=False, default=str)
+    query = query or as_json(arguments)
     return to_hop(str(query), [passage for passage in step.result.sources if passage.id])
 
 

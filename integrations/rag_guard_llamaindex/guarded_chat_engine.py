@@ -42,7 +42,7 @@ class GuardedChatEngine(BaseChatEngine):
         if not isinstance(engine, BaseChatEngine):
             raise TypeError(
                 f"engine must be a chat engine, not a {type(engine).__name__}; "
-                "a query engine needs GuardedQueryEngine, and an agent check_agent_result"
+                "a query engine needs GuardedQueryEngine, and an agent GuardedAgent"
             )
         self.engine, self._setup = engine, EngineSetup(guard, contexts, options)
         install()

@@ -45,7 +45,7 @@ class GuardedQueryEngine(BaseQueryEngine):
         if not isinstance(engine, BaseQueryEngine):
             raise TypeError(
                 f"engine must be a query engine, not a {type(engine).__name__}; "
-                "a chat engine needs GuardedChatEngine, and an agent check_agent_result"
+                "a chat engine needs GuardedChatEngine, and an agent GuardedAgent"
             )
         self.engine, self._setup = engine, EngineSetup(guard, contexts, options)
         super().__init__(engine.callback_manager)

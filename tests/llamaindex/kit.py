@@ -13,6 +13,7 @@ from llama_index.core import (
     VectorStoreIndex,
     get_response_synthesizer,
 )
+from llama_index.core.agent.workflow import AgentStream
 from llama_index.core.llms import CompletionResponse, CustomLLM, LLMMetadata
 from llama_index.core.llms.callbacks import llm_completion_callback
 from llama_index.core.query_engine import (
@@ -165,8 +166,10 @@ def everything_in(value, seen=None):
         parts = value
     elif is_dataclass(value):
         parts = [getattr(value, field.name) for field in fields(value)]
+    elif isinstance(value, BaseModel):
+        parts = [*vars(value).values(), value.__pydantic_private__, value.__pydantic_extra__]
     else:
-        parts = vars(value).values() if isinstance(value, BaseModel) else ()
+        parts = ()
     return " ".join(everything_in(part, seen) for part in parts)
 
 
@@ -186,3 +189,12 @@ def texts(record, origin):
 def evidence(record):
     """All that can support a claim."""
     return "\n".join(passage.evidence for passage in record.contexts)
+
+
+async def watch(handler):
+    """All events of an agent's run, and its result."""
+    return [event async for event in handler.stream_events()], await handler
+
+
+def deltas(events):
+    return [event.delta for event in events if isinstance(event, AgentStream) and event.delta]

@@ -61,7 +61,7 @@ async def test_an_engines_text_is_no_evidence(guard, check, memory, fallback):
     handler = agent(tool(engine(BAD)), CALL, BAD).run(QUESTION, memory=memory)
     deltas = [each.delta async for each in handler.stream_events() if isinstance(each, AgentStream)]
     result = await handler
-    assert BAD in deltas  # The documented limit: these leave before there is a result.
+    assert BAD in deltas  # Only `GuardedAgent` can hold these back.
     verdict = await check(result, guard, memory=memory)
     assert (verdict.action, str(result)) == ("block", fallback)
     assert "60 days" not in everything_in(result)

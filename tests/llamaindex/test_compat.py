@@ -16,6 +16,7 @@ from llama_index.core.chat_engine import (
 from llama_index.core.instrumentation import get_dispatcher
 from llama_index.core.memory import ChatMemoryBuffer
 from llama_index.core.query_engine import CitationQueryEngine, MultiStepQueryEngine
+from llama_index.core.workflow import Event
 from pydantic import BaseModel
 
 from rag_guard_llamaindex import _compat
@@ -84,6 +85,32 @@ async def test_one_span_runs_an_agent_from_its_question_to_its_result(in_workflo
     [(span, stop)] = runs
     assert span.arguments["start_event"].get("user_msg") == QUESTION
     assert stop.result is output
+
+
+@pytest.mark.parametrize("in_workflow", [False, True])
+async def test_an_agents_steps_can_be_intercepted_and_their_events_taken(in_workflow):
+    names, taken, states = [], [], []
+
+    async def around(name, step, ctx, *args, **kwargs):
+        names.append(name)
+        states.append(await _compat.agent_state(ctx))
+        return await step(_compat.tapped(ctx, taken.append), *args, **kwargs)
+
+    llm = kit.model("Thought: Hm.\nAction: shop\nAction Input: {}")
+    agent = ReActAgent(llm=llm, early_stopping_method="generate")
+    inner = AgentWorkflow([agent], early_stopping_method="generate") if in_workflow else agent
+    twin = _compat.intercepted(inner, around)
+    events, _ = await kit.watch(twin.run(QUESTION, max_iterations=2))
+    assert vars(twin) is vars(inner)
+    turn = ["model_step", "closing_step"]
+    assert names == [*turn, "tool_step", "closing_step", *turn, "early_stop"]
+    assert len(events) == 1 < len(taken) and all(isinstance(each, Event) for each in taken)
+    last = states[-1]
+    assert (last["question"], last["calls"][0].tool_name) == (QUESTION, "shop")
+    assert (last["memory"].get_all()[0].content, last["agent"]) == (
+        QUESTION,
+        agent.name if in_workflow else None,
+    )
 
 
 def test_the_memory_and_the_prefix_of_a_chat_engine():
