@@ -32,7 +32,7 @@ from rag_guard.types.assessment import (
 )
 from rag_guard.types.exchange import Exchange, Passage, ToolCall, Turn
 from rag_guard.types.reasoning import without_reasoning
-from rag_guard.types.record import Hop, Label, Pipeline, Record, Retrieved
+from rag_guard.types.record import ClaimLabel, Hop, Label, Pipeline, Record, Retrieved
 from rag_guard.types.sinks import Delivery, Mirror, Score, Sink
 from rag_guard.types.verdict import Action, AnswerBlocked, Served, Verdict
 
@@ -49,6 +49,7 @@ __all__ = [
     "BatchPending",
     "CheckOptions",
     "Claim",
+    "ClaimLabel",
     "ClaimStatus",
     "ConfigError",
     "Delivery",

@@ -16,7 +16,7 @@ from rag_guard.store.queue import Reason
 from rag_guard.store.reviews import Archived, ReviewItem
 from rag_guard.store.work import Job
 from rag_guard.types.exchange import Model, clean
-from rag_guard.types.record import Feedback, Label, Record
+from rag_guard.types.record import ClaimLabel, Feedback, Label, Record
 from rag_guard.types.sinks import Score, score_of
 
 Remark = TypeVar("Remark", bound=Model)
@@ -89,8 +89,13 @@ class ReviewQueue:
         note: str | None = None,
         issues: Iterable[str] = (),
         rating: int | None = None,
+        claims: Iterable[ClaimLabel] = (),
     ) -> Label:
-        """Label an answer, queued or not. An earlier label stays in its history."""
+        """Label an answer, queued or not. An earlier label stays in its history.
+
+        `claims` judge parts of the stored answer. They may not overlap, and a grounded answer has
+        no ungrounded part.
+        """
         label = self._remark(
             Label,
             grounded=grounded,
@@ -99,10 +104,14 @@ class ReviewQueue:
             note=note or None,
             issues=(issues,) if isinstance(issues, str) else issues,
             rating=rating,
+            claims=claims,
         )
+        in_order = tuple(sorted(label.claims, key=lambda claim: claim.start))
+        label = label.model_copy(update={"claims": in_order})
         self._settle()
         with self._store.write() as connection:
             pk, record = reviews.add_remark(connection, self._store.guard, id, label)
+            _check_claims(label, record)
             queue.after_label(connection, pk)
             audits.advance(connection, self._store.guard)
             work.replace_scores(connection, self._store.guard, pk, _review_scores(record))
@@ -179,6 +188,20 @@ def _name(reviewer: str) -> str:
     if not 0 < len(name) <= _LONGEST_NAME:
         raise InputError(f"reviewer: give a name of 1 to {_LONGEST_NAME} characters")
     return name
+
+
+def _check_claims(label: Label, record: Record) -> None:
+    if label.claims and record.answer is None:
+        raise InputError("claims: the text of this answer is not stored")
+    reached = 0
+    for claim in label.claims:
+        if not claim.start < claim.end <= len(record.answer or ""):
+            raise InputError(f"claims: {claim.start} to {claim.end} is no part of the answer")
+        if claim.start < reached:
+            raise InputError(f"claims: {claim.start} to {claim.end} overlaps another")
+        if label.grounded and not claim.grounded:
+            raise InputError("claims: an answer with an ungrounded claim is not grounded")
+        reached = claim.end
 
 
 def _by_sink(record: Record, scores: list[Score]) -> dict[str, list[Score]]:

@@ -186,6 +186,7 @@ labels = table(
     sa.Column("note", sa.Text),
     required("issues", Json),
     sa.Column("rating", sa.Integer),
+    required("claims", Json, server_default="[]"),
 )
 """Never updated. A label stands unless `undos` names it."""
 

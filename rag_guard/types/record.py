@@ -91,6 +91,14 @@ class Issue(StrEnum):
     OTHER = "other"
 
 
+class ClaimLabel(Model):
+    """A reviewer's judgement of `answer[start:end]`, in the answer as it is stored."""
+
+    start: int = Field(ge=0)
+    end: int = Field(ge=1)
+    grounded: bool
+
+
 class Label(Model):
     """A reviewer's judgement of an answer. Later labels outrank earlier ones."""
 
@@ -100,6 +108,8 @@ class Label(Model):
     note: Text | None = Field(None, max_length=100_000)
     issues: tuple[Issue, ...] = ()
     rating: int | None = Field(None, ge=1, le=5)
+    claims: tuple[ClaimLabel, ...] = ()
+    """The parts of the answer that were judged on their own, in order."""
     created_at: datetime
     undone_at: datetime | None = None
 

@@ -2,8 +2,8 @@ import threading
 
 import pytest
 
-from rag_guard import InputError, ReviewItem
-from rag_guard.store import holds, queue, records, tables
+from rag_guard import ClaimLabel, InputError, ReviewItem
+from rag_guard.store import bulk, holds, queue, records, tables
 from rag_guard.store.queue_stats import queue_status
 from tests.core.doubles import Collect
 from tests.review.traffic import DAY, Stated, ask, later, store_at
@@ -35,6 +35,28 @@ def test_repeats_fold_and_one_label_closes_them(guard):
     label(guard, second)
     assert ids(guard) == [other]
     assert queue_status(store_of(guard)).archived_answers == 0
+
+
+def test_claim_labels_are_stored_in_order_and_exported(make, database):
+    guard = make(redact=str.upper)
+    id = ask(guard, 0.6)
+    right = ClaimLabel(start=0, end=3, grounded=True)
+    wrong = ClaimLabel(start=4, end=9, grounded=False)
+    for grounded, claims in [
+        (True, [wrong]),
+        (False, [wrong, wrong]),
+        (False, [{"start": 3, "end": 3, "grounded": False}]),
+        (False, [{"start": 3, "end": 99, "grounded": False}]),
+        (False, [{"start": -1, "end": 2, "grounded": False}]),
+        (False, "text"),
+    ]:
+        with pytest.raises(InputError, match="claims: "):
+            label(guard, id, grounded, claims=claims)
+    assert guard.get(id).labels == ()
+    assert label(guard, id, claims=[wrong, right]).claims == (right, wrong)
+    assert guard.get(id).label.claims == (right, wrong)
+    (exported,) = bulk.export(store_of(guard), bulk.selection(None))
+    assert exported["labels"][0]["claims"] == [dict(right), dict(wrong)]
 
 
 def test_a_label_on_unchecked_answers_holds_only_for_the_one_shown(guard):
