@@ -287,8 +287,9 @@ class Guard:
 
     def _save(self, result: Result) -> Verdict:
         verdict = self._writer.save(result)
-        if self.settings.store:
-            self._worker.start()
+        if self.settings.store and not self._worker.started:
+            with self._checker.warn.of_failure("Starting the background work"):
+                self._worker.start()
         return verdict
 
     def _open_store(self) -> None:

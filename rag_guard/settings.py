@@ -350,6 +350,8 @@ class Settings(BaseSettings):
     def _refuse_contradictions(self) -> Self:
         if not self.inline:
             raise ValueError('inline is empty; give at least "quick"')
+        if "quick" in self.inline[1:]:
+            raise ValueError("inline: quick always runs first, so list it first or leave it out")
         if not self.background:
             for name in ("sample_rate", "always_score"):
                 if name in self.model_fields_set and getattr(self, name) is not None:

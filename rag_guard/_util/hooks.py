@@ -22,15 +22,18 @@ def call(function: Callable[..., Any], *args: Any) -> Any:
     thread = Pool("hook", 1)
     outcome = thread.submit(asyncio.run, settled(result))
     thread.close()
-    try:
+    with Pool.lending():
         return outcome.result()
-    except asyncio.CancelledError as error:
-        # Nobody can cancel that loop from outside, so the function failed.
-        raise RuntimeError("the function was cancelled") from error
 
 
 async def settled(result: Awaitable[Any] | Any) -> Any:
-    return await result if inspect.isawaitable(result) else result
+    try:
+        return await result if inspect.isawaitable(result) else result
+    except asyncio.CancelledError as error:
+        if (task := asyncio.current_task()) and task.cancelling():
+            raise
+        # Nobody cancelled this task, so the function failed.
+        raise RuntimeError("the function was cancelled") from error
 
 
 class Caller:
@@ -64,10 +67,11 @@ class AsyncCaller(Caller):
     def call(self, function: Callable[..., Any], *args: Any) -> Any:
         if self.left:
             raise RuntimeError("the caller has left")
-        result = function(*args)
-        if not inspect.isawaitable(result):
-            return result
-        task = asyncio.run_coroutine_threadsafe(settled(result), self._loop)
-        wait([task, self._leaving], return_when=FIRST_COMPLETED)
+        with Pool.lending():  # Or a model that stalls would keep other checks from their threads.
+            result = function(*args)
+            if not inspect.isawaitable(result):
+                return result
+            task = asyncio.run_coroutine_threadsafe(settled(result), self._loop)
+            wait([task, self._leaving], return_when=FIRST_COMPLETED)
         task.cancel()
         return task.result()

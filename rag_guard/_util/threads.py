@@ -167,6 +167,9 @@ class FairSemaphore(ForkSafe):
         self._line.popleft().set()
 
 
+_serving = threading.local()
+
+
 class Pool(ForkSafe):
     """Runs calls on up to `size` threads, which start on demand and end when idle.
 
@@ -182,7 +185,7 @@ class Pool(ForkSafe):
         lock = threading.Lock()
         self._work, self._done = threading.Condition(lock), threading.Condition(lock)
         self._calls: deque[tuple[Future[Any], Callable[[], Any]]] = deque()
-        self._threads = self._unfinished = 0
+        self._threads = self._unfinished = self._lent = 0
         self._linger = IDLE_SECONDS
 
     def submit(self, function: Callable[..., T], *args: Any) -> Future[T]:
@@ -193,9 +196,7 @@ class Pool(ForkSafe):
             while self._calls and self._calls[0][0].cancelled():
                 self._calls.popleft()
                 self._unfinished -= 1
-            if self._threads <= min(self._unfinished, self._size - 1):
-                spawn(self._name, self._serve)
-                self._threads += 1
+            self._grow(self._unfinished + 1)
             self._calls.append((future, partial(contextvars.copy_context().run, function, *args)))
             self._unfinished += 1
             self._work.notify()
@@ -226,7 +227,31 @@ class Pool(ForkSafe):
     def _at_exit(self) -> None:
         self.drain(self._grace)
 
+    @staticmethod
+    @contextmanager
+    def lending() -> Iterator[None]:
+        """For a wait without a limit. If this thread is a pool's, that pool may start another."""
+        pool: Pool | None = getattr(_serving, "pool", None)
+        if pool:
+            pool._lend(1)
+        try:
+            yield
+        finally:
+            if pool:
+                pool._lend(-1)
+
+    def _lend(self, count: int) -> None:
+        with self._work:
+            self._lent += count
+            self._grow(self._unfinished)
+
+    def _grow(self, calls: int) -> None:
+        if self._threads < min(calls, self._size + self._lent):
+            spawn(self._name, self._serve)
+            self._threads += 1
+
     def _serve(self) -> None:
+        _serving.pool = self
         while self._serve_one():
             pass
 

@@ -10,6 +10,7 @@ from rag_guard.errors import ConfigError
 from rag_guard.settings import Settings, TagThresholds, Threshold
 from rag_guard.types.assessment import (
     UNDECIDED_RULE,
+    UNFITTED,
     WRONG_REFUSAL_RULE,
     Assessment,
     Claim,
@@ -22,7 +23,6 @@ from rag_guard.types.assessment import (
 from rag_guard.types.record import Decision, Stage
 from rag_guard.types.verdict import Action
 
-_UNFITTED = Thresholds(flag_at=0.5, block_at=0.9)
 _MILDEST_FIRST = list(Action)
 _ASSESSED = list(Assessment.model_fields)
 _BY_RULE = {
@@ -55,7 +55,7 @@ class Policy:
         scorers = [*reversed(inline), *background]
         # By identity, since two scorers may share a name and still differ in their scale.
         self._scorers = {id(scorer): scorer for scorer in scorers}
-        fitted = {id(s): Thresholds(*getattr(s, "thresholds", _UNFITTED)) for s in scorers}
+        fitted = {id(s): Thresholds(*getattr(s, "thresholds", UNFITTED)) for s in scorers}
         self._thresholds = fitted | self._overridden(fitted, settings)
         self._by_tag = {
             tag: self._overridden(self._thresholds, chosen, f"tag_thresholds.{tag}.")

@@ -61,7 +61,7 @@ def find_sinks(settings: Settings) -> dict[str, Sink]:
 
 def _scorer(choice: Any, settings: Settings) -> Scorer:
     scorer = _named(choice, settings) if isinstance(choice, str) else choice
-    if not isinstance(scorer, Scorer):
+    if not (isinstance(scorer, Scorer) and isinstance(scorer.name, str)):
         raise ConfigError(f"{choice!r} is no scorer, which has a name and a method score")
     _refuse_unusable(scorer, "score", "load")
     return scorer

@@ -1,8 +1,8 @@
-"""Runs scorers one after another. This is the only place where their findings are combined.
+"""Runs scorers one after another. Only this module decides which of their findings stand.
 
 The later tier's decision stands. An earlier tier's faults outlast it only where the later one
 could not read them: it failed, it left the claim unchecked, a mask hid the claim's words, or
-a text tried to sway it.
+a text tried to sway it. A fault with proof also outlasts "undecided".
 Tiers go by what a scorer declares, which `Scorer` lists, and never by its class.
 """
 
@@ -17,12 +17,12 @@ from typing import NamedTuple
 
 from rag_guard._util import deadline
 from rag_guard._util.logs import Warnings, describe
-from rag_guard._util.threads import FairSemaphore, Pool
+from rag_guard._util.threads import FairSemaphore, Lock, Pool
 from rag_guard.privacy.redaction import realigned, redacted
 from rag_guard.scorers.analysis import repeats_evidence, shared_analysis
 from rag_guard.scorers.quick import QuickScorer
 from rag_guard.settings import Settings
-from rag_guard.types.assessment import Assessment, Claim, ClaimStatus, Grounding, Scorer
+from rag_guard.types.assessment import UNFITTED, Assessment, Claim, ClaimStatus, Grounding, Scorer
 from rag_guard.types.exchange import Exchange
 
 # `quick` needs the interpreter all the time. Dozens of threads that share it gain nothing, but
@@ -82,6 +82,7 @@ class Tiers:
         self.semaphore = FairSemaphore(_QUICK_AT_ONCE, stall_seconds=self._deadline / 2)
         self._threads = Pool("scorer", 256)
         self._loaded_in: dict[int, int] = {}
+        self._loading = Lock()
         self._warn = Warnings()
         if quick:
             quick.load()
@@ -134,9 +135,10 @@ class Tiers:
 
     def _load(self, scorer: Scorer) -> None:
         """Once in each process, since a model does not survive a fork."""
-        if self._loaded_in.get(id(scorer)) != os.getpid():
-            getattr(scorer, "load", lambda: None)()
-            self._loaded_in[id(scorer)] = os.getpid()
+        with self._loading:
+            if self._loaded_in.get(id(scorer)) != os.getpid():
+                getattr(scorer, "load", lambda: None)()
+                self._loaded_in[id(scorer)] = os.getpid()
 
     def _run(self, scorer: Scorer, exchange: Exchange, stack: ExitStack) -> Assessment:
         """On a thread, so that a scorer that hangs cannot hold the caller."""
@@ -161,17 +163,23 @@ class Tiers:
         try:
             return run()
         except TimeoutError:
-            self._warn(f"Scorer {scorer.name} missed the deadline; answers are unchecked.")
+            self._warn(f"Scorer {scorer.name} missed the deadline, so it checked nothing.")
             return Assessment.unchecked("the check missed its deadline", retryable=True)
         except Exception as error:
-            self._warn(f"Scorer {scorer.name} failed ({describe(error)}); answers are unchecked.")
+            self._warn(f"Scorer {scorer.name} failed ({describe(error)}), so it checked nothing.")
             return Assessment.unchecked(f"the scorer raised {type(error).__name__}", retryable=True)
 
     def _stops_before(self, scorer: Scorer, exchange: Exchange, earlier: Scored) -> bool:
         """Only inline, only without a fault so far, and only where the scorer declares it safe."""
         sound = earlier.assessment.grounding != Grounding.UNSUPPORTED and not earlier.own.cause
-        skips = getattr(scorer, "skips", None)
-        return bool(self._quick and sound and skips and skips(exchange, earlier.own))
+        return bool(
+            self._quick and sound and self._declares(scorer, "skips", exchange, earlier.own)
+        )
+
+    def _declares(self, scorer: Scorer, method: str, *args: object, on_error: bool = False) -> bool:
+        with self._warn.of_failure(f"{method} of scorer {scorer.name}"):
+            return hasattr(scorer, method) and bool(getattr(scorer, method)(*args))
+        return on_error
 
     def _standing(
         self, exchange: Exchange, before: Scored, scorer: Scorer, later: Assessment
@@ -187,9 +195,15 @@ class Tiers:
                 yield Scored(earlier, found.model_copy(update={"claims": tuple(claims)}))
                 continue
             faults = [claim for claim in found.claims if claim.faulty]
-            swayed = getattr(scorer, "may_be_swayed", lambda _: False)(exchange)
+            swayed = self._declares(scorer, "may_be_swayed", exchange, on_error=True)
             hidden = faults if swayed else self._hidden(faults) if _is_remote(scorer) else []
-            kept = [c for c in faults if c in hidden or any(_overlap(c, each) for each in unread)]
+            kept = [
+                claim
+                for claim in faults
+                if claim in hidden
+                or any(_overlap(claim, each) for each in unread)
+                or (_is_proof(claim, earlier) and _cannot_tell(later, claim))
+            ]
             if kept:
                 risks = [claim.risk for claim in kept if claim.risk is not None]
                 risk = found.risk if kept == faults else max(risks, default=found.risk)
@@ -211,6 +225,18 @@ class Tiers:
 
 def _is_remote(scorer: Scorer) -> bool:
     return getattr(scorer, "remote", False)
+
+
+def _is_proof(claim: Claim, scorer: Scorer) -> bool:
+    """A mere doubt may turn out undecided on a closer look, but not what its scorer would block."""
+    _, block_at = getattr(scorer, "thresholds", UNFITTED)
+    return claim.severity == "major" or (claim.risk or 0) >= block_at
+
+
+def _cannot_tell(assessment: Assessment, claim: Claim) -> bool:
+    if not assessment.claims:
+        return assessment.grounding == Grounding.UNDECIDED
+    return any(each.undecided and _overlap(each, claim) for each in assessment.claims)
 
 
 def _overlap(first: Claim, second: Claim) -> bool:

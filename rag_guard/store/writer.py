@@ -1,7 +1,11 @@
 """The one way from a check's result to a committed record.
 
-A thread commits for the caller, who waits for it only briefly. So neither a store that hangs nor
-the user's `redact` or `always_score` can hold a request, and the record is still written later.
+A thread commits for the caller, who waits for it only briefly. So a store that hangs cannot hold
+a request, nor can the user's `redact` or `always_score` beyond the deadline. The record is then
+written later.
+
+`save` builds the entry, on a thread of its own if it calls those hooks, and puts it in a buffer.
+The writing thread, in `_run`, commits batches from there.
 """
 
 from __future__ import annotations
@@ -57,11 +61,11 @@ class RecordWriter(ForkSafe):
         self,
         store: Store,
         builder: EntryBuilder,
-        checks: FairSemaphore,
+        semaphore: FairSemaphore,
         on_commit: Callable[[RecordEntry], None] = lambda entry: None,
     ) -> None:
         self._store, self._builder, self._settings = store, builder, builder.settings
-        self._checks, self._on_commit = checks, on_commit
+        self._semaphore, self._on_commit = semaphore, on_commit
         self._hooks = Pool("record", 256)
         self._warn = Warnings()
         super().__init__()
@@ -72,10 +76,15 @@ class RecordWriter(ForkSafe):
         self._with_hooks: dict[_Waiting, Future[None]] = {}
         self._doubtful: deque[_Waiting] = deque()
         self._passed: deque[_Waiting] = deque()
-        self._bytes = self._unwritten = self._lost = self._settled = 0
+        self._bytes = self._unwritten = self._lost = 0
+        self._settled = 0
+        """How many entries have ever been written or lost, which shows `finish` any progress."""
         self._batch = _BATCH
-        self._running = self._news = self._failing = False
+        self._running = self._failing = False
+        self._news = False
+        """Whether an entry or a `drain` has come since the last failure, so it is worth a retry."""
         self._linger = IDLE_SECONDS
+        """How long the idle thread stays."""
         self._writing_since: float | None = None
 
     def save(self, result: Result, timeout: float | None = None) -> Verdict:
@@ -135,8 +144,11 @@ class RecordWriter(ForkSafe):
         settings, ends_at = self._settings, waiting.since + timeout
         if settings.redact or settings.always_score:
             # They get what the check left of its deadline, and then go on unawaited.
-            ends_at += max(settings.deadline - (waiting.result.record.check_ms or 0) / 1000, 0)
+            left = max(settings.deadline - (waiting.result.record.check_ms or 0) / 1000, 0)
             with self._changed:
+                oldest = next(iter(self._with_hooks), waiting)
+                stuck = waiting.since - oldest.since > settings.deadline
+                ends_at += 0 if stuck else left
                 self._with_hooks[waiting] = built = self._hooks.submit(self._run_hooks, waiting)
                 self._count_in()
             if not wait([built], ends_at - time.monotonic()).done:
@@ -150,7 +162,7 @@ class RecordWriter(ForkSafe):
                 self._enqueue(waiting, entry)
         # Holding a place among the checks leaves the interpreter to the writing thread. Only for
         # the start of the wait, or a slow store would keep other checks from their turns.
-        with self._checks.held():
+        with self._semaphore.held():
             tried = waiting.tried.wait(min(_TURN_SECONDS, ends_at - time.monotonic()))
         if not (tried or waiting.tried.wait(ends_at - time.monotonic())):
             self._warn("The store is slow; records wait in memory. Answers are still checked.")

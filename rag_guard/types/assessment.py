@@ -160,6 +160,10 @@ class Thresholds(NamedTuple):
     block_at: float
 
 
+UNFITTED = Thresholds(flag_at=0.5, block_at=0.9)
+"""Those of a scorer that declares none."""
+
+
 @runtime_checkable
 class Scorer(Protocol):
     """An exchange in, an assessment out. `score` is called from several threads at once.

@@ -27,7 +27,7 @@ class Served(StrEnum):
     ORIGINAL = "original"
     """The answer as it was generated."""
     PARTIAL = "partial"
-    """The start of a stream that was stopped or left."""
+    """The start of a stream that was stopped or left, or the report of an action that was kept."""
     REPAIRED = "repaired"
     """The trimmed or regenerated answer."""
     FALLBACK = "fallback"

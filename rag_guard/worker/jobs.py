@@ -74,7 +74,8 @@ class LaterScorer(JobHandler):
                 scored = self._tiers.score(exchange)
         decision = self._checker.policy.decide(scored, self._stage, record.tags)
         save = partial(self._save, pk, record, decision)
-        if decision.retryable and scored.own.grounding == Grounding.UNCHECKED:
+        # A fault that an earlier tier found goes to review now, and not after the last attempt.
+        if decision.retryable and decision.grounding == Grounding.UNCHECKED:
             cause = decision.cause or "the scorer asked for another attempt"
             return Attempt("retry", cause, save=save)
 

@@ -108,6 +108,10 @@ class LeaseLoop:
             self._failures = 0
             return len(rows) == size
         self._failures = self._failures + 1 if len(failed) == len(rows) else 0
+        if self._batch < len(
+            rows
+        ):  # Until the batch is as small as it gets, one row may be to blame.
+            self._failures = 1
         self._pause(max(attempt.retry_after or 0 for attempt in failed))
         return False
 

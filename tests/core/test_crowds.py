@@ -1,3 +1,4 @@
+import asyncio
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -85,3 +86,27 @@ def test_a_later_tier_gets_what_a_long_wait_left_of_the_deadline(make_guard):
     request = Request.parse(ASKED["question"], WRONG, ASKED["contexts"], {})
     assert checker.decide(request, waited=900).action == "block"
     assert 0 < left[0] <= 100
+
+
+async def test_retries_that_wait_for_their_model_keep_no_check_from_a_thread(make_guard):
+    guard, waiting, go = make_guard(store=False, deadline=60), [], asyncio.Event()
+
+    async def regenerate():
+        waiting.append(1)
+        await go.wait()
+        return RIGHT
+
+    options = {"answer": WRONG, "on_block": "retry", "regenerate": regenerate}
+    retries = asyncio.gather(*(guard.acheck(**ASKED, **options) for _ in range(300)))
+    while len(waiting) < 300:  # noqa: ASYNC110
+        await asyncio.sleep(0.05)
+    assert (await guard.acheck(**ASKED, answer=WRONG)).action == "block"
+    go.set()
+    assert {verdict.served for verdict in await retries} == {"repaired"}
+
+
+async def test_a_listener_that_cancels_itself_only_fails(guard):
+    async def listener(verdict):
+        raise asyncio.CancelledError
+
+    assert (await guard.acheck(**ASKED, answer=RIGHT, on_verdict=listener)).action == "pass"

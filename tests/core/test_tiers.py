@@ -75,6 +75,25 @@ def test_a_fault_stands_where_the_later_tier_left_its_claim_unchecked(make_guard
     assert make_guard(inline=Calls(partly)).check(**ASKED, answer=answer).action == action
 
 
+def test_proof_outlasts_a_tier_that_cannot_tell_and_a_mere_doubt_does_not(make_guard):
+    unsure = Calls(lambda _: Assessment(grounding="undecided"))
+    assert make_guard(inline=unsure).check(**ASKED, answer=WRONG).action == "block"
+    doubtful = make_guard(inline=[ByWord(), unsure]).check(**ASKED, answer="A DOUBTFUL window.")
+    assert doubtful.grounding == "undecided"
+
+
+def test_a_declaration_that_raises_costs_nothing(make_guard):
+    guard = make_guard(inline=Calls(ByWord().score, skips=fail, may_be_swayed=fail))
+    assert [guard.check(**ASKED, answer=a).action for a in (RIGHT, WRONG)] == ["pass", "block"]
+
+
+def test_a_background_fault_does_not_wait_for_a_later_tier_that_fails(make_guard):
+    guard = make_guard(background=[scoring(0.99), Calls(fail)], sample_rate=1)
+    verdict = guard.check(**ASKED, answer=RIGHT)
+    assert guard.flush()
+    assert [item.id for item in guard.queue.pending()] == [verdict.id]
+
+
 def test_background_tiers_give_one_assessment(make_guard):
     first = ByWord()
     guard = make_guard(background=[first, named("last", scoring(0.99))], sample_rate=1)
@@ -128,6 +147,8 @@ def test_a_command_finds_a_scorer_beside_the_settings(own_module, monkeypatch):
         ("shop_scorers:__name__", "is no scorer"),
         ("qick", "no scorer 'qick'; there are: quick"),
         ([], "inline is empty"),
+        (["shop_scorers:strict", "quick"], "quick always runs first"),
+        (Calls(print, name=None), "is no scorer"),
     ],
 )
 def test_a_wrong_name_says_why(own_module, choice, cause):
