@@ -81,7 +81,7 @@ class Examination:
         chosen, self._vague = work.sources.select(exchange.contexts, question, answer)
         excerpts = dict(sorted(chosen.items()))
         samples = [work.sources.text(excerpt) for excerpt in excerpts.values()]
-        self.language, found = languages_of(answer, question, samples)
+        self.language, found = languages_of(answer, question, samples, work.languages)
         self.languages = dict(zip(excerpts, found, strict=True))
         """Those of the passages that are read."""
         words = lexicon(self.language)

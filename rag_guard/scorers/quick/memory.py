@@ -14,6 +14,7 @@ from rag_guard.scorers.quick.context import Background
 from rag_guard.scorers.quick.signals import Signal
 from rag_guard.scorers.quick.sources import SourceReader
 from rag_guard.scorers.text.claims import KnownSentences, Statement
+from rag_guard.scorers.text.language import KnownLanguages
 from rag_guard.scorers.text.lexicon import Lexicon
 from rag_guard.scorers.text.values import Value
 from rag_guard.types.assessment import Span
@@ -62,6 +63,7 @@ class SharedWork:
         self.about = exchange.question, exchange.contexts, exchange.history
         self.sources, self.names = sources, SourceNames(exchange.contexts)
         self.backgrounds: dict[Lexicon, Background] = {}
+        self.languages: KnownLanguages = {}
         self.sentences: dict[Lexicon, KnownSentences] = {}
         self.steps: dict[Hashable, Step] = {}
         """By everything that the check of a claim reads."""

@@ -30,7 +30,6 @@ from rag_guard.scorers.text.tokens import (
     has_role,
     surroundings,
     weight_in,
-    weighted,
 )
 from rag_guard.types.assessment import Span
 
@@ -93,13 +92,13 @@ class Clause(NamedTuple):
 
 
 def content(tokens: Sequence[Token]) -> dict[str, float]:
-    return weighted(token for token in tokens if not token.denies)
+    return {token.term: token.weight for token in tokens if token.weight and not token.denies}
 
 
 def is_denied(tokens: Sequence[Token]) -> bool:
     denials = [token for token in tokens if token.denies]
     # "Not excluded" affirms, while "not ... nor" denies once.
-    return has_role(denials, "negation") != any("negative" in t.roles for t in denials)
+    return bool(denials) and has_role(denials, "negation") != has_role(denials, "negative")
 
 
 def _parts(tokens: Sequence[Token]) -> Iterator[list[Token]]:
@@ -118,9 +117,10 @@ def _parts(tokens: Sequence[Token]) -> Iterator[list[Token]]:
 
 def clauses_of(places: Sequence[SourcePlace]) -> Iterator[Clause]:
     for place in places:
-        if not place.unit.blank:
-            for tokens in _parts(place.unit.tokens):
-                yield Clause(place, tokens, content(tokens), is_denied(tokens))
+        if not (unit := place.unit).blank:
+            if unit.clauses is None:
+                unit.clauses = [(t, content(t), is_denied(t)) for t in _parts(unit.tokens)]
+            yield from (Clause(place, *clause) for clause in unit.clauses)
 
 
 def denial_signals(claim: Alignment) -> Iterator[Signal]:
@@ -306,6 +306,8 @@ def _is_list(tokens: Sequence[Token]) -> bool:
 
 
 def flag_signals(claim: Alignment) -> Iterator[Signal]:
+    if not any(source.flags for source in claim.context.sources.values()):
+        return
     positions = {token.term: index for index, token in enumerate(claim.tokens)}
     found: dict[str, Signal | None] = {}
     for number, source in claim.context.sources.items():

@@ -41,8 +41,7 @@ def is_borne_out(claim: Alignment, *, turned: bool = False) -> bool:
     places = [p for p in dict.fromkeys(places) if p.passage not in claim.context.pasted]
     parts = list(_parts(claim))
     return bool(parts) and all(
-        not _qualifies(claim, part) and any(_says(claim, part, place, turned) for place in places)
-        for part in parts
+        not _qualifies(claim, part) and _is_said(claim, part, places, turned) for part in parts
     )
 
 
@@ -65,12 +64,16 @@ def _size(tokens: Sequence[Token], indexes: Sequence[int]) -> int:
     return sum(tokens[index].weight >= MINOR for index in indexes)
 
 
+def _is_said(claim: Alignment, part: list[int], places: list[SourcePlace], turned: bool) -> bool:
+    terms = {claim.tokens[index].term for index in part}
+    placed = {claim.placed[index].unit for index in claim.placed.keys() & part}
+    sharing = (p for p in places if p.unit in placed or not p.unit.terms.isdisjoint(terms))
+    return any(_says(claim, part, place, turned) for place in sharing)
+
+
 def _says(claim: Alignment, part: list[int], place: SourcePlace, turned: bool) -> bool:
     unit, tokens = place.unit, [claim.tokens[index] for index in part]
     if unit.blank or unit.echo:
-        return False
-    shares_a_word = not unit.terms.isdisjoint([token.term for token in tokens])
-    if not (shares_a_word or any(claim.placed[i].unit is unit for i in claim.placed.keys() & part)):
         return False
     words = []
     for index, token in zip(part, tokens, strict=True):
@@ -82,7 +85,7 @@ def _says(claim: Alignment, part: list[int], place: SourcePlace, turned: bool) -
             words.append(token)
     held = _held({token.term for token in words}, place)
     spare = [token for token in words if token.term not in held]
-    if not _are_fillers(claim, spare, part, place):
+    if spare and not _are_fillers(claim, spare, part, place):
         return False
     said = content(tokens)
     fitting = max(clauses_of([place]), key=lambda c: len(c.terms.keys() & said), default=None)
@@ -112,7 +115,7 @@ def _are_fillers(claim: Alignment, spare: list[Token], part: list[int], place: S
     rarities = [lexicon.rarity(token.term) for token in spare]
     # Where a word is a character or two, and has no capital, any of them may be a name.
     most = 0 if lexicon.table.get("unspaced") else _SPARE * _size(claim.tokens, part)
-    if spare and (max(rarities) > _ORDINARY or sum(rarities) > most):
+    if max(rarities) > _ORDINARY or sum(rarities) > most:
         return False
     for token in spare:
         written = claim.context.answer[token.start : token.end].lower()

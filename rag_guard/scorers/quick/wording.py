@@ -184,7 +184,8 @@ class Wording:
         replaces = any(claim.replaces(t, best) for best in claim.candidates[:1] for t in new)
         lacking = [token for token in self._words if self.unseen.get(token.term) == 1]
         left_over = claim.candidates[0].unit.terms - claim.terms.keys() if claim.candidates else ()
-        causes = {t.clause for t in claim.tokens if t.term in lexicon.group("causes")}
+        because, advising = lexicon.group("causes"), lexicon.group("advice")
+        causes = {t.clause for t in claim.tokens if t.term in because}
         features: Features = {
             "unseen_share": share,
             "mostly_unseen": max(share - _MOSTLY_UNSEEN, 0),
@@ -218,7 +219,7 @@ class Wording:
             "concludes": has_role(claim.tokens[:NEARBY], "concludes"),
             "replaces": replaces,
             "replaces_field": replaces and claim.candidates[0].unit.key > 0,
-            "advice": any(token.term in lexicon.group("advice") for token in claim.tokens),
+            "advice": not advising.isdisjoint([token.term for token in claim.tokens]),
             "has_code": "`" in written,
             "unseen_quote": any(self._is_new(quote) for quote in _QUOTED.findall(written)),
             "unseen_cause": saturated(sum(by_clause.get(clause, 0) for clause in causes), _SEVERAL),
@@ -266,7 +267,7 @@ class Wording:
 
     def _new_pairs(self) -> float:
         """The share of neighbouring words that are no neighbours in the likeliest units."""
-        ours = set(pairwise(token.term for token in self._claim.tokens if token.weight))
+        ours = set(pairwise([token.term for token in self._claim.tokens if token.weight]))
         count = len(ours)
         for place in self._claim.evidence:
             terms = [token.term for token in place.unit.tokens if token.weight]
@@ -276,11 +277,13 @@ class Wording:
 
 def opposite_signals(claim: Alignment) -> Iterator[Signal]:
     sided = [(index, token) for index, token in enumerate(claim.tokens) if token.sides]
+    if not sided:
+        return
     scales = {scale for _, token in sided for scale, _ in token.sides}
     given: dict[str, list[tuple[int, SourcePlace]]] = {}
     places = claim.candidates[:LIKELIEST]
     places += [cell for place in places[:1] for cell in place.siblings()]
-    for place in dict.fromkeys(places) if sided else ():
+    for place in dict.fromkeys(places):
         for index in place.unit.sided:
             for scale, side in place.unit.tokens[index].sides:
                 if scale in scales:

@@ -44,7 +44,7 @@ class Decoded:
         self._steps: list[tuple[list[int], list[int], list[tuple[int, int]]]] = []
         if "\\u" in original or "&" in original:
             self._replace([(*m.span(), _unescaped(m[0])) for m in _ENCODED.finditer(original)])
-        if any(mark in original for mark in _MAY_BE_PRINTED):
+        if "(" in original and any(mark in original for mark in _MAY_BE_PRINTED):
             self._replace([(*m.span(), _value(m)) for m in _PRINTED.finditer(self.text)])
         if "PT" in original:
             self._replace([(*m.span(), _duration(m)) for m in _DURATION.finditer(self.text)])

@@ -47,6 +47,10 @@ _STRUCTURED = re.compile(r"""[`{]|\(['"]|[a-z]\(|[,|] ?[A-Z]{2}\b""")
 _LOWER_CASE_WORD = re.compile(r"(?<!\w)[^\W\d_A-Z]{4,}")
 
 
+KnownLanguages = dict[str, tuple[str, str | None]]
+"""The passages that an earlier answer had: each as it reads, and its own language."""
+
+
 class Languages(NamedTuple):
     """The languages in which an answer and its passages are read. `None` is an unknown one."""
 
@@ -85,11 +89,16 @@ def detect_language(text: str, expected: str | None = None) -> str | None:
     return best if count - votes[expected or ""] >= 2 else expected
 
 
-def languages_of(answer: str, question: str, passages: Sequence[str]) -> Languages:
+def languages_of(
+    answer: str, question: str, passages: Sequence[str], known: KnownLanguages | None = None
+) -> Languages:
     """Passages get another language than the answer only where both clearly differ."""
-    passages = [Decoded(passage).text for passage in passages]
-    answer = _prose(answer)
-    found = [language_of_passage(passage) for passage in passages]
+    known = {} if known is None else known
+    for passage in passages:
+        if passage not in known:
+            known[passage] = (text := Decoded(passage).text), language_of_passage(text)
+    found = [known[passage][1] for passage in passages]
+    passages, answer = [known[passage][0] for passage in passages], _prose(answer)
     if "zh" in found and _SCRIPTS["ja"].search(answer + question):
         # A Japanese table may hold no kana.
         pairs = zip(passages, found, strict=True)

@@ -78,6 +78,8 @@ class Unit:
     subject: tuple[set[str], ...] = ()
     """The terms of its row or record and of those around, which tell it from its column."""
     echo: bool = False
+    clauses: list[tuple[list[Token], dict[str, float], bool]] | None = None
+    """Once a check has needed them: each with its terms, and whether it is denied."""
     terms: set[str] = field(init=False)
     values: list[int] = field(init=False)
     """The indexes of its tokens that are values."""

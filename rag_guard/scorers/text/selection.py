@@ -32,6 +32,8 @@ WHOLE = 16_000
 FEW = 6
 """How many documents are read without choosing among them."""
 
+_SHORT = 2_000
+"""A longer passage that is only on the topic is not read whole."""
 _WIDE = re.compile(
     f"([\x80-\xbf،؛؟।\u2000-\u2bff\u3000-\u3040\uff01-\uff0f\uff1a-\uff20{UNSPACED}]+)"
 )
@@ -53,23 +55,28 @@ _BEST = 4
 _COVERING = 4
 """How many sections a sentence draws in by their score, and for words that those lack."""
 _ALIKE = 8
+"""How many sections that fit a sentence alike are all read for its figures."""
 _OF_BEST = 0.6
 _BACKGROUND = 0.4
 """What the words of the question, and of the sentence before, count."""
 _RELATED = 0.45
 """The share of a sentence, or of the question, that draws in a passage."""
 _BY_CHANCE = 1.6
+"""The weight of words that two unrelated texts may share."""
 _OF_TOPIC = 0.25
 """The share of the best score for the whole answer from which a passage is read."""
 _CROWD = 8
 _STANDS_OUT = 1.4
 """How far a score must lie above that of the first passage after so many better ones."""
 _BESIDE_A_VALUE = 0.8
+"""The weight of other words that a section must share, for a value to draw it in."""
 _PAIR = 0.5
 _MOST_PLACES = 2
 
 Forms = frozenset[str]
 """The words of the index that stand for one word or value of the answer, or else its pattern."""
+_WordSet = dict[str, None]
+"""Unlike a set, the garbage collector does not walk through it."""
 _Ranking = list[tuple[float, int]]
 """Sections with their scores, the best first."""
 
@@ -81,7 +88,7 @@ class IndexedPassage:
         self.decoded = Decoded(passage)
         text = self.decoded.text
         self.sections = sections(text)
-        above: dict[tuple[int, int], set[str]] = {}
+        above: dict[tuple[int, int], _WordSet] = {}
         self.words = []
         for section in self.sections:
             deadline.stop_if_late()
@@ -104,7 +111,7 @@ class IndexedPassage:
         return "".join(parts)
 
 
-def _words(text: str) -> set[str]:
+def _words(text: str) -> _WordSet:
     """In a script without spaces, each pair of characters is a word."""
     text = text.lower().replace("\\n", " ")
     runs: list[str] = []
@@ -112,9 +119,9 @@ def _words(text: str) -> set[str]:
         parts = _WIDE.split(text)
         runs, text = _UNSPACED_RUN.findall("\n".join(parts[1::2])), " ".join(parts[::2])
     # Translating bytes is several times faster than any pattern.
-    words = set(text.encode(errors="replace").translate(_GAPS).decode().split())
+    words: _WordSet = dict.fromkeys(text.encode(errors="replace").translate(_GAPS).decode().split())
     for run in runs:
-        words.update(map(add, run, run[1:]))
+        words.update(dict.fromkeys(map(add, run, run[1:])))
     return words
 
 
@@ -192,13 +199,16 @@ class Index:
             chosen.update(self._evidence(query, ranked, related))
         vague = []
         for span, ranked in subjects.items():
-            near = [(score, at) for score, at in ranked if self._owners[at] in related]
-            alike = {frozenset(self._words[at]): at for score, at in near if score == near[0][0]}
-            chosen.update(
-                dict.fromkeys(islice(alike.values(), _ALIKE if len(alike) <= _ALIKE else 1), 0)
-            )
+            alike = self._alike(ranked, related)
             vague += [span] * (len(alike) > _ALIKE)
+            chosen.update(dict.fromkeys(alike[:1] if len(alike) > _ALIKE else alike, 0))
         return Selection(self._to_read(chosen, wanted), vague)
+
+    def _alike(self, ranked: _Ranking, related: set[int]) -> list[int]:
+        """The sections of related passages that share the best score. Copies count once."""
+        near = [(score, at) for score, at in ranked if self._owners[at] in related]
+        best = {frozenset(self._words[at]): at for score, at in near if score == near[0][0]}
+        return list(best.values())
 
     def _ranked(self, query: _Query, *background: _Query) -> _Ranking:
         """The sections that hold most of its words, of which rare ones count more."""
@@ -299,7 +309,10 @@ class Index:
         selected, room = {}, WHOLE
         for number in dict.fromkeys([*places, *wanted]):
             every, found = self.passages[number].sections, places.get(number, {})
-            if (size := len(self.passages[number].lower)) <= room:
+            is_needed = any(found.values()) or number in wanted
+            if (size := len(self.passages[number].lower)) <= min(
+                room, WHOLE if is_needed else _SHORT
+            ):
                 selected[number], room = tuple(every), room - size
                 continue
             # "It costs $5" has its subject in the sentence before, which may end another section.
@@ -317,7 +330,7 @@ class Index:
                 by_word.setdefault(word, []).append(held)
         sought = set(by_word)
         for at, words in enumerate(self._words if new else ()):
-            for word in words & sought:
+            for word in words.keys() & sought:
                 for held in by_word[word]:
                     held.add(at)
         self._holding |= new
@@ -354,7 +367,9 @@ class Index:
         if (written, words) not in self._forms:
             word = max(_words(written), key=lambda word: (len(word), word), default=written)
             size = min(len(words.stem(word)), words.table.get("prefix", _BEGINNING), _BEGINNING)
-            stems = {word[:size], *(stem[:_BEGINNING] for stem in words.stems_of(token.term))}
+            # In a large vocabulary, a short beginning may not reach as far as the word itself.
+            stems = {word, word[:size], word[: max(size, len(word) - 2)]}
+            stems.update(words.stems_of(token.term))
             self._forms[written, words] = frozenset(
                 form
                 for stem in stems

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
-from itertools import groupby
+from itertools import chain, groupby
 from operator import attrgetter
 
 from msgspec import Struct
@@ -35,6 +35,7 @@ AND, AT_LEAST, AT_MOST, ALL, ONLY = "link0/0", "bound0/0", "bound0/1", "extent0/
 """The terms of these words in every language: their scale in its table, and their side."""
 
 _DENIES = attrgetter("denies")
+_ROLES = attrgetter("roles")
 _NONE: frozenset[str] = frozenset()
 _STARTS_CLAUSE = frozenset({"breaks", "contrast", "conditions"})
 
@@ -195,7 +196,7 @@ def has_denial(tokens: Iterable[Token]) -> bool:
 
 
 def has_role(tokens: Iterable[Token], role: str) -> bool:
-    return any(role in token.roles for token in tokens)
+    return role in chain.from_iterable(map(_ROLES, tokens))
 
 
 def firm_values(tokens: Iterable[Token]) -> list[Value]:
