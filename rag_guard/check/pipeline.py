@@ -202,7 +202,8 @@ class Checker:
         if self.settings.format or blocked.grounding == Grounding.UNCHECKED:
             return ""
         doubted = self.policy.blamed(blocked.claims)
-        return repair.reports(state.request.exchange, blocked.claims, doubted, len(state.sent))
+        sent = state.request.shortened.length_of(state.sent)
+        return repair.reports(state.request.exchange, blocked.claims, doubted, sent)
 
     def _trimmed(self, state: CheckState) -> str | None:
         """The answer without its faults, if something useful remains and checks out."""
