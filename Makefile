@@ -44,6 +44,7 @@ bench-accuracy: .venv/with-dev
 
 bench-speed: .venv/with-training
 	$(BIN)/python -m benchmarks.speed $(DATA)
+	$(BIN)/python -m benchmarks.size $(DATA)
 	$(BIN)/python -m benchmarks.overhead
 	$(BIN)/python -m benchmarks.streams $(DATA)
 

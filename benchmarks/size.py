@@ -20,6 +20,7 @@ from benchmarks.cases import BUILD, BenchmarkError
 from benchmarks.report import Target
 from benchmarks.runners import isolate
 from rag_guard import Guard
+from rag_guard.scorers.text import sentences
 from training.datasets import Case, load_fit
 
 _PASSES = Target(8, at_most=True)
@@ -29,6 +30,7 @@ _CROWD = 16
 _LENGTH = 4_000
 _WORD = re.compile(r"\w+")
 _TOKEN = re.compile(r"\s*(?:\w+|\S)|\s+")
+_SHORT_SENTENCE = re.compile(r"[A-Z].{50,200}\.")
 _FIRST = ("Anna", "Bruno", "Chen", "Dara", "Emil", "Farah", "Goran", "Hana", "Ivo", "Jana")
 _LAST = ("Berg", "Costa", "Dietz", "Eze", "Fontaine", "Gill", "Haas", "Ito", "Juric", "Kaya")
 _CITIES = ("Lisbon", "Oslo", "Graz", "Leeds", "Turin", "Ghent", "Brno", "Malmo")
@@ -72,6 +74,13 @@ class Inputs:
         openings = given["contexts"] + [""] * (count - len(given["contexts"]))
         texts = ["\n".join([text, *self.random.sample(self._news, 8)]) for text in openings]
         return given | {"contexts": [text.strip()[:_LENGTH] for text in texts]}
+
+    def extract(self, count: int = 20) -> Arguments:
+        """A long answer that copies short sentences, so that a stream checks and releases each."""
+        texts = self.random.sample(self._news, count)
+        found = (text[start:end] for text in texts for start, end in sentences(text))
+        short = [each for each in found if _SHORT_SENTENCE.fullmatch(each)]
+        return {"question": "What happened?", "answer": " ".join(short[:30]), "contexts": texts}
 
     def result(self, size: int = 200_000) -> Arguments:
         """An agent's answer about two rows of a tool's result."""
@@ -123,10 +132,9 @@ def _check(guard: Guard, given: Arguments) -> None:
         raise BenchmarkError(f"a timed check was incomplete: {verdict.cause or 'not stored'}")
 
 
-def _stream(guard: Guard, given: Arguments, tokens: Sequence[str]) -> bool:
-    """Whether it went to its end."""
+def _stream(guard: Guard, given: Arguments, tokens: Sequence[str]) -> None:
     stream = guard.stream(tokens, **{key: each for key, each in given.items() if key != "answer"})
-    return "".join(stream) == given["answer"]
+    list(stream)
 
 
 def _against_a_pass(
@@ -182,7 +190,8 @@ def sections(data_dir: Path, rounds: int) -> Iterator[str]:
         f"100 passages of {_LENGTH:,} characters": inputs.articles,
         "A JSON result of 200 KB": inputs.result,
     }
-    every = {"RAGTruth QA": inputs.usual, "20 short passages": lambda: inputs.snippets(20)} | big
+    every = {"RAGTruth QA": inputs.usual, "20 short passages": lambda: inputs.snippets(20)}
+    every |= big | {"30 sentences from 20 articles": inputs.extract}
     BUILD.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=BUILD) as folder, chdir(folder):
         isolate(folder)
