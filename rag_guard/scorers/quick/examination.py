@@ -13,7 +13,7 @@ from rag_guard.scorers.quick.context import read_background, with_sources
 from rag_guard.scorers.quick.conversation import Calls, context_for, is_users_own
 from rag_guard.scorers.quick.features import Features, saturated
 from rag_guard.scorers.quick.measures import schedule_signals
-from rag_guard.scorers.quick.memory import Checked, Step, work_on
+from rag_guard.scorers.quick.memory import Checked, ClaimStep, work_on
 from rag_guard.scorers.quick.names import name_signals
 from rag_guard.scorers.quick.polarity import (
     denial_signals,
@@ -173,7 +173,7 @@ class Examination:
 
     def _step(
         self, statement: Statement, text: str, earlier: tuple[Value, ...], *, is_new: bool
-    ) -> Step:
+    ) -> ClaimStep:
         """Checks a claim, unless an earlier check of the same stream has."""
         work, context = self._work, self.context
         wording = context.lexicon, text, statement.lead
@@ -196,7 +196,7 @@ class Examination:
             on_topic |= {claim.candidates[0].passage}
         values = firm_values(claim.tokens[at] for at in sorted(claim.confirmed, reverse=True))
         earlier = (*values, *earlier)[:_EARLIER_VALUES]
-        step = Step(Checked(claim, signals, undecided), novelty, on_topic, earlier)
+        step = ClaimStep(Checked(claim, signals, undecided), novelty, on_topic, earlier)
         work.latest[wording] = step
         alone = not any(signal.check in _OF_THE_ANSWER for signal in signals)
         if alone and context.sources and not context.failed:

@@ -46,7 +46,7 @@ class Checked(NamedTuple):
         return Checked(alignment, signals, self.undecided)
 
 
-class Step(NamedTuple):
+class ClaimStep(NamedTuple):
     """A checked claim, and what it leaves to those after it."""
 
     checked: Checked
@@ -65,9 +65,9 @@ class SharedWork:
         self.backgrounds: dict[Lexicon, Background] = {}
         self.languages: KnownLanguages = {}
         self.sentences: dict[Lexicon, KnownSentences] = {}
-        self.steps: dict[Hashable, Step] = {}
+        self.steps: dict[Hashable, ClaimStep] = {}
         """By everything that the check of a claim reads."""
-        self.latest: dict[Hashable, Step] = {}
+        self.latest: dict[Hashable, ClaimStep] = {}
         """By the claim's words alone."""
 
 
