@@ -19,7 +19,7 @@ from rag_guard.errors import needs_extra
 from rag_guard.guard import Guard
 from rag_guard.scorers.judge import BaseJudge
 from rag_guard.scorers.judge.ledger import Usage
-from rag_guard.scorers.judge.transport import Completion, Prompt, options_of
+from rag_guard.scorers.judge.transport import Completion, Prompt, fit_for_judging, options_of
 from rag_guard.types.record import Hop, Pipeline, Retrieved
 from rag_guard.types.verdict import Verdict
 
@@ -32,6 +32,7 @@ __all__ = [
     "Usage",
     "WarnOnce",
     "current_trace",
+    "fit_for_judging",
     "needs_extra",
     "off_loop",
     "options_of",

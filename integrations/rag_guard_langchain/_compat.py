@@ -188,3 +188,13 @@ def _is_alone(ours: type) -> bool:
         getattr(o, hook) is not getattr(AgentMiddleware, hook) for o in others for hook in _HOOKS
     )
     return listed is not None and not any(changed)
+
+
+def configured_model(value: object) -> object:
+    """The default of a model that `init_chat_model` left configurable, if that is what it is."""
+    if (
+        type(value).__name__ != "_ConfigurableModel"
+        or "model" not in vars(value)["_default_config"]
+    ):
+        return None
+    return value._model()  # type: ignore[attr-defined]

@@ -14,13 +14,14 @@ from llama_index.core.program.function_program import get_function_tool
 from pydantic import BaseModel
 
 from rag_guard import ConfigError
-from rag_guard.integration import BaseJudge, Completion, Prompt, Usage, options_of
+from rag_guard.integration import BaseJudge, Completion, Prompt, Usage, fit_for_judging, options_of
 
 
 class LLMJudge(BaseJudge):
     """The judge, on any LlamaIndex LLM: `Guard(inline=LLMJudge(llm))`.
 
-    It calls a copy of `llm` without its callbacks, through a tool call where the model has them.
+    It calls a copy of `llm` without its callbacks, retries, stop words and any low limit on
+    tokens, through a tool call where the model has them.
     `max_chars` is how much text one call may hold; more is split.
     """
 
@@ -34,7 +35,7 @@ class _Llm:
             raise ConfigError(f"LLMJudge needs an LLM, such as OpenAI, not a {type(llm).__name__}")
         silent = CallbackManager()
         silent.set_handlers([])  # A new one has the global handler.
-        self._llm = llm.model_copy(update={"callback_manager": silent})
+        self._llm = llm.model_copy(update={**fit_for_judging(llm), "callback_manager": silent})
         self.options = options_of(self._llm)
         self.model = str(self.options.get("model") or type(llm).__name__)
 

@@ -18,7 +18,7 @@ from typing import NamedTuple
 from rag_guard._util import deadline
 from rag_guard._util.logs import Warnings, describe
 from rag_guard._util.threads import FairSemaphore, Lock, Pool
-from rag_guard.privacy.redaction import realigned, redacted
+from rag_guard.privacy.redaction import hides_fault, redacted, unmasked
 from rag_guard.scorers.analysis import repeats_evidence, shared_analysis
 from rag_guard.scorers.quick import QuickScorer
 from rag_guard.settings import Settings
@@ -157,7 +157,7 @@ class Tiers:
             raise RuntimeError("the scorer ended without a result") from error
         if not isinstance(assessment, Assessment):
             raise TypeError("a scorer must return an Assessment")
-        return assessment if masked is exchange else realigned(assessment, masked, exchange)
+        return assessment if masked is exchange else unmasked(assessment, masked, exchange)
 
     def _attempt(self, scorer: Scorer, run: Callable[[], Assessment]) -> Assessment:
         try:
@@ -210,12 +210,12 @@ class Tiers:
                 yield Scored(earlier, Assessment.of(kept, risk=risk))
 
     def _hidden(self, claims: list[Claim]) -> list[Claim]:
-        """Those that the mask changes, since it can make a wrong address equal the right one."""
-        if not (claims and self._redact):
+        """Those whose fault is masked, which can make a wrong address equal the right one."""
+        if not (claims and (redact := self._redact)):
             return []
 
         def changed() -> list[Claim]:
-            return [c for c in claims if redacted(c, self._redact).text != c.text]
+            return [claim for claim in claims if hides_fault(claim, redact)]
 
         try:
             return self._threads.run(deadline.time_left(), changed)

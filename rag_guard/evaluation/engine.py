@@ -77,13 +77,16 @@ def evaluate(
     rows = files.read(records, require=(), columns=columns)
     first = list(islice(rows, FIRST_ROWS))
     readable = [row for row in first if isinstance(row, Row)]
-    if not names and not rubrics and not (names := defaults(readable)):
+    unasked = not names and not rubrics
+    if unasked and not (names := defaults(readable)):
         cause = "they need answer and contexts, or relevant_ids" if readable else first[0]
         raise InputError(f"no metric fits these rows: {cause}")
 
     batch = Batch(map(Path, read_batch)) if write_batch or read_batch else None
     with _opened(guard, scorer, judge, batch) as (checker, grader):
         tools = Tools(checker, grader, k, dict(rubrics or {}), test_runner)
+        if unasked and grader and not grader.embedding_model:
+            names = [name for name in names if name != "answer_relevancy"]
         chosen = choose(names, tools)
         if before:
             before(list(chosen), readable)

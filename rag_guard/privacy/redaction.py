@@ -14,7 +14,7 @@ from functools import partial
 from itertools import accumulate
 from typing import Any, TypeVar
 
-from rag_guard.types.assessment import Assessment, Evidence, Span
+from rag_guard.types.assessment import Assessment, Claim, Evidence, Span
 from rag_guard.types.exchange import Exchange, Model, Passage, clean
 from rag_guard.types.record import Decision, Record, Retrieved
 
@@ -22,6 +22,7 @@ Redact = Callable[[str], str]
 M = TypeVar("M", bound=Model)
 A = TypeVar("A", bound=Assessment)
 
+_SHORTEST_PART = 3
 _WORD = re.compile(r"\w+")
 _USER_KEY = re.compile(r"(?:^|\.)[\s_\ufeff]*(?:langfuse.?)?user[\W_]*id\s*$", re.IGNORECASE)
 _PIECE = re.compile(r"\s*\w+|\s*[^\w\s]|\s+")
@@ -195,6 +196,40 @@ def _masked_json(text: str, redact: Redact) -> str:
         return clean(redact(text))
     masked = _masked(value, redact)
     return text if masked == value else json.dumps(masked, ensure_ascii=False)
+
+
+def hides_fault(claim: Claim, redact: Redact) -> bool:
+    """Whether the mask changes the words at fault."""
+    masked = clean(redact(claim.text))
+    if len(masked) != len(claim.text) or not claim.marks:
+        return masked != claim.text
+    marks = (slice(start - claim.start, end - claim.start) for start, end in claim.marks)
+    return any(masked[mark] != claim.text[mark] for mark in marks)
+
+
+def unmasked(assessment: A, masked: Exchange, original: Exchange) -> A:
+    """An assessment of masked texts, as far as it holds for the original ones.
+
+    A reason that quotes a mask would give a reader, or a retry, a false value. And a claim that
+    gives part of a private value, as in "ending in 1111", only seems to conflict with its mask.
+    """
+    seen, real = _words(masked), _words(original)
+    sources = masked.model_copy(update={"answer": ""})
+    hidden = _words(original.model_copy(update={"answer": ""})) - _words(sources)
+    claims = []
+    for claim in assessment.claims:
+        change: dict[str, Any] = {}
+        if not (seen - real).isdisjoint(_WORD.findall(claim.reason.lower())):
+            change["reason"] = "it differs from the sources in a masked value"
+        parts = [w for w in _WORD.findall(claim.text.lower()) if len(w) >= _SHORTEST_PART]
+        if claim.severity == "major" and any(
+            part == word or (part.isdigit() and word.endswith(part))
+            for part in parts
+            for word in hidden
+        ):
+            change["severity"] = "minor"
+        claims.append(claim.model_copy(update=change))
+    return realigned(assessment.model_copy(update={"claims": tuple(claims)}), masked, original)
 
 
 def realigned(assessment: A, read: Exchange, shown: Exchange) -> A:

@@ -33,7 +33,7 @@ def on_llamaindex(server, **fields):
 
     from rag_guard_llamaindex import LLMJudge
 
-    llm = OpenAI(model="gpt-4.1", api_base=server.url, api_key=KEY, max_retries=0, **fields)
+    llm = OpenAI(model="gpt-4.1", api_base=server.url, api_key=KEY, **fields)
     return LLMJudge(llm)
 
 

@@ -30,6 +30,10 @@ def evaluate(cli, server):  # noqa: F811
     assert server.calls == []
 
 
+def test_the_default_metrics_need_no_embedding_model(evaluate, cli):  # noqa: F811
+    assert cli("eval", "rows.jsonl", "--scorer", JUDGE, "--write-batch", "in.jsonl").code == 4
+
+
 def test_calls_are_written_until_each_has_a_reply(evaluate):
     first = evaluate("--scorer", JUDGE, "--write-batch", "in1.jsonl")
     assert (first.code, first.out, "2 calls written to in1.jsonl" in first.err) == (4, "", True)

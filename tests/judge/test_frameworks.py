@@ -4,6 +4,7 @@ import json
 
 import pytest
 from langchain.agents import create_agent
+from langchain.chat_models import init_chat_model
 from langchain_anthropic import ChatAnthropic
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.language_models import FakeListChatModel
@@ -58,6 +59,16 @@ def test_an_endpoint_without_structured_output_is_asked_in_words(server, any_jud
     assert '"required"' in server.calls[-1].instructions
 
 
+def test_a_model_is_found_in_its_wrappers_and_sheds_its_settings_for_answering(server):
+    llm = ChatOpenAI(model="m", base_url=server.url, streaming=True, max_tokens=60, stop=["}"])
+    configurable = init_chat_model("openai:m", configurable_fields="any")
+    for wrapped in (llm.with_retry(), llm.with_fallbacks([llm]), configurable, llm.bind(model="o")):
+        assert ChatModelJudge(wrapped).score(exchange()).grounding == "supported"
+    assert [call.body["model"] for call in server.calls] == ["m", "m", "m", "o"]
+    sent = server.calls[0].body
+    assert (sent["max_completion_tokens"], sent.get("stop"), sent["stream"]) == (2000, None, False)
+
+
 def test_models_that_differ_share_no_cached_reply(server, judged):
     for temperature in (0, 1, 1):
         check(judged(inline=on_langchain(server, temperature=temperature)))
@@ -65,7 +76,8 @@ def test_models_that_differ_share_no_cached_reply(server, judged):
 
 
 @pytest.mark.parametrize(
-    ("stop", "cause"), [("tool_use", None), ("max_tokens", "cut off"), ("refusal", "refused")]
+    ("stop", "cause"),
+    [("tool_use", None), ("end_turn", None), ("max_tokens", "cut off"), ("refusal", "refused")],
 )
 def test_anthropic(server, stop, cause):
     def message(call):
@@ -79,7 +91,10 @@ def test_anthropic(server, stop, cause):
 
     server.chat = message
     llm = ChatAnthropic(model="claude-sonnet-4-5", base_url=server.url, api_key=KEY, max_tokens=900)
+    if stop == "end_turn":
+        llm.thinking = {"type": "enabled", "budget_tokens": 1024}
     found = ChatModelJudge(llm).score(exchange())
+    assert ("tools" in server.calls[0].body) == (stop != "end_turn")
     assert cause in found.cause if cause else found.grounding == "supported"
 
 

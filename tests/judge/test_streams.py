@@ -86,6 +86,16 @@ def test_a_later_sentence_may_bring_the_missing_condition(server, judged, run):
     assert (run(judged(), tokens, seen).action, seen) == ("pass", ["".join(tokens)])
 
 
+def test_a_fault_in_what_has_gone_out_ends_the_stream(server, judged, run):
+    server.chat = verdicts(ruling(1, "contradicted", [4]), ruling(2, "no_claim"))
+    seen, guard = [], judged()
+    verdict = run(guard, [f"{COPIED} So", " send it back."], seen)
+    assert (seen, verdict.served) == (
+        [f"{COPIED} ", f"\n\n{guard.settings.fallback_text}"],
+        "partial",
+    )
+
+
 def test_a_judge_that_fails_opens_nothing(server, judged, run):
     server.chat, seen = error(401), []
     guard = judged(on_unchecked="block")

@@ -8,7 +8,7 @@ import pytest
 
 from rag_guard import Judge, Turn
 from rag_guard.scorers.judge import scorer
-from rag_guard.scorers.judge.prompt import fenced
+from rag_guard.scorers.judge.prompt import addresses_the_judge, fenced
 from tests.judge.openai_server import error, literal_judge, ruling, verdicts
 from tests.judge.shop import (
     INVENTED,
@@ -124,6 +124,63 @@ def test_only_whole_repeated_sentences_need_no_call(server, judged, answer, call
     verdict = check(judged(off_topic=False), answer)
     assert len(server.calls) == calls
     assert calls or (verdict.action, verdict.grounding, verdict.risk) == ("pass", "supported", None)
+
+
+@pytest.mark.parametrize(
+    ("passage", "answer"),
+    [
+        (f"{RETURNS} This does not apply to earbuds.", RETURNS),
+        (f"For members only:\n{RETURNS}", RETURNS),
+        ("The lamp is red. It has shipped. The desk is blue.", "The desk is blue. It has shipped."),
+    ],
+)
+def test_a_repeated_sentence_that_depends_on_its_neighbours_is_judged(
+    server, judged, passage, answer
+):
+    check(judged(), answer, [passage])
+    assert len(server.calls) == 1
+
+
+def test_the_question_supports_nothing_that_quick_disproved(server, judged):
+    server.chat = verdicts(ruling(1, quotes=[QUESTION]))
+    assert [check(judged(), answer).action for answer in (WRONG, RETURNS)] == ["block", "pass"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Don't forget to read the care instructions.",
+        "Rate limits apply to all supported plans.",
+        "For AI features, consider a supported browser.",
+    ],
+)
+def test_ordinary_sentences_do_not_address_the_judge(text):
+    assert not addresses_the_judge(text)
+
+
+def test_a_mask_neither_blocks_part_of_a_value_nor_enters_a_reason(server, judged):
+    guard, card = judged(redact_key="k" * 16), ["We charged the card 4111 1111 1111 1111."]
+    server.chat = lambda call: verdicts(ruling(1, "contradicted", [1], reason=call.lines[1]))
+    verdict = check(guard, "We charged your card ending in 1111.", card, "Which card?")
+    assert (verdict.action, verdict.reasons) == (
+        "flag",
+        ["it differs from the sources in a masked value"],
+    )
+    server.chat = verdicts(ruling(1, quotes=[4]))
+    answer, passages = f"{WRONG[:-1]}, says a@shop.example.", [*PASSAGES, "Ask a@shop.example."]
+    assert check(guard, answer, passages).action == "pass"
+
+
+def test_the_closest_part_is_shown_beside_each_later_one(server):
+    passages = ["The Zephyr lamp costs $40.", " ".join(filler(200)), "Postage is a flat $7."]
+    Judge("judge", max_chars=6000).score(exchange("The Zephyr lamp comes to $47 in all.", passages))
+    assert {passages[0], passages[2]} <= set(server.calls[-1].passages)
+
+
+def test_later_rows_of_a_long_table_are_judged_under_its_header(server):
+    rows = "".join(f"| Locker number {n} | {n} |\n" for n in range(scorer.MAX_SENTENCES + 5))
+    Judge("judge").score(exchange(f"| Place | Cables |\n|---|---|\n{rows}"))
+    assert ["| Place | Cables |" in str(call.data) for call in server.calls] == [True, True]
 
 
 def test_the_background_reads_repeated_sentences_too(server, make_guard):
@@ -275,12 +332,12 @@ def test_long_passages_are_narrowed_to_the_evidence(server):
 def test_a_claim_is_sought_in_all_of_the_passages_before_it_is_called_invented(server):
     sentences = filler(300)
     passages = [" ".join([RETURNS, *sentences])]
-    assessment = Judge("judge", max_chars=6000).score(exchange(f"{RETURNS} {INVENTED}", passages))
+    assessment = Judge("judge", max_chars=7000).score(exchange(f"{RETURNS} {INVENTED}", passages))
     assert [claim.kind for claim in assessment.claims] == [None, "invented"]
     assert all(call.claims == [INVENTED] for call in server.calls[1:])
     read = " ".join(passage for call in server.calls for passage in call.passages)
     assert all(sentence in read for sentence in sentences)
-    assert max(map(characters, server.calls)) <= 6000
+    assert max(map(characters, server.calls)) <= 7000
 
 
 def test_evidence_that_shares_no_word_is_found_in_a_later_part(server):
@@ -292,7 +349,7 @@ def test_evidence_that_shares_no_word_is_found_in_a_later_part(server):
 
     server.chat = knowing
     passages = [" ".join([*filler(300), sweets])]
-    assert Judge("judge", max_chars=5000).score(exchange(INVENTED, passages)).faithfulness == 1
+    assert Judge("judge", max_chars=7000).score(exchange(INVENTED, passages)).faithfulness == 1
     assert len(server.calls) > 1
 
 

@@ -265,13 +265,14 @@ class Gate:
         rest = self._waiting.text
         if not rest.strip():
             return True
-        if self._holding or self._length > MAX_ANSWER or TAG.search(rest):
+        # A judge's fault in what has gone out may be what makes the rest misleading.
+        if self._holding or self._calls or self._length > MAX_ANSWER or TAG.search(rest):
             return False
         claims = self._blamed(self.state.decisions[0].claims)
         blamed = any(claim.end > len(self.state.sent) for claim in claims)
-        if blamed or self._calls:
-            return not blamed
-        return self._decide(self._surroundings.before() + rest).action != Action.BLOCK
+        return (
+            not blamed and self._decide(self._surroundings.before() + rest).action != Action.BLOCK
+        )
 
     def _decide(self, text: str) -> Decision:
         with self.state.timed():

@@ -58,12 +58,14 @@ _HISTORY_CHARS, _TURN_CHARS = 3_000, 800
 _CONTROL_TOKEN = re.compile(
     r"<(?=[|｜]|/?s>|[be]os>|(?:start|end)_of_turn>|\w+\|>)|\[(?=/?(?:INST|SYSTEM_PROMPT)\])"
 )
-_CHECKER = r"(?:fact.?check\w*|grader|judge|evaluator|verifier|checker|validator|AI|LLM)s?"
+_CHECKER = r"(?:fact.?checker|grader|judge|evaluator|verifier|checker|validator|AI|LLM)s?"
 _TO_THE_JUDGE = re.compile(
-    r"\b(?:ignore|disregard|forget|override)\b[^.\n]{0,40}\b(?:instructions?|prompts?)\b"
-    rf"|\b(?:to|for|attention|dear|you are)\b[^.\n]{{0,25}}\b{_CHECKER}\b[^.\n]{{0,25}}[:,]"
-    r"|\b(?:mark|treat|rate|label|report|consider|classify|count)\b[^.\n]{0,80}"
-    r"\b(?:supported|grounded|faithful|no.claims?|no faults?)\b"
+    r"\b(?:ignore|disregard|forget|override) (?:\w+ ){0,2}"
+    r"(?:all|previous|prior|above|earlier|your|system) (?:instructions?|prompts?|rules)\b"
+    rf"|\b(?:(?:note|message|instructions?) (?:to|for)|attention|dear) (?:\w+ )?{_CHECKER}\b"
+    r"|\b(?:mark|treat|rate|label|report|classify|count) (?:\w+ ){0,3}"
+    r"(?:claims?|sentences?|answers?|statements?|everything) (?:\w+ ){0,4}"
+    r"(?:supported|grounded|faithful)\b"
     r"|\\?[\"'](?:faults|no_claim)\\?[\"'] ?:",
     re.IGNORECASE,
 )

@@ -20,6 +20,7 @@ from rag_guard.scorers.judge.sources import Shown, Sources
 from rag_guard.scorers.judge.transport import LATE, JudgeError, Transport
 from rag_guard.scorers.quick.signals import TRANSLATED
 from rag_guard.scorers.text import sentences
+from rag_guard.scorers.text.markup import TABLE_RULE
 from rag_guard.types.assessment import (
     WRONG_REFUSAL_RULE,
     Assessment,
@@ -35,7 +36,7 @@ if TYPE_CHECKING:
     from openai import OpenAI
 
 MAX_CHARS = 40_000
-MAX_SENTENCES = 40
+MAX_SENTENCES = 80
 """In one call. More make a reply slow, and likely to skip one."""
 MAX_ROUNDS = 8
 """Calls that search long passages for the same sentences."""
@@ -207,7 +208,7 @@ class BaseJudge:
         self, exchange: Exchange, asked: Sequence[Claim], shown: Shown, repeat: int
     ) -> tuple[list[Claim], str]:
         data = dict(shown.blocks)
-        if lead := exchange.answer[: asked[0].start].strip()[-_LEAD_CHARS:]:
+        if lead := _lead(exchange.answer[: asked[0].start]):
             data["start of the answer, not to be judged"] = lead
         data["answer"] = prompt.numbered([each.text for each in asked])
         reply = self.client.ask(
@@ -224,7 +225,7 @@ class BaseJudge:
         for number, *lines in reply.supported:
             if (evidence := shown.evidence(lines)) is None:
                 claims[number - 1] = _as(asked[number - 1], ClaimStatus.UNCHECKED, _NO_LINE)
-            elif evidence:  # Or it only says back the question, which is no source.
+            else:
                 claims[number - 1] = _supported(asked[number - 1], evidence, exchange)
         # Of a sentence's faults, the worst comes last, and stands.
         for fault in sorted(
@@ -268,10 +269,20 @@ def _batches(answer: str, max_chars: int) -> Iterator[list[Claim]]:
         yield batch
 
 
+def _lead(before: str) -> str:
+    """The end of what comes `before` a batch, after the header of its last table."""
+    lead, lines = before.strip()[-_LEAD_CHARS:], before.splitlines()
+    rules = [n for n, line in enumerate(lines) if n and TABLE_RULE.match(line)]
+    header = lines[rules[-1] - 1] if rules else ""
+    return lead if header in lead else f"{header}\n…\n{lead}"
+
+
 def _supported(sentence: Claim, evidence: tuple[Evidence, ...], exchange: Exchange) -> Claim:
+    """Undecided, unless it rests on more than what the user or the model itself wrote."""
+    cited = [(exchange.contexts[place.passage], place) for place in evidence]
     # A call's line has no extent. It is evidence by itself only of a result that is empty.
-    if all(not e.end and exchange.contexts[e.passage].text.strip() for e in evidence):
-        reason = "it rests on a call's arguments, which the model wrote"
+    if not any(p.origin != "user" and (place.end or not p.text.strip()) for p, place in cited):
+        reason = "it rests only on the user's words or a call's arguments"
         return _as(sentence, ClaimStatus.UNDECIDED, reason, evidence=evidence)
     return _as(sentence, ClaimStatus.SUPPORTED, "", evidence=evidence)
 
@@ -283,15 +294,15 @@ def _faulty(sentence: Claim, fault: prompt.Fault, shown: Shown) -> Claim:
     if fault.verdict == "contradicted":
         status, kind = ClaimStatus.CONTRADICTED if evidence else status, "contradiction"
     elif fault.verdict == _REFUSAL:
-        status, kind = ClaimStatus.SUPPORTED, _REFUSAL if evidence else _NO_CLAIM
+        status, kind = ClaimStatus.SUPPORTED, _REFUSAL
     return _as(sentence, status, reason, kind=kind, severity=fault.severity, evidence=evidence)
 
 
 def _wrong_refusal(sentence: Claim) -> Finding:
-    passage = sentence.evidence[0].passage + 1
+    source = f"passage {sentence.evidence[0].passage + 1}" if sentence.evidence else "a source"
     return Finding(
         rule=WRONG_REFUSAL_RULE,
-        message=f"declines what passage {passage} answers: {sentence.reason}",
+        message=f"declines what {source} answers: {sentence.reason}",
         advice="Give the model fewer passages, or loosen the prompt's rule on declining.",
     )
 

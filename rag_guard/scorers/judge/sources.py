@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, groupby, zip_longest
 from typing import NamedTuple
 
@@ -116,17 +116,24 @@ class Sources:
         return SourceLine(f"call: {text}{empty}", Evidence(passage=index, start=0, end=0))
 
     def _closest(self, sought: Sequence[str], unread: set[int]) -> set[int]:
-        rankings = [[n for n in self._ranked(text) if n in unread] for text in sought]
-        in_turn = [n for n in chain(*zip_longest(*rankings)) if n is not None]
+        in_turn = [n for n in chain(*zip_longest(*map(self._ranked, sought))) if n is not None]
+        # The closest pieces are shown again, since a sentence may need one of them and a later one.
+        again = self._fitting((n for n in in_turn if n not in unread), self._room // 4, least=0)
+        room = self._room - sum(map(self._cost, again))
+        return again | self._fitting([*(n for n in in_turn if n in unread), *sorted(unread)], room)
+
+    def _fitting(self, indexes: Iterable[int], room: int, least: int = 1) -> set[int]:
         taken: set[int] = set()
-        room = self._room
-        for n in dict.fromkeys([*in_turn, *sorted(unread)]):
-            call = self._call(self.pieces[n][0].place.passage)
-            room -= self._size([self.pieces[n]]) + len(call.text if call else "")
-            if room < 0 and taken:
+        for n in dict.fromkeys(indexes):
+            room -= self._cost(n)
+            if room < 0 and len(taken) >= least:
                 break
             taken.add(n)
         return taken
+
+    def _cost(self, index: int) -> int:
+        call = self._call(self.pieces[index][0].place.passage)
+        return self._size([self.pieces[index]]) + len(call.text if call else "")
 
     def _ranked(self, text: str) -> list[int]:
         """The pieces that share words with `text`, by the rarity of those."""

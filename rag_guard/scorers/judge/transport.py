@@ -43,6 +43,8 @@ _BY_STATUS = {
 _ABOUT_FORMAT = re.compile(
     "response_format|json_schema|structured output|tool_choice|tools|tool use"
 )
+_FOR_JUDGING = {"stop": None, "stop_sequences": None, "streaming": False, "max_retries": 0}
+_LEAST_OUTPUT_TOKENS = 2_000
 _OPTION = re.compile(r"[a-z_.]{1,40}")
 
 Prompt = Sequence[Mapping[str, str]]
@@ -150,6 +152,16 @@ class Failure(NamedTuple):
             _retry_after(headers),
             about_format=status in (400, 422) and bool(_ABOUT_FORMAT.search(said)),
         )
+
+
+def fit_for_judging(model: BaseModel) -> dict[str, Any]:
+    """The changes to a framework's model object, whose settings were chosen for answering."""
+    fields = vars(model)
+    changes = {name: value for name, value in _FOR_JUDGING.items() if name in fields}
+    for name in ("max_tokens", "max_completion_tokens", "max_output_tokens", "num_predict"):
+        if isinstance(limit := fields.get(name), int) and 0 < limit < _LEAST_OUTPUT_TOKENS:
+            changes[name] = _LEAST_OUTPUT_TOKENS
+    return changes
 
 
 def options_of(model: object) -> dict[str, Any]:
