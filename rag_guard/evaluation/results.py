@@ -104,6 +104,10 @@ class RowResult(_Stored):
     diagnosis: str | None = None
     passages: tuple[Text, ...] = ()
     """The start of the first passages, for rows with a diagnosis."""
+    evidence: tuple[Text, ...] = ()
+    """For those rows, what each unsupported claim was compared with."""
+    ground_truth: Text | None = None
+    """For those rows too."""
     columns: dict[str, Any] = {}  # noqa: RUF012
     """The row's short extra columns, to break results down by."""
     users: tuple[str, ...] = ()

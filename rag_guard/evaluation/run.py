@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import heapq
+import json
 import os
 import shutil
 from collections.abc import Iterator, Sequence
@@ -180,6 +181,7 @@ class Run:
                 or 1,
                 gates=gates,
                 worst=self.worst(_WORST),
+                settings=dict(_flattened(self.about["settings"])),
                 advice=ADVICE,
                 bins=BINS,
                 pieces=_pieces,
@@ -238,6 +240,19 @@ def groups_of(value: Any) -> list[str]:
 def no_such_column(column: str, columns: Sequence[str]) -> InputError:
     others = f"the rows have {', '.join(columns[:30])}" if columns else "the rows have no others"
     return InputError(f"no column {column!r} to group by; {others}")
+
+
+def _flattened(settings: dict[str, Any], under: str = "") -> Iterator[tuple[str, str]]:
+    """Those that are set, under dotted names."""
+    for name, value in settings.items():
+        if isinstance(value, dict):
+            yield from _flattened(value, f"{under}{name}.")
+        elif value not in (None, "", []):
+            values = value if isinstance(value, list) else [value]
+            yield (
+                under + name,
+                ", ".join(each if isinstance(each, str) else json.dumps(each) for each in values),
+            )
 
 
 def _pieces(result: RowResult) -> list[tuple[str, bool]]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Mapping
 from dataclasses import fields
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from rag_guard._util import display
@@ -22,7 +22,7 @@ from rag_guard.scorers.text import RELEVANT, relevance
 from rag_guard.types.assessment import ClaimStatus, Grounding, Span
 from rag_guard.types.exchange import Passage, clean
 
-_PASSAGES, _EXCERPT = 5, 400
+_PASSAGES, _EXCERPT, _QUOTE = 5, 400, 2_000
 _CELL, _ITEMS = 200, 20
 # A relevant passage is ranked low when it is not among the first few, or not in the top k.
 _FIRST_FEW = 3
@@ -100,6 +100,7 @@ class Scoring:
         marks = [span for c in case.faults for span in c.marks or [Span(c.start, c.end)]]
         reasons = dict.fromkeys([*(claim.reason for claim in case.faults), *case.reasons])
         passages = (row.contexts or ())[:_PASSAGES] if with_passages else ()
+        truth = row.ground_truth if with_passages else None
         try:
             answer = row.answer and mask(row.answer)
             return {
@@ -110,6 +111,8 @@ class Scoring:
                 "passages": [
                     display.excerpt(_shown(redacted(p, self._redact)), _EXCERPT) for p in passages
                 ],
+                "evidence": self._evidence(case) if with_passages else (),
+                "ground_truth": truth and mask(truth)[:MAX_ANSWER],
                 "columns": {
                     clean(mask(name)): _cell(value, mask_id if names_user(name) else mask)
                     for name, value in row.columns.items()
@@ -119,6 +122,22 @@ class Scoring:
         except Exception as error:
             self._warn(f"redact failed ({describe(error)}); results are saved without texts.")
             return {}
+
+    def _evidence(self, case: Case) -> list[str]:
+        """Cut from the masked passages, since the hook may not know a value by a piece of it."""
+        contexts, quotes = case.row.contexts or (), []
+        masked = cache(lambda index: redacted(contexts[index], self._redact))
+        for each in dict.fromkeys(e for claim in case.faults for e in claim.evidence):
+            if 0 <= each.passage < len(contexts):
+                passage = masked(each.passage)
+                if len(passage.text) == len(contexts[each.passage].text):
+                    passage = passage.model_copy(
+                        update={"text": passage.text[each.start : each.end]}
+                    )
+                quotes.append(
+                    f"Passage {each.passage + 1}: {display.excerpt(_shown(passage), _QUOTE)}"
+                )
+        return quotes[:_ITEMS]
 
 
 def _shown(passage: Passage) -> str:

@@ -46,10 +46,20 @@ def test_context_precision_by_the_judge(server):
 
 def test_quality_and_a_rubric_with_reasons(server):
     server.chat = grading(lambda name: {"conciseness": 1, "tone": 2}.get(name, 5))
-    (result,) = evaluate([GOOD], "quality", judge=JUDGE, rubrics={"tone": "It is warm."})
+    (result,) = run = evaluate([GOOD], "quality", judge=JUDGE, rubrics={"tone": "It is warm."})
     assert [result.scores[n] for n in ("quality", "quality.conciseness", "tone")] == [0.8, 0, 0.25]
     assert "tone 2/5: So." in result.reasons
     assert result.diagnosis == "poor_answer"
+    run.to_html("report.html")
+    report = " ".join(re.sub("<[^>]*>", " ", Path("report.html").read_text()).split())
+    for part in (
+        "quality 0.800",
+        "quality.conciseness 0.000",
+        "tone 0.250",
+        "tone 2/5: So.",
+        JUDGE,
+    ):
+        assert part in report
     assert all("Length earns nothing" in call.instructions for call in server.calls)
 
 

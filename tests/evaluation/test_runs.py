@@ -1,6 +1,7 @@
 import csv
 import gc
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -158,6 +159,16 @@ def test_the_report_keeps_text_as_text_and_loads_nothing(cli):
     page = Path("out/report.html").read_text()
     assert all(part in page for part in ("<svg", "<mark>60", "&lt;img", "generator_ignored"))
     assert not any(part in page for part in ("<img", "<script", "<link", "http:", "https:"))
+
+
+def test_the_report_has_the_cited_evidence_the_ground_truth_and_says_what_it_leaves_out(cli):
+    late = [*(f"Aisle {n} is shut." for n in range(6)), "Filler here. " * 90 + BAD["contexts"][0]]
+    saved("a.jsonl", [BAD | {"contexts": late, "ground_truth": "Thirty days."}] * 22)
+    cli("eval", "a.jsonl", "--metrics", "faithfulness", "--html", "report.html")
+    page = Path("report.html").read_text()
+    assert re.search("<blockquote[^>]*>Passage 7: [^<]*30", page)
+    assert all(part in page for part in ("20 of the 22 rows", "Thirty days."))
+    assert not re.search(r"[{\[]&#39;", page)
 
 
 @pytest.mark.parametrize(
