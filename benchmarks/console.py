@@ -1,9 +1,11 @@
-"""Print how long each page of the console takes on a large SQLite store, beside a small one."""
+"""Print how long each page of the console takes on a large store, beside a small one."""
 
 from __future__ import annotations
 
+import math
 import os
 import random
+import re
 import shutil
 import statistics
 import sys
@@ -25,9 +27,10 @@ from benchmarks.report import Target
 from benchmarks.runners import isolate
 from benchmarks.speed import distinct_sources
 from rag_guard import Assessment, Exchange, Guard, QuickScorer
-from rag_guard.store import Store, bulk, rollups
+from rag_guard.store import Store, bulk, causes, rollups
 from rag_guard.store.counters import DAY
 from rag_guard.store.queue_stats import queue_status
+from tests import postgres
 from tests.review.traffic import store_at
 from tests.web import serving
 
@@ -41,10 +44,16 @@ _PAGES = {
     "List": "answers",
     "List, two weeks back": "answers?until={fortnight}",
     "List, by action and tag": "answers?action=flag&tag=topic-3",
+    "List, labelled ungrounded": "answers?review=ungrounded",
+    "List, waiting, with a search": "answers?review=pending&search=the",
+    "List, by cause": "answers?behind={cause}",
     "Search that finds nothing": "answers?search=zzyzx",
     "Dashboard": "dashboard",
     "Dashboard, one tag": "dashboard?tag=topic-3",
     "Dashboard, a year": "dashboard?days=365",
+    "Dashboard, 24 hours": "dashboard?days=1",
+    "Causes": "causes",
+    "Causes, one tag": "causes?days=30&tag=topic-3",
     "Metrics": "metrics",
 }
 
@@ -78,7 +87,19 @@ def _check(url: str, exchanges: Sequence[Exchange], ids: range, **settings: Any)
                 )
 
 
-def _build(folder: str, exchanges: Sequence[Exchange], seeds: int, size: int) -> list[str]:
+def _settle(url: str) -> None:
+    rollups.catch_up(Store(url))
+    causes.catch_up(Store(url), math.inf)
+    Store(url).tidy(thorough=True)
+
+
+def _build(
+    folder: str,
+    exchanges: Sequence[Exchange],
+    seeds: int,
+    size: int,
+    server: postgres.Server | None,
+) -> list[str]:
     """A small store, and the same with its unaudited records multiplied.
 
     The copies are left out of the rollups, where they would change sums but add no row.
@@ -86,15 +107,21 @@ def _build(folder: str, exchanges: Sequence[Exchange], seeds: int, size: int) ->
     small, large = (f"sqlite:///{folder}/{name}.db" for name in ("small", "large"))
     scorer = _Remembering()
     _check(small, exchanges, range(seeds), inline=scorer, audit_rate=0)
-    Store(small).tidy(thorough=True)
-    shutil.copy(f"{folder}/small.db", f"{folder}/large.db")
+    _settle(small)
+    if server:
+        seeded, small, large = Store(small), server.new_database(), server.new_database()
+        for url in (small, large):
+            bulk.move(seeded, Store(url))
+    else:
+        shutil.copy(f"{folder}/small.db", f"{folder}/large.db")
     grow(large, size - seeds)
     for url in (small, large):
         print("drawing audits", file=sys.stderr)
         # A daily cap bounds the audits, so both stores get as many.
         _check(url, exchanges, range(seeds, 2 * seeds), inline=scorer, audit_rate=1)
-        rollups.catch_up(Store(url))
-        Store(url).tidy(thorough=True)
+        _settle(url)
+        if server:
+            server.sql("VACUUM ANALYZE", url)  # As autovacuum would have, in a store that grew.
     return [small, large]
 
 
@@ -106,11 +133,14 @@ def _time(client: httpx.Client, method: str, path: str, body: object = None) -> 
 
 def _round(client: httpx.Client, number: int) -> dict[str, float]:
     fortnight = time.strftime("%Y-%m-%d", time.gmtime(time.time() - 14 * DAY))
+    cause = re.search(r"behind=(\w+)", client.get("causes").text)
     times = {
-        name: _time(client, "GET", path.format(fortnight=fortnight))
+        name: _time(
+            client, "GET", path.format(fortnight=fortnight, cause=cause[1] if cause else "")
+        )
         for name, path in _PAGES.items()
     }
-    label = {"id": str(number), "grounded": True, "seen": 0}
+    label = {"id": str(number), "grounded": bool(number % 2), "seen": 0}
     return times | {"Saving a label": _time(client, "POST", "label", label)}
 
 
@@ -130,20 +160,22 @@ def measure(urls: Sequence[str]) -> str:
         times = [f"{value:.0f} ms" for value in (small, large, max(many))]
         rows.append([name, *times, f"{large / small:.1f}", _FAST.judge(large, "g")])
     sizes = [f"{bulk.count(Store(url), sa.true()):,} records" for url in urls]
+    database = "PostgreSQL" if Store(urls[0]).on_postgres else "SQLite"
     note = (
-        f"Whole requests to `rag-guard review` on SQLite, the median of {_ROUNDS} interleaved"
+        f"Whole requests to `rag-guard review` on {database}, the median of {_ROUNDS} interleaved"
         f" rounds. The records span {_DAYS} days and {sum(map(len, _TAGS))} tags. In the large"
         f" store, {queue_status(Store(urls[1])).items:,} items wait for review."
     )
     return report.section("Console", note, ["Page", *sizes, "Slowest", "Ratio", "Target"], rows)
 
 
-def sections(data_dir: Path, seeds: int, size: int) -> Iterator[str]:
+def sections(data_dir: Path, seeds: int, size: int, on_postgres: bool) -> Iterator[str]:
     exchanges = [each for source in distinct_sources(load(SETS["qa"], data_dir)) for each in source]
     BUILD.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=BUILD) as folder:
+    with tempfile.TemporaryDirectory(dir=BUILD) as folder, ExitStack() as stack:
         isolate(folder)
-        yield measure(_build(folder, exchanges, max(seeds, _ROUNDS), size))
+        server = stack.enter_context(postgres.Server()) if on_postgres else None
+        yield measure(_build(folder, exchanges, max(seeds, _ROUNDS), size, server))
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -152,9 +184,10 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument(
         "--seeds", type=report.positive, default=3_000, help="half the records of the small store"
     )
+    parser.add_argument("--postgres", action="store_true", help="instead of SQLite")
     args = parser.parse_args(argv)
     data_dir = args.data_dir.resolve()
-    report.publish(parser, lambda: sections(data_dir, args.seeds, args.records))
+    report.publish(parser, lambda: sections(data_dir, args.seeds, args.records, args.postgres))
 
 
 if __name__ == "__main__":

@@ -84,7 +84,7 @@ def throughput(urls: dict[str, str], exchanges: Sequence[Exchange], seconds: flo
 
 
 def grow(url: str, size: int) -> None:
-    """Double the stored records, with their assessments and review items, until there are enough.
+    """Double the stored records, with their assessments, causes and items, until there are enough.
 
     Only the first ones keep their texts, as in a store that is older than `keep_texts_days`.
     """
@@ -94,17 +94,25 @@ def grow(url: str, size: int) -> None:
         with store.write() as connection:
             top = connection.scalar(sa.select(sa.func.max(records.c.pk)))
             top_item = connection.scalar(sa.select(sa.func.max(tables.review_items.c.pk))) or 0
+            top_cause = connection.scalar(sa.select(sa.func.max(tables.causes.c.pk))) or 0
             last = min(top, size - count)
             changed = {
                 records: {
                     "pk": records.c.pk + top,
                     "id": "0-" + sa.cast(records.c.pk + top, sa.Text),
                     "item": records.c.item + top_item,
+                    "fingerprint": sa.func.substr(records.c.fingerprint, 1, 24).concat(
+                        sa.cast(records.c.pk + top, sa.Text)
+                    ),
                     "counted": sa.true(),
                 },
                 tables.assessments: {
                     "record": tables.assessments.c.record + top,
                     "detail": sa.null(),
+                },
+                tables.causes: {
+                    "pk": tables.causes.c.pk + top_cause,
+                    "record": tables.causes.c.record + top,
                 },
                 tables.review_items: {
                     "pk": tables.review_items.c.pk + top_item,

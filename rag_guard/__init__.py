@@ -9,6 +9,7 @@ from rag_guard.errors import (
     ConfigError,
     GuardError,
     InputError,
+    LabelConflict,
     MissingExtraError,
     StoreError,
 )
@@ -64,6 +65,7 @@ __all__ = [
     "InputError",
     "Judge",
     "Label",
+    "LabelConflict",
     "Masker",
     "Mirror",
     "MissingExtraError",

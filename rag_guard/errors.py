@@ -18,6 +18,13 @@ class InputError(GuardError, ValueError):
     """A file or an argument cannot be used as given."""
 
 
+class LabelConflict(InputError):
+    """An answer's labels have changed since the reviewer saw it."""
+
+    revision = 0
+    """The answer's, with which a label may overrule the one that stands."""
+
+
 class StoreError(GuardError):
     """The store cannot be opened, read or written."""
 

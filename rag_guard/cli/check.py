@@ -37,7 +37,8 @@ from rag_guard.store.entry import EntryBuilder
 from rag_guard.store.ledger import StoreLedger
 from rag_guard.store.writer import RecordWriter
 from rag_guard.types.assessment import Grounding
-from rag_guard.types.verdict import Action, Verdict
+from rag_guard.types.record import Result
+from rag_guard.types.verdict import Action, Served, Verdict
 
 _STYLES = {Action.PASS: "green", Action.FLAG: "yellow", Action.BLOCK: "bold red"}
 _HEADER = f"{'row':>5}  {'action':<6}  {'grounding':<11}  risk  coverage  "
@@ -77,7 +78,7 @@ def check(
         def judge(row: Row | RowError) -> tuple[Row, Verdict] | RowError:
             if isinstance(row, RowError):
                 return row
-            return row, writer.save(checker.check(row.request()), settings.deadline)
+            return row, writer.save(_as_read(checker.check(row.request())), settings.deadline)
 
         for result in in_order(judge, rows, REMOTE_WORKERS if checker.inline.remote else 1):
             if isinstance(result, RowError):
@@ -102,6 +103,14 @@ def check(
         raise typer.Exit(BAD_INPUT)
     if fail_on and (seen[Action.BLOCK] or seen[fail_on]):
         raise GateFailed
+
+
+def _as_read(result: Result) -> Result:
+    """Whatever the guard would have served, the answer in a file stays as it was generated."""
+    record = result.record
+    pipeline = record.pipeline.model_copy(update={"from_file": True})
+    change = {"served": Served.ORIGINAL, "text": record.answer, "pipeline": pipeline}
+    return result._replace(record=record.model_copy(update=change))
 
 
 def _show(row: Row, verdict: Verdict, *, first: bool) -> None:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import getpass
 import shlex
 import socket
+import sys
+from functools import partial
 from typing import Annotated
 
 import typer
@@ -20,13 +22,14 @@ from rag_guard.cli.common import (
     plain_table,
     print_json,
     say,
+    settings_of,
     shown,
     stderr,
     stdout,
 )
 from rag_guard.errors import InputError, needs_extra
 from rag_guard.review.queue import ReviewQueue
-from rag_guard.store import tokens
+from rag_guard.store import Store, tokens
 from rag_guard.store.queue import Reason
 from rag_guard.store.reviews import ReviewItem
 from rag_guard.store.tokens import Kind
@@ -149,21 +152,36 @@ def undo(
 
 @queue_app.command()
 def archive(
-    older_than: Annotated[float, typer.Option(min=0, help="In days. 0 is any age.")],
+    older_than: Annotated[
+        float, typer.Option(min=0, help="In days since the last activity. 0 is any age.")
+    ],
     below_risk: Annotated[
         float | None, typer.Option(min=0, max=1, help="Also spares blocks and complaints.")
     ] = None,
     reason: Annotated[Reason | None, typer.Option(help="Only items with this reason.")] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only count them.")] = False,
     name: GuardName = None,
     as_json: AsJson = False,
 ) -> None:
-    """Close the items that nobody will reach. They are counted, and their records stay."""
-    done = _queue(name).archive(older_than_days=older_than, below_risk=below_risk, reason=reason)
+    """Close the items that nobody will reach. On a terminal, it shows their count and asks."""
+    close = partial(
+        _queue(name).archive, older_than_days=older_than, below_risk=below_risk, reason=reason
+    )
+    asks = sys.stdin.isatty() and sys.stdout.isatty() and not (dry_run or as_json)
+    if asks and (found := close(dry_run=True)).items:
+        typer.confirm(found.summary("This archives") + " Go on?", abort=True)
+    done = close(dry_run=dry_run)
     if as_json:
         return print_json(done)
-    kept = f" Kept {counted(done.audits_kept, 'item')} for audits." * bool(done.audits_kept)
-    size = f"{counted(done.items, 'item')}, for {counted(done.answers, 'answer')}"
-    return stdout.print(f"Archived {size}.{kept}")
+    undo = " To undo it: rag-guard queue unarchive" if done.at else ""
+    return say(done.summary("It would archive" if dry_run else "Archived") + undo)
+
+
+@queue_app.command()
+def unarchive(name: GuardName = None, as_json: AsJson = False) -> None:
+    """Undo the last archiving. Run it again for the one before."""
+    done = _queue(name).unarchive()
+    return print_json(done) if as_json else say(done.summary("Brought back"))
 
 
 def _queue(name: str | None) -> ReviewQueue:
@@ -234,7 +252,15 @@ def _details(record: Record) -> Table:
     for label in sorted((*record.labels, *record.undone_labels), key=lambda each: each.created_at):
         said = f"{'grounded' if label.grounded else 'ungrounded'}, by {label.reviewer}"
         said += f", rated {label.rating}" if label.rating else ""
-        remarks = filter(None, (said, ", ".join(label.issues), label.correction, label.note))
+        said += f", on its repeat {label.given_on}" if label.given_on else ""
+        parts = (
+            ("right: " if each.grounded else "wrong: ")
+            + (record.answer or "")[each.start : each.end]
+            for each in label.claims
+        )
+        remarks = filter(
+            None, (said, *parts, ", ".join(label.issues), label.correction, label.note)
+        )
         table.add_row("undone label" if label.undone_at else "label", shown("\n".join(remarks)))
     return table
 
@@ -253,7 +279,10 @@ def review(
     from rag_guard.web.access import LOOPBACK
     from rag_guard.web.app import build
 
-    settings, store = existing_store(name)
+    settings = settings_of(name)
+    store = Store.of(settings)
+    if settings.store and not store.exists():
+        stderr.print(shown(f"There was no store at {store.place}, so this starts an empty one."))
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
         listener = socket.create_server((host, port), family=family)

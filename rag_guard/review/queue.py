@@ -4,16 +4,28 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
-from rag_guard.errors import InputError
+from rag_guard.errors import InputError, LabelConflict
 from rag_guard.privacy.redaction import redacted
 from rag_guard.settings import Settings
-from rag_guard.store import Store, audits, holds, owners, queue, records, reviews, work
+from rag_guard.store import (
+    Connection,
+    Store,
+    archive,
+    audits,
+    holds,
+    owners,
+    queue,
+    reviews,
+    work,
+)
+from rag_guard.store.archive import Archived
 from rag_guard.store.queue import Reason
-from rag_guard.store.reviews import Archived, ReviewItem
+from rag_guard.store.reviews import ReviewItem
 from rag_guard.store.work import Job
 from rag_guard.types.exchange import Model, clean
 from rag_guard.types.record import ClaimLabel, Feedback, Label, Record
@@ -54,9 +66,11 @@ class ReviewQueue:
         Until it is labelled or skipped, another call returns the same item and renews the hold.
         """
         self._settle()
-        reviewer, share = _name(reviewer), self._settings.audit_share
+        reviewer, guard, share = _name(reviewer), self._store.guard, self._settings.audit_share
         with self._store.write() as connection:
-            key = holds.take(connection, self._store.guard, reviewer, share)
+            take = partial(holds.take, connection, guard, reviewer, share)
+            while (key := take()) and reviews.close_if_judged(connection, guard, key):
+                audits.advance(connection, guard)
             return reviews.item(connection, key)
 
     def resume(self, id: str, reviewer: str) -> Record:
@@ -90,11 +104,13 @@ class ReviewQueue:
         issues: Iterable[str] = (),
         rating: int | None = None,
         claims: Iterable[ClaimLabel] = (),
+        revision: int | None = None,
     ) -> Label:
-        """Label an answer, queued or not. An earlier label stays in its history.
+        """Label an answer and its repeats, queued or not. An earlier label stays in its history.
 
         `claims` judge parts of the stored answer. They may not overlap, and a grounded answer has
-        no ungrounded part.
+        no ungrounded part. With the `revision` of the record that the reviewer saw, it raises
+        `LabelConflict` rather than overrule a label that was given since.
         """
         label = self._remark(
             Label,
@@ -110,27 +126,38 @@ class ReviewQueue:
         label = label.model_copy(update={"claims": in_order})
         self._settle()
         with self._store.write() as connection:
-            pk, record = reviews.add_remark(connection, self._store.guard, id, label)
+            pk, record = reviews.answer(connection, self._store.guard, id)
             _check_claims(label, record)
+            if record.label and revision not in (None, record.revision):
+                # The same label again is a retry of a request whose reply was lost.
+                if _said(record.label) == _said(label):
+                    return record.label
+                raise _conflict(record, label.reviewer)
+            reviews.add_remark(connection, pk, label)
             queue.after_label(connection, pk)
             audits.advance(connection, self._store.guard)
-            work.replace_scores(connection, self._store.guard, pk, _review_scores(record))
+            self._pass_on(connection, pk)
         return label
 
-    def undo(self, reviewer: str, id: str | None = None) -> Record | None:
+    def undo(
+        self, reviewer: str, id: str | None = None, *, revision: int | None = None
+    ) -> Record | None:
         """Withdraw the reviewer's latest label, or their latest on `id`. None if there is none.
 
         The label stays in `undone_labels`. If no other stands, the item is theirs again.
+        `revision` guards an undo on `id`, as it does a label.
         """
         reviewer, guard = _name(reviewer), self._store.guard
         with self._store.write() as connection:
-            if (pk := reviews.undo_label(connection, guard, reviewer, id)) is None:
+            asked, record = (None, None) if id is None else reviews.answer(connection, guard, id)
+            if record and record.label and revision not in (None, record.revision):
+                raise _conflict(record, reviewer)
+            if (pk := reviews.undo_label(connection, guard, reviewer, asked)) is None:
                 return None
             if reopened := queue.after_undo(connection, pk):
                 holds.hold(connection, guard, reviewer, reopened)
-            record = records.load(connection, [pk])[pk]
-            work.replace_scores(connection, guard, pk, _review_scores(record))
-        return self.get(record.id)
+            given_on = self._pass_on(connection, pk)
+        return self.get(given_on.id if id is None else id)
 
     def archive(
         self,
@@ -138,11 +165,13 @@ class ReviewQueue:
         older_than_days: float,
         below_risk: float | None = None,
         reason: str | None = None,
+        dry_run: bool = False,
     ) -> Archived:
         """Close items unreviewed, and count them. Their records stay, and can still be labelled.
 
-        Items that a reviewer holds stay. So do audits, unless `reason` is "audit": archiving
-        some of them by risk would bias the estimates.
+        An item's age counts from its last repeat, complaint or doubt. Items that a reviewer holds
+        stay. So do audits, unless `reason` is "audit": archiving some of them by risk would bias
+        the estimates. `dry_run` only counts.
         """
         if not older_than_days >= 0:
             raise InputError("older_than_days: must be 0 or more")
@@ -153,26 +182,38 @@ class ReviewQueue:
         if reason == Reason.AUDIT and below_risk is not None:
             raise InputError("audits are archived by age alone, or estimates would be biased")
 
-        return reviews.archive(self._store, older_than_days, below_risk, reason)
+        return archive.close(self._store, older_than_days, below_risk, reason, dry_run=dry_run)
+
+    def unarchive(self, at: float | None = None) -> Archived:
+        """Undo the last archiving, or that of an `Archived.at`. Labelled items stay closed."""
+        return archive.reopen(self._store, at)
 
     def add_feedback(self, id: str, **fields: Any) -> Feedback:
         feedback = self._remark(Feedback, **fields)
         if all(value is None for value in fields.values()):
             raise InputError("feedback needs helpful, rating or comment")
         with self._store.write(shared=True) as connection:
-            pk, record = reviews.add_remark(connection, self._store.guard, id, feedback)
+            pk, record = reviews.answer(connection, self._store.guard, id)
+            reviews.add_remark(connection, pk, feedback)
             queued = feedback.helpful is False and queue.add_complaint(connection, pk)
             own_hook = self._settings.on_flag is not None
             if queued and owners.wants_notice(connection, pk, own_hook=own_hook):
                 work.add_job(connection, self._store.guard, pk, Job.NOTIFY)
             values = {"user_helpful": feedback.helpful, "user_rating": feedback.rating}
             scores = [
-                score_of(record, name, value, None, feedback.comment, len(record.feedback))
+                score_of(record, name, value, None, feedback.comment, len(record.feedback) + 1)
                 for name, value in values.items()
                 if value is not None
             ]
             work.replace_scores(connection, self._store.guard, pk, _by_sink(record, scores))
         return feedback
+
+    def _pass_on(self, connection: Connection, pk: int) -> Record:
+        """Correct the scores of every repeat that a label was given on. Returns the answer."""
+        labelled = reviews.relabelled(connection, pk)
+        for key, record in labelled.items():
+            work.replace_scores(connection, self._store.guard, key, _review_scores(record))
+        return labelled[pk]
 
     def _remark(self, kind: type[Remark], **fields: Any) -> Remark:
         try:
@@ -188,6 +229,19 @@ def _name(reviewer: str) -> str:
     if not 0 < len(name) <= _LONGEST_NAME:
         raise InputError(f"reviewer: give a name of 1 to {_LONGEST_NAME} characters")
     return name
+
+
+def _said(label: Label) -> dict[str, Any]:
+    return label.model_dump(exclude={"created_at", "given_on"})
+
+
+def _conflict(record: Record, reviewer: str) -> LabelConflict:
+    label = record.labels[-1]
+    who = "You" if label.reviewer == reviewer else label.reviewer
+    said = "grounded" if label.grounded else "ungrounded"
+    error = LabelConflict(f"{who} labelled this {said} in the meantime.")
+    error.revision = record.revision
+    return error
 
 
 def _check_claims(label: Label, record: Record) -> None:

@@ -123,6 +123,23 @@ def lapse(connection: sa.Connection, guard: str, days: float = LAPSE_DAYS) -> No
             _withdraw(connection, audit)
 
 
+def restore(connection: sa.Connection, guard: str, items: Sequence[int]) -> None:
+    """Undo `lapse` for the audits of these items, which wait again, and their labelled peers."""
+    if not items:
+        return
+    theirs = sa.select(records.c.pk).where(records.c.item.in_(items))
+    connection.execute(sa.update(texts).where(texts.c.record.in_(theirs)).values(expires_at=None))
+    days = sa.select(audits.c.day).where(audits.c.record.in_(theirs)).correlate(None)
+    labelled = (
+        audits.c.day.in_(days),
+        audits.c.action == Action.PASS,
+        audits.c.grounded.is_not(None),
+    )
+    lapsed = sa.update(audits).where(audits.c.guard == guard, audits.c.state == State.LAPSED)
+    lapsed = lapsed.where(audits.c.record.in_(theirs) | sa.and_(*labelled))
+    connection.execute(lapsed.values(state=State.WAITING))
+
+
 def audits_since(connection: sa.Connection, guard: str, day: int) -> list[Audit]:
     query = sa.select(
         *audits.c["record", "day", "action", "chance"],

@@ -132,9 +132,12 @@ def _forget_tags(store: Store, which: Which) -> None:
     sums = tables.rollups
     with store.write() as connection:
         for (guard, day, tag), answers in theirs.items():
-            row = sums.c.guard == guard, sums.c.span == DAY, sums.c.period == day, sums.c.tag == tag
+            tagged = sa.delete(sums).where(sums.c.guard == guard, sums.c.tag == tag)
             alone = sums.c.tag != rollups.ALL, sums.c.answers <= answers
-            connection.execute(sa.delete(sums).where(*row, *alone))
+            of_day = tagged.where(sums.c.span == DAY, sums.c.period == day, *alone)
+            if connection.execute(of_day).rowcount:
+                hours = sums.c.period.between(24 * day, 24 * day + 23)
+                connection.execute(tagged.where(sums.c.span == rollups.HOUR, hours))
 
 
 def _clear_cache(store: Store, guard: str | None) -> None:

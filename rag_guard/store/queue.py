@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from enum import StrEnum
 from typing import Any
 
@@ -14,7 +14,7 @@ from rag_guard.store import counters
 from rag_guard.store.counters import DAY, today
 from rag_guard.store.database import upsert
 from rag_guard.store.prepared import Prepared
-from rag_guard.store.records import keep_texts
+from rag_guard.store.records import ITS_LABELS, keep_texts, repeats
 from rag_guard.store.tables import PENDING, STANDS, audits, labels, records
 from rag_guard.store.tables import review_items as items
 from rag_guard.types.assessment import UNDECIDED_RULE, Grounding
@@ -23,6 +23,15 @@ from rag_guard.types.verdict import Action
 
 ARCHIVED_ITEMS, ARCHIVED_ANSWERS = "archived_items", "archived_answers"
 FREE = {"held_by": None, "held_until": None}
+LABEL = (
+    sa.select(labels.c.grounded)
+    .where(ITS_LABELS, STANDS)
+    .order_by(labels.c.pk.desc())
+    .limit(1)
+    .correlate(records)
+    .scalar_subquery()
+)
+"""For a query on `records`: the label that stands, given on the answer or on a repeat."""
 
 # The place in the queue of a decision that has no risk. It orders, and is never shown as a score.
 _PRIORITY = {Action.PASS: 0.0, Action.FLAG: 0.5, Action.BLOCK: 1.0}
@@ -31,6 +40,7 @@ _BY_CAUSE, _AUDIT = "unchecked: ", "audit: "
 # PostgreSQL refuses an index entry of more than about 2,700 bytes.
 _TAG_BYTES = 2_000
 _FOLD_CHARACTERS = 400
+_TAGGED_ANSWERS = 1_000
 
 _Row = sa.Row[Any]
 
@@ -111,7 +121,8 @@ def add_later(connection: sa.Connection, pk: int, decision: Decision) -> bool:
     record, item = _with_item(connection, pk)
     urgent, priority = decision.action == Action.BLOCK, _priority(decision)
     if item is not None and _waits_in_doubt(item):
-        _change(connection, item, _order(priority, urgent=item.urgent or urgent))
+        active = {} if decision.action == Action.PASS else {"active_at": time.time()}
+        _change(connection, item, _order(priority, urgent=item.urgent or urgent) | active)
         return False
     if decision.action == Action.PASS or _is_labelled(connection, record):
         return False
@@ -123,8 +134,8 @@ def add_complaint(connection: sa.Connection, pk: int) -> bool:
     """Bring an answer to the front. True if it has a new place of its own."""
     record, item = _with_item(connection, pk)
     if item is not None and _waits_in_doubt(item):
-        if not item.urgent:
-            _change(connection, item, _order(-item.place, urgent=True))
+        order = {} if item.urgent else _order(-item.place, urgent=True)
+        _change(connection, item, order | {"active_at": time.time()})
         return False
     if _is_labelled(connection, record):
         return False
@@ -146,19 +157,54 @@ def after_label(connection: sa.Connection, pk: int) -> None:
             return after_label(connection, pk)
         _change(connection, item, {"status": "resolved", "closed_day": today(), **FREE})
         counters.add(connection, record.guard, ARCHIVED_ANSWERS, _unlike(connection, record, item))
-    return _label_audits(connection, record)
+    return close_repeats(connection, record.guard, record.fingerprint)
+
+
+def close_repeats(connection: sa.Connection, guard: str, fingerprint: str) -> None:
+    """Let a label that stands hold for the repeats that wait, whenever they came."""
+    if _label_audits(connection, guard, fingerprint) is not None:
+        theirs = items.c.guard == guard, items.c.fold.in_((fingerprint, _AUDIT + fingerprint))
+        closed = {"status": "resolved", "closed_day": today(), **FREE}
+        connection.execute(sa.update(items).where(*theirs, sa.text(PENDING)).values(closed))
+
+
+def judged(connection: sa.Connection, which: sa.ColumnElement[bool]) -> Sequence[str]:
+    """The fingerprints of those of these records that were queued, and have a label."""
+    found = sa.select(records.c.fingerprint).where(which, sa.func.coalesce(records.c.item, 0) > 0)
+    return connection.scalars(found.where(LABEL.is_not(None)).distinct()).all()
+
+
+def add_tags(connection: sa.Connection, tags: Mapping[int, set[str]]) -> None:
+    """Let items, given by key, wait under the tags of all their answers."""
+    folded = sa.select(items).where(items.c.pk.in_(tags), items.c["count"] > 1)
+    found = connection.execute(folded).all()
+    lacking = [item for item in found if not tags[item.pk] <= {*json.loads(item.tags)}]
+    for item in sorted(lacking, key=lambda item: lock_order(item.fold)):
+        own = sa.select(items.c.tags).where(items.c.pk == item.pk).with_for_update()
+        known = json.loads(connection.scalar(own) or "[]")
+        _change(connection, item, {"tags": _tags([*known, *tags[item.pk]])})
 
 
 def after_undo(connection: sa.Connection, pk: int) -> int | None:
-    """Reopen the answer's item if no label on it stands any more. Returns its key if so."""
-    record, item = _with_item(connection, pk)
-    _label_audits(connection, record)
-    if item is None or item.status != "resolved":
+    """Reopen what the answer's labels closed, if none stands any more. Returns its item if so."""
+    record, _ = _with_item(connection, pk)
+    if _label_audits(connection, record.guard, record.fingerprint) is not None:
         return None
-    shown = connection.execute(sa.select(records).where(records.c.pk == item.record)).one()
-    if _is_labelled(connection, shown):
-        return None
-    counters.add(connection, record.guard, ARCHIVED_ANSWERS, -_unlike(connection, shown, item))
+    same = repeats(record.guard, record.fingerprint)
+    theirs = items.c.pk.in_(sa.select(records.c.item).where(records.c.pk.in_(same)).correlate(None))
+    closed = sa.select(items).join(records, records.c.pk == items.c.record)
+    closed = closed.where(theirs, items.c.status == "resolved", LABEL.is_(None))
+    # Its own comes last, and so takes in the others.
+    found = sorted(connection.execute(closed), key=lambda item: item.pk == record.item)
+    for item in found:
+        shown = connection.execute(sa.select(records).where(records.c.pk == item.record)).one()
+        counters.add(connection, record.guard, ARCHIVED_ANSWERS, -_unlike(connection, shown, item))
+        reopen(connection, item)
+    return int(found[-1].pk) if found else None
+
+
+def reopen(connection: sa.Connection, item: _Row) -> int:
+    """Let a closed item wait again. Returns how many answers it brings back."""
     change: dict[str, Any] = {"status": "pending", "closed_day": None}
     # Repeats that came in the meantime have started an item of their own.
     newer = sa.delete(items).where(items.c.guard == item.guard, items.c.fold == item.fold)
@@ -166,8 +212,10 @@ def after_undo(connection: sa.Connection, pk: int) -> int | None:
         connection.execute(sa.update(records).where(records.c.item == twin.pk).values(item=item.pk))
         change["count"] = items.c["count"] + twin._mapping["count"]
         change |= {"urgent": item.urgent or twin.urgent, "place": min(item.place, twin.place)}
+        change["tags"] = _tags([*json.loads(item.tags), *json.loads(twin.tags)])
+        change["active_at"] = max(item.active_at, twin.active_at)
     _change(connection, item, change)
-    return int(item.pk)
+    return int(item._mapping["count"])
 
 
 def forget(connection: sa.Connection, pks: Sequence[int]) -> None:
@@ -195,7 +243,7 @@ def _order(priority: float, *, urgent: bool) -> dict[str, Any]:
 
 def _item(guard: str, fold: str, reason: Reason, tags: Iterable[str], at: float) -> dict[str, Any]:
     item = {"guard": guard, "fold": fold, "reason": reason, "tags": _tags(tags)}
-    return item | {"created_at": at, "opened_day": int(at // DAY)}
+    return item | {"created_at": at, "active_at": at, "opened_day": int(at // DAY)}
 
 
 def _tags(tags: Iterable[str]) -> str:
@@ -218,29 +266,26 @@ def _with_item(connection: sa.Connection, pk: int) -> tuple[_Row, _Row | None]:
     return record, connection.execute(item).first()
 
 
-def _repeats(record: _Row) -> sa.ColumnElement[bool]:
-    """The answer, and its repeats in the same item. One label holds for them all."""
-    if record.item is None:
-        return records.c.pk == int(record.pk)
-    return sa.and_(records.c.item == record.item, records.c.fingerprint == record.fingerprint)
-
-
-def _label_of(connection: sa.Connection, record: _Row) -> bool | None:
-    query = sa.select(labels.c.grounded).join(records).where(_repeats(record), STANDS)
+def _label_of(connection: sa.Connection, guard: str, fingerprint: str) -> bool | None:
+    theirs = labels.c.guard == guard, labels.c.fingerprint == fingerprint
+    query = sa.select(labels.c.grounded).where(*theirs, STANDS)
     grounded: bool | None = connection.scalar(query.order_by(labels.c.pk.desc()).limit(1))
     return grounded
 
 
 def _is_labelled(connection: sa.Connection, record: _Row) -> bool:
-    return _label_of(connection, record) is not None
+    return _label_of(connection, record.guard, record.fingerprint) is not None
 
 
-def _label_audits(connection: sa.Connection, record: _Row) -> None:
-    covered = audits.c.record.in_(sa.select(records.c.pk).where(_repeats(record)))
-    change: dict[str, Any] = {"grounded": _label_of(connection, record)}
-    if change["grounded"] is None:
+def _label_audits(connection: sa.Connection, guard: str, fingerprint: str) -> bool | None:
+    """Give the audits of these repeats the label that stands, and return it."""
+    grounded = _label_of(connection, guard, fingerprint)
+    change: dict[str, Any] = {"grounded": grounded}
+    if grounded is None:
         change["state"] = sa.case((audits.c.state == "reached", "waiting"), else_=audits.c.state)
+    covered = audits.c.record.in_(repeats(guard, fingerprint))
     connection.execute(sa.update(audits).where(covered).values(change))
+    return grounded
 
 
 def _unlike(connection: sa.Connection, record: _Row, item: _Row) -> int:
@@ -271,6 +316,9 @@ def _insert_or_fold(dialect: str) -> Any:
             "count": items.c["count"] + 1,
             "urgent": sa.or_(items.c.urgent, new.urgent),
             "place": sa.case((new.place < items.c.place, new.place), else_=items.c.place),
+            "active_at": sa.case(
+                (new.active_at > items.c.active_at, new.active_at), else_=items.c.active_at
+            ),
         },
     )
     return folded.returning(items.c.pk)
@@ -305,5 +353,6 @@ def _leave(connection: sa.Connection, pks: Sequence[int], item: _Row) -> None:
         connection.execute(sa.delete(items).where(items.c.pk == item.pk))
     else:
         change = {"record": shown, "count": items.c["count"] - left}
-        tags = connection.scalar(sa.select(records.c.tags).where(records.c.pk == shown))
-        _change(connection, item, change | {"tags": _tags(tags or ())})
+        theirs = sa.select(records.c.tags).where(records.c.item == item.pk).limit(_TAGGED_ANSWERS)
+        tags = (tag for each in connection.scalars(theirs) for tag in each)
+        _change(connection, item, change | {"tags": _tags(tags)})

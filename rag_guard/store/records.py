@@ -15,6 +15,8 @@ from rag_guard.store.database import locked
 from rag_guard.store.owners import Owner
 from rag_guard.store.prepared import Prepared
 from rag_guard.store.tables import (
+    COUNTED,
+    UNCOUNTED,
     assessments,
     audits,
     feedback,
@@ -31,7 +33,19 @@ _RECORD_COLUMNS = tuple(c.name for c in records.c if c.name in Record.model_fiel
 _DECISION_COLUMNS = tuple(c.name for c in assessments.c if c.name in Decision.model_fields)
 _DETAIL = ("claims", "findings", "answer", "contexts")
 _CHUNK = 500
-_UNDONE_AT = sa.select(undos.c.created_at).where(undos.c.label == labels.c.pk).label("undone_at")
+_GIVEN_ON = records.alias()
+ITS_LABELS = (labels.c.guard == records.c.guard) & (labels.c.fingerprint == records.c.fingerprint)
+_LABELS = (
+    sa.select(
+        records.c.pk.label("answer"),
+        labels,
+        undos.c.created_at.label("undone_at"),
+        sa.func.nullif(_GIVEN_ON.c.id, records.c.id).label("given_on"),
+    )
+    .select_from(records.join(labels, ITS_LABELS).outerjoin(undos))
+    .join(_GIVEN_ON, _GIVEN_ON.c.pk == labels.c.record)
+    .order_by(labels.c.pk)
+)
 _INSERTS = {table: Prepared(sa.insert(table)) for table in (records, texts, assessments)}
 
 
@@ -128,6 +142,15 @@ def key_of(connection: sa.Connection, guard: str, id: str) -> int:
     return int(row.pk)
 
 
+def repeats(guard: str, fingerprint: str) -> sa.CompoundSelect[Any]:
+    """The keys of the records with a fingerprint. Each half has an index of its own."""
+    same = sa.select(records.c.pk).where(
+        records.c.guard == guard, records.c.fingerprint == fingerprint
+    )
+    halves = (same.where(sa.text(half)).correlate(None) for half in (COUNTED, UNCOUNTED))
+    return sa.union_all(*halves)
+
+
 def load(connection: sa.Connection, pks: Sequence[int]) -> dict[int, Record]:
     """Whole records by key. One that was purged is left out."""
     found: dict[int, Record] = {}
@@ -135,7 +158,7 @@ def load(connection: sa.Connection, pks: Sequence[int]) -> dict[int, Record]:
         chunk = pks[start : start + _CHUNK]
         written = _rows_by_record(connection, texts, chunk)
         decided = _rows_by_record(connection, assessments, chunk)
-        labelled = _rows_by_record(connection, labels, chunk, _UNDONE_AT)
+        labelled = _labels_by_record(connection, chunk)
         audited = _rows_by_record(connection, audits, chunk)
         told = _rows_by_record(connection, feedback, chunk)
         for row in connection.execute(sa.select(records).where(records.c.pk.in_(chunk))).mappings():
@@ -178,11 +201,20 @@ def expire_texts(connection: sa.Connection, only: int | None = None) -> bool:
     return len(pks) == _CHUNK
 
 
-def _rows_by_record(
-    connection: sa.Connection, table: sa.Table, pks: Sequence[int], *more: sa.Label[Any]
+def _labels_by_record(
+    connection: sa.Connection, pks: Sequence[int]
 ) -> dict[int, list[sa.RowMapping]]:
     rows = defaultdict(list)
-    query = sa.select(table, *more).where(table.c.record.in_(pks)).order_by(*table.primary_key)
+    for row in connection.execute(_LABELS.where(records.c.pk.in_(pks))).mappings():
+        rows[row["answer"]].append(row)
+    return rows
+
+
+def _rows_by_record(
+    connection: sa.Connection, table: sa.Table, pks: Sequence[int]
+) -> dict[int, list[sa.RowMapping]]:
+    rows = defaultdict(list)
+    query = sa.select(table).where(table.c.record.in_(pks)).order_by(*table.primary_key)
     for row in connection.execute(query).mappings():
         rows[row["record"]].append(row)
     return rows

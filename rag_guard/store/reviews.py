@@ -1,4 +1,4 @@
-"""What reviewers read and write: the queue's items, labels, undos, feedback and archiving."""
+"""What reviewers read and write: the queue's items, labels, undos and feedback."""
 
 from __future__ import annotations
 
@@ -8,16 +8,13 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from rag_guard.store import audits, counters, queue, records, tables
-from rag_guard.store.counters import DAY
-from rag_guard.store.database import Store, make_room
+from rag_guard.store import causes, queue, records, tables
 from rag_guard.store.queue import Reason
 from rag_guard.store.tables import STANDS, labels
 from rag_guard.store.tables import review_items as items
-from rag_guard.types.exchange import Model
 from rag_guard.types.record import Feedback, Label, Record
 
-_ARCHIVE_BATCH = 250
+_rows = tables.records
 
 
 class ReviewItem(Record):
@@ -30,13 +27,6 @@ class ReviewItem(Record):
     urgent: bool = False
     """Whether it was blocked or complained about."""
     held_by: str | None = None
-
-
-class Archived(Model):
-    items: int
-    answers: int
-    audits_kept: int
-    """Items that matched, but stay because an estimate waits for their label."""
 
 
 def pending(connection: sa.Connection, guard: str, limit: int | None) -> list[ReviewItem]:
@@ -63,27 +53,34 @@ def get(connection: sa.Connection, guard: str, id: str) -> Record:
     return found[0] if found else records.load(connection, [pk])[pk]
 
 
-def add_remark(
-    connection: sa.Connection, guard: str, id: str, remark: Label | Feedback
-) -> tuple[int, Record]:
-    """Returns the answer's key, and its record as it now is."""
-    table = labels if isinstance(remark, Label) else tables.feedback
+def answer(connection: sa.Connection, guard: str, id: str) -> tuple[int, Record]:
+    """An answer's key and its record, which it locks."""
     pk = records.key_of(connection, guard, id)
     records.lock(connection, [pk])
-    row = {name: value for name, value in remark if name in table.c}
-    row |= {"record": pk, "created_at": remark.created_at.timestamp()}
-    connection.execute(sa.insert(table), row)
     return pk, records.load(connection, [pk])[pk]
 
 
-def undo_label(connection: sa.Connection, guard: str, reviewer: str, id: str | None) -> int | None:
-    """Withdraw the reviewer's latest label, or their latest on `id`. Returns its answer's key."""
-    ours = sa.exists().where(
-        tables.records.c.pk == labels.c.record, tables.records.c.guard == guard
-    )
-    latest = sa.select(labels).where(labels.c.reviewer == reviewer, STANDS, ours)
-    if id is not None:
-        latest = latest.where(labels.c.record == records.key_of(connection, guard, id))
+def is_archived(connection: sa.Connection, guard: str, id: str) -> bool:
+    return _status(connection, item_key(connection, guard, id)) == "archived"
+
+
+def add_remark(connection: sa.Connection, pk: int, remark: Label | Feedback) -> None:
+    table = labels if isinstance(remark, Label) else tables.feedback
+    row = {name: value for name, value in remark if name in table.c}
+    row |= {"record": pk, "created_at": remark.created_at.timestamp()}
+    if table is labels:
+        row["guard"], row["fingerprint"] = _repeated(connection, pk)
+    connection.execute(sa.insert(table), row)
+
+
+def undo_label(connection: sa.Connection, guard: str, reviewer: str, pk: int | None) -> int | None:
+    """Withdraw the reviewer's latest label, or their latest on an answer or its repeats.
+
+    Returns the key of the answer that it was given on.
+    """
+    latest = sa.select(labels).where(labels.c.reviewer == reviewer, labels.c.guard == guard, STANDS)
+    if pk is not None:
+        latest = latest.where(labels.c.fingerprint == _repeated(connection, pk)[1])
     label = connection.execute(latest.order_by(labels.c.pk.desc()).limit(1)).first()
     if label is None:
         return None
@@ -91,52 +88,36 @@ def undo_label(connection: sa.Connection, guard: str, reviewer: str, id: str | N
     return int(label.record)
 
 
-def archive(
-    store: Store, older_than_days: float, below_risk: float | None, reason: str | None
-) -> Archived:
-    """Close the items that match, except those that are held or that an estimate waits for."""
-    guard, now = store.guard, time.time()
-    before = now - older_than_days * DAY
-    matches = sa.and_(
-        items.c.created_at <= before,
-        sa.func.coalesce(items.c.held_until, 0) <= now,
-        sa.true() if below_risk is None else queue.below(below_risk),
-        sa.true() if reason is None else items.c.reason == reason,
-    )
-    needed = audits.items_in_turn(guard).order_by(None).where(tables.records.c.item.is_not(None))
-    if reason == Reason.AUDIT:
-        # A newer repeat does not lapse. Out of the queue, it would hold up all later audits.
-        needed = needed.where(tables.records.c.created_at > before)
-    audited = items.c.pk.in_(needed)
-    found = sa.select(items.c.pk, audited).where(items.c.guard == guard, matches)
-    with store.read() as connection:
-        rows = connection.execute(found.where(items.c.status == "pending")).all()
-    counts = _archive(store, [pk for pk, kept in rows if not kept], matches & ~audited)
-    if reason == Reason.AUDIT:
-        with store.write() as connection:
-            audits.lapse(connection, guard, older_than_days)
-    kept = sum(kept for _, kept in rows)
-    return Archived(items=len(counts), answers=sum(counts), audits_kept=kept)
+def relabelled(connection: sa.Connection, pk: int) -> dict[int, Record]:
+    """Call when an answer's label has changed. Returns the repeats that labels were given on."""
+    guard, fingerprint = _repeated(connection, pk)
+    causes.after_label(connection, _rows.c.pk.in_(records.repeats(guard, fingerprint)))
+    given_on = sa.select(labels.c.record).distinct()
+    given_on = given_on.where(labels.c.guard == guard, labels.c.fingerprint == fingerprint)
+    return records.load(connection, connection.scalars(given_on).all())
 
 
-def _archive(store: Store, keys: list[int], still: sa.ColumnElement[bool]) -> list[int]:
-    """In batches, so that checks get their turn at the store. Returns each item's count."""
-    guard, counts = store.guard, list[int]()
-    closed = {"status": "archived", "closed_day": counters.today(), **queue.FREE}
-    change = sa.update(items).where(items.c.closed_day.is_(None), still).values(closed)
-    for start in range(0, len(keys), _ARCHIVE_BATCH):
-        batch, began = items.c.pk.in_(keys[start : start + _ARCHIVE_BATCH]), time.monotonic()
-        with store.write() as connection:
-            done = connection.scalars(change.where(batch).returning(items.c["count"])).all()
-            counters.add(connection, guard, queue.ARCHIVED_ITEMS, len(done))
-            counters.add(connection, guard, queue.ARCHIVED_ANSWERS, sum(done))
-        counts += done
-        make_room(store, began)
-    return counts
+def close_if_judged(connection: sa.Connection, guard: str, item: int) -> bool:
+    """Close an item that only repeats a labelled answer. True if it was one."""
+    shown = sa.select(items.c.record).where(items.c.pk == item).scalar_subquery()
+    for fingerprint in queue.judged(connection, _rows.c.pk == shown):
+        queue.close_repeats(connection, guard, fingerprint)
+    return _status(connection, item) != "pending"
+
+
+def _status(connection: sa.Connection, item: int | None) -> str | None:
+    status: str | None = connection.scalar(sa.select(items.c.status).where(items.c.pk == item))
+    return status
+
+
+def _repeated(connection: sa.Connection, pk: int) -> tuple[str, str]:
+    query = sa.select(_rows.c.guard, _rows.c.fingerprint).where(_rows.c.pk == pk)
+    guard, fingerprint = connection.execute(query).one()
+    return guard, fingerprint
 
 
 def _item_of(pk: int) -> sa.Select[Any]:
-    return sa.select(tables.records.c.item).where(tables.records.c.pk == pk)
+    return sa.select(_rows.c.item).where(_rows.c.pk == pk)
 
 
 def _load(

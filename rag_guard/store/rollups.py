@@ -5,17 +5,20 @@ from __future__ import annotations
 import math
 import time
 from collections import Counter, defaultdict
+from collections.abc import Sequence
+from itertools import product
 from typing import Any
 
 import sqlalchemy as sa
 
+from rag_guard.store import causes, queue
 from rag_guard.store.counters import DAY
 from rag_guard.store.database import Store, make_room, upsert
 from rag_guard.store.tables import SUMS, UNCOUNTED, records, rollups
 from rag_guard.types.assessment import Grounding
 
-MINUTE = 60
-MINUTES_KEPT = 3 * DAY // MINUTE
+MINUTE, HOUR = 60, 3_600
+_KEPT_SECONDS = 3 * DAY
 ALL = ""
 READ_TIMEOUT = 2.0
 """The seconds that a page or a scrape spends on records that no worker has counted."""
@@ -23,7 +26,7 @@ READ_TIMEOUT = 2.0
 # Small, since on SQLite a batch holds up the checks that want to write.
 _BATCH = 250
 _MEASURED = ("faithfulness", "coverage", "check_ms")
-_READ = ("created_at", "action", "served", "grounding", "tags", *_MEASURED)
+_READ = ("pk", "item", "created_at", "action", "served", "grounding", "tags", *_MEASURED)
 _SUMMED = tuple(sa.func.sum(rollups.c[name]) for name in SUMS)
 
 Sums = Counter[str]
@@ -55,19 +58,29 @@ def count_batch(store: Store) -> bool:
     read = [*records.c[_READ], records.c.pipeline["total_ms"].as_float().label("total_ms")]
     with store.write(shared=True) as connection:
         rows = connection.execute(mark.returning(*read)).all()
+        judged = _follow_up(connection, rows)
         _add(connection, store.guard, rows)
+    if judged:
+        with store.write() as connection:
+            for fingerprint in judged:
+                queue.close_repeats(connection, store.guard, fingerprint)
     if more := len(rows) >= _BATCH:
         make_room(store, began)
     return more
 
 
 def forget_minutes(connection: sa.Connection, guard: str) -> None:
-    old = rollups.c.period < time.time() // MINUTE - MINUTES_KEPT
-    connection.execute(sa.delete(rollups).where(_of(guard, MINUTE), rollups.c.tag == ALL, old))
+    """And the hours. Only the sums by day stay."""
+    for span in (MINUTE, HOUR):
+        old = rollups.c.period < (time.time() - _KEPT_SECONDS) // span
+        connection.execute(sa.delete(rollups).where(_of(guard, span), old))
 
 
-def by_day(connection: sa.Connection, guard: str, since_day: int, tag: str) -> dict[int, Sums]:
-    where = (_of(guard, DAY), rollups.c.tag == tag, rollups.c.period >= since_day)
+def by_day(
+    connection: sa.Connection, guard: str, first: int, tag: str, span: int = DAY
+) -> dict[int, Sums]:
+    """Or by another `span`, in which `first` and the keys then count."""
+    where = (_of(guard, span), rollups.c.tag == tag, rollups.c.period >= first)
     return _grouped(connection, _summed(rollups.c.period, *where))
 
 
@@ -75,11 +88,20 @@ def total(connection: sa.Connection, guard: str, since_day: int) -> Sums:
     return sum(by_day(connection, guard, since_day, ALL).values(), Counter())
 
 
-def by_tag(connection: sa.Connection, guard: str, since_day: int, limit: int) -> dict[str, Sums]:
+def by_tag(
+    connection: sa.Connection, guard: str, first: int, limit: int, span: int = DAY
+) -> dict[str, Sums]:
     """The busiest tags first."""
-    where = (_of(guard, DAY), rollups.c.tag != ALL, rollups.c.period >= since_day)
+    where = (_of(guard, span), rollups.c.tag != ALL, rollups.c.period >= first)
     busiest = (sa.func.sum(rollups.c.answers).desc(), rollups.c.tag)
     return _grouped(connection, _summed(rollups.c.tag, *where).order_by(*busiest).limit(limit))
+
+
+def of_tags(
+    connection: sa.Connection, guard: str, days: range, tags: Sequence[str]
+) -> dict[str, Sums]:
+    where = rollups.c.tag.in_(tags), rollups.c.period.between(days.start, days.stop - 1)
+    return _grouped(connection, _summed(rollups.c.tag, _of(guard, DAY), *where))
 
 
 def between(connection: sa.Connection, guard: str, start: float, end: float) -> Sums:
@@ -102,6 +124,23 @@ def _grouped(connection: sa.Connection, query: sa.Select[Any]) -> dict[Any, Sums
     return {row[0]: Counter(dict(zip(SUMS, row[1:], strict=True))) for row in rows}
 
 
+def _follow_up(connection: sa.Connection, rows: Sequence[Any]) -> Sequence[str]:
+    """What a check leaves undone. Returns the fingerprints of new repeats of labelled answers."""
+    if not rows:
+        return ()
+    tags: dict[int, set[str]] = defaultdict(set)
+    for row in rows:
+        if row.item and row.tags:
+            tags[row.item].update(row.tags)
+    queue.add_tags(connection, tags)
+    # Padded, so that the statements do not vary with the number of rows.
+    keys = [row.pk for row in rows]
+    these = records.c.pk.in_(keys + keys[-1:] * (_BATCH - len(keys)))
+    doubted = records.c.grounding.in_(causes.DOUBTED)
+    causes.mark_stale(connection, these & (doubted | queue.LABEL.is_(False)))
+    return queue.judged(connection, these)
+
+
 def _add(connection: sa.Connection, guard: str, rows: Any) -> None:
     alike: dict[tuple[int, tuple[str, ...]], Sums] = defaultdict(Counter)
     for row in rows:
@@ -120,8 +159,8 @@ def _add(connection: sa.Connection, guard: str, rows: Any) -> None:
     totals: dict[tuple[int, str, int], Sums] = defaultdict(Counter)
     for (minute, tags), sums in alike.items():
         totals[MINUTE, ALL, minute].update(sums)
-        for tag in {ALL, *tags}:
-            totals[DAY, tag, minute * MINUTE // DAY].update(sums)
+        for tag, span in product({ALL, *tags}, (HOUR, DAY)):
+            totals[span, tag, minute * MINUTE // span].update(sums)
     changes = [
         {"guard": guard, "span": span, "tag": tag, "period": period} | {n: sums[n] for n in SUMS}
         for (span, tag, period), sums in sorted(totals.items())

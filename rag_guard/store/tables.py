@@ -51,7 +51,7 @@ def index_where(condition: str, name: str, *columns: Any, unique: bool = False) 
 
 # Answers, their texts and their assessments.
 
-UNCOUNTED = "counted IS NULL"
+UNCOUNTED, COUNTED = "counted IS NULL", "counted IS NOT NULL"
 
 records = table(
     "records",
@@ -87,6 +87,8 @@ records = table(
     sa.Index(None, "guard", "created_at"),
     index_where("item IS NOT NULL", "records_item_ix", "item"),
     index_where(UNCOUNTED, "records_uncounted_ix", "guard", "pk"),
+    # A record enters this one when it is counted, so that no check pays for it.
+    index_where(COUNTED, "records_repeats_ix", "guard", "fingerprint"),
 )
 
 texts = table(
@@ -145,6 +147,9 @@ review_items = table(
     sa.Column("closed_day", sa.Integer),
     sa.Column("held_by", sa.Text),
     sa.Column("held_until", sa.Double),
+    required("active_at", sa.Double, server_default="0"),  # Its last repeat, complaint or doubt.
+    sa.Column("archived_at", sa.Double),  # The same for all that were archived together.
+    index_where("archived_at IS NOT NULL", "review_items_archived_ix", "guard", "archived_at"),
     index_where(PENDING, "review_items_fold_uq", "guard", "fold", unique=True),
     index_where("held_by IS NOT NULL", "review_items_held_ix", "held_by"),
     sa.Index("rg_review_items_order_ix", "guard", "status", "place", "pk"),
@@ -187,8 +192,11 @@ labels = table(
     required("issues", Json),
     sa.Column("rating", sa.Integer),
     required("claims", Json, server_default="[]"),
+    required("guard", sa.Text, server_default=""),
+    required("fingerprint", sa.Text, server_default=""),
+    sa.Index(None, "guard", "fingerprint"),
 )
-"""Never updated. A label stands unless `undos` names it."""
+"""Never updated. A label stands unless `undos` names it, for every record of its fingerprint."""
 
 undos = table(
     "undos",
@@ -287,12 +295,23 @@ SUMS = (
 rollups = table(
     "rollups",
     required("guard", sa.Text, primary_key=True),
-    required("span", sa.Integer, primary_key=True, autoincrement=False),  # A minute or a day.
+    required("span", sa.Integer, primary_key=True, autoincrement=False),  # In seconds.
     required("tag", sa.Text, primary_key=True),  # Empty: all answers.
     required("period", sa.Integer, primary_key=True, autoincrement=False),  # Spans since 1970.
     *(required(name, sa.Double) for name in SUMS),
 )
 """With these, trends cost the same however many records there are."""
+
+causes = table(
+    "causes",
+    key(),
+    required("guard", sa.Text),
+    of_record(index=True),
+    required("created_at", sa.Double),  # The record's.
+    required("kind", sa.Text),
+    required("digest", sa.Text, index=True),  # Of a document, a tool's name or a question.
+    sa.Index("rg_causes_latest_ix", "guard", "kind", "created_at", "digest", "record"),
+)
 
 alerts = table(
     "alerts",

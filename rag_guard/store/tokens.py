@@ -11,6 +11,7 @@ from enum import StrEnum
 import sqlalchemy as sa
 
 from rag_guard.errors import InputError
+from rag_guard.store import holds
 from rag_guard.store.counters import DAY
 from rag_guard.store.database import Store
 from rag_guard.store.tables import tokens
@@ -82,9 +83,10 @@ def sign_out(store: Store, session: str) -> None:
 
 
 def revoke(store: Store, name: str) -> int:
-    """End all of someone's tokens, links and sessions. Returns how many there were."""
+    """End all of someone's tokens, links and sessions, which it counts, and their hold."""
     theirs = sa.delete(tokens).where(_of(store), tokens.c.name == clean(name).strip())
     with store.write() as connection:
+        holds.release(connection, store.guard, clean(name).strip())
         return connection.execute(theirs).rowcount
 
 

@@ -14,7 +14,7 @@ from rag_guard.store.records import load
 from rag_guard.store.tables import STANDS, assessments, audits, feedback, labels, records, texts
 from rag_guard.types.assessment import Grounding
 from rag_guard.types.record import Record, Stage
-from rag_guard.types.verdict import Action
+from rag_guard.types.verdict import Action, Served
 
 _AT_ONCE = 200
 _LATEST = 2_000
@@ -54,7 +54,10 @@ def another_guard(store: Store) -> str | None:
 
 def latest(store: Store) -> Sequence[Any]:
     """What became of the latest answers, newest first."""
-    columns = (*records.c["grounding", "cause", "action", "served"], assessments.c.settings_version)
+    # An answer from a file is kept as it was generated, but no guard failed to withhold it.
+    from_file = records.c.pipeline["from_file"].as_boolean()
+    served = sa.case((from_file, Served.NOTHING.value), else_=records.c.served).label("served")
+    columns = (*records.c["grounding", "cause", "action"], served, assessments.c.settings_version)
     return _rows(store, _inline(store, 0, *columns).limit(_LATEST))
 
 

@@ -50,6 +50,8 @@ class Pipeline(Model):
     """Whether the tracer left the run out, as sampling does."""
     trace_project: Text | None = None
     """The OpenInference project of the application's spans, by which Phoenix files a trace."""
+    from_file: bool = False
+    """Whether the answer was read from a file, so that the guard served nobody."""
 
 
 class Stage(StrEnum):
@@ -112,6 +114,8 @@ class Label(Model):
     """The parts of the answer that were judged on their own, in order."""
     created_at: datetime
     undone_at: datetime | None = None
+    given_on: Text | None = None
+    """The id of the repeat on which it was given, if not on this answer."""
 
 
 class Feedback(Model):
@@ -135,7 +139,7 @@ class Record(Outcome):
     history: tuple[Turn, ...] = ()
     assessments: tuple[Decision, ...] = ()
     labels: tuple[Label, ...] = ()
-    """Oldest first, without those that were undone."""
+    """Its own and those of its repeats, oldest first, without those that were undone."""
     undone_labels: tuple[Label, ...] = ()
     feedback: tuple[Feedback, ...] = ()
     sample_chance: float = 0
@@ -163,6 +167,11 @@ class Record(Outcome):
     def label(self) -> Label | None:
         """The label that stands."""
         return self.labels[-1] if self.labels else None
+
+    @property
+    def revision(self) -> int:
+        """Grows with every label and every undo."""
+        return len(self.labels) + 2 * len(self.undone_labels)
 
     def exchange(self) -> Exchange | None:
         """The texts as a scorer reads them, or `None` if they are not all there."""

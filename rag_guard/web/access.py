@@ -11,6 +11,7 @@ import re
 from collections.abc import Iterable
 from ipaddress import ip_address
 from typing import Annotated, NamedTuple
+from urllib.parse import unquote
 
 from fastapi import APIRouter, Body, Depends, HTTPException, Request, Response
 from starlette.datastructures import Headers, MutableHeaders
@@ -95,6 +96,11 @@ def _identify(request: Request, *bearers: Kind) -> str:
         visitor = Visitor(name, has_session=True)
     if visitor is None:
         raise HTTPException(401, "You are not signed in.")
+    # A tab says whose name it shows. Another tab may have signed the browser in anew since.
+    if unquote(request.headers.get("x-shown-reviewer", "")) not in ("", visitor.name):
+        raise HTTPException(
+            409, f"This browser is now signed in as {visitor.name}. Reload the page."
+        )
     request.state.rag_guard_visitor = visitor
     return visitor.name
 

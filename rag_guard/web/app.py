@@ -15,7 +15,7 @@ from starlette.exceptions import HTTPException
 from rag_guard.errors import ConfigError, InputError, StoreError
 from rag_guard.settings import Settings
 from rag_guard.store import Store
-from rag_guard.web import access, dashboard, reviewing
+from rag_guard.web import access, dashboard, listing, reviewing
 from rag_guard.web.access import LOOPBACK, RequestFilter
 from rag_guard.web.site import Site, page, site_of
 
@@ -41,7 +41,7 @@ def build(settings: Settings, store: Store, *, also_host: str | None = None) -> 
         raise ConfigError("the console works from the store, but store is false")
     app = FastAPI(openapi_url=None, redirect_slashes=False)
     app.state.site = Site(settings, store)
-    for part in (access, reviewing, dashboard):
+    for part in (access, reviewing, listing, dashboard):
         app.include_router(part.router)
     # Windows' registry may call these plain text, which a browser would then refuse.
     mimetypes.add_type("text/javascript", ".js")

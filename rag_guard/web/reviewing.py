@@ -1,41 +1,29 @@
-"""The pages that list and show answers, and what their keys do. A request names its answer."""
+"""The pages that show an answer, and what their keys do. A request names its answer."""
 
 from __future__ import annotations
 
 import hashlib
 import os
 import re
-from datetime import UTC, date, datetime, time
+from datetime import timedelta
 from functools import partial
-from typing import Any
 from urllib.parse import quote
 
-from fastapi import APIRouter, Depends, HTTPException, Request, Response
+from fastapi import APIRouter, HTTPException, Request, Response
 from fastapi.responses import JSONResponse
-from pydantic import StrictBool, ValidationError
+from pydantic import StrictBool
 
-from rag_guard._util.display import words
-from rag_guard.errors import InputError
-from rag_guard.store import queue_stats
-from rag_guard.store.browse import Filter, browse
-from rag_guard.store.queue import Reason
-from rag_guard.store.reviews import Archived, ReviewItem
-from rag_guard.types.assessment import Grounding
+from rag_guard.errors import InputError, LabelConflict
+from rag_guard.store import queue_stats, reviews
+from rag_guard.store.browse import browse
+from rag_guard.store.reviews import ReviewItem
 from rag_guard.types.exchange import Model, Text
-from rag_guard.types.record import Issue, Label, Record
-from rag_guard.types.verdict import Action, Served
-from rag_guard.web import marking
-from rag_guard.web.access import Reviewer, reviewer
+from rag_guard.types.record import ClaimLabel, Issue, Label, Record
+from rag_guard.web import reading
+from rag_guard.web.access import Reviewer
 from rag_guard.web.site import page, site_of
 
 router = APIRouter()
-_CHOICES = {
-    "action": list(Action),
-    "review": ["pending", "archived", "labelled", "grounded", "ungrounded"],
-    "reason": list(Reason),
-    "served": list(Served),
-    "grounding": list(Grounding),
-}
 _FIELD = re.compile(r"\{(\w+)\}")
 _BASE = re.compile(r"https?://[\w.:\[\]-]+(/[\w./~-]*)?", re.ASCII)
 
@@ -44,10 +32,14 @@ class About(Model):
     id: Text
 
 
-class Review(About):
-    grounded: StrictBool
+class Seen(About):
     seen: int
-    """The `_revision` of the answer that the reviewer had before them."""
+    """The revision of the answer that the reviewer had before them."""
+
+
+class Review(Seen):
+    grounded: StrictBool
+    claims: tuple[ClaimLabel, ...] = ()
     correction: Text = ""
     note: Text = ""
     issues: tuple[Issue, ...] = ()
@@ -74,22 +66,24 @@ def one_answer(request: Request, reviewer: Reviewer, id: str) -> Response:
 
 @router.post("/label")
 def label(request: Request, reviewer: Reviewer, review: Review) -> Response:
-    record = _get(request, review.id)
-    fields = review.model_dump(exclude={"id", "seen"})
-    fields["reviewer"] = reviewer
-    fields |= {name: fields[name].strip() or None for name in ("correction", "note")}
-    if (standing := record.label) and review.seen != _revision(record):
-        # The same label again is a retry of a request whose reply was lost.
-        if standing.model_dump(include=set(fields)) == fields:
-            return Response(status_code=204)
-        who = "You" if standing.reviewer == reviewer else standing.reviewer
-        message = (
-            f"{who} labelled this {'grounded' if standing.grounded else 'ungrounded'} after this "
-            "page was opened. Label it again to overrule that, or skip it."
-        )
-        return JSONResponse({"message": message, "seen": _revision(record)}, 409)
-    site_of(request).queue.resolve(review.id, **fields)
-    return Response(status_code=204)
+    """Replies with the revision that this label made, which its undo must name."""
+    fields = {name: value for name, value in review if name not in ("id", "seen")}
+    fields |= {name: fields[name].strip() for name in ("correction", "note")}
+    queue, id = site_of(request).queue, _get(request, review.id).id
+    try:
+        given = queue.resolve(id, reviewer=reviewer, revision=review.seen, **fields)
+    except LabelConflict as error:
+        message = f"{error} Label it again to overrule that, or skip it."
+        return JSONResponse({"message": message, "seen": error.revision}, 409)
+    now = queue.get(id)
+    stands = now.label and abs(now.label.created_at - given.created_at) < timedelta(milliseconds=1)
+    return JSONResponse({"seen": now.revision if stands else review.seen})
+
+
+@router.post("/hold", status_code=204)
+def hold(request: Request, reviewer: Reviewer, about: About) -> None:
+    """Renew the hold of a reviewer who is still at work."""
+    site_of(request).queue.resume(about.id, reviewer)
 
 
 @router.post("/skip", status_code=204)
@@ -98,8 +92,14 @@ def skip(request: Request, reviewer: Reviewer, about: About) -> None:
 
 
 @router.post("/undo", status_code=204)
-def undo(request: Request, reviewer: Reviewer, about: About) -> None:
-    if site_of(request).queue.undo(reviewer, _get(request, about.id).id) is None:
+def undo(request: Request, reviewer: Reviewer, about: Seen) -> None:
+    try:
+        undone = site_of(request).queue.undo(
+            reviewer, _get(request, about.id).id, revision=about.seen
+        )
+    except LabelConflict as error:
+        raise HTTPException(409, str(error)) from None
+    if undone is None:
         raise HTTPException(409, "You have no label on that answer any more.")
 
 
@@ -110,27 +110,27 @@ def _get(request: Request, id: str) -> Record:
         raise HTTPException(404, "No answer has this id. It may have been purged.") from None
 
 
-def _revision(record: Record) -> int:
-    """Grows with every label and every undo."""
-    return len(record.labels) + 2 * len(record.undone_labels)
-
-
 def _show(request: Request, record: Record, reviewer: str, waiting: int | None) -> Response:
     history = sorted((*record.labels, *record.undone_labels), key=lambda each: each.created_at)
     own = [each for each in history if each.reviewer == reviewer]
+    draft = max(own, key=_last_touched, default=None)
+    judged, store = draft or record.label, site_of(request).store
+    with store.read() as connection:
+        archived = reviews.is_archived(connection, store.guard, record.id)
     return page(
         request,
         "review.html",
         record=record,
         item=record if isinstance(record, ReviewItem) else None,
-        marked=marking.marked(record),
-        marked_apart=partial(marking.marked_apart, record),
+        archived=archived,
+        read=reading.reading(record),
+        read_apart=partial(reading.reading_apart, record),
         trace=trace_link(record, site_of(request).settings.trace_url),
         in_queue=waiting is not None,
         waiting=waiting,
-        seen=_revision(record),
         history=history,
-        draft=max(own, key=_last_touched, default=None),
+        draft=draft,
+        judged=[dict(each) for each in judged.claims] if judged else [],
         has_own_label=any(each.undone_at is None for each in own),
         issues=list(Issue),
     )
@@ -138,45 +138,6 @@ def _show(request: Request, record: Record, reviewer: str, waiting: int | None) 
 
 def _last_touched(label: Label) -> float:
     return (label.undone_at or label.created_at).timestamp()
-
-
-class ArchiveRequest(Model):
-    older_than_days: float
-    below_risk: float | None = None
-    reason: Reason | None = None
-
-
-@router.get("/answers", dependencies=[Depends(reviewer)])
-def answers(request: Request, after: str | None = None) -> Response:
-    asked = {name: request.query_params.get(name, "").strip() for name in Filter.model_fields}
-    given = {name: value for name, value in asked.items() if value}
-    found, fault = None, None
-    try:
-        found = browse(site_of(request).store, _filter(given), after=after)
-    except InputError as error:
-        fault = str(error)
-    values = {"found": found, "fault": fault, "given": given, "after": after, "choices": _CHOICES}
-    return page(request, "answers.html", 400 if fault else 200, **values)
-
-
-@router.post("/archive", dependencies=[Depends(reviewer)])
-def archive(request: Request, asked: ArchiveRequest) -> Archived:
-    return site_of(request).queue.archive(**dict(asked))
-
-
-def _filter(given: dict[str, str]) -> Filter:
-    fields: dict[str, Any] = dict(given)
-    for name, edge in (("since", time.min), ("until", time.max)):
-        if name in given:
-            try:
-                fields[name] = datetime.combine(date.fromisoformat(given[name]), edge, UTC)
-            except ValueError:
-                raise InputError(f"{words(name)}: give a day, such as 2026-01-31") from None
-    try:
-        return Filter(**fields)
-    except ValidationError as error:
-        fault = error.errors()[0]
-        raise InputError(f"{words(str(fault['loc'][0]))}: {fault['msg']}") from None
 
 
 def trace_link(record: Record, template: str | None) -> str | None:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from functools import partial
+from datetime import datetime
+from functools import cache, partial
 from typing import Any
 from urllib.parse import quote, urlencode
 
+import jinja2
 from fastapi import Request
 from fastapi.responses import HTMLResponse
 
@@ -21,9 +23,16 @@ class Site:
         self.settings, self.store = settings, store
         self.queue = ReviewQueue(store, settings)
         self.warn = Warnings()
-        self.templates = display.templates("rag_guard.web")
-        for name in self.templates.list_templates():
-            self.templates.get_template(name)
+        self.templates = _templates()
+
+
+@cache
+def _templates() -> jinja2.Environment:
+    """Compiled at the start, so that no page waits for it."""
+    templates = display.templates("rag_guard.web")
+    for name in templates.list_templates():
+        templates.get_template(name)
+    return templates
 
 
 def site_of(request: Request) -> Site:
@@ -36,6 +45,11 @@ def address(request: Request, path: str, /, **query: object) -> str:
     prefix = request.scope.get("root_path", "").strip("/")
     given = urlencode({name: value for name, value in query.items() if value not in (None, "")})
     return quote(f"/{prefix}{path}" if prefix else path) + (f"?{given}" if given else "")
+
+
+def in_address(moment: datetime) -> str:
+    """A time in UTC, as `since` and `until` take it."""
+    return f"{moment:%Y-%m-%dT%H:%M}" if moment.hour else f"{moment:%Y-%m-%d}"
 
 
 def page(request: Request, template: str, status_code: int = 200, **values: Any) -> HTMLResponse:

@@ -8,7 +8,7 @@ from functools import partial
 from rag_guard._util import deadline, hooks
 from rag_guard.check.pipeline import Checker
 from rag_guard.check.tiers import Scored
-from rag_guard.store import Connection, counters, owners, queue, records, work
+from rag_guard.store import Connection, causes, counters, owners, queue, records, work
 from rag_guard.store.work import Job, WorkQueue, WorkRow
 from rag_guard.types.assessment import Assessment, Grounding
 from rag_guard.types.record import Decision, Record, Stage
@@ -96,6 +96,7 @@ class LaterScorer(JobHandler):
                 counters.add(connection, guard, f"{decision.stage}_unchecked")
             return
         queued = queue.add_later(connection, pk, decision)
+        causes.after_check(connection, pk, record, decision)
         own_hook = self._checker.settings.on_flag is not None
         if queued and owners.wants_notice(connection, pk, own_hook=own_hook):
             work.add_job(connection, guard, pk, Job.NOTIFY)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from rag_guard._util.logs import Warnings
 from rag_guard._util.threads import ForkSafe
-from rag_guard.store import Store, audits, ledger, records, rollups, work
+from rag_guard.store import Store, audits, causes, ledger, records, rollups, work
 from rag_guard.worker.loop import POLL_SECONDS, Repeater
 
 Chore = Callable[[], float]
@@ -73,8 +73,8 @@ def expire(store: Store) -> float:
 
 
 def count(store: Store) -> float:
-    """Add new records to the rollups."""
-    return 0.02 if rollups.count_batch(store) else 5
+    """Add new records to the rollups, and work out what stands behind the faulty ones."""
+    return 0.02 if rollups.count_batch(store) | causes.derive_batch(store) else 5
 
 
 def shed(store: Store, limit: int, warn: Warnings) -> float:

@@ -29,6 +29,11 @@ def test_a_whole_review(cli, make):
         w in cli("queue", "show", "mild").out for w in ("undone label", "rated 2", "made up")
     )
     assert cli("queue", "undo", *me).code == cli("queue", "show", "nothing").code == 2
+    assert (
+        "It would archive 1 item" in cli("queue", "archive", "--older-than", "0", "--dry-run").out
+    )
+    assert "queue unarchive" in cli("queue", "archive", "--older-than", "0").out
+    assert "Brought back 1 item" in cli("queue", "unarchive").out
     assert cli("queue", "archive", "--older-than", "0", "--json").json["items"] == 1
 
 

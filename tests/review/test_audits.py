@@ -171,11 +171,8 @@ def test_a_skipped_audit_widens_the_interval_and_holds_up_no_other(database, mak
 def test_archiving_spares_audits_unless_it_goes_by_age_alone(database, make):
     guard = make(audit_rate=1)
     flagged, _ = ask(guard, 0.6), ask(guard, 0.1)
-    assert dict(guard.queue.archive(older_than_days=0)) == {
-        "items": 0,
-        "answers": 0,
-        "audits_kept": 2,
-    }
+    done = guard.queue.archive(older_than_days=0)
+    assert (done.items, done.answers, done.audits_kept) == (0, 0, 2)
     with pytest.raises(InputError, match="age alone"):
         guard.queue.archive(older_than_days=0, reason="audit", below_risk=0.5)
     assert guard.queue.archive(older_than_days=0, reason="audit").items == 1
@@ -203,6 +200,18 @@ def test_the_texts_of_an_archived_audit_expire(database, make, skipped):
     with later(400 * DAY), store_of(guard).write() as connection:
         records.expire_texts(connection)
     assert guard.get(passed).answer is None
+
+
+def test_an_archived_audit_that_is_brought_back_counts_again(database, make):
+    guard = make(audit_rate=1)
+    passed = ask(guard, 0.1)
+    guard.queue.archive(older_than_days=0, reason="audit")
+    assert guard.queue.unarchive().items == 1
+    with later(400 * DAY), store_of(guard).write() as connection:
+        records.expire_texts(connection)
+    assert guard.queue.take("a").answer
+    guard.queue.resolve(passed, grounded=True, reviewer="a")
+    assert estimate(guard).audits == 1
 
 
 def test_archiving_old_audits_spares_a_newer_repeat(database, make):

@@ -1,13 +1,14 @@
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from rag_guard import ClaimLabel, InputError, ReviewItem
-from rag_guard.store import bulk, holds, queue, records, tables
+from rag_guard import ClaimLabel, InputError, LabelConflict, ReviewItem
+from rag_guard.store import bulk, holds, queue, records, rollups, tables, tokens
 from rag_guard.store.queue_stats import queue_status
 from tests.core.doubles import Collect
 from tests.review.traffic import DAY, Stated, ask, later, store_at
-from tests.stores import store_of
+from tests.stores import stop_worker, store_of
 
 
 def ids(guard):
@@ -35,6 +36,40 @@ def test_repeats_fold_and_one_label_closes_them(guard):
     label(guard, second)
     assert ids(guard) == [other]
     assert queue_status(store_of(guard)).archived_answers == 0
+    assert (guard.get(first).label.given_on, guard.get(other).label) == (second, None)
+
+    later_one = ask(guard, 0.6)
+    assert rollups.catch_up(store_of(guard)) and ids(guard) == [other]
+    stop_worker(guard)
+    ask(guard, 0.6)
+    guard.queue.skip(other, reviewer="b")
+    assert guard.queue.take("b") is None
+    label(guard, later_one, grounded=True, reviewer="b")
+    assert [each.grounded for each in guard.get(first).labels] == [False, True]
+    assert guard.queue.undo("b", first).label.reviewer == "a"
+    guard.queue.undo("a")
+    assert {i.id: i.count for i in guard.queue.pending()} == {first: 4, other: 1}
+
+
+def test_of_two_labels_sent_together_one_is_refused(guard, make):
+    queues, line = [guard.queue, make().queue], threading.Barrier(2)
+
+    def send(n, id):
+        line.wait()
+        try:
+            return queues[n].resolve(id, grounded=bool(n), reviewer=str(n), revision=0)
+        except LabelConflict as error:
+            return error.revision
+
+    with ThreadPoolExecutor(2) as pool:
+        for number in range(4):
+            copies = [ask(guard, 0.6, number) for _ in queues]
+            sent = list(pool.map(send, (0, 1), copies if number % 2 else copies[:1] * 2))
+            assert sent.count(1) == len(guard.get(copies[0]).labels) == 1
+    winner = guard.get(copies[0]).label.reviewer
+    with pytest.raises(LabelConflict, match="You labelled"):
+        guard.queue.undo(winner, copies[0], revision=0)
+    assert guard.queue.undo(winner, copies[0], revision=1).label is None
 
 
 def test_claim_labels_are_stored_in_order_and_exported(make, database):
@@ -107,6 +142,8 @@ def test_a_hold_is_kept_until_it_is_abandoned(guard):
         assert take("a").id == second
     guard.queue.release("c")
     assert guard.queue.get(first).held_by is None
+    tokens.revoke(store_of(guard), "a")
+    assert guard.queue.get(second).held_by is None
 
 
 def test_a_skipped_item_goes_to_the_others_and_comes_back_later(guard):
@@ -145,17 +182,6 @@ def test_labels_are_a_history_and_undo_adds_to_it(guard):
     assert (item.label, item.held_by) == (None, "a")
     assert [each.reviewer for each in item.undone_labels if each.undone_at] == ["a", "b"]
     assert guard.queue.take("b") is None
-
-
-def test_undo_merges_with_repeats_that_came_since(guard):
-    id, waiting = ask(guard, 0.8), ask(guard, 0.6)
-    label(guard, id)
-    ask(guard, 0.8)
-    ask(guard, 0.8)
-    guard.queue.take("a")
-    guard.queue.undo("a")
-    assert [(i.id, i.count) for i in guard.queue.pending()] == [(id, 3), (waiting, 1)]
-    assert guard.queue.take("a").id == id
 
 
 def test_undo_corrects_the_forwarded_scores(database, make):
@@ -229,6 +255,30 @@ def test_archive_closes_what_matches_and_counts_it(guard):
     counted = queue_status(store_of(guard))
     assert (counted.archived_items, counted.archived_answers) == (4, 5)
     assert label(guard, mild) == guard.get(mild).label
+
+
+def test_archiving_goes_by_the_latest_activity_counts_first_and_can_be_undone(guard):
+    with store_at(10 * DAY):
+        held, idle, judged, repeated, complained = (ask(guard, 0.8 - n / 20, n) for n in range(5))
+        unchecked = ask(guard, 0.1, contexts=None)
+    ask(guard, 0.8 - 3 / 20, 3)
+    ask(guard, 0.1, "today", contexts=None)
+    guard.queue.take("a")
+    guard.feedback(complained, helpful=False)
+    waiting = ids(guard)
+    found = guard.queue.archive(older_than_days=7, dry_run=True)
+    assert (found.items, found.active_kept, found.held_kept, ids(guard)) == (2, 3, 1, waiting)
+    assert guard.queue.archive(older_than_days=7, below_risk=0.1, dry_run=True).risky_kept == 3
+    done = guard.queue.archive(older_than_days=7)
+    assert done.model_copy(update={"at": None}) == found
+    assert {*ids(guard)} == {held, repeated, complained, unchecked}
+
+    ask(guard, 0.8 - 1 / 20, 1)
+    label(guard, judged)
+    assert guard.queue.unarchive(done.at - 1).items == 0
+    assert (guard.queue.unarchive().items, guard.queue.unarchive().items) == (1, 0)
+    assert (guard.queue.get(idle).count, len(ids(guard))) == (2, 5)
+    assert queue_status(store_of(guard)).archived_items == 1
 
 
 def test_a_later_doubt_reorders_or_queues(database, make):

@@ -3,8 +3,11 @@
 import gzip
 import json
 import sqlite3
+from collections import Counter
 from contextlib import closing
+from itertools import product
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import sqlalchemy as sa
@@ -12,8 +15,9 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 from rag_guard.evaluation import Run
-from rag_guard.store import Store, bulk, tables, tokens, work
+from rag_guard.store import Store, bulk, causes, rollups, tables, tokens, work
 from rag_guard.store.browse import Filter, browse
+from rag_guard.store.counters import DAY
 from rag_guard.store.ledger import StoreLedger
 from tests.core.doubles import ASKED, ByWord, Collect
 from tests.stores import store_of
@@ -53,7 +57,10 @@ def as_before(now, before):
 def test_every_record_is_as_it_was_and_has_no_coverage(database, released):
     store = Store(database)
     now = list(bulk.export(store, bulk.selection(None)))
-    assert as_before(now, released) == released
+    shared = [r["id"] for r in now if any(each["given_on"] for each in r["labels"])]
+    for record, name in product(now, ("labels", "undone_labels")):
+        record[name] = [each for each in record[name] if not each["given_on"]]
+    assert shared and as_before(now, released) == released
     for part in ("labels", "undone_labels", "feedback", "audit_chance", "review"):
         assert any(record[part] for record in now), part
     assert {each["coverage"] for r in now for each in (r, *r["assessments"])} == {None}
@@ -87,8 +94,23 @@ def test_every_value_of_every_table_outlasts_the_migrations(database, released):
         sa.Table("procrastinate_jobs", old, *columns, schema="rg_public_tickets")
     before = rows()
     assert [name for name, found in before.items() if not found] == []
-    store.open()
-    assert rows() == before
+    latest = max(row.created_at for row in before["rg_records"])
+    with mock.patch("time.time", lambda: latest):
+        store.open()
+    after = rows()
+    hours = [row for row in after["rg_rollups"] if row.span == rollups.HOUR]
+    after["rg_rollups"] = [row for row in after["rg_rollups"] if row not in hours]
+    assert after == before
+
+    def sums(rows):
+        figures = ((row.guard, row.tag, name, row._mapping[name]) for row in rows for name in kept)
+        return dict(sum((Counter({each[:3]: each[3]}) for each in figures), Counter()))
+
+    kept = old.tables["rg_rollups"].c.keys()[4:]
+    assert sums(hours) == pytest.approx(sums(r for r in before["rg_rollups"] if r.span == DAY))
+    assert causes.catch_up(store, 60)
+    with store.read() as connection:
+        assert causes.ranking(connection, "default", causes.CauseKind.DOCUMENT, Filter()).causes
 
 
 def test_failed_work_alerts_tokens_and_the_cache_go_on(released, make_guard):

@@ -4,8 +4,12 @@ import pytest
 from fastapi.testclient import TestClient
 
 from rag_guard.web import console
+from tests.commands import cli
+from tests.judge.conftest import judged, server
 from tests.web import serving
 from tests.web.kit import HOME, Days, bearer
+
+__all__ = ["cli", "judged", "server"]
 
 
 @pytest.fixture

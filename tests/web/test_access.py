@@ -16,19 +16,18 @@ from rag_guard import ConfigError
 from rag_guard.store import tokens
 from rag_guard.store.tokens import Kind
 from rag_guard.web import console
-from tests.commands import as_json, run
 from tests.review.traffic import DAY, later
 from tests.stores import stop_worker, store_of
 from tests.web.kit import HOME, Days, ask, bearer, text_of, token_of
 
-PAGES = ["/", "/answer?id=a", "/answers", "/dashboard", "/metrics"]
+PAGES = ["/", "/answer?id=a", "/answers", "/dashboard", "/causes", "/metrics"]
 LABEL = {"id": "a", "grounded": True, "seen": 0}
 
 
 def test_every_route_but_the_sign_in_needs_a_token(guard, stranger):
     ask(guard, 60, id="a")
     paths = stranger.app.openapi()["paths"]
-    assert len(paths) == 11
+    assert len(paths) == 14
     for path, methods in paths.items():
         for method in methods if path != "/sign-in" else ():
             for headers in ({}, {"Authorization": "Bearer rg_wrong"}, {"X-Forwarded-User": "x"}):
@@ -75,33 +74,35 @@ def test_signing_out_ends_the_session_and_frees_the_item(guard, stranger):
     assert stranger.get("/", headers=session).status_code == 401
 
 
-def test_the_token_commands(database, guard, stranger):
+def test_the_token_commands(database, cli, guard, stranger):
     ask(guard, 60)
-    token = run("token", "add", "first").stdout.strip()
-    assert "revoke it first" in " ".join(run("token", "add", "first").stderr.split())
+    token = cli("token", "add", "first").out.strip()
+    assert "revoke it first" in " ".join(cli("token", "add", "first").err.split())
     assert stranger.post("/sign-in", json={"token": token}).status_code == 204
-    assert [each["kind"] for each in as_json("token", "list")["tokens"]] == ["personal", "session"]
+    assert [each["kind"] for each in cli("token", "list", "--json").json["tokens"]] == [
+        "personal",
+        "session",
+    ]
     other = bearer(guard, "second")
-    assert as_json("token", "revoke", "first")["revoked"] == 2
+    assert cli("token", "revoke", "first", "--json").json["revoked"] == 2
     assert stranger.get("/").status_code == 401
     assert stranger.post("/sign-in", json={"token": token}).status_code == 401
     assert stranger.get("/", headers=other).status_code == 200
     assert tokens.revoke(store_of(guard), "first") == 0
 
 
-def test_the_command_explains_a_missing_store_and_a_taken_port(make_guard):
-    assert "there is no store" in run("review").stderr
-    ask(make_guard(inline=Days()), 60)
+def test_the_command_starts_a_missing_store_and_explains_a_taken_port(cli):
     with socket.create_server(("127.0.0.1", 0)) as taken:
-        result = run("review", "--port", str(taken.getsockname()[1]))
-    assert (result.returncode, "cannot listen" in result.stderr, result.stdout) == (2, True, "")
+        result = cli("review", "--port", str(taken.getsockname()[1]))
+    assert (result.code, "cannot listen" in result.err, result.out) == (2, True, "")
+    assert "starts an empty one" in " ".join(result.err.split())
 
 
 def test_a_token_holds_for_one_guard_and_a_metrics_token_for_one_page(guard, make_guard, stranger):
     ask(guard, 60, id="a")
     token = token_of(guard, "prometheus", Kind.METRICS)
     scraper = {"Authorization": f"Bearer {token}"}
-    assert [stranger.get(page, headers=scraper).status_code for page in PAGES] == [401] * 4 + [200]
+    assert [stranger.get(page, headers=scraper).status_code for page in PAGES] == [401] * 5 + [200]
     metrics = stranger.get("/metrics", headers=scraper).text
     assert 'rag_guard_answers_total{action="block",guard="default"} 1.0' in metrics
     assert stranger.post("/sign-in", json={"token": token}).status_code == 401
@@ -111,8 +112,8 @@ def test_a_token_holds_for_one_guard_and_a_metrics_token_for_one_page(guard, mak
 @pytest.mark.parametrize(
     ("peer", "names", "status"),
     [
-        ("10.1.2.3", ["zoë@example.com"], 204),
-        ("::ffff:10.1.2.3", ["zoë@example.com"], 204),
+        ("10.1.2.3", ["zoë@example.com"], 200),
+        ("::ffff:10.1.2.3", ["zoë@example.com"], 200),
         ("127.0.0.1", ["zoë@example.com"], 401),
         ("10.1.2.3", ["forged", "zoë@example.com"], 401),
         ("10.1.2.3", [" "], 401),
@@ -130,7 +131,7 @@ def test_only_a_trusted_proxy_names_the_reviewer(make_guard, peer, names, status
             return await client.post("/label", json=LABEL, headers=headers)
 
     assert asyncio.run(label()).status_code == status
-    assert [each.reviewer for each in guard.get("a").labels] == names * (status == 204)
+    assert [each.reviewer for each in guard.get("a").labels] == names * (status == 200)
 
 
 @pytest.mark.parametrize(
@@ -185,7 +186,7 @@ def test_forged_requests_are_refused_even_where_the_host_application_allows_cors
     assert client.post("/r/label", data=LABEL).status_code == 415
     assert client.post("/r/label", json=LABEL | {"note": "x" * 3_000_000}).status_code == 413
     assert guard.get("a").label is None
-    assert client.post("/r/label", json=LABEL, headers={"Origin": HOME}).status_code == 204
+    assert client.post("/r/label", json=LABEL, headers={"Origin": HOME}).status_code == 200
 
 
 def test_nothing_redirects_and_every_reply_has_the_policy(guard, client, stranger):
@@ -210,7 +211,7 @@ async def test_the_store_is_never_used_on_the_event_loop(guard, request):
     request.addfinalizer(lambda: sa.event.remove(sa.Pool, "checkout", note))
     transport = httpx.ASGITransport(console(guard))
     async with httpx.AsyncClient(transport=transport, base_url=HOME) as client:
-        posts = {"/label": LABEL, "/undo": {"id": "a"}, "/skip": {"id": "a"}}
+        posts = {"/label": LABEL, "/undo": {"id": "a", "seen": 1}, "/skip": {"id": "a"}}
         posts |= {"/archive": {"older_than_days": 0}, "/sign-out": {}}
         replies = [await client.post("/sign-in", json={"token": token})]
         replies += [await client.get(page) for page in PAGES]

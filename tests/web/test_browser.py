@@ -1,15 +1,17 @@
 """Reviews in real Chromium."""
 
+import json
 import logging
 
 import pytest
 from fastapi import FastAPI
 from playwright.sync_api import expect
 
-from rag_guard import Hop, Passage, Pipeline
+from rag_guard import Assessment, Claim, Evidence, Hop, Passage, Pipeline, ToolCall
 from rag_guard.store import tokens
 from rag_guard.store.tokens import Kind
 from rag_guard.web import console
+from tests.core.doubles import Calls
 from tests.stores import store_of
 from tests.web import serving
 from tests.web.kit import PASSAGE, ask, served, token_of
@@ -48,9 +50,6 @@ def test_a_whole_review(guard, page):
         page.goto(running.link)
         shows(page, "Is it 90 days?")
         assert page.url == running.root and page.evaluate("document.cookie") == ""
-        expect(page.locator("#answer .fault")).to_have_text("90 days")
-        page.keyboard.press("j")
-        expect(page.locator(".sources .chosen")).to_have_text("The return window is 30 days.")
 
         page.keyboard.press("?")
         page.keyboard.press("g")
@@ -93,11 +92,19 @@ def test_a_whole_review(guard, page):
         page.wait_for_url("**/answers?search=80")
         expect(page.locator("tbody tr")).to_have_count(1)
         page.get_by_role("button", name="Archive old items").click()
-        page.get_by_label("Waiting for more than").fill("0")
-        page.get_by_role("button", name="Archive", exact=True).click()
-        expect(page.locator("#archived")).to_have_text("Archived 1 item, for 1 answer.")
+        said = expect(page.locator("#archived"))
+        for undone in (True, False):
+            page.get_by_label("Days without").fill("0" if undone else "0.0")
+            said.to_have_text("This archives 1 item, for 1 answer.")
+            page.get_by_role("button", name="Archive", exact=True).dblclick()
+            said.to_have_text("Archived 1 item, for 1 answer.")
+            if undone:
+                page.get_by_role("button", name="Undo the last").click()
+                said.to_have_text("Brought back 1 item, for 1 answer.")
         page.get_by_role("button", name="Close").click()
         expect(page.locator("tbody tr")).to_contain_text("Archived")
+        page.click("tbody a")
+        shows(page, "archived without a review")
 
         page.get_by_role("link", name="Dashboard").click()
         expect(page.locator("#tags tbody")).to_contain_text("returns")
@@ -106,6 +113,138 @@ def test_a_whole_review(guard, page):
         page.goto(running.link)
         expect(page.get_by_role("alert")).to_contain_text("already used")
     assert running.token not in running.output and "Traceback" not in running.output
+
+
+PLANS = [{"plan": name, "seats": seats} for name, seats in [("Solo", 1), ("Team", 5)]]
+LONG = (
+    "Hello there.\n\n"
+    + "".join(f"- Point {n} is **so**.\n" for n in range(30))
+    + "\n| Plan | A | B | C | D | E | Seats |\n|-|-|-|-|-|-|-|\n"
+    + f"| Team |{' Notwithstanding |' * 5} 60 |\n\n"
+    + "Perhaps it rains. Refunds take 9 days. ![x](x.png)"
+)
+SOURCES = [
+    Passage(text="Error: timeout", origin="tool", call=ToolCall(name="stock", failed=True)),
+    Passage(text="".join(f"Point {n} is so. {'Filler. ' * 30}" for n in range(30)), id="points"),
+    Passage(
+        text=json.dumps(PLANS),
+        origin="tool",
+        call=ToolCall(name="plans", arguments='{"all": true}'),
+    ),
+]
+
+
+def on_long(_):
+    def claim(part, status, source=None, evidence=""):
+        start, at = LONG.index(part), source and SOURCES[source].text.index(evidence)
+        cited = [Evidence(passage=source, start=at, end=at + len(evidence))] if source else []
+        where = {"text": part, "start": start, "end": start + len(part), "evidence": cited}
+        return Claim(**where, status=status, reason=f"because of {part}")
+
+    return Assessment.of(
+        [
+            claim("Point 20 is **so**.", "supported", 1, "Point 20 is so."),
+            claim("60", "contradicted", 2, "5"),
+            claim("Perhaps it rains.", "undecided"),
+            claim("Refunds take 9 days.", "unsupported"),
+        ]
+    )
+
+
+def seen(page, selector):
+    """Whether its start is on the screen, with nothing over it."""
+    return page.locator(selector).first.evaluate(
+        """(each) => {
+            const [{ left, top, width, height }] = each.getClientRects();
+            return each.contains(document.elementFromPoint(left + width / 2, top + height / 2));
+        }"""
+    )
+
+
+def test_a_long_answer_is_read_and_judged_on_a_laptop_and_on_a_phone(make_guard, page, root):
+    guard, card = make_guard(inline=Calls(on_long), off_topic=False), ".claim:visible"
+    for width, height in [(1366, 700), (360, 700)]:
+        page.set_viewport_size({"width": width, "height": height})
+        id = guard.check(question=f"Which plan is {width}?", answer=LONG, contexts=SOURCES).id
+        page.goto(root)
+        shows(page, "2 doubts, 1 undecided")
+        assert all(seen(page, each) for each in ("#doubts", f"{card} .reason", f"{card} .evidence"))
+        assert page.locator(f"{card} .cells").all_text_contents() == [
+            "PlanTeamSeats60",
+            "planTeamseats5",
+        ]
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
+        expect(page.locator("#answer :is(a, img)")).to_have_count(0)
+        expect(page.locator(".source summary").first).to_contain_text("Tool stock Failed")
+        expect(page.locator(".call .fields")).to_have_text("alltrue")
+        styles = "each => getComputedStyle(each).textDecorationStyle"
+        kinds = [
+            page.locator(f"#answer .{k}").first.evaluate(styles) for k in ("supported", "undecided")
+        ]
+        assert kinds == ["solid", "dashed"]
+
+        page.locator(card).get_by_text("In the answer").click()
+        assert seen(page, "#answer .chosen")
+        page.get_by_role("button", name="Dismiss the doubt").click()
+        page.get_by_role("button", name="Next doubt").click()
+        expect(page.locator(card)).to_contain_text("because of Refunds take 9 days.")
+        assert seen(page, "#answer .chosen")
+        page.keyboard.press("h")
+        expect(page.locator(card)).to_contain_text("Undecided")
+
+        page.locator("#answer .supported").first.dispatch_event("click")
+        page.locator(card).get_by_text("points").click()
+        assert seen(page, ".sources .chosen")
+        page.keyboard.press("j")
+        page.locator(".source .support").dispatch_event("click")
+        page.locator(card).get_by_text("In the answer").click()
+        assert seen(page, "#answer .supported.chosen")
+        page.keyboard.press("x")
+
+        page.reload()
+        shows(page, "2 doubts")
+        page.get_by_role("button", name="Grounded").first.click()
+        expect(page.get_by_role("alert")).to_contain_text("You marked a sentence as wrong")
+        shows(page, "2 doubts")
+        page.get_by_role("button", name="Ungrounded").click()
+        shows(page, "The queue is empty")
+        said = [(LONG[c.start : c.end], c.grounded) for c in guard.get(id).label.claims]
+        assert said == [("Point 20 is **so**.", False), ("60", True)]
+
+        page.goto(f"{root}dashboard?days=1")
+        page.locator(".plot a").first.click()
+        page.get_by_role("link", name="See the causes").click()
+        page.get_by_role("link", name="points: Point 0").click()
+        page.get_by_role("link", name=f"Which plan is {width}?").click()
+        expect(page.locator("#labels")).to_contain_text("Right 60")
+
+
+def test_a_hold_is_renewed_and_grounded_drops_what_an_undone_label_found(guard, page, root):
+    id = ask(guard, 90)
+    page.goto(root)
+    shows(page, "Is it 90 days?")
+    guard.queue.release("first")
+    page.evaluate("const now = Date.now; Date.now = () => now() + 61_000; null")
+    with page.expect_response("**/hold"):
+        page.fill("#correction", "It is 30 days.")
+    assert guard.queue.get(id).held_by == "first" and page.url.endswith(id)
+    page.get_by_label("Invented").check()
+    for key, then in [
+        ("x", "90 days"),
+        ("u", "is empty"),
+        ("z", "earlier label"),
+        ("g", "is empty"),
+    ]:
+        page.keyboard.press(key)
+        shows(page, then)
+    (undone,), label = guard.get(id).undone_labels, guard.get(id).label
+    assert undone.correction and undone.issues and undone.claims
+    assert (label.correction, label.issues, label.claims) == (None, (), ())
+
+    guard.queue.resolve(id, grounded=False, reviewer="first")
+    page.keyboard.press("z")
+    expect(page.get_by_role("alert")).to_contain_text("Not undone. You labelled this ungrounded")
+    assert labels(guard, id) == [[True, False]]
 
 
 def test_a_double_press_or_a_held_key_labels_one_answer(guard, page, root):
@@ -215,7 +354,7 @@ def test_markup_stays_text_and_every_page_fits_a_phone(guard, page, root):
     page.get_by_role("button", name="Ungrounded").click()
     shows(page, "The queue is empty")
     is_safe()
-    for path, link in (("answers", "tbody a"), ("dashboard", "#tags a")):
+    for path, link in (("answers", "tbody a"), ("dashboard", "#tags a"), ("causes", "td a")):
         page.goto(root + path)
         is_safe()
         with page.expect_navigation():

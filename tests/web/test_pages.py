@@ -1,21 +1,23 @@
 """What the pages say, and what their requests do."""
 
 import html
+import json
 import re
-from datetime import UTC, date, datetime
+from datetime import UTC, datetime
+from pathlib import Path
 from urllib.parse import quote
 
-import pytest
 from fastapi.testclient import TestClient
 
-from rag_guard import Assessment, Claim, Evidence, Record
+from rag_guard import Assessment, Record
 from rag_guard._util import display
 from rag_guard.store import counters
-from rag_guard.web import console, marking
+from rag_guard.web import console, reading
 from rag_guard.web.dashboard import Series, chart
 from rag_guard.web.reviewing import trace_link
 from rag_guard_langfuse._traces import target_of
-from tests.core.doubles import ASKED, ByWord, Calls
+from tests.core.doubles import ASKED, ByWord
+from tests.judge.openai_server import ruling, verdicts
 from tests.review.traffic import DAY, store_at
 from tests.stores import store_of
 from tests.web.kit import HOME, PASSAGE, Days, ask, bearer, text_of
@@ -26,7 +28,7 @@ def client_of(guard, name="first"):
 
 
 def marks(response, kind):
-    return re.findall(rf'<mark class="[^"]*{kind}[^"]*" data-doubt[^>]*>([^<]*)', response.text)
+    return re.findall(rf'<mark class="[^"]*{kind}[^"]*" data-claims[^>]*>([^<]*)', response.text)
 
 
 def label(client, id, grounded=False, seen=0, **more):
@@ -52,26 +54,20 @@ def test_undecided_claims_are_marked_explained_counted_and_found(make_guard):
     guard.check(**ASKED, answer="One is so. Two is <b>PERHAPS so.")
     guard.check(**ASKED, answer="Three is so.")
     page = client.get("/")
-    assert page.text.count('<span class="undecided">Two is &lt;b&gt;PERHAPS so.</span>') == 2
-    for part in ("could not confirm", "1 undecided claim", "it is reworded", "on_undecided is"):
+    assert re.search('<span class="undecided"[^>]*>Two is &lt;b&gt;PERHAPS so.</span>', page.text)
+    for part in (
+        "could not confirm",
+        "No doubts, 1 undecided",
+        "it is reworded",
+        "on_undecided is",
+    ):
         assert part in text_of(page)
     assert re.search(r"faithfulness.1.00 · coverage.0.50", text_of(page))
     for query in ("grounding=undecided", "max_coverage=0.5", "reason=undecided"):
         listed = text_of(client.get(f"/answers?{query}"))
         assert "PERHAPS" in listed and "Three" not in listed
     dashboard = text_of(client.get("/dashboard"))
-    assert "1 undecided" in dashboard and "coverage 0.75" in dashboard
-
-
-def test_a_claim_that_a_later_check_decided_is_no_longer_marked_undecided(make_guard):
-    def sure(exchange):
-        claims = ByWord().score(exchange).claims
-        return Assessment.of([each.model_copy(update={"status": "supported"}) for each in claims])
-
-    guard = make_guard(inline=ByWord(), background=Calls(sure), sample_rate=1, off_topic=False)
-    id = guard.check(**ASKED, answer="Two is PERHAPS so.").id
-    assert guard.flush()
-    assert marking.marked(guard.get(id)).undecided == []
+    assert "1 undecided" in dashboard and "Coverage0.75" in dashboard
 
 
 def test_two_reviewers_get_different_items(guard, client):
@@ -83,24 +79,28 @@ def test_two_reviewers_get_different_items(guard, client):
 
 def test_a_stale_page_overrules_no_label_unawares(guard, client):
     id = ask(guard, 60)
-    assert label(client, id, note="mine\n", issues=["tone"]).status_code == 204
-    assert label(client, id, note="mine\n", issues=["tone"]).status_code == 204
+    assert label(client, id, note="mine\n", issues=["tone"]).json() == {"seen": 1}
+    assert label(client, id, note="mine\n", issues=["tone"]).json() == {"seen": 1}
     assert len(guard.get(id).labels) == 1
     second = client_of(guard, "second")
     refused = label(second, id, grounded=True)
     assert refused.status_code == 409 and "first labelled this ungrounded" in refused.text
-    assert label(second, id, grounded=True, seen=refused.json()["seen"]).status_code == 204
+    assert label(second, id, grounded=True, seen=refused.json()["seen"]).json() == {"seen": 2}
+    assert client.post("/undo", json={"id": id, "seen": 1}).status_code == 409
+    renamed = client.post("/skip", json={"id": id}, headers={"X-Shown-Reviewer": "another"})
+    assert renamed.status_code == 409 and "signed in as first" in renamed.text
+    repeat = text_of(client.get("/answer", params={"id": ask(guard, 60)}))
+    assert "second labelled a repeat of this answer" in repeat
     assert [each.reviewer for each in guard.get(id).labels] == ["first", "second"]
     assert "overruled" in text_of(client.get("/answer", params={"id": id}))
 
 
-@pytest.mark.parametrize(
-    "wrong", [{"rating": 9}, {"issues": ["x"]}, {"grounded": "no"}, {"reviewer": "someone else"}]
-)
-def test_a_bad_label_is_explained_and_not_saved(guard, client, wrong):
-    id = ask(guard, 60)
-    reply = label(client, id, **wrong)
-    assert reply.status_code == 400 and reply.json()["message"].startswith(*wrong)
+def test_a_bad_label_is_explained_and_not_saved(guard, client):
+    id, outside = ask(guard, 60), [{"start": 0, "end": 999, "grounded": False}]
+    wrong = {"rating": 9, "issues": ["x"], "grounded": "no", "reviewer": "else", "claims": outside}
+    for name, value in wrong.items():
+        reply = label(client, id, **{name: value})
+        assert reply.status_code == 400 and reply.json()["message"].startswith(name)
     assert guard.get(id).label is None
 
 
@@ -130,36 +130,6 @@ def test_special_items_say_what_they_are(make_guard):
 
     later = page("f", [(60, {})], inline=Lenient(), background=Days(), sample_rate=1)
     assert "A later check doubts" in later and "(days, background)" in later
-
-
-def test_a_huge_passage_is_folded_around_its_evidence_and_loses_nothing(guard):
-    passage = "Filler words here. " * 5_000 + PASSAGE + " More of them." * 5_000
-    found = marking.marked(guard.get(ask(guard, 60, contexts=["Another.", passage])))
-    cited = found.sources[0]
-    assert [source.number for source in found.sources] == [2, 1]
-    assert "".join(piece.text for _, run in cited.stretches for piece in run) == passage
-    shown = "".join(piece.text for folded, run in cited.stretches if not folded for piece in run)
-    assert PASSAGE in shown and len(shown) < 2_000
-
-
-def test_overlapping_and_stray_offsets_keep_the_text_whole(make_guard):
-    class Sloppy:
-        name = "sloppy"
-
-        def score(self, exchange):
-            stray = [Evidence(passage=7, start=0, end=5), Evidence(passage=0, start=60, end=999)]
-            common = {"status": "unsupported", "evidence": stray, "marks": [(-4, 2), (9, 3)]}
-            spans = [(0, 12), (5, len(exchange.answer)), (5, 8)]
-            return Assessment.of(
-                [Claim(text=exchange.answer[a:b], start=a, end=b, **common) for a, b in spans]
-            )
-
-    guard = make_guard(inline=Sloppy())
-    record = guard.get(ask(guard, 60))
-    found = marking.marked(record)
-    assert "".join(piece.text for piece in found.answer) == record.answer
-    assert sorted(n for piece in found.answer for n in piece.ends) == [1, 2, 3]
-    assert found.doubts[0].quote.text == PASSAGE[60:]
 
 
 def test_trace_links(monkeypatch):
@@ -200,9 +170,15 @@ def test_the_list_filters_searches_and_pages(database, guard, client):
         assert said in text_of(client.get(f"/answers?{query}"), 400)
 
 
-def test_empty_and_missing_pages_help(client):
+def test_empty_and_missing_pages_help(client, make_guard):
     for path in ("/", "/answers", "/dashboard"):
         assert "No answers yet" in text_of(client.get(path))
+    assert "None in this period" in text_of(client.get("/causes"))
+    first_page = client_of(make_guard(name="it's")).get("/").text
+    exec(html.unescape(re.search("<pre>(.*?)</pre>", first_page, re.DOTALL)[1]), run := {})
+    assert [item.question for item in run["guard"].queue.pending()] == ["How long do I have?"]
+    assert run["guard"].settings.name == "it's"
+    run["guard"].close()
     assert "may have been purged" in text_of(client.get("/answer?id=x"), 404)
     assert "no page at this address" in text_of(client.get("/nowhere"), 404)
     assert "from 1 to 366" in text_of(client.get("/dashboard?days=0"), 400)
@@ -220,7 +196,7 @@ def test_the_dashboard_shows_a_dash_for_what_was_not_measured(database, make_gua
     assert "No judge was called" in text_of(page)
     faithfulness = re.search(r'aria-label="Faithfulness.*?</svg>', page.text, re.DOTALL)[0]
     for name in ("Faithfulness", "Coverage"):
-        assert re.findall(rf"{name}: ([\d.–]+)", faithfulness) == ["1.00", "–", "–"]
+        assert re.findall(rf"{name}: ([\d.–]+)", faithfulness) == ["1.00"]
 
     label(client, passed, grounded=True)
     with store_of(guard).write() as connection:
@@ -232,8 +208,66 @@ def test_the_dashboard_shows_a_dash_for_what_was_not_measured(database, make_gua
     assert "not kept by tag" in tagged
 
 
+def test_every_link_of_the_dashboard_lists_what_it_counts(guard, client):
+    for ago, days, tag in [
+        (3 * DAY, 30, "a"),
+        (3 * DAY, 60, "b&c"),
+        (7_200, 70, "a"),
+        (0, 30, "a"),
+    ]:
+        with store_at(ago):
+            ask(guard, days, tags=[tag])
+
+    def count(link):
+        return int(re.search(r'id="count">(\d+)', client.get(html.unescape(link)).text)[1])
+
+    for path, answers in [("days=1", [1, 1]), ("days=7&tag=a", None)]:
+        page = client.get(f"/dashboard?{path}").text
+        tiles = re.findall(
+            r'<dt><a href="([^"]*)">(\w+)</a></dt><dd><b>(.*?)</b><[^>]*>(\d*)', page
+        )
+        for link, title, value, note in tiles:
+            if title in ("Answers", "Queue", "Passed", "Flagged", "Blocked"):
+                assert count(link) == int(note if "%" in value else value), title
+        chart = re.search(r'aria-label="Answers by.*?</svg>', page, re.DOTALL)[0]
+        bars = re.findall(r'href="([^"]*)".*?<title>(.*?)</title>', chart, re.DOTALL)
+        counts = [sum(map(int, re.findall(r": (\d+)", hint))) for _, hint in bars]
+        assert [count(link) for link, _ in bars] == counts == (answers or counts) != []
+        cells = set(re.findall(r'<td class="figure"><a href="([^"]*)">(\d+)</a>', page))
+        assert len(tiles) == 8 and len(cells) > 2
+        assert all(count(link) == int(value) for link, value in cells)
+
+
+def test_the_judge_s_findings_and_its_spend_are_shown(server, judged):
+    server.chat = verdicts(
+        ruling(1, "contradicted", ["30 days"], reason="It says 30."),
+        ruling(2, "refusal", ["Shipping is free"], reason="It is free."),
+    )
+    guard = judged(judge_prices={"input": 1_000, "output": 5_000})
+    answer = "You have 60 days. I do not know what shipping costs."
+    guard.check(question="How long, and how much?", answer=answer, contexts=[PASSAGE])
+    assert guard.flush()
+    client = client_of(guard)
+    page = client.get("/")
+    assert marks(page, "doubt") == ["You have 60 days."] and "30 days" in marks(page, "evidence")[0]
+    assert "It says 30. major" in text_of(page)
+    assert "Wrong refusal: declines what passage 1 answers: It is free." in text_of(page)
+    calls = len(server.calls)
+    for days in (1, 30):
+        spend = f"Judge spend${0.2 * calls:.2f}{120 * calls} tokens in {calls} call"
+        assert spend in text_of(client.get("/dashboard", params={"days": days}))
+
+
+def test_an_answer_from_a_file_was_served_to_nobody(cli, guard, client):
+    row = {"id": "a", "answer": "The return window is 60 days.", "contexts": [PASSAGE]}
+    Path("a.jsonl").write_text(json.dumps(row))
+    cli("check", "a.jsonl", "--store")
+    page = text_of(client.get("/answer?id=a"))
+    assert "loaded from a file" in page and guard.settings.fallback_text not in page
+
+
 def test_a_line_breaks_at_a_gap():
-    days = [date(2026, 1, n) for n in range(1, 6)]
+    days = list("abcde")
     drawn = chart("", days, [Series("", "", [1, 0, None, 0.5, None])], display.score, top=1)
     assert drawn.shapes[0].path == "M0.5 0.00L1.5 100.00M3.5 50.00"
     assert "M3.5 50.00h0" in drawn.shapes[0].dots
@@ -257,12 +291,12 @@ def test_a_store_that_is_down_gives_a_readable_page(guard, client, caplog):
     assert "did not answer" in label(client, id).json()["message"]
     with store_of(guard).write() as connection:
         connection.exec_driver_sql("ALTER TABLE away RENAME TO rg_tokens")
-    assert label(client, id).status_code == 204
+    assert label(client, id).status_code == 200
 
 
 def test_a_bug_logs_no_text(guard, client, caplog, monkeypatch):
     ask(guard, 60)
-    monkeypatch.setattr(marking, "marked", lambda record: {}[record.answer])
+    monkeypatch.setattr(reading, "reading", lambda record: {}[record.answer])
     assert "The console failed" in text_of(client.get("/"), 500)
     assert "KeyError" in caplog.text and "60 days" not in caplog.text
 

@@ -9,11 +9,11 @@ export async function post(path, body = {}) {
   try {
     response = await fetch(root + path, {
       method: "POST",
-      headers: { "Content-Type": "application/json" },
+      headers: { "Content-Type": "application/json", "X-Shown-Reviewer": encodeURIComponent(visitor) },
       body: JSON.stringify(body),
       // A proxy whose session has ended redirects to its sign-in page, which is no success.
       redirect: "error",
-      signal: AbortSignal.timeout(path === "archive" ? 600_000 : 30_000),
+      signal: AbortSignal.timeout(path.endsWith("archive") ? 600_000 : 30_000),
     });
   } catch {
     throw new Error("The console did not answer.");
@@ -77,26 +77,34 @@ $("#filters")?.addEventListener("formdata", ({ formData }) => {
 
 const archive = $("#archive");
 if (archive) {
-  const counted = (n, noun) => `${n.toLocaleString("en")} ${noun}${n === 1 ? "" : "s"}`;
-  let changed = false;
-  $("#open-archive").addEventListener("click", () => archive.showModal());
+  const [form, result, go, back] = ["#archive form", "#archived", "#do-archive", "#unarchive"].map($);
+  const given = () => Object.fromEntries([...new FormData(form)].filter(([, value]) => value));
+  let [changed, asked, at] = [false, 0, Number(archive.dataset.at)];
+
+  /** Only the latest request's reply is shown, and only a count that is shown can be archived. */
+  async function send(path, body, waiting) {
+    const mine = ++asked;
+    go.disabled = back.disabled = true;
+    result.textContent = waiting;
+    const reply = await post(path, body).catch(({ message }) => ({ message: `That failed. ${message}` }));
+    if (!body.dry_run && "items" in reply) [changed, at] = [true, path === "archive" && (reply.at ?? at)];
+    if (mine !== asked) return;
+    result.textContent = reply.message;
+    go.disabled = !(body.dry_run && reply.items);
+    back.disabled = !at;
+  }
+  const count = () => send("archive", { ...given(), dry_run: true }, "Counting…");
+
+  $("#open-archive").addEventListener("click", () => {
+    archive.showModal();
+    count();
+  });
   $("#close-archive").addEventListener("click", () => archive.close());
   archive.addEventListener("close", () => changed && location.reload());
-  archive.addEventListener("submit", async (event) => {
+  form.addEventListener("input", count);
+  form.addEventListener("submit", (event) => {
     event.preventDefault();
-    const [button, result] = [event.submitter, $("#archived")];
-    const given = [...new FormData(event.target)].filter(([, value]) => value);
-    button.disabled = true;
-    result.textContent = "Archiving…";
-    try {
-      const done = await post("archive", Object.fromEntries(given));
-      changed ||= done.items > 0;
-      result.textContent =
-        `Archived ${counted(done.items, "item")}, for ${counted(done.answers, "answer")}.` +
-        (done.audits_kept ? ` Kept ${counted(done.audits_kept, "item")} for audits.` : "");
-    } catch (error) {
-      result.textContent = `That failed. ${error.message}`;
-    }
-    button.disabled = false;
+    if (!go.disabled) send("archive", given(), "Archiving…");
   });
+  back.addEventListener("click", () => send("unarchive", { at }, "Bringing them back…"));
 }

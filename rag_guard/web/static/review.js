@@ -1,9 +1,11 @@
 // The review page: its keys, its draft, and the trail that undo walks back.
 
 import { $, fail, post, root, visitor } from "./console.js";
+import * as claims from "./claims.js";
 
 // The second press of a double press lands on the next answer. Nobody has read it this soon.
 const READING_MS = 600;
+const RENEW_MS = 60_000;
 
 const form = $("#review");
 const id = form && decodeURIComponent(form.dataset.id);
@@ -21,6 +23,9 @@ function keep(name, value) {
   }
 }
 const draft = `draft ${id}`;
+const cameBack = Boolean(location.search);
+if (form) claims.restore(JSON.parse(form.dataset.judged));
+const filled = form && typed();
 const trail = (inQueue && recall("trail")) || [];
 
 function typed() {
@@ -30,10 +35,36 @@ function typed() {
     rating: Number(data.get("rating")) || null,
     correction: form.elements.correction.value,
     note: form.elements.note.value,
+    claims: claims.judged(),
   };
 }
 
-function restore({ issues, rating, correction, note }) {
+/** An earlier ungrounded label fills the form. What it found wrong is no part of a grounded one. */
+function meant(grounded) {
+  const now = typed();
+  if (!grounded || form.dataset.fromUngrounded !== "1") return now;
+  const same = (a, b) => JSON.stringify(a) === JSON.stringify(b);
+  if (same(now.issues, filled.issues)) now.issues = [];
+  if (now.correction === filled.correction) now.correction = "";
+  now.claims = now.claims.filter((each) => each.grounded || !filled.claims.some((old) => same(old, each)));
+  return now;
+}
+
+function keepDraft() {
+  keep(draft, typed());
+  // So that a reload comes back to this answer, even if the hold on it has gone to another.
+  if (inQueue) history.replaceState(null, "", `?${new URLSearchParams({ id })}`);
+}
+
+let renewed = Date.now();
+function renewHold() {
+  if (!inQueue || state !== "ready" || Date.now() - renewed < RENEW_MS) return;
+  renewed = Date.now();
+  post("hold", { id }).catch(() => {}); // Saving the label will say what is wrong.
+}
+
+function restore({ issues, rating, correction, note, claims: judged = [] }) {
+  claims.restore(judged);
   for (const box of form.elements.issues) box.checked = issues.includes(box.value);
   form.elements.rating.value = rating ?? "";
   form.elements.correction.value = correction;
@@ -62,10 +93,10 @@ async function change(failure, work, atOnce = false) {
   }
 }
 
-function moveOn(did) {
+function moveOn(did, seen) {
   if (!inQueue) return location.reload();
   const about = ($("#question") ?? $("#answer"))?.textContent ?? id;
-  keep("trail", [...trail.slice(-49), { id, did, about: [...about].slice(0, 80).join("") }]);
+  keep("trail", [...trail.slice(-49), { id, did, seen, about: [...about].slice(0, 80).join("") }]);
   open(root);
 }
 
@@ -76,9 +107,13 @@ function open(address) {
 
 const label = (grounded) =>
   change("Not saved.", async () => {
-    await post("label", { id, grounded, seen: Number(form.dataset.seen), ...typed() });
+    const label = { id, grounded, seen: Number(form.dataset.seen), ...meant(grounded) };
+    if (grounded && label.claims.some((each) => !each.grounded)) {
+      throw Object.assign(new Error("You marked a sentence as wrong, so it is not grounded."), { status: 409 });
+    }
+    const { seen } = await post("label", label);
     forget(draft);
-    moveOn(grounded ? "Labelled grounded" : "Labelled ungrounded");
+    moveOn(grounded ? "Labelled grounded" : "Labelled ungrounded", seen);
   });
 
 const skip = () =>
@@ -93,56 +128,43 @@ const unless = (...statuses) => (error) => {
 
 const canUndo = inQueue ? trail.length > 0 : form.dataset.ownLabel === "1";
 async function goBack() {
-  const last = inQueue ? trail.at(-1) : { id };
-  // If the label has gone already, the answer's page says what became of it.
-  if (last.did !== "Skipped") await post("undo", { id: last.id }).catch(unless(404, 409));
+  const last = inQueue ? trail.at(-1) : { id, seen: Number(form.dataset.seen) };
+  if (last.did !== "Skipped") {
+    await post("undo", { id: last.id, seen: last.seen ?? -1 }).catch((error) => {
+      unless(404, 409)(error);
+      keep("notice", `Not undone. ${error.message}`); // The answer's page shows the rest.
+    });
+  }
   if (!inQueue) return location.reload();
   keep("trail", trail.slice(0, -1));
   open(`${root}?${new URLSearchParams({ id: last.id })}`);
 }
 
 // A slip can be undone at once. Only an undo that follows another has to wait.
-const undo = () => change("Not undone.", goBack, !location.search);
-
-let doubt = 0;
-function showDoubt(number, ...scrolled) {
-  doubt = number;
-  for (const each of document.querySelectorAll("[data-doubt]")) {
-    each.classList.toggle("chosen", each.dataset.doubt.split(" ").includes(`${number}`));
-  }
-  const [evidence, panel] = [$(".sources .chosen"), $(".sources")];
-  if (evidence) {
-    evidence.closest(".source").open = true;
-    const top = evidence.getBoundingClientRect().top - panel.getBoundingClientRect().top;
-    panel.scrollBy(0, top - panel.clientHeight / 2);
-  }
-  for (const selector of scrolled) $(selector)?.scrollIntoView({ block: "nearest" });
-}
-
-function stepDoubt(step) {
-  const count = document.querySelectorAll(".doubt-card").length;
-  const next = doubt || step > 0 ? ((doubt + step + count - 1) % count) + 1 : count;
-  if (count) showDoubt(next, ".doubt-card.chosen");
-}
+const undo = () => change("Not undone.", goBack, !cameBack);
 
 function rate(value) {
   const { rating } = form.elements;
   rating.value = rating.value === value ? "" : value;
-  keep(draft, typed());
+  keepDraft();
 }
 
 function copyAnswer() {
   const { correction } = form.elements;
-  const said = [...$("#answer").childNodes].filter((node) => !node.matches?.(".reasoning"));
-  correction.value += (correction.value && "\n") + said.map((node) => node.textContent).join("");
+  correction.value += (correction.value && "\n") + $("#answer").dataset.text;
   correction.focus();
-  keep(draft, typed());
+  keepDraft();
+}
+
+function judge(grounded) {
+  if (state !== "busy" && claims.judge(grounded)) keepDraft();
 }
 
 const acts = {
   help: () => $("#help").showModal(),
   undo: () => canUndo && undo(),
   ...(form && { grounded: () => label(true), ungrounded: () => label(false), copy: copyAnswer }),
+  ...(form && { right: () => judge(true), wrong: () => judge(false), ...claims.acts }),
   ...(form && inQueue && { skip }),
 };
 const keys = {
@@ -152,8 +174,12 @@ const keys = {
   u: acts.ungrounded,
   s: acts.skip,
   ...(form && {
-    j: () => stepDoubt(1),
-    k: () => stepDoubt(-1),
+    j: acts.next,
+    k: acts.previous,
+    l: () => claims.step(1),
+    h: () => claims.step(-1),
+    d: acts.right,
+    x: acts.wrong,
     i: () => form.elements.issues[0].focus(),
     c: () => form.elements.correction.focus(),
     n: () => form.elements.note.focus(),
@@ -180,19 +206,18 @@ addEventListener("keydown", (event) => {
 });
 
 addEventListener("click", ({ target }) => {
-  acts[target.closest("[data-act]")?.dataset.act]?.();
-  const marked = target.closest("[data-doubt]");
-  if (marked && getSelection().isCollapsed) {
-    const scrolled = marked.closest("#answer") ? [".doubt-card.chosen"] : [];
-    showDoubt(parseInt(marked.dataset.doubt), ...scrolled);
-  }
+  const button = target.closest("[data-act]");
+  acts[button?.dataset.act]?.(button);
 });
 
 if (form) {
   if (recall(draft)) restore(recall(draft));
-  form.addEventListener("input", () => keep(draft, typed()));
+  form.addEventListener("input", keepDraft);
+  for (const kind of ["input", "pointerdown", "keyup", "wheel"]) addEventListener(kind, renewHold);
   form.addEventListener("submit", (event) => event.preventDefault());
 }
+fail(recall("notice") ?? "");
+forget("notice");
 if ($("#last")) {
   const last = trail.at(-1);
   const about = Object.assign(document.createElement("bdi"), { textContent: last?.about });
