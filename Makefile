@@ -6,7 +6,7 @@ BIN := .venv/bin
 # The tests start many processes, and each would compile the package anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo docs test test-phoenix lint floors fuzz soak bench bench-accuracy bench-speed bench-load
+.PHONY: demo docs test test-phoenix lint floors fuzz soak bench bench-accuracy bench-learning bench-speed bench-load
 
 demo: .venv/with-demo
 	$(BIN)/python examples/demo.py
@@ -37,10 +37,13 @@ soak: .venv/with-dev
 	$(BIN)/python -m tests.soak postgres $(ARGS)
 	$(BIN)/python -m tests.soak sqlite $(ARGS)
 
-bench: bench-accuracy bench-speed bench-load
+bench: bench-accuracy bench-learning bench-speed bench-load
 
 bench-accuracy: .venv/with-dev
 	$(BIN)/python -m benchmarks.accuracy $(DATA) $(ARGS)
+
+bench-learning: .venv/with-dev
+	$(BIN)/python -m benchmarks.learning $(DATA) $(ARGS)
 
 bench-speed: .venv/with-training
 	$(BIN)/python -m benchmarks.speed $(DATA)

@@ -31,7 +31,7 @@ def resample(sources: Sequence[str]) -> Floats:
 
 def ratio(weights: Floats, part: ArrayLike, whole: ArrayLike) -> Estimate | None:
     """The sum of `part` over the sum of `whole`."""
-    return _estimate(weights @ np.asarray(part, float), weights @ np.asarray(whole, float))
+    return estimate(weights @ np.asarray(part, float), weights @ np.asarray(whole, float))
 
 
 def f1(weights: Floats, both: ArrayLike, found: ArrayLike, true: ArrayLike) -> Estimate | None:
@@ -41,24 +41,36 @@ def f1(weights: Floats, both: ArrayLike, found: ArrayLike, true: ArrayLike) -> E
 
 def auc(weights: Floats, labels: ArrayLike, scores: ArrayLike) -> Estimate | None:
     """The chance that a faulty answer outranks a good one; a tie counts half."""
+    return estimate(*_wins(weights, labels, scores))
+
+
+def auc_gain(
+    weights: Floats, labels: ArrayLike, before: ArrayLike, after: ArrayLike
+) -> Estimate | None:
+    """The difference of two AUCs, on the same resamples."""
+    (old, pairs), (new, _) = (_wins(weights, labels, scores) for scores in (before, after))
+    return estimate(new - old, pairs)
+
+
+def _wins(weights: Floats, labels: ArrayLike, scores: ArrayLike) -> tuple[Floats, Floats]:
     faulty = _sum_by(scores, weights * np.asarray(labels))
     good = _sum_by(scores, weights) - faulty
     wins = faulty * (good.cumsum(axis=1) - good / 2)
-    return _estimate(wins.sum(axis=1), faulty.sum(axis=1) * good.sum(axis=1))
+    return wins.sum(axis=1), faulty.sum(axis=1) * good.sum(axis=1)
 
 
 def calibration_error(weights: Floats, labels: ArrayLike, risks: ArrayLike) -> Estimate | None:
     """The mean gap between risk and the share of faults, over bins of equal width."""
     bins = np.minimum(np.floor(np.multiply(risks, BINS)), BINS - 1)
     gaps = _sum_by(bins, weights * np.subtract(risks, labels, dtype=float))
-    return _estimate(np.abs(gaps).sum(axis=1), weights.sum(axis=1))
+    return estimate(np.abs(gaps).sum(axis=1), weights.sum(axis=1))
 
 
 def median_ratio(above: Sequence[float], below: Sequence[float]) -> Estimate | None:
     """The ratio of the medians of paired timings."""
     n = len(above)
     drawn = np.vstack([np.arange(n), np.random.default_rng(0).integers(n, size=(RESAMPLES, n))])
-    return _estimate(*(np.median(np.take(times, drawn), axis=1) for times in (above, below)))
+    return estimate(*(np.median(np.take(times, drawn), axis=1) for times in (above, below)))
 
 
 def best_f1_threshold(labels: ArrayLike, scores: ArrayLike) -> float:
@@ -82,7 +94,7 @@ def _sum_by(keys: ArrayLike, weights: Floats) -> Floats:
     return np.add.reduceat(weights[:, order], starts, axis=1)
 
 
-def _estimate(above: Floats, below: Floats) -> Estimate | None:
+def estimate(above: Floats, below: Floats) -> Estimate | None:
     if not below[0]:
         return None
     values = above[below > 0] / below[below > 0]

@@ -66,6 +66,7 @@ class Guard:
         always_score: Callable[[Record], bool | Awaitable[bool]] | None = _UNSET,
         deadline: float = _UNSET,
         local_model: str | os.PathLike[str] | None = _UNSET,
+        learned: str | os.PathLike[str] | None = _UNSET,
         judge_budget_tokens: int | None = _UNSET,
         judge_budget_usd: float | None = _UNSET,
         judge_prices: Mapping[str, float] | None = _UNSET,
@@ -122,7 +123,9 @@ class Guard:
 
         sampled = checker.later.get(Stage.BACKGROUND)
         judged = bool(sampled and any(map(is_judge, sampled.scorers)))
-        builder = EntryBuilder(settings, later.sinks, later.owner, background_judge=judged)
+        builder = EntryBuilder(
+            settings, later.sinks, later.owner, background_judge=judged, learned=checker.learned
+        )
         self._writer = RecordWriter(
             self._store, builder, checker.inline.semaphore, lambda entry: later.wake(entry.jobs)
         )

@@ -117,6 +117,10 @@ class Settings(BaseSettings):
     """A folder with your own English model for `local`: `model.onnx`, `tokenizer.json`, and a
     `config.json` that names an `entailment` label. Calibrate it before use.
     """
+    learned: Path | None = None
+    """A file of `rag-guard learn`, which weighs anew what the inline tiers before any judge found.
+    It holds its own thresholds, which only a mapping such as `{ learned = 0.6 }` overrides.
+    """
 
     judge_budget_tokens: int | None = Field(None, ge=0)
     """The judge's tokens per UTC day, over all processes that share the store and the `name`."""
@@ -268,9 +272,10 @@ class Settings(BaseSettings):
 
         by_tag = {tag: TagThresholds(**thresholds(t)) for tag, t in self.tag_thresholds.items()}
         changes = {"inline": inline, "background": (), "sinks": (), "tag_thresholds": by_tag}
+        alone = {"learned": None} if scorer else {}
         live = {"always_score": None, "on_flag": None}
         slow = {"deadline": max(self.deadline, _OFFLINE_DEADLINE)}
-        return self.model_copy(update=changes | live | slow | thresholds(self))
+        return self.model_copy(update=changes | alone | live | slow | thresholds(self))
 
     @classmethod
     def settings_customise_sources(
@@ -284,7 +289,7 @@ class Settings(BaseSettings):
         file = init_settings().get("settings_file")
         return init_settings, env_settings, TomlConfigSettingsSource(settings_cls, file)
 
-    @field_validator("local_model", mode="before")
+    @field_validator("local_model", "learned", mode="before")
     @classmethod
     def _beside_the_file(cls, path: Any, info: ValidationInfo) -> Any:
         is_path = isinstance(path, str | os.PathLike)

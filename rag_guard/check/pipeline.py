@@ -18,11 +18,12 @@ from rag_guard._util.logs import Warnings, describe
 from rag_guard.check import repair, rules
 from rag_guard.check.limits import MAX_ANSWER, Shortened
 from rag_guard.check.policy import Policy
-from rag_guard.check.registry import find_scorers
+from rag_guard.check.registry import find_learned, find_scorers
 from rag_guard.check.request import Request
 from rag_guard.check.tiers import Scored, Tiers
 from rag_guard.scorers.judge.ledger import Ledger
 from rag_guard.scorers.quick import QuickScorer
+from rag_guard.scorers.quick.signals import PROVEN
 from rag_guard.settings import OnBlock, Settings
 from rag_guard.types.assessment import Assessment, Finding, Grounding
 from rag_guard.types.record import Decision, Record, Result, Stage
@@ -87,8 +88,12 @@ class Checker:
             needed = max([settings.deadline, *(getattr(each, "deadline", 0) for each in deeper)])
             settings = settings.model_copy(update={"deadline": needed})
         self.settings = settings
-        self.policy = Policy(settings, [quick, *deeper], background)
-        self.inline = Tiers(deeper, quick=quick, settings=settings)
+        self.learned = learned = find_learned(settings, deeper)
+        # Listed first, since a plain threshold was chosen for the scale of the last other tier.
+        self.policy = Policy(settings, [*filter(None, [learned]), quick, *deeper], background)
+        if learned:
+            learned.flag_at = self.policy.thresholds(learned).flag_at
+        self.inline = Tiers(deeper, quick=quick, settings=settings, learned=learned)
         self.later = {Stage.RECHECK: Tiers(deeper or [quick])}
         """The tiers that the worker runs on stored answers."""
         if background:
@@ -121,9 +126,13 @@ class Checker:
     def decide_claims(self, request: Request) -> Decision:
         """Decide on the claims alone, since the rules do not apply to a part of an answer."""
         with deadline.within(self.settings.deadline):
-            return self.policy.decide(
-                self._score(request, partial=True), Stage.INLINE, request.details["tags"]
-            )
+            scored = self._score(request, partial=True)
+        decision = self.policy.decide(scored, Stage.INLINE, request.details["tags"])
+        # A learned `block_at` was calibrated on whole answers, so a part is only held back.
+        unproven = scored.scorer is self.learned and (decision.risk or 0) < PROVEN
+        if unproven and decision.action == Action.BLOCK != decision.min_action:
+            return decision.model_copy(update={"action": Action.FLAG})
+        return decision
 
     def enforce(self, state: CheckState, caller: hooks.Caller) -> Result:
         """Serve the answer that has been decided on, or repair it, or fall back."""

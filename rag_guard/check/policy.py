@@ -102,8 +102,8 @@ class Policy:
 
     def refuse_unknown_scorers(self) -> None:
         """For a live guard, where a threshold under a misspelt name would never act."""
-        # One settings file may serve guards with either built-in scorer.
-        known = {*(scorer.name for scorer in self._scorers.values()), "quick", "local"}
+        # One settings file may serve guards with any built-in scorer.
+        known = {*(scorer.name for scorer in self._scorers.values()), "quick", "local", "learned"}
         by_tag = {f"tag_thresholds.{tag}.": t for tag, t in self._settings.tag_thresholds.items()}
         for place, chosen in {"": self._settings, **by_tag}.items():
             for setting in ("flag_at", "block_at"):

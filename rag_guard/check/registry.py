@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import inspect
 import pkgutil
+from collections.abc import Sequence
 from importlib.metadata import entry_points
+from itertools import takewhile
 from typing import Any, Literal, TypeGuard
 
 from rag_guard.errors import ConfigError
 from rag_guard.scorers.judge import BaseJudge, Judge
 from rag_guard.scorers.judge.ledger import Ledger
+from rag_guard.scorers.learned.tier import LearnedTier
 from rag_guard.scorers.quick import QuickScorer
 from rag_guard.settings import Settings
 from rag_guard.types.assessment import Scorer
@@ -28,6 +31,12 @@ def find_scorers(
     except ConfigError as error:
         raise ConfigError(f"{setting}: {error}") from None
     return found
+
+
+def find_learned(settings: Settings, deeper: Sequence[Scorer]) -> LearnedTier | None:
+    """The setting's tier, if it was fitted for `quick` and those of `deeper` before any judge."""
+    names = ["quick", *(each.name for each in takewhile(lambda s: not is_judge(s), deeper))]
+    return LearnedTier.open(settings.learned, names) if settings.learned else None
 
 
 def find_judge(settings: Settings, ledger: Ledger, choice: object = None) -> BaseJudge | None:

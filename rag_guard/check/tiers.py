@@ -20,6 +20,7 @@ from rag_guard._util.logs import Warnings, describe
 from rag_guard._util.threads import FairSemaphore, Lock, Pool
 from rag_guard.privacy.redaction import hides_fault, redacted, unmasked
 from rag_guard.scorers.analysis import repeats_evidence, shared_analysis
+from rag_guard.scorers.learned.tier import LearnedTier
 from rag_guard.scorers.quick import QuickScorer
 from rag_guard.settings import Settings
 from rag_guard.types.assessment import UNFITTED, Assessment, Claim, ClaimStatus, Grounding, Scorer
@@ -70,9 +71,14 @@ class Tiers:
         *,
         quick: QuickScorer | None = None,
         settings: Settings | None = None,
+        learned: LearnedTier | None = None,
     ) -> None:
         self.scorers, self._quick = scorers, quick
         self.last: Scorer = [*filter(None, [quick]), *scorers][-1]
+        self._learned = learned
+        self._learned_after = learned and [quick, *scorers][len(learned.fitted.tiers) - 1]
+        if learned and self._learned_after is self.last:
+            self.last = learned
         self.remote = any(map(_is_remote, scorers))
         self.reads_partial_answers = all(
             getattr(each, "reads_partial_answers", not _is_remote(each)) for each in scorers
@@ -98,6 +104,7 @@ class Tiers:
         with ExitStack() as stack:
             scored = self._quick and Scored(self._quick, self.score_quickly(exchange, stack))
             for scorer in self.scorers:
+                scored = scored and self._revised(exchange, scored)
                 if scored and self._stops_before(scorer, exchange, scored):
                     # The earlier tier's risk is on another scale than this one's thresholds.
                     passed_on = {"risk": None, "model": scored.own.model or scored.scorer.name}
@@ -106,8 +113,8 @@ class Tiers:
                 later = self._attempt(scorer, partial(self._run, scorer, exchange, stack))
                 standing = self._standing(exchange, scored, scorer, later) if scored else ()
                 scored = Scored(scorer, later, tuple(standing))
-        assert scored
-        return scored
+            assert scored
+            return self._revised(exchange, scored)
 
     def score_quickly(self, exchange: Exchange, stack: ExitStack | None = None) -> Assessment:
         """By `quick` alone. Until `stack` closes, later tiers can use its analysis."""
@@ -117,7 +124,7 @@ class Tiers:
         def run() -> Assessment:
             # It watches the deadline itself, which saves a hand-over between threads.
             with self.semaphore.turn(deadline.time_left() - _WORTH_STARTING * self._deadline):
-                if not (stack and self.scorers):
+                if not (stack and (self.scorers or self._learned)):
                     return quick.score(exchange)
                 analysis = quick.analyse(exchange)
             stack.enter_context(shared_analysis(exchange, analysis))
@@ -169,12 +176,19 @@ class Tiers:
             self._warn(f"Scorer {scorer.name} failed ({describe(error)}), so it checked nothing.")
             return Assessment.unchecked(f"the scorer raised {type(error).__name__}", retryable=True)
 
+    def _revised(self, exchange: Exchange, scored: Scored) -> Scored:
+        """By the learned tier, if its turn has come. Where it cannot, the earlier result stands."""
+        if self._learned and scored.scorer is self._learned_after and not scored.standing:
+            with self._warn.of_failure("The learned tier"):
+                if revised := self._learned.revise(exchange, scored.own):
+                    return Scored(self._learned, revised)
+        return scored
+
     def _stops_before(self, scorer: Scorer, exchange: Exchange, earlier: Scored) -> bool:
         """Only inline, only without a fault so far, and only where the scorer declares it safe."""
         sound = earlier.assessment.grounding != Grounding.UNSUPPORTED and not earlier.own.cause
-        return bool(
-            self._quick and sound and self._declares(scorer, "skips", exchange, earlier.own)
-        )
+        own = self._learned.for_routing(earlier.own) if self._learned else earlier.own
+        return bool(self._quick and sound and self._declares(scorer, "skips", exchange, own))
 
     def _declares(self, scorer: Scorer, method: str, *args: object, on_error: bool = False) -> bool:
         with self._warn.of_failure(f"{method} of scorer {scorer.name}"):

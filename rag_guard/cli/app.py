@@ -14,6 +14,7 @@ import typer
 from rag_guard.cli import admin, check, dataset, evaluate
 from rag_guard.cli.calibrate import calibrate
 from rag_guard.cli.common import BAD_INPUT, CRASHED, GATE_FAILED, GateFailed, shown, warn
+from rag_guard.cli.learn import learn
 from rag_guard.cli.resend import resend
 from rag_guard.cli.review import queue_app, review, token_app
 from rag_guard.cli.status import status
@@ -28,6 +29,7 @@ app.command(rich_help_panel=_LIVE)(status)
 app.command(rich_help_panel=_LIVE)(review)
 app.add_typer(queue_app, name="queue", rich_help_panel=_LIVE)
 app.command(rich_help_panel=_LIVE)(calibrate)
+app.command(rich_help_panel=_LIVE)(learn)
 app.command(rich_help_panel=_FILES)(check.check)
 app.command("eval", rich_help_panel=_FILES)(evaluate.evaluate_file)
 app.command("compare", rich_help_panel=_FILES)(evaluate.compare_versions)

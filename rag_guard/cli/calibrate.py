@@ -50,18 +50,21 @@ _FIGURES = {
 }
 _BAR = 20
 
+MaxFalseBlock = Annotated[
+    float, typer.Option(help="The share of grounded answers that may be blocked.")
+]
+MaxFalseFlag = Annotated[
+    float, typer.Option(help="The share of grounded answers that may be flagged or blocked.")
+]
+
 
 def calibrate(
     file: Annotated[
         str | None,
         typer.Argument(help="Rows with a hallucinated column. Default: the reviewed audits."),
     ] = None,
-    max_false_block: Annotated[
-        float, typer.Option(help="The share of grounded answers that may be blocked.")
-    ] = 0.01,
-    max_false_flag: Annotated[
-        float, typer.Option(help="The share of grounded answers that may be flagged or blocked.")
-    ] = 0.05,
+    max_false_block: MaxFalseBlock = 0.01,
+    max_false_flag: MaxFalseFlag = 0.05,
     reviews_per_day: Annotated[
         int | None, typer.Option(help="What the team can review. Default: the setting.")
     ] = None,
@@ -91,18 +94,8 @@ def calibrate(
     if image:
         output.check_plot_path(image)
     settings = settings_of(name)
-    try:
-        goals = Goals(
-            max_false_block=max_false_block,
-            max_false_flag=max_false_flag,
-            reviews_per_day=settings.reviews_per_day
-            if reviews_per_day is None
-            else reviews_per_day,
-            answers_per_day=answers_per_day,
-        )
-    except ValidationError as error:
-        fault = error.errors()[0]
-        raise InputError(f"--{str(fault['loc'][0]).replace('_', '-')}: {fault['msg']}") from None
+    reviews = settings.reviews_per_day if reviews_per_day is None else reviews_per_day
+    goals = goals_of(max_false_block, max_false_flag, reviews, answers_per_day)
 
     if file is None:
         evidence = labels.from_store(existing_store(name)[1], settings, days, scorer)
@@ -145,6 +138,19 @@ def calibrate(
         warn(f"unset {', '.join(variables)}: variables win over {target}.")
 
 
+def goals_of(blocks: float, flags: float, reviews: int, answers: float | None) -> Goals:
+    try:
+        return Goals(
+            max_false_block=blocks,
+            max_false_flag=flags,
+            reviews_per_day=reviews,
+            answers_per_day=answers,
+        )
+    except ValidationError as error:
+        fault = error.errors()[0]
+        raise InputError(f"--{str(fault['loc'][0]).replace('_', '-')}: {fault['msg']}") from None
+
+
 def _from_file(
     file: str, columns: dict[str, str], settings: Settings, scorer: str | None, days: int
 ) -> CalibrationData:
@@ -183,7 +189,7 @@ def _report(proposal: Proposal, goals: Goals, evidence: CalibrationData) -> None
             say(each.blocking_lost, "bold red")
         _note(each.notes[len(evidence.notes) :])
         if each.labels:
-            stdout.print("", _figures(each), sep="\n")
+            stdout.print("", figures(each), sep="\n")
         if each.replay:
             stdout.print("", _replay(each), sep="\n")
         if each.labels and not proposal.tags:
@@ -196,7 +202,7 @@ def _note(notes: tuple[str, ...]) -> None:
         stdout.print(shown(note, "yellow"))
 
 
-def _figures(proposal: Proposal) -> Table:
+def figures(proposal: Proposal) -> Table:
     columns = {"now": proposal.current} | (
         {"proposed": proposal.proposed} if proposal.proposed else {}
     )

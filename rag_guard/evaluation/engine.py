@@ -178,6 +178,7 @@ def _recorded(settings: Settings, tools: Tools) -> dict[str, object]:
         "scorer": scorer.name,
         "thresholds": tools.checker.policy.thresholds(scorer)._asdict(),
         "local_model": settings.local_model and str(settings.local_model),
+        **({"learned": learned.model} if (learned := tools.checker.learned) else {}),
         "judge": tools.judge and tools.judge.name,
         "judge_repeats": tools.judge and settings.judge_repeats,
         "embedding_model": tools.judge and tools.judge.embedding_model,

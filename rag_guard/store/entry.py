@@ -13,6 +13,7 @@ from rag_guard._util import hooks
 from rag_guard._util.display import source
 from rag_guard._util.logs import Warnings, describe
 from rag_guard.privacy.redaction import pseudonym, redacted_record
+from rag_guard.scorers.learned.tier import LearnedTier
 from rag_guard.scorers.quick.signals import TRANSLATED
 from rag_guard.settings import Settings
 from rag_guard.store import audits, counters, queue, records, work
@@ -153,9 +154,10 @@ class EntryBuilder:
         owner: Owner = ANYBODY,
         *,
         background_judge: bool = False,
+        learned: LearnedTier | None = None,
     ) -> None:
         self.settings, self._sinks, self._owner = settings, sinks or {}, owner
-        self._judged = background_judge
+        self._judged, self._learned = background_judge, learned
         self._min_risk = settings.judge_min_risk if background_judge else None
         self._sample = BackgroundSample()
         self._warn = Warnings()
@@ -207,7 +209,9 @@ class EntryBuilder:
             return 1
         if self._min_risk is not None:
             translated = any(claim.reason == TRANSLATED for claim in record.claims)
-            if translated or (record.risk is not None and record.risk >= self._min_risk):
+            inline = record.assessments[0]
+            risk = self._learned.for_routing(inline).risk if self._learned else record.risk
+            if translated or (risk is not None and risk >= self._min_risk):
                 return 1
             if "sample_rate" not in settings.model_fields_set:
                 return 0

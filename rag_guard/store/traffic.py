@@ -39,6 +39,26 @@ def stored(store: Store, *, days: float | None = None, labelled: bool = False) -
         page = query.where(records.c.pk < pks[-1])
 
 
+def labelled_or_judged(
+    store: Store, days: float, most_judged: int
+) -> Iterator[tuple[int, Record, bool]]:
+    """The labelled records and the latest that a judge has read, each with its key and whether so.
+
+    A judge gives no risk, and its name ends in its model.
+    """
+    by = assessments.c
+    read = by.stage != Stage.REPAIR, by.risk.is_(None), by.scorer.endswith(":" + by.model)
+    query = sa.select(records.c.pk).where(_within(store, days)).order_by(records.c.pk.desc())
+    latest = query.where(sa.exists().where(by.record == records.c.pk, *read)).limit(most_judged)
+    labelled = query.where(records.c.pk.in_(sa.select(labels.c.record).where(STANDS)))
+    judged = {pk for (pk,) in _rows(store, latest)}
+    pks = sorted(judged.union(pk for (pk,) in _rows(store, labelled)))
+    for start in range(0, len(pks), _AT_ONCE):
+        with store.read() as connection:
+            loaded = load(connection, pks[start : start + _AT_ONCE])
+        yield from ((pk, loaded[pk], pk in judged) for pk in sorted(loaded))
+
+
 def questions(store: Store, *, days: float | None = None) -> Iterator[str]:
     """The questions whose texts are still stored."""
     query = sa.select(texts.c.question).join_from(texts, records).where(_within(store, days))

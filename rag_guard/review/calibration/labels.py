@@ -34,6 +34,7 @@ _NOT_RANDOM = (
     "These rows come from the review queue, which favours doubtful answers, so the figures do not "
     "hold for the traffic. Calibrate without a file, or label rows of `rag-guard dataset sample`."
 )
+_SEEN = "These figures hold only for rows that `rag-guard learn` was not given."
 
 
 class WeightedAnswer(NamedTuple):
@@ -209,7 +210,7 @@ def from_rows(
     def score(pair: tuple[Row, bool]) -> tuple[WeightedAnswer, Assessment]:
         row, hallucinated = pair
         decision = checker.decide(row.request())
-        about = {"tags": row.tags, "grounded": not hallucinated, "weight": _weight(row)}
+        about = {"tags": row.tags, "grounded": not hallucinated, "weight": weight_of(row)}
         return WeightedAnswer.of(decision, **about), decision
 
     answers, models, causes = list[WeightedAnswer](), Counter[str | None](), Counter[str | None]()
@@ -225,7 +226,7 @@ def from_rows(
     name = checker.inline.last.name
     notes = [f"Rows left out, having no label: {skipped}."] if skipped else []
     notes += [f"Rows left out, not checked because {cause}: {n}." for cause, n in causes.items()]
-    notes += [_NOT_RANDOM] * bool(reviewed)
+    notes += [_NOT_RANDOM] * bool(reviewed) + [_SEEN] * (checker.inline.last is checker.learned)
     if not answers:
         advice = f"If the labels are in another column, give --column {LABEL}=NAME."
         lack = f"no row has a label in the column {label}. {advice}"
@@ -246,7 +247,7 @@ def with_traffic(evidence: CalibrationData, store: Store, days: int) -> Calibrat
     return replace(evidence, traffic=WeightedAnswers(answers), days=span)
 
 
-def _weight(row: Row) -> float:
+def weight_of(row: Row) -> float:
     """`rag-guard dataset sample` says how many answers each row of a stratum stands for."""
     weight = row.number("sample_weight")
     if weight is not None and weight <= 0:

@@ -6,7 +6,8 @@ import os
 import re
 import shutil
 import tomllib
-from collections.abc import MutableMapping
+from collections.abc import Iterator, MutableMapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ from rag_guard.files.writer import private
 from rag_guard.review.calibration.proposal import Proposal
 from rag_guard.settings import Settings, scorer_name
 
-_BUILT_IN = ("quick", "local")
+_BUILT_IN = ("quick", "local", "learned")
 _CURVES = {
     "grounded_above": ("grounded answers at or above (false alarms)", "#0072b2"),
     "ungrounded_below": ("ungrounded answers below (misses)", "#d55e00"),
@@ -36,14 +37,22 @@ def apply(proposal: Proposal, settings: Settings) -> bool:
     found = [each for each in (proposal, *proposal.tags) if each.block_at is not None]
     if not found:
         return False
-    path = target(settings).resolve()
     inline = scorer_name(settings.inline[-1])
-    try:
-        document = tomlkit.parse(path.read_bytes() if path.exists() else "")
+    with editing(settings) as document:
         for each in found:
             table = document if each.tag is None else _table_of(document, each.tag)
             for name in ("flag_at", "block_at"):
                 _set(table, name, each.scorer, getattr(each, name), inline)
+    return True
+
+
+@contextmanager
+def editing(settings: Settings) -> Iterator[Any]:
+    """The settings file as a document, which is written back with its comments."""
+    path = target(settings).resolve()
+    try:
+        document = tomlkit.parse(path.read_bytes() if path.exists() else "")
+        yield document
         text = tomlkit.dumps(document)
         if not _reads_as(text, document.unwrap()):
             raise ConfigError(f"{path} cannot be edited safely; enter the thresholds by hand")
@@ -57,7 +66,6 @@ def apply(proposal: Proposal, settings: Settings) -> bool:
         draft.replace(path)
     except OSError as error:
         raise ConfigError(f"cannot write {path}: {error.strerror}") from None
-    return True
 
 
 def overriding_variables() -> list[str]:

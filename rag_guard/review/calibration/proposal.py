@@ -105,12 +105,21 @@ class Proposal(Model):
 
 
 def propose(
-    evidence: CalibrationData, goals: Goals, settings: Settings, tag: str | None = None
+    evidence: CalibrationData,
+    goals: Goals,
+    settings: Settings,
+    tag: str | None = None,
+    *,
+    block_within: tuple[float, float] | None = None,
 ) -> Proposal:
-    """Thresholds for one tag, or else for the answers whose tags have none of their own."""
+    """Thresholds for one tag, or else for the answers whose tags have none of their own.
+
+    `block_within` limits `block_at`. Its top is taken where the labels are too few for any.
+    """
     if tag is not None:
         return _Search(evidence.where(lambda tags: tag in tags), goals, settings).run(tag)
-    return _Search(_without(evidence, _own(evidence, settings)), goals, settings).run(None)
+    rest = _without(evidence, _own(evidence, settings))
+    return _Search(rest, goals, settings).run(None, block_within)
 
 
 def propose_by_tag(evidence: CalibrationData, goals: Goals, settings: Settings) -> Proposal:
@@ -170,7 +179,7 @@ class _Search:
         elif evidence.traffic:
             self._per_day = len(evidence.traffic) / evidence.days
 
-    def run(self, tag: str | None) -> Proposal:
+    def run(self, tag: str | None, block_within: tuple[float, float] | None = None) -> Proposal:
         evidence, sample = self._evidence, self._sample
         if tag is not None and not sample and not evidence.traffic:
             self._notes.append("No answer has this tag. Letter case counts.")
@@ -178,6 +187,8 @@ class _Search:
         if needed and evidence.pace and evidence.part:
             self._notes.append(_outlook(needed / evidence.part, evidence.pace, self._settings))
         block_at = self._block_at() if needed == 0 else None
+        if block_within:
+            block_at = float(np.clip(block_at or 1, *block_within))
         chosen = None if block_at is None else Thresholds(self._flag_at(block_at), block_at)
         proposed = chosen and self._figures(
             partial(WeightedAnswers.levels, thresholds=chosen), block_at

@@ -1,0 +1,1 @@
+"""Fits the learned tier to labels, and measures it on those that it has not seen."""

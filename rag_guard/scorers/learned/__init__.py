@@ -1,0 +1,1 @@
+"""The tier that `rag-guard learn` fits: it weighs anew what the tiers before it found."""
