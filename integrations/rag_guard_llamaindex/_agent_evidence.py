@@ -73,6 +73,8 @@ class AgentRun:
     """The user's message before any call: an agent may write its state into it later."""
     calls: list[tuple[ToolCallResult, EngineLog]] = field(default_factory=list)
     """Each result, and what LlamaIndex did within that call."""
+    hosted: list[Passage] = field(default_factory=list)
+    """What the provider's own tools found for the agent's model."""
 
     def agent(self, step: AgentSetup) -> BaseWorkflowAgent:
         if isinstance(self.workflow, AgentWorkflow):
@@ -90,8 +92,8 @@ runs: WeakIdMap[AgentRun] = WeakIdMap()
 
 # The run and each of its steps have a task of their own, so these end with it.
 _agent: ContextVar[AgentRun | None] = ContextVar("rag_guard_agent", default=None)
-_tool: ContextVar[tuple[str, EngineLog, ExitStack] | None] = ContextVar(
-    "rag_guard_tool", default=None
+_step: ContextVar[tuple[str, EngineLog, ExitStack] | None] = ContextVar(
+    "rag_guard_step", default=None
 )
 
 
@@ -105,18 +107,19 @@ class AgentCollector(SpanListener):
             event = span.arguments.get("ev")
             if isinstance(event, AgentSetup):
                 agent.saw(event)
-            elif isinstance(event, ToolCall):
-                log, scope = EngineLog(), ExitStack()
+            if isinstance(event, AgentSetup | ToolCall):
+                hosted = agent.hosted if isinstance(event, AgentSetup) else None
+                log, scope = EngineLog(hosted=hosted), ExitStack()
                 scope.enter_context(log.active())
-                _tool.set((span.id, log, scope))
+                _step.set((span.id, log, scope))
 
     def left(self, span: MethodSpan, result: Any) -> None:
         if (agent := _agent.get()) is None:
             return
-        if (tool := _tool.get()) and tool[0] == span.id:
-            tool[2].close()
+        if (step := _step.get()) and step[0] == span.id:
+            step[2].close()
             if isinstance(result, ToolCallResult):
-                agent.calls.append((result, tool[1]))
+                agent.calls.append((result, step[1]))
         elif span.runs_agent and isinstance(output := getattr(result, "result", 0), AgentOutput):
             runs.set(output, agent)
 
@@ -135,6 +138,7 @@ _MOST_REMEMBERED = 100
 _remembered: WeakIdMap[dict[tuple[str, str], AgentStep]] = WeakIdMap()
 """By memory: the calls of earlier turns. It keeps their text, but not sources or `is_error`."""
 _noted: WeakIdMap[list[str]] = WeakIdMap()
+_hosted: WeakIdMap[list[Passage]] = WeakIdMap()
 
 SOURCES = "rag_guard_sources"
 """On a tool's result that a model wrote: the text of its sources, which a saved `Context` keeps."""
@@ -210,7 +214,10 @@ class AgentTurn:
         if recalled:
             shown = {step.key for step in before}
             earlier[:0] = [step for key, step in known.items() if key not in shown]
+        hosted = [*(_hosted.get(self._owner) or ()), *(self._run.hosted if self._run else ())]
+        found.hosted = list(dict.fromkeys(hosted))
         if self._owner is not None:
+            _hosted.set(self._owner, found.hosted[-_MOST_REMEMBERED:])
             again = {step.key: step for step in steps}
             kept = [*(item for item in known.items() if item[0] not in again), *again.items()]
             _remembered.set(self._owner, dict(kept[-_MOST_REMEMBERED:]))
@@ -361,7 +368,8 @@ def read_output(output: ToolOutput, log: EngineLog) -> ToolEvidence:
     found = log.sources.evidence([node for each in answers for node in each.source_nodes])
     if found is None and prompt is None and text != "Empty Response":
         return ToolEvidence(rest.blocks, sources=(UNREADABLE,), generated=True)
-    return ToolEvidence(rest.blocks, sources=to_passages(found) or (), generated=True)
+    sources = (*(to_passages(found) or ()), *log.hosted)
+    return ToolEvidence(rest.blocks, sources=sources, generated=True)
 
 
 def earlier_steps(messages: list[ChatMessage]) -> Iterator[ChatMessage | AgentStep]:

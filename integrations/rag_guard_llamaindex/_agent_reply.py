@@ -13,7 +13,7 @@ from llama_index.core.base.llms.types import ThinkingBlock
 from llama_index.core.llms import ChatMessage
 from llama_index.core.workflow import Context
 
-from rag_guard import AnswerBlocked, Guard, Verdict, without_reasoning
+from rag_guard import AnswerBlocked, Guard, Passage, Verdict, without_reasoning
 
 ANSWER = "Answer:"
 """What ends the thoughts of a ReAct agent."""
@@ -26,6 +26,7 @@ class AgentReply:
     """Takes the agent's `AgentStream` events, and writes checked ones to `ctx`.
 
     `arguments` gives those of the check. `streamed` tells whether a client reads the events.
+    `hosted` grows as the provider's own tools return, which may be in the middle of the reply.
     """
 
     def __init__(
@@ -36,11 +37,12 @@ class AgentReply:
         arguments: Callable[[], Awaitable[dict[str, Any]]],
         streamed: Callable[[], bool],
         *,
+        hosted: list[Passage],
         enforced: bool,
         react: bool = False,
     ) -> None:
         self._ctx, self._agent, self._guard, self._react = ctx, agent, guard, react
-        self._arguments, self._streamed = arguments, streamed
+        self._arguments, self._streamed, self._hosted = arguments, streamed, hosted
         self.open = not enforced
         """Whether the client gets the agent's own events."""
         self.text = ""
@@ -138,7 +140,11 @@ class AgentReply:
         id = arguments.pop("id", None)
 
         def refresh() -> dict[str, Any]:
-            return self._last_options(id) if self._ended.is_set() else {}
+            changes = self._last_options(id) if self._ended.is_set() else {}
+            given = arguments.get("contexts")
+            if given is not None and (new := [p for p in self._hosted if p not in given]):
+                changes["contexts"] = [*given, *new]
+            return changes
 
         stream = self._guard.astream(self._read(), refresh=refresh, **arguments)
         with suppress(AnswerBlocked):

@@ -87,7 +87,8 @@ class GuardedRun:
 
         before = list(await ctx.store.get(key, default=[]))
         async with reply:
-            output: AgentOutput = await step(tapped(ctx, write), ev)
+            with EngineLog(hosted=self._run.hosted).active():
+                output: AgentOutput = await step(tapped(ctx, write), ev)
             # Out of the context while it is unchecked: the run may be saved or cancelled.
             added = (await ctx.store.get(key, default=[]))[len(before) :]
             await ctx.store.set(key, before)
@@ -116,7 +117,8 @@ class GuardedRun:
     async def early_stop(self, step: Step, ctx: Context, *args: Any) -> ChatResponse:
         """The answer that `early_stopping_method="generate"` asks for."""
         async with self._reply(ctx, await self._agent(ctx)) as reply:
-            response: ChatResponse = await step(tapped(ctx, reply.hear), *args)  # type: ignore[arg-type]
+            with EngineLog(hosted=self._run.hosted).active():
+                response: ChatResponse = await step(tapped(ctx, reply.hear), *args)  # type: ignore[arg-type]
             verdict = await reply.end(response.message, final=True)
         self._note(reply, verdict, final=True)
         withheld = _withholds(verdict) or not reply.matches(response.message)
@@ -190,6 +192,7 @@ class GuardedRun:
             self._guard,
             arguments,
             lambda: self.streamed,
+            hosted=self._run.hosted,
             enforced=enforced,
             react=react,
         )

@@ -43,6 +43,7 @@ from rag_guard_llamaindex._evidence import prompt_parts
 from rag_guard_llamaindex._responses import (
     KEY,
     atokens_of,
+    for_metadata,
     real_nodes,
     safe_metadata,
     served,
@@ -228,7 +229,10 @@ class EngineCheck:
         del arguments["answer"]
         listener = arguments.get("on_verdict")
 
-        known = {**arguments, "calls": len(self.log.prompts)}
+        def seen() -> tuple[int, int]:
+            return len(self.log.prompts), len(self.log.hosted)
+
+        known = {**arguments, "seen": seen()}
 
         def on_verdict(verdict: Verdict) -> object:
             self._warn_if_unknown(known)
@@ -237,10 +241,10 @@ class EngineCheck:
 
         def refresh() -> dict[str, Any]:
             changes = {"pipeline": self.options.get("pipeline") or self.log.pipeline()}
-            # The model may be called only when the first token is asked for.
-            if known["calls"] != len(self.log.prompts) and not arguments.get("unchecked"):
+            # The model may be called only when the first token is asked for, and search later.
+            if (now := seen()) != known["seen"] and not arguments.get("unchecked"):
                 changes.update(self._evidence(None))
-                known.update(changes, calls=len(self.log.prompts))
+                known.update(changes, seen=now)
             return changes
 
         return {**arguments, "on_verdict": on_verdict, "refresh": refresh}
@@ -292,7 +296,7 @@ def guard_stream(check: EngineCheck, response: Any, result: Any) -> Any:
             metadata.update(original.metadata)
             if (response := held()) is not None:
                 response.source_nodes = original.source_nodes
-        metadata[KEY] = verdict
+        metadata[KEY] = for_metadata(verdict)
 
     def drained(verdict: Verdict | None) -> None:
         # The framework forgets a stream that was read through `response_gen`.

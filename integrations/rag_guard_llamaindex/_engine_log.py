@@ -25,10 +25,11 @@ from llama_index.core.llms import LLM, ChatMessage, MessageRole
 from llama_index.core.prompts import BasePromptTemplate
 from llama_index.core.response_synthesizers import BaseSynthesizer
 
-from rag_guard import Guard, Hop, Pipeline
+from rag_guard import Guard, Hop, Passage, Pipeline
 from rag_guard.integration import to_hop, to_pipeline
 from rag_guard_llamaindex import _compat
 from rag_guard_llamaindex._compat import MethodSpan, SpanListener
+from rag_guard_llamaindex._hosted_tools import field_of, hosted_results
 from rag_guard_llamaindex._responses import NodeTracker
 
 LONG = 20
@@ -38,6 +39,10 @@ _current: ContextVar[EngineLog | None] = ContextVar("rag_guard_run", default=Non
 
 _INPUT = ("prompt_tokens", "input_tokens", "prompt_token_count")
 _OUTPUT = ("completion_tokens", "output_tokens", "candidates_token_count")
+_REPLIES = (
+    *(llm.LLMChatInProgressEvent, llm.LLMChatEndEvent),
+    *(llm.LLMCompletionInProgressEvent, llm.LLMCompletionEndEvent),
+)
 _installing = threading.Lock()
 
 
@@ -86,7 +91,7 @@ class LLMCall:
 class EngineLog:
     """What happened in one request. It is in a context variable, so requests share nothing."""
 
-    def __init__(self, guard: Guard | None = None) -> None:
+    def __init__(self, guard: Guard | None = None, hosted: list[Passage] | None = None) -> None:
         self.guards = [guard] if guard else []
         """Those that will check the answer."""
         self.wrapped = guard is not None
@@ -105,6 +110,8 @@ class EngineLog:
         self.prompts: list[LLMCall] = []
         self.generated: list[str] = []
         """The models' replies, but for those that only copy from their prompt."""
+        self.hosted = [] if hosted is None else hosted
+        """What the provider's own tools found, such as a file search."""
         self.queries: list[str] = []
         """What the synthesizers were asked, which a model may have rephrased."""
         self.usage: list[tuple[object, int | None, int | None]] = []
@@ -285,6 +292,8 @@ class _LLMCollector(BaseEventHandler):
             elif isinstance(event, llm.LLMChatEndEvent | llm.LLMCompletionEndEvent):
                 _count_tokens(log, event.response)
                 _note_reply(log, event)
+            if isinstance(event, _REPLIES) and event.response is not None:
+                log.hosted += [p for p in hosted_results(event.response) if p not in log.hosted]
 
 
 def _note_prompt(
@@ -318,12 +327,12 @@ def _count_tokens(log: EngineLog, reply: Any) -> None:
     if reply is None:
         return
     places = (
-        _field(reply.raw, "usage"),
-        _field(reply.raw, "usage_metadata"),
+        field_of(reply.raw, "usage"),
+        field_of(reply.raw, "usage_metadata"),
         reply.additional_kwargs,
     )
     counts = [
-        next((n for p in places for name in names if isinstance(n := _field(p, name), int)), None)
+        next((n for p in places for name in names if isinstance(n := field_of(p, name), int)), None)
         for names in (_INPUT, _OUTPUT)
     ]
     # A model that builds `chat` on `complete` reports one call twice.
@@ -332,7 +341,3 @@ def _count_tokens(log: EngineLog, reply: Any) -> None:
         seen is raw or (isinstance(raw, tuple) and seen == raw) for seen, _, _ in log.usage[-1:]
     ):
         log.usage.append((raw, counts[0], counts[1]))
-
-
-def _field(holder: object, name: str) -> object:
-    return holder.get(name) if isinstance(holder, Mapping) else getattr(holder, name, None)

@@ -38,6 +38,8 @@ class PromptParts:
     beside: ChatMessage = field(default_factory=ChatMessage)
     """What the last user message holds beside the question."""
     later: list[Any] = field(default_factory=list)
+    hosted: list[Passage] = field(default_factory=list)
+    """What the provider's own tools found."""
     lost: bool = False
     """Whether the model was told of sources that are no longer there."""
 
@@ -59,7 +61,7 @@ class PromptParts:
         asked = {"role": "user", "content": [*attached, self.question]}
         return {
             "messages": [*self.system, *self.earlier, asked, *self.later],
-            "contexts": [*contexts, *added, *[UNREADABLE] * self.lost],
+            "contexts": [*contexts, *added, *self.hosted, *[UNREADABLE] * self.lost],
         }
 
     def edit(self, change: Callable[[str], str]) -> None:
@@ -100,6 +102,7 @@ def prompt_parts(
 ) -> PromptParts:
     """The prompt of the answer less its nodes, which are given apart, with their ids."""
     found = _read(log, question, answering, prefix)
+    found.hosted = list(log.hosted)
     # An earlier step of a synthesizer, or a sub-engine, may have had facts in its own template.
     known = {each.content for each in (*found.system, found.beside)}
     for prompt in log.prompts:

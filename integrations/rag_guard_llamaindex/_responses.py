@@ -19,8 +19,9 @@ from llama_index.core.base.response.schema import (
 from llama_index.core.chat_engine.types import AgentChatResponse
 from llama_index.core.schema import MetadataMode, NodeWithScore
 from llama_index.core.tools import ToolOutput
+from pydantic import Field
 
-from rag_guard import Served, Verdict
+from rag_guard import Claim, Finding, Served, Verdict
 from rag_guard.integration import printed_forms
 from rag_guard_llamaindex import _compat
 from rag_guard_llamaindex._compat import duplicate
@@ -155,6 +156,17 @@ class WithheldPydanticResponse(PydanticResponse):
         return Response(self.text, self.source_nodes, self.metadata)
 
 
+class WithheldVerdict(Verdict):
+    """Leaves out of dumps and `repr` what quotes the answer, since responses are sent whole."""
+
+    claims: tuple[Claim, ...] = Field(default=(), exclude=True, repr=False)
+    findings: tuple[Finding, ...] = Field(default=(), exclude=True, repr=False)
+
+
+def for_metadata(verdict: Verdict) -> Verdict:
+    return verdict if verdict.served == Served.ORIGINAL else WithheldVerdict(**dict(verdict))
+
+
 def text_of(response: object) -> str | None:
     """The answer in a response that is not a stream, or `None` for an unknown type."""
     # Never by attribute: a `PydanticResponse` claims to have them all.
@@ -180,11 +192,11 @@ def served(response: Any, verdict: Verdict, sources: NodeTracker) -> Any:
             return response
         if isinstance(response, str):
             return verdict.text
-        return Response(verdict.text, metadata={KEY: verdict})
+        return Response(verdict.text, metadata={KEY: for_metadata(verdict)})
     result = duplicate(response)
     if verdict.served != Served.ORIGINAL:
         result = _replaced(result, verdict, sources)
-    result.metadata[KEY] = verdict
+    result.metadata[KEY] = for_metadata(verdict)
     return result
 
 

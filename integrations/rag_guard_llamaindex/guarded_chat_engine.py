@@ -17,7 +17,7 @@ from rag_guard import AsyncGuardedStream, CheckOptions, Guard, GuardedStream, Ve
 from rag_guard_llamaindex import _compat
 from rag_guard_llamaindex._check import EngineCheck, EngineSetup, FindContexts
 from rag_guard_llamaindex._engine_log import install
-from rag_guard_llamaindex._responses import KEY, RESPONSES, real_nodes, safe_outputs
+from rag_guard_llamaindex._responses import KEY, RESPONSES, for_metadata, real_nodes, safe_outputs
 
 ChatHistory = list[ChatMessage] | None
 
@@ -209,7 +209,7 @@ class _ChatTurn:
         return GuardedChatStream(sources=outputs, source_nodes=nodes, metadata=self._metadata)
 
     def ended(self, verdict: Verdict) -> None:
-        self._metadata[KEY] = verdict
+        self._metadata[KEY] = for_metadata(verdict)
 
     def tokens(self, response: StreamingAgentChatResponse) -> Generator[str]:
         # The tokens come by one of two ways: the log has taken the model's stream, or it has not.

@@ -19,6 +19,7 @@ from pydantic import TypeAdapter
 ARGUMENTS = {"input": "Refunds?"}
 LAST_WORD = "unused."
 """With `Server.resume`, a stream waits before it sends this."""
+SEARCHING = "Let me search. One moment please. "
 
 
 @dataclass
@@ -27,6 +28,8 @@ class Says:
     text: str = ""
     calls: str = ""
     """The name of a tool."""
+    found: str = ""
+    """What the provider's own search finds, after the model has said `SEARCHING`."""
 
 
 def tokens(text):
@@ -66,6 +69,10 @@ def response(says):
     # An item, the field that starts empty, and the kind, text and fields of its deltas.
     item = {"type": "reasoning", "id": "rs_1", "summary": summary}
     items = [(item, "summary", "reasoning_summary_text", says.thinking, {"summary_index": 0})]
+    if says.found:
+        item = {"type": "file_search_call", "id": "fs_1", "status": "completed", "queries": ["q"]}
+        item["results"] = [{"file_id": "file_1", "filename": "terms.txt", "text": says.found}]
+        items += [(item, "results", "", "", {})]
     if says.text:
         item = {"type": "message", "id": "msg_1", "role": "assistant", "status": "completed"}
         item["content"] = [{"type": "output_text", "text": says.text, "annotations": []}]
@@ -82,7 +89,7 @@ def response(says):
         events += [
             {"type": "response.output_item.added", "item": empty, "output_index": index},
             *({"type": f"response.{kind}.delta", "delta": t, **at} for t in tokens(text)),
-            {"type": f"response.{kind}.done", **done, **at},
+            *[{"type": f"response.{kind}.done", **done, **at}] * bool(kind),
             {"type": "response.output_item.done", "item": item, "output_index": index},
         ]
     whole = {**whole, "output": [item for item, *_ in items], "status": "completed"}
@@ -96,9 +103,23 @@ def message(says):
     deltas = [{"type": "thinking_delta", "thinking": t} for t in tokens(says.thinking)]
     deltas.append({"type": "signature_delta", "signature": "signed"})
     blocks = [({"type": "thinking"}, {"thinking": says.thinking, "signature": "signed"}, deltas)]
+    cited = []
+    if says.found:
+        deltas = [{"type": "text_delta", "text": t} for t in re.findall(r"\S+ ", SEARCHING)]
+        blocks.append(({"type": "text"}, {"text": SEARCHING}, deltas))
+        call = {"type": "server_tool_use", "id": "srvtoolu_1", "name": "web_search"}
+        deltas = [{"type": "input_json_delta", "partial_json": '{"query": "q"}'}]
+        blocks.append((call, {"input": {"query": "q"}}, deltas))
+        page = {"url": "https://shop.example/terms", "title": "Terms"}
+        result = {"type": "web_search_tool_result", "tool_use_id": "srvtoolu_1"}
+        result["content"] = [{"type": "web_search_result", **page, "encrypted_content": "abc"}]
+        blocks.append((result, {}, []))
+        place = {"type": "web_search_result_location", "encrypted_index": "abc"}
+        cited = [{**place, **page, "cited_text": says.found}]
     if says.text:
-        deltas = [{"type": "text_delta", "text": t} for t in tokens(says.text)]
-        blocks.append(({"type": "text"}, {"text": says.text}, deltas))
+        deltas = [{"type": "citations_delta", "citation": citation} for citation in cited]
+        deltas += [{"type": "text_delta", "text": t} for t in tokens(says.text)]
+        blocks.append(({"type": "text"}, {"text": says.text, "citations": cited}, deltas))
     if says.calls:
         parts = tokens(json.dumps(ARGUMENTS))
         deltas = [{"type": "input_json_delta", "partial_json": part} for part in parts]
@@ -155,6 +176,7 @@ class Server(ThreadingHTTPServer):
 
     def __init__(self, api):
         super().__init__(("127.0.0.1", 0), _Handler)
+        self.api = api
         self.replies, self.requests, self.resume, self.resumed = [], [], None, False
         url, options = f"http://127.0.0.1:{self.server_port}", {"api_key": "k", "max_retries": 0}
         if api == "anthropic":

@@ -9,7 +9,12 @@ from llama_index.core.chat_engine import ContextChatEngine
 from llama_index.core.memory import ChatMemoryBuffer
 from llama_index.core.query_engine import RetrieverQueryEngine
 
-from rag_guard_llamaindex import GuardedAgent, GuardedChatEngine, GuardedQueryEngine
+from rag_guard_llamaindex import (
+    GuardedAgent,
+    GuardedChatEngine,
+    GuardedQueryEngine,
+    acheck_agent_result,
+)
 from tests.llamaindex import kit
 from tests.llamaindex.kit import BAD, GOOD, QUESTION, SHIPPING, deltas, everything_in, watch
 from tests.llamaindex.providers import ARGUMENTS, Says, Server
@@ -92,6 +97,32 @@ async def test_blocked_text_beside_a_call_is_left_out_and_the_call_is_made(serve
         thinking, call = server.requests[1]["messages"][1]["content"]
         assert (thinking["thinking"], thinking["signature"]) == (DRAFT, "signed")
         assert call["input"] == ARGUMENTS
+
+
+FOUND = "The refund window for members is 45 days."
+
+
+@pytest.mark.parametrize("server", ["responses", "anthropic"], indirect=True)
+@pytest.mark.parametrize("streams", [False, True])
+@pytest.mark.parametrize("form", ["agent", "result", "engine"])
+async def test_what_the_provider_found_is_evidence(server, agent, guard, read, form, streams):
+    shop = agent(Says("Search.", FOUND, found=FOUND), Says("Again.", FOUND), streaming=streams)
+    memory = ChatMemoryBuffer(token_limit=2000)
+    if form == "agent":
+        await watch(shop.run(QUESTION, memory=memory))
+        await shop.run("Once more, please.", memory=memory)
+        verdicts = agent.verdicts
+    elif form == "result":
+        verdicts = [await acheck_agent_result(await shop.agent.run(QUESTION), guard)]
+    else:
+        engine = RetrieverQueryEngine.from_args(kit.Shelf(), llm=server.llm, streaming=streams)
+        response = GuardedQueryEngine(engine, guard).query(QUESTION)
+        assert FOUND in ("".join(await read(response)) if streams else str(response))
+        verdicts = [response.metadata["rag_guard"]]
+    assert [(v.action, v.served) for v in verdicts] == [("pass", "original")] * len(verdicts)
+    passages = guard.get(verdicts[0].id).contexts
+    assert any(FOUND in passage.text for passage in passages)
+    assert any(not passage.readable for passage in passages) == (server.api == "anthropic")
 
 
 @pytest.mark.parametrize("streams", [False, True])

@@ -8,9 +8,10 @@ import sys
 import pytest
 from llama_index.core import PromptTemplate, QueryBundle
 from llama_index.core.base.response.schema import PydanticResponse, Response
+from llama_index.core.chat_engine import ContextChatEngine
 from llama_index.core.query_engine import CitationQueryEngine, CustomQueryEngine
 from llama_index.core.schema import NodeWithScore, TextNode
-from pydantic import BaseModel
+from pydantic import BaseModel, TypeAdapter
 
 from rag_guard import AnswerBlocked
 from rag_guard_llamaindex import GuardedChatEngine, GuardedQueryEngine, check_options
@@ -254,3 +255,19 @@ import rag_guard_llamaindex
 assert state() == before
 """
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+@pytest.mark.parametrize("streams", [False, True])
+@pytest.mark.parametrize("chats", [False, True])
+async def test_a_response_that_is_sent_whole_quotes_no_blocked_claim(guard, read, chats, streams):
+    if chats:
+        inner = ContextChatEngine.from_defaults(kit.Shelf(), llm=kit.model(BAD))
+        chat = GuardedChatEngine(inner, guard)
+        response = (chat.stream_chat if streams else chat.chat)(QUESTION)
+    else:
+        response = GuardedQueryEngine(engine(BAD, streaming=streams), guard).query(QUESTION)
+    if streams:
+        await read(response)
+    sent = TypeAdapter(dict).dump_json(response.metadata).decode()
+    assert '"block"' in sent and "60 days" not in sent + repr(response)
+    assert response.metadata["rag_guard"].claims[0].text == BAD
