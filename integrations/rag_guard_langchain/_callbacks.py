@@ -150,7 +150,8 @@ class RunCollector(BaseCallbackHandler):
         log, scope = self._start(run_id, input_str, event)
         run = ToolRun((serialized or {}).get("name") or "", event.get("inputs") or input_str)
         log.scopes[run_id] = scope._replace(tools=(*scope.tools, run))
-        log.tools_called |= not scope.retriever
+        if not scope.retriever:
+            log.tools_called.add(run.name)
 
     @warn_once.on_error
     def on_tool_end(self, output: Any, *, run_id: UUID, **_: Any) -> None:
@@ -238,6 +239,11 @@ class EventFilter:
         manager.add_handler(collector)
         self.add = manager.add_handler
         self.config: RunnableConfig = {**config, "callbacks": manager}
+
+    def raise_if_left(self) -> None:
+        """LangGraph cancels an async node when the client leaves, but lets a thread write on."""
+        if self.hidden and _compat.is_abandoned(self._outer):
+            raise asyncio.CancelledError
 
     def run(self, tags: Sequence[str] = (), metadata: Mapping[str, Any] | None = None) -> ShownRun:
         """With the tags and metadata of the model that it stands for, by which clients filter."""

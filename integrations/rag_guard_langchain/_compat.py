@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import inspect
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from itertools import islice
+from types import FrameType
 from typing import Annotated, Any, NotRequired
 from uuid import UUID
 
@@ -33,18 +34,20 @@ def fellow_handlers() -> list[Any]:
 
     LangChain passes them to no handler, but its caller has them.
     """
-    caller = _locals_of("handle_event", "ahandle_event", depth=12)
+    caller = _locals_of("handle_event", "ahandle_event", depth=13)
     return list(caller.get("handlers", ())) or handlers_of(var_child_runnable_config.get())
 
 
 def _locals_of(*functions: str, depth: int = sys.maxsize) -> Mapping[str, Any]:
     """The variables of the nearest caller that has one of these names."""
-    frame = inspect.currentframe()
-    while frame and depth >= 0:
-        if frame.f_code.co_name in functions:
-            return frame.f_locals
-        frame, depth = frame.f_back, depth - 1
-    return {}
+    named = (f for f in islice(_callers(), depth) if f.f_code.co_name in functions)
+    return next((frame.f_locals for frame in named), {})
+
+
+def _callers() -> Iterator[FrameType]:
+    frame = sys._getframe(1)
+    while frame.f_back:
+        yield (frame := frame.f_back)
 
 
 def feeds_a_stream(handler: Any) -> bool:
@@ -82,11 +85,38 @@ def diverted(
 def shows_steps(config: RunnableConfig) -> bool:
     """Whether the running graph saves or streams the result of each node."""
     given = config.get("configurable", {})
-    schedule = getattr(given.get("__pregel_call"), "keywords", {}).get("schedule_task")
-    stream = getattr(getattr(schedule, "__self__", None), "stream", None)
-    # `invoke` is a stream too, in these very modes.
-    invoked = stream is None or stream.modes == {"updates", "values"}
-    return bool(given.get(_CHECKPOINTER) or given.get(_STREAM) or not invoked)
+    return bool(given.get(_CHECKPOINTER) or given.get(_STREAM) or not _is_invoked(_loop(config)))
+
+
+def _is_invoked(loop: Any) -> bool:
+    """`invoke` reads a stream in these two modes, so only the callers tell it from a client."""
+    if (stream := getattr(loop, "stream", None)) is None:
+        return True
+    graph = None
+    for frame in _callers():
+        name = frame.f_code.co_name
+        if name in ("stream", "astream") and frame.f_locals.get("loop") is loop:
+            graph = frame.f_locals["self"]
+        elif graph and name in ("invoke", "ainvoke") and frame.f_locals.get("self") is graph:
+            graph = None
+            break
+    # A node that runs beside others has no such callers.
+    return graph is None and stream.modes == {"updates", "values"}
+
+
+def is_abandoned(config: RunnableConfig) -> bool:
+    """Whether the running graph, or one around it, has been closed in the middle of a step."""
+    if (loop := _loop(config)) is None:
+        return False
+    # It unwinds this stack, and only then waits for its threads.
+    unwound = not getattr(loop.stack, "_exit_callbacks", True)
+    return (unwound and loop.status == "pending") or is_abandoned(loop.config)
+
+
+def _loop(config: RunnableConfig) -> Any:
+    """What runs the steps of the graph around `config`."""
+    call = config.get("configurable", {}).get("__pregel_call")
+    return getattr(getattr(call, "keywords", {}).get("schedule_task"), "__self__", None)
 
 
 def swap_history(handler: Any, run_id: UUID, swap: Callable[[Any, Any], Any]) -> None:

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import asyncio
 import copy
+import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial, wraps
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from langchain_core.chat_history import BaseChatMessageHistory
@@ -32,6 +35,8 @@ class PendingWrite(NamedTuple):
     """Builds them, given the function that takes blocked text out."""
     thread: tuple[Any, Any] | None = None
     """The id and the namespace, for a checkpointer."""
+    state: Mapping[str, Any] = {}
+    """The channels that a checkpointer is to write."""
 
 
 class DeferredMemory:
@@ -51,6 +56,9 @@ class DeferredMemory:
         self.finished = True
         """Whether the run reached its end, which is when a history is written."""
         self.checkpointed = self.has_history = False
+        self.may_save: Callable[[Mapping[str, Any]], bool] = lambda _: False
+        """Whether a step of a graph, with these channels, need not wait. It may block."""
+        self._saving, self._asaving = threading.Lock(), asyncio.Lock()
         self._given, self._kept, self._enforce, self._thread = given, kept, enforce, _thread(config)
         self._sessions: list[tuple[Any, BaseChatMessageHistory]] = []
         self._chunks: list[tuple[Any, str, Any]] = []
@@ -64,8 +72,8 @@ class DeferredMemory:
         """Raise if the run asks for what cannot be kept."""
         if self._enforce and self.checkpointed and options.get("durability") == "sync":
             raise ConfigError(
-                'A wrapped graph is saved after its check, so durability="sync" cannot be kept. '
-                "Use GuardMiddleware, or GuardedRunnable inside the node that answers."
+                'A wrapped graph saves its answer after the check, so durability="sync" cannot be '
+                "kept. Use GuardMiddleware, or GuardedRunnable inside the node that answers."
             )
 
     def defer_histories(self, handlers: Iterable[Any], run_id: Any) -> None:
@@ -169,10 +177,11 @@ class DeferredMemory:
 
         def put(config: Any, checkpoint: Any, *more: Any) -> Any:
             def arguments(clean: Clean) -> tuple[Any, ...]:
-                values = _cleaned(checkpoint["channel_values"].items(), clean)
+                values = _cleaned(state.items(), clean)
                 return config, {**checkpoint, "channel_values": dict(values)}, *more
 
-            self.writes.append(PendingWrite(saver, "put", arguments, _place(config)))
+            state = checkpoint["channel_values"]
+            self.writes.append(PendingWrite(saver, "put", arguments, _place(config), state))
             return {"configurable": {**config["configurable"], "checkpoint_id": checkpoint["id"]}}
 
         def put_writes(config: Any, writes: Any, *more: Any, **named: Any) -> None:
@@ -180,31 +189,65 @@ class DeferredMemory:
                 return config, _cleaned(writes, clean), *more, *named.values()
 
             writes = list(writes)
-            self.writes.append(PendingWrite(saver, "put_writes", arguments, _place(config)))
+            write = PendingWrite(saver, "put_writes", arguments, _place(config), dict(writes))
+            self.writes.append(write)
 
-        def due(config: Any) -> Iterator[tuple[PendingWrite, tuple[Any, ...]]]:
+        def read(config: Any) -> list[PendingWrite]:
             """A subgraph with a memory of its own reads what its last call wrote."""
-            for write in [each for each in self.writes if each.thread == _place(config)]:
-                self.writes.remove(write)
-                yield write, write.arguments(partial(self._clean, scrubber=None))
+            return [write for write in self.writes if write.thread == _place(config)]
 
         def get_tuple(config: Any) -> Any:
-            for write, arguments in due(config):
-                getattr(saver, write.method)(*arguments)
+            self._write(partial(read, config))
             return saver.get_tuple(config)
 
         async def aget_tuple(config: Any) -> Any:
-            for write, arguments in due(config):
-                await getattr(saver, f"a{write.method}")(*arguments)
+            await self._awrite(partial(read, config))
             return await saver.aget_tuple(config)
+
+        def saving(hold: Callable[..., Any]) -> Callable[..., Any]:
+            def call(*args: Any, **kwargs: Any) -> Any:
+                result = hold(*args, **kwargs)
+                self._write(self._early)
+                return result
+
+            return call
+
+        def asaving(hold: Callable[..., Any]) -> Callable[..., Any]:
+            async def call(*args: Any, **kwargs: Any) -> Any:
+                result = hold(*args, **kwargs)
+                await self._awrite(self._early)
+                return result
+
+            return call
 
         held = copy.copy(saver)
         held.get_tuple, held.aget_tuple = get_tuple, aget_tuple
-        held.put, held.aput = put, _awaitable(put)
+        held.put, held.aput = saving(put), asaving(put)
         # LangGraph reads from the signature whether a checkpointer takes the task's path.
-        held.aput_writes = wraps(saver.aput_writes)(_awaitable(put_writes))
-        held.put_writes = wraps(saver.put_writes)(put_writes)
+        held.aput_writes = wraps(saver.aput_writes)(asaving(put_writes))
+        held.put_writes = wraps(saver.put_writes)(saving(put_writes))
         return held
+
+    def _early(self) -> list[PendingWrite]:
+        """The steps before the first that may hold the answer, since each builds on the last."""
+        steps = [write for write in self.writes if write.thread]
+        return list(takewhile(lambda write: self.may_save(write.state), steps))
+
+    def _write(self, due: Callable[[], list[PendingWrite]]) -> None:
+        with self._saving:
+            for write, arguments in self._taken(due()):
+                getattr(write.target, write.method)(*arguments)
+
+    async def _awrite(self, due: Callable[[], list[PendingWrite]]) -> None:
+        async with self._asaving:
+            for write, arguments in self._taken(await asyncio.to_thread(due)):
+                await getattr(write.target, f"a{write.method}")(*arguments)
+
+    def _taken(self, writes: list[PendingWrite]) -> Iterator[tuple[PendingWrite, tuple[Any, ...]]]:
+        for write in writes:
+            if write in self.writes:  # A cancelled run may have saved it meanwhile.
+                self.writes.remove(write)
+                yield write, write.arguments(partial(self._clean, scrubber=None))
 
 
 IN_PIECES = ("custom", "tools")
@@ -215,13 +258,6 @@ def unbound(runnable: Runnable[Any, Any]) -> Any:
     while isinstance(runnable, RunnableBinding):
         runnable = runnable.bound
     return runnable
-
-
-def _awaitable(function: Callable[..., Any]) -> Callable[..., Any]:
-    async def call(*args: Any, **kwargs: Any) -> Any:
-        return function(*args, **kwargs)
-
-    return call
 
 
 def _cleaned(channels: Iterable[tuple[str, Any]], clean: Clean) -> list[tuple[str, Any]]:

@@ -77,7 +77,7 @@ class ReplyStreams(BaseCallbackHandler):
         self._replies: dict[UUID | None, StreamedReply] = {}
         self._of_chunk: dict[int, StreamedReply] = {}
         self._decided: set[str] = set()
-        self._settling = threading.Lock()
+        self._settling = threading.RLock()
 
     @property
     def open(self) -> list[StreamedReply]:
@@ -108,16 +108,17 @@ class ReplyStreams(BaseCallbackHandler):
 
     def decide(self, message: AIMessage, source: Any) -> None:
         """Check the text beside a message's tool calls, once. This blocks."""
-        if (key := key_of(message)) in self._decided:
-            return
-        self._decided.add(key)
-        reply = self.author(message.text)
-        buffer = reply.buffer if reply else None
-        text = served_preamble(message, self._check, source, buffer, enforce=self._enforce)
-        if text != message.text:
-            self.kept[key] = text
-            if reply:
-                self.kept[key_of(reply.whole)] = text
+        with self._settling:
+            if (key := key_of(message)) in self._decided:
+                return
+            self._decided.add(key)
+            reply = self.author(message.text)
+            buffer = reply.buffer if reply else None
+            text = served_preamble(message, self._check, source, buffer, enforce=self._enforce)
+            if text != message.text:
+                self.kept[key] = text
+                if reply:
+                    self.kept[key_of(reply.whole)] = text
 
     def has_shown(self, result: ToolMessage) -> bool:
         """Whether the call that `result` answers has gone out."""
@@ -147,7 +148,10 @@ class ReplyStreams(BaseCallbackHandler):
             else:
                 self._abandon(reply, as_aside)
         said = (reply.buffer.text.strip() for reply in self._replies.values() if reply.checked)
-        if not author and text.strip() not in said:
+        # The answer was made of the last reply, as a field is of JSON, and the client has that.
+        last = waiting[-1] if waiting and others and not withheld else None
+        shown = last and not last.calls and self._is_sound(last)
+        if not (author or shown or text.strip() in said):
             self._events.show_whole(text)
 
     def break_off(self) -> str | None:
@@ -185,6 +189,7 @@ class ReplyStreams(BaseCallbackHandler):
         reply, part = self._replies.get(run_id), getattr(chunk, "message", None)
         if not (reply and isinstance(part, AIMessageChunk)):
             return None
+        self._events.raise_if_left()
         self._of_chunk[id(part)] = reply
         ready = reply.buffer.add(part)
         return partial(reply.send, part) if reply.checked else reply.release if ready else None

@@ -133,7 +133,8 @@ class RequestLog:
     note: str = ""
     """What a second attempt was told of the first one's faults."""
     tool_results: list[Any] = field(default_factory=list)
-    tools_called: bool = False
+    tools_called: set[str] = field(default_factory=set)
+    """The names of those that started outside retrievers."""
     may_call: bool = False
     """Whether the last model to start was given tools."""
     interrupted: bool = False
@@ -155,7 +156,14 @@ class RequestLog:
         return {(text_of(reply) or "").strip() for reply in self.replies}
 
     def structured_reply(self) -> Mapping[str, Any]:
-        return fields_of(self.replies[-1] if self.replies else "")
+        """The fields of the last model's reply, unless they are the arguments of a real tool."""
+        last = [call.reply for call in self.calls.values() if not call.scope.retriever][-1:]
+        return {} if not last or self.ran_tools(last[0]) else fields_of(last[0])
+
+    def ran_tools(self, reply: Any) -> bool:
+        """Whether `reply` has calls, and they ran. Until then, one may be a structured answer."""
+        names = {call["name"] for call in getattr(reply, "tool_calls", ())}
+        return bool(names) and names <= self.tools_called
 
     def checked(self, guard: Guard, answer: str | None) -> InnerCheck | None:
         """The check by `guard`, further down, that covers `answer` (`None` if it is unknown)."""

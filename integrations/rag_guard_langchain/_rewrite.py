@@ -133,6 +133,9 @@ class Scrubber:
         """A copy without the blocked text, or `value` itself if it has none."""
         if isinstance(value, str):
             return self._text(value)
+        if isinstance(value, AIMessage) and value.tool_calls and not self._is_structured(value):
+            # A provider refuses a conversation in which a result has lost its call.
+            return with_words(value, "") if self._has_fault(words_of(value.text)) else value
         if isinstance(value, AIMessage):
             return self.message(value) if self._has_blocked_text(value) else value
         if isinstance(value, ToolMessage) and value.text.startswith(STRUCTURED_ECHO):
@@ -143,7 +146,7 @@ class Scrubber:
         for key, part in list(parts_of(value))[start:]:
             if keep[:1] == (key,):
                 new = self.scrub(part, keep[1:])
-            elif key in (*CONTEXT_KEYS, *QUESTION_KEYS) and key not in self._generated:
+            elif _is_given(key, part) and key not in self._generated:
                 continue
             else:
                 new = self.scrub(part)
@@ -160,14 +163,24 @@ class Scrubber:
         if self._blocked.strip() and self._blocked in words:
             return self.served
         excerpt = words.count(" ") > _EXCERPT_WORDS and words in self._blocked
-        return "" if excerpt or any(fault in words for fault in self._faults) else text
+        return "" if excerpt or self._has_fault(words) else text
+
+    def _has_fault(self, words: str) -> bool:
+        return any(fault in words for fault in self._faults)
+
+    def _is_structured(self, message: AIMessage) -> bool:
+        return bool(self._generated) and self._generated in [c["args"] for c in message.tool_calls]
 
     def _has_blocked_text(self, message: AIMessage) -> bool:
-        calls = [call["args"] for call in message.tool_calls]
-        if self._generated and self._generated in calls:
+        if self._is_structured(message):
             return True
         texts = (str(message.text), as_json([message.content, message.additional_kwargs]))
         return any(self._text(text) is not text for text in texts)
+
+
+def _is_given(key: Any, value: Any) -> bool:
+    """Whether it is a question or passages. The `input` of a graph's task is a whole state."""
+    return key in CONTEXT_KEYS or (key in QUESTION_KEYS and isinstance(value, str))
 
 
 def words_of(text: str) -> str:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from langchain_core.documents import Document
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, convert_to_messages
 from langchain_core.prompt_values import PromptValue
+from langgraph.types import Send
 from pydantic import BaseModel
 from pydantic_core import to_json
 
@@ -55,7 +56,9 @@ def fields(value: Any) -> Mapping[Any, Any]:
 
 
 def parts_of(value: Any) -> Iterable[tuple[Any, Any]]:
-    """The items of a list by index, or the `fields` of anything else."""
+    """The items of a list by index, what a `Send` carries, or the `fields` of anything else."""
+    if isinstance(value, Send):
+        return [("arg", value.arg)]
     return enumerate(value) if isinstance(value, list | tuple) else fields(value).items()
 
 

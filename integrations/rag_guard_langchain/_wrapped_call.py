@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import asyncio
+from collections.abc import Mapping
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -11,6 +13,7 @@ from langchain_core.messages import AIMessage, HumanMessage
 from langchain_core.prompt_values import PromptValue
 from langchain_core.runnables import Runnable, RunnableConfig
 from langgraph.pregel import Pregel
+from langgraph.types import Command
 
 from rag_guard import Served
 from rag_guard.integration import off_loop
@@ -22,7 +25,7 @@ from rag_guard_langchain._memory import DeferredMemory, unbound
 from rag_guard_langchain._replies import ReplyStreams, StreamedReply
 from rag_guard_langchain._request_log import RequestLog
 from rag_guard_langchain._rewrite import Scrubber, with_verdict, without_preambles
-from rag_guard_langchain._shapes import FoundAnswer, at, messages_of, turn_start
+from rag_guard_langchain._shapes import FoundAnswer, at, find_answer, messages_of, turn_start
 
 
 class WrappedCall:
@@ -47,12 +50,13 @@ class WrappedCall:
         self.collector = RequestCollector(setup.guard)
         self.check = AnswerCheck.of(setup, given, self.collector.log, config)
         self.chunks = chunks = ChunkBuffer(setup.answer, given, holding=enforce)
-        events = EventFilter(config, self.collector, hide=enforce)
+        self.events = events = EventFilter(config, self.collector, hide=enforce)
         self.replies = ReplyStreams(self.check, events, lambda: chunks.output, enforce=enforce)
         self.memory = DeferredMemory(
             runnable, given, events.config, self.replies.kept, enforce=enforce
         )
         self.memory.refuse(options)
+        self.memory.may_save = self._precedes_answer
         self.collector.on_start = self.memory.defer_histories
         self.runnable, self.config = self.memory.runnable, self.memory.config
         self.answer: FoundAnswer | None = None
@@ -173,6 +177,32 @@ class WrappedCall:
         for message in preambles:
             self.replies.decide(message, output)
         return without_preambles(output, self.replies.kept)
+
+    def _precedes_answer(self, state: Mapping[str, Any]) -> bool:
+        """Whether all that models wrote so far is tool calls. It checks their text, and blocks."""
+        log, setup = self.check.log, self.check.setup
+        replies = list(log.replies)
+        in_tools = any(call.scope.tools and call.reply for call in list(log.calls.values()))
+        if in_tools or not all(map(log.ran_tools, replies)) or self._has_own_text(state):
+            return False
+        preambles = list(filter(has_preamble, replies))
+        if preambles and (setup.contexts or self.nested):
+            return False  # Their passages come with the output, or another guard sees to them.
+        for message in preambles:
+            self.replies.decide(message, state)
+        return True
+
+    def _has_own_text(self, state: Mapping[str, Any]) -> bool:
+        """Whether `state` has an answer, or a reply from code that is no LangChain model."""
+        with suppress(Exception):  # Most steps have no answer, and `answer=` may raise for them.
+            answer = find_answer(state, self.check.setup.answer, given=self.given)
+            if answer and answer.text:
+                return True
+        messages = messages_of(state)
+        said = [m for m in messages[turn_start(messages) + 1 :] if m.type == "ai" and m.text]
+        if self.given is None or isinstance(self.given, Command):
+            said = [m for m in said if not has_preamble(m)]  # The run before has saved those.
+        return not {m.text.strip() for m in said} <= self.check.log.generated()
 
     def _note_seen(self) -> None:
         if (text := self.replies.break_off()) is not None:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Coroutine, Mapping
 from typing import Any, Literal
 
 from langchain_core.messages import BaseMessage
-from langchain_core.runnables import Runnable, RunnableConfig
+from langchain_core.runnables import Runnable, RunnableConfig, ensure_config
 from langgraph.channels import BaseChannel
 from langgraph.graph import add_messages
 from langgraph.types import Overwrite
@@ -37,8 +37,8 @@ class GuardNode(Runnable[Any, Any]):
 
     It cannot take back what an earlier step has sent. So when it enforces, it raises `ConfigError`
     under `astream_events`, and in a graph that has a checkpointer or is run in any other way than
-    a plain `invoke` or `batch`. LangGraph runs `invoke` as a stream in the modes `updates` and
-    `values` together, so a stream in exactly those two is not noticed.
+    a plain `invoke` or `batch`. If it runs in parallel with other nodes, it cannot tell `invoke`
+    from a stream in exactly the modes `updates` and `values`.
     """
 
     def __init__(
@@ -57,31 +57,39 @@ class GuardNode(Runnable[Any, Any]):
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **_: Any) -> Any:
         def check(state: Any, run_manager: object, config: RunnableConfig) -> Any:
-            step = _NodeStep(self._setup, state, config, as_node)
+            step = _NodeStep(self._setup, state, config, as_node, shown)
             return step.served(self.guard.check(**step.arguments) if step.answer else None)
 
-        as_node = _compat.is_graph_node(config)
+        as_node, shown = _place(config)
         return self._call_with_config(check, input, config)
 
-    async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **_: Any) -> Any:
+    def ainvoke(
+        self, input: Any, config: RunnableConfig | None = None, **_: Any
+    ) -> Coroutine[Any, Any, Any]:
         async def check(state: Any, run_manager: object, config: RunnableConfig) -> Any:
-            step = _NodeStep(self._setup, state, config, as_node)
+            step = _NodeStep(self._setup, state, config, as_node, shown)
             return step.served(await self.guard.acheck(**step.arguments) if step.answer else None)
 
-        as_node = _compat.is_graph_node(config)
-        return await self._acall_with_config(check, input, config)
+        # Not in the coroutine, which a graph runs as a task that has none of its callers.
+        as_node, shown = _place(config)
+        return self._acall_with_config(check, input, config)
+
+
+def _place(config: RunnableConfig | None) -> tuple[bool, bool]:
+    """Whether this is a node of a graph, and whether the run has shown or saved the answer."""
+    as_node, config = _compat.is_graph_node(config), ensure_config(config)
+    return as_node, _compat.is_streamed(config) or (as_node and _compat.shows_steps(config))
 
 
 class _NodeStep:
     def __init__(
-        self, setup: CheckSetup, state: Any, config: RunnableConfig, as_node: bool
+        self, setup: CheckSetup, state: Any, config: RunnableConfig, as_node: bool, shown: bool
     ) -> None:
         if not fields(state):
             raise InputError(
                 "GuardNode needs a state with the question, the answer and the passages, "
                 f"not a {type(state).__name__}. {_ADVICE}"
             )
-        shown = _compat.is_streamed(config) or (as_node and _compat.shows_steps(config))
         if shown and setup.enforces(streamed=True):
             raise ConfigError(_TOO_LATE)
         self._state, self._config, self._as_node = state, config, as_node

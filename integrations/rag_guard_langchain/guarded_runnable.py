@@ -176,6 +176,7 @@ class _WrappedStream:
         try:
             try:
                 for chunk in source:
+                    call.events.raise_if_left()
                     yield from self._take(chunk)
                     if self._reply and self._ready:
                         self._reply.release()

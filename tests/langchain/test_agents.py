@@ -2,22 +2,25 @@
 
 import asyncio
 import operator
+import time
 from typing import Annotated, TypedDict
 
 import pytest
 from langchain.agents import create_agent
-from langchain.agents.middleware import ModelFallbackMiddleware
+from langchain.agents.middleware import ModelFallbackMiddleware, after_model
 from langchain.agents.structured_output import ProviderStrategy, ToolStrategy
 from langchain_core.messages import AIMessage, HumanMessage
 from langchain_core.runnables import RunnableLambda, RunnablePassthrough
 from langchain_core.tools import create_retriever_tool
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.config import get_config
 from langgraph.graph import START, MessagesState, StateGraph
-from langgraph.types import Command, interrupt
+from langgraph.types import Command, Send, interrupt
 from pydantic import BaseModel
 
 from rag_guard import AnswerBlocked, ConfigError, InputError
 from rag_guard_langchain import GuardCallbackHandler, GuardedRunnable, GuardMiddleware, GuardNode
+from rag_guard_langchain._compat import is_abandoned
 from tests.langchain import kit
 from tests.langchain.kit import BAD, FALLBACK, GOOD, QUESTION, TASK, collect, leaks, model, run
 
@@ -209,6 +212,137 @@ def test_a_wrapped_graph_that_fails_keeps_its_steps(guard, way):
     assert not leaks(guarded.get_state(THREAD).values)
 
 
+def until(condition):
+    """For what LangGraph does on another thread."""
+    deadline = time.monotonic() + 20
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
+
+
+@pytest.mark.parametrize("way", ["invoke", "ainvoke", "stream"])
+def test_a_wrapped_agent_saves_its_tool_calls_before_it_answers(guard, way):
+    def saved():
+        return guarded.get_state(THREAD).values.get("messages", [])
+
+    def answer(_):
+        until(lambda: len(saved()) == 5)
+        assert [message.text for message in saved()[1::2]] == ["Let me look.", ""]
+        return BAD
+
+    @after_model
+    def nothing_unchecked_is_saved(state, runtime):
+        assert not leaks(list(saver.list(None)))
+
+    first = SEARCH.model_copy(update={"content": "Let me look."})
+    second = kit.calling("search", "call-2", query="more").model_copy(update={"content": BAD})
+    llm, saver = model(first, second, answer), InMemorySaver()
+    if way == "ainvoke":  # The loop must be free to save.
+        llm.__class__ = Threaded
+    guarded = GuardedRunnable(agent(llm, nothing_unchecked_is_saved, checkpointer=saver), guard)
+    chunks(guarded, way, stream_mode=MODES) if way == "stream" else run(guarded, way, TASK, THREAD)
+    assert saved()[-1].text == FALLBACK and not leaks(list(saver.list(None)))
+    assert len(guard.queue.pending()) == 2
+
+
+class Threaded(kit.Model):
+    async def _agenerate(self, messages, **_):
+        return await asyncio.to_thread(self._generate, messages)
+
+
+@pytest.mark.parametrize(
+    "update",
+    [
+        lambda state: {"answer": BAD},
+        lambda state: {"messages": [{"role": "assistant", "content": BAD}]},
+        lambda state: {"draft": model(BAD).invoke(QUESTION).text},
+    ],
+)
+def test_a_step_that_may_hold_the_answer_is_not_saved_early(guard, update):
+    class Drafting(MessagesState):
+        draft: str
+        answer: str
+        context: list
+
+    saver = InMemorySaver()
+    steps = lambda _: {"context": [GOOD]}, update, lambda _: {"answer": BAD}
+    GuardedRunnable(line(Drafting, *steps, checkpointer=saver), guard).invoke(TASK, THREAD)
+    assert not leaks(list(saver.list(None)))
+
+
+def test_the_input_of_a_later_step_does_not_leak(guard):
+    def send(state):
+        return Command(goto=Send("log", {"entry": state["answer"]}))
+
+    graph = StateGraph(State).add_sequence([retrieve, ("write", generate(BAD)), send])
+    graph.add_node("log", lambda _: {}).add_edge(START, "retrieve")
+    guarded = GuardedRunnable(graph.compile(checkpointer=(saver := InMemorySaver())), guard)
+    streamed = chunks(guarded, "stream", {"question": QUESTION}, stream_mode=MODES)
+    assert FALLBACK in repr(streamed) and not leaks(streamed, list(saver.list(None)))
+
+
+class Failing(kit.Model):
+    def _stream(self, messages, **_):
+        for chunk in super()._stream(messages):
+            if chunk.text == " Overloaded":
+                raise ConnectionError
+            yield chunk
+
+
+def test_a_wrapped_agent_whose_model_fails_keeps_its_calls_and_can_resume(guard):
+    llm = Failing(replies=[SEARCH, f"{GOOD} That is all there is. Overloaded", GOOD])
+    guarded = GuardedRunnable(agent(llm, checkpointer=InMemorySaver()), guard)
+    with pytest.raises(ConnectionError):
+        chunks(guarded, "stream", stream_mode="messages")
+    assert guarded.get_state(THREAD).next == ("model",)
+    _, call, result, answer = guarded.invoke(None, THREAD)["messages"]
+    assert (call.tool_calls[0]["id"], answer.text) == (result.tool_call_id, GOOD)
+
+
+def test_a_block_leaves_the_call_whose_text_it_repeats(guard):
+    again = kit.calling("search", "call-2", query="more").model_copy(update={"content": GOOD})
+    graph = GuardedRunnable(agent(model(SEARCH, again, kit.MIXED)), guard)
+    *_, call, result, answer = graph.invoke(TASK)["messages"]
+    assert (call.text, answer.text) == (GOOD, FALLBACK)
+    assert call.tool_calls[0]["id"] == result.tool_call_id
+
+
+class Pausing(kit.Model):
+    def _stream(self, messages, **_):
+        for chunk in super()._stream(messages):
+            if chunk.text == " Later":
+                until(lambda: is_abandoned(get_config()))
+            yield chunk
+
+
+@pytest.mark.parametrize("form", ["middleware", "subgraph", "invoke", "stream"])
+def test_a_sync_client_that_leaves_stops_the_model(guard, middleware, verdicts, form):
+    llm = Pausing(replies=[f"{GOOD} And then Later comes. Shipping takes 5 days. The end"])
+    messages = [("system", GOOD), ("user", QUESTION)]
+    wrapped = GuardedRunnable(llm, guard, on_verdict=verdicts.append)
+    graph = agent(llm, middleware)
+    if form == "subgraph":
+        graph = line(MessagesState, graph)
+    elif form != "middleware":
+        graph = line(MessagesState, lambda _: {"messages": [run(wrapped, form, messages)]})
+    stream = graph.stream({"messages": messages}, stream_mode="messages", subgraphs=True)
+    _, (first, _) = next(stream)
+    stream.close()
+    [record] = (guard.get(verdict.id) for verdict in verdicts)
+    assert (record.served, record.text) == ("partial", first.text) and " comes." not in llm.tokens
+
+
+async def test_events_show_a_structured_answer_once(guard):
+    class Reply(BaseModel):
+        answer: str
+
+    reply = Reply(answer=GOOD).model_dump_json()
+    graph = agent(model(SEARCH, reply), response_format=ProviderStrategy(Reply))
+    events = await collect(GuardedRunnable(graph, guard).astream_events(TASK))
+    tokens = [e["data"]["chunk"].text for e in events if e["event"] == "on_chat_model_stream"]
+    assert "".join(tokens) == reply
+
+
 def test_a_subgraph_with_a_memory_reads_its_last_call(guard):
     counter = line(State, lambda _: {"steps": ["once"]}, checkpointer=True)
     steps = [lambda _: counter.invoke({}) and {"answer": " ".join(counter.invoke({})["steps"])}]
@@ -315,6 +449,13 @@ def test_the_node_refuses_a_run_that_shows_the_answer_first(guard, verdicts, mod
         else:
             chunks(graph, "stream", {"question": QUESTION}, stream_mode=mode)
     assert not verdicts
+
+
+@pytest.mark.parametrize("way", ["stream", "astream"])
+def test_the_node_refuses_a_stream_in_the_modes_of_invoke(guard, way):
+    graph = line(State, retrieve, generate(GOOD), GuardNode(guard))
+    with pytest.raises(ConfigError, match="GuardedRunnable"):
+        chunks(graph, way, {"question": QUESTION}, stream_mode=["updates", "values"])
 
 
 @pytest.mark.parametrize("settings", [{"mode": "observe"}, {"stream": "after"}])
