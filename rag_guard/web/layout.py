@@ -9,6 +9,7 @@ import ast
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from html import escape
 from typing import NamedTuple
 
@@ -34,7 +35,8 @@ _MARKDOWN = MarkdownIt("zero", {"maxNesting": 20}).enable(
     ]
 )
 _MARKDOWN.disable("text_join")
-_HAS_BLOCKS = re.compile(r"^ {0,3}(?:#{1,6} |```|\|? ?:?-{2,}:? ?\|)", re.MULTILINE)
+_HAS_BLOCKS = re.compile(r"^ {0,3}(?:#{2,6} |```|\|? ?:?-{2,}:? ?\|)", re.MULTILINE)
+_COLUMN = re.compile(r"[^\s\d].{0,60}")
 _LETTER = re.compile(r"[^\W_]")
 # In characters. A longer source is folded, but for its start and the text around its evidence.
 _WHOLE = 2_000
@@ -62,6 +64,11 @@ class Layout:
     text: str
     parts: list[str | TextRun] = field(default_factory=list)
     cells: list[TableCell] = field(default_factory=list)
+    """In the order of the text, as the runs are."""
+
+    @cached_property
+    def runs(self) -> list[TextRun]:
+        return [part for part in self.parts if isinstance(part, TextRun)]
 
 
 def markdown(text: str) -> Layout:
@@ -95,7 +102,34 @@ def source(
         return plain(text, wanted)
     if (tree := _parsed(text)) is not None:
         return _DataReader(text, tree, columns).layout
-    return markdown(text) if _HAS_BLOCKS.search(text) else plain(text, wanted)
+    if _HAS_BLOCKS.search(text):
+        return markdown(text)
+    return _delimited(text, "\t") or _delimited(text, ",") or plain(text, wanted)
+
+
+def _delimited(text: str, comma: str) -> Layout | None:
+    """Lines of as many values each, under a line of names. Prose has a space after its commas."""
+    value = re.compile(rf'(?:^|(?<={comma}))(?:"(?:[^"]|"")*+"|[^{comma}]*+)(?={comma}|$)')
+    rows = [
+        [TextRun(line.start() + m.start(), line.start() + m.end()) for m in value.finditer(line[0])]
+        for line in re.finditer(r"[^\r\n]+", text)
+    ]
+    names = [text[start:end] for start, end, _ in next(iter(rows), ())]
+    alike = len(rows) > 1 and all(len(row) == len(names) > 1 for row in rows)
+    if not (alike and all(_COLUMN.fullmatch(name) for name in names)):
+        return None
+    layout = Layout(text, ['<div class="wide data" tabindex="0"><table>'])
+    for row in rows:
+        tag, first = "th" if row is rows[0] else "td", None
+        layout.parts.append("<tr>")
+        for name, run in zip(names, row, strict=True):
+            layout.parts += f'<{tag} dir="auto">', run, f"</{tag}>"
+            if tag == "td":
+                layout.cells.append(TableCell(run.start, run.end, name, first))
+                first = first or layout.cells[-1]
+        layout.parts.append("</tr>")
+    layout.parts.append("</table></div>")
+    return layout
 
 
 def _next_word(text: str, position: int) -> int:
@@ -265,8 +299,8 @@ class _DataReader:
             }
         if len(rows) != len(nodes) or len(heads) != 1:
             return False
-        # Documents, and records with records in them, read better one under the other.
-        if any(_is_data(v) or len(self._name(v)) > _AROUND // 3 for row in rows for v in row):
+        # Documents, and records with much in them, read better one under the other.
+        if any(len(self._name(v)) > _AROUND // 3 for row in rows for v in row):
             return False
         (head,) = heads
         self._parts.append("<table>")

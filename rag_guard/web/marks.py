@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import re
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterable
 from itertools import pairwise
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from markupsafe import Markup, escape
 
 from rag_guard.web.layout import Layout, TableCell, TextRun
+
+Placed = TypeVar("Placed", TextRun, TableCell)
 
 _ESCAPES = re.compile(r"(?:\\u[0-9a-fA-F]{4})+|\\[nrt\"'/\\]")
 _BLANK_LINES = re.compile(r"\n\s*\n")
@@ -40,22 +42,17 @@ def quote(
 ) -> Markup:
     """A part on its own. A table's cells come with their columns, and the name of their row."""
     pen = _Pen(layout.text, marks)
-    runs = [part for part in layout.parts if isinstance(part, TextRun)]
 
     def between(start: int, end: int) -> str:
         found, reached = [], start
-        for run in runs:
-            if run.start < end and run.end > start:
-                found.append(
-                    " " * any(c.isspace() or c in "|," for c in layout.text[reached : run.start])
-                )
-                found.append(
-                    pen.write(run._replace(start=max(run.start, start), end=min(run.end, end)))
-                )
-                reached = run.end
+        for run in _touching(layout.runs, start, end):
+            apart = any(c.isspace() or c in "|," for c in layout.text[reached : run.start])
+            inside = run._replace(start=max(run.start, start), end=min(run.end, end))
+            found += " " * apart, pen.write(inside)
+            reached = run.end
         return "".join(found).strip()
 
-    cells = [cell for cell in layout.cells if cell.start < end and cell.end > start]
+    cells = _touching(layout.cells, start, end)
     named: list[TableCell] = [*dict.fromkeys(c for cell in cells for c in (cell.first, cell) if c)]
     named = [cell for cell in named if cell in cells or cell.end - cell.start <= 2 * _LEAD]
     if cells and all(cell.end - cell.start <= _LONGEST_QUOTE // 2 for cell in cells):
@@ -71,6 +68,11 @@ def quote(
     first, last = _widened(layout.text, start, min(end, start + _LONGEST_QUOTE), low, high)
     shown = "… " * (first > low) + between(first, last) + " …" * (last < high)
     return Markup(f'<blockquote dir="auto">{shown}</blockquote>')
+
+
+def _touching(parts: list[Placed], start: int, end: int) -> list[Placed]:
+    first = bisect_right(parts, start, key=lambda part: part.end)
+    return parts[first : bisect_left(parts, end, key=lambda part: part.start)]
 
 
 def _widened(text: str, start: int, end: int, low: int, high: int) -> tuple[int, int]:

@@ -103,6 +103,10 @@ def test_json_and_rows_become_tables():
     assert found.count("<table") == 2
     rows = layout.source("[('North', Decimal('1.5')),\n ('South', None)]", columns=["area", "sum"])
     assert words(marks.html(rows)) == "area sum North Decimal('1.5') South None"
+    csv = layout.source('week,queue,n\r\nW1,"a, b",\r\nW2,api,60\r\n')
+    assert words(marks.quote(csv, len(csv.text) - 4, len(csv.text) - 2, ())) == "week W2 n 60"
+    assert marks.html(csv).count("<td") == 6
+    assert "<table" not in marks.html(layout.source("Yes, it is.\nNo, it is not."))
     for text in ('{"cut": [1, 2', "[1] A passage.", "[1], [2]", "[1] # more", "[" * 500, "{**a}"):
         assert words(marks.html(layout.source(text))) == text
 

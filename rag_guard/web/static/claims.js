@@ -33,8 +33,8 @@ function bring(element) {
   }
 }
 
-function showEvidence(source = "") {
-  const [evidence] = marksOf(chosen, `.sources ${source}`);
+function showEvidence(number) {
+  const [evidence] = marksOf(chosen, `.sources [data-source="${number}"]`);
   if (!evidence || isStacked()) return evidence;
   const panel = $(".sources");
   panel.scrollBy(0, unfold(evidence).top - panel.getBoundingClientRect().top - panel.clientHeight / 3);
@@ -47,7 +47,12 @@ function choose(card) {
   if (!card) return;
   for (const each of marksOf(card, ":is(#answer, .sources)")) each.classList.add("chosen");
   $(".cards").scrollTop = 0;
-  showEvidence();
+  // A phone shows only a few lines of the claim, which must be those at fault.
+  const fault = card.querySelector("blockquote .fault");
+  const quote = fault?.closest("blockquote");
+  quote?.scrollBy(0, fault.getBoundingClientRect().top - quote.getBoundingClientRect().top - 28);
+  const first = card.querySelector("[data-number]");
+  if (first) showEvidence(first.dataset.number);
 }
 
 const toAnswer = () => bring(marksOf(chosen, "#answer")[0]);
@@ -65,7 +70,7 @@ export const acts = {
   previous: () => step(-1, steps),
   close: () => choose(),
   "to-answer": toAnswer,
-  "to-source": ({ dataset }) => bring(showEvidence(`[data-source="${dataset.number}"]`)),
+  "to-source": ({ dataset }) => bring(showEvidence(dataset.number)),
 };
 
 function paint() {
