@@ -15,7 +15,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from itertools import cycle, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import httpx
 import sqlalchemy as sa
@@ -125,23 +125,31 @@ def _build(
     return [small, large]
 
 
-def _time(client: httpx.Client, method: str, path: str, body: object = None) -> float:
-    started = time.perf_counter()
+class _Timing(NamedTuple):
+    """In milliseconds. The server's processor time holds even while others use the machine."""
+
+    whole: float
+    processor: float
+
+
+def _time(client: httpx.Client, pid: int, method: str, path: str, body: object = None) -> _Timing:
+    clock = ~pid << 3 | 2  # How Linux names the processor clock of another process.
+    started, used = time.perf_counter(), time.clock_gettime(clock)
     client.request(method, path, json=body).raise_for_status()
-    return (time.perf_counter() - started) * 1_000
+    return _Timing(
+        1_000 * (time.perf_counter() - started), 1_000 * (time.clock_gettime(clock) - used)
+    )
 
 
-def _round(client: httpx.Client, number: int) -> dict[str, float]:
+def _round(client: httpx.Client, pid: int, number: int) -> dict[str, _Timing]:
     fortnight = time.strftime("%Y-%m-%d", time.gmtime(time.time() - 14 * DAY))
     cause = re.search(r"behind=(\w+)", client.get("causes").text)
+    fields = {"fortnight": fortnight, "cause": cause[1] if cause else ""}
     times = {
-        name: _time(
-            client, "GET", path.format(fortnight=fortnight, cause=cause[1] if cause else "")
-        )
-        for name, path in _PAGES.items()
+        name: _time(client, pid, "GET", path.format(**fields)) for name, path in _PAGES.items()
     }
     label = {"id": str(number), "grounded": bool(number % 2), "seen": 0}
-    return times | {"Saving a label": _time(client, "POST", "label", label)}
+    return times | {"Saving a label": _time(client, pid, "POST", "label", label)}
 
 
 def measure(urls: Sequence[str]) -> str:
@@ -150,14 +158,16 @@ def measure(urls: Sequence[str]) -> str:
         for url in urls:
             env = os.environ | {"RAG_GUARD_DATABASE_URL": url}
             console = stack.enter_context(serving.command("--reviewer", "benchmark", env=env))
-            clients.append(stack.enter_context(httpx.Client(base_url=console.root, timeout=120)))
-            clients[-1].post("sign-in", json={"token": console.token}).raise_for_status()
-        rounds = [[_round(client, number) for client in clients] for number in range(_ROUNDS)]
+            client = stack.enter_context(httpx.Client(base_url=console.root, timeout=120))
+            client.post("sign-in", json={"token": console.token}).raise_for_status()
+            clients.append((client, console.pid))
+        rounds = [[_round(*each, number) for each in clients] for number in range(_ROUNDS)]
     rows = []
     for name in rounds[0][0]:
-        few, many = ([each[store][name] for each in rounds] for store in (0, 1))
+        few, many = ([each[store][name].whole for each in rounds] for store in (0, 1))
         small, large = statistics.median(few), statistics.median(many)
-        times = [f"{value:.0f} ms" for value in (small, large, max(many))]
+        used = statistics.median(each[1][name].processor for each in rounds)
+        times = [f"{value:.0f} ms" for value in (small, large, max(many), used)]
         rows.append([name, *times, f"{large / small:.1f}", _FAST.judge(large, "g")])
     sizes = [f"{bulk.count(Store(url), sa.true()):,} records" for url in urls]
     database = "PostgreSQL" if Store(urls[0]).on_postgres else "SQLite"
@@ -166,7 +176,12 @@ def measure(urls: Sequence[str]) -> str:
         f" rounds. The records span {_DAYS} days and {sum(map(len, _TAGS))} tags. In the large"
         f" store, {queue_status(Store(urls[1])).items:,} items wait for review."
     )
-    return report.section("Console", note, ["Page", *sizes, "Slowest", "Ratio", "Target"], rows)
+    return report.section(
+        "Console",
+        note,
+        ["Page", *sizes, "Slowest", "Console's processor time", "Ratio", "Target"],
+        rows,
+    )
 
 
 def sections(data_dir: Path, seeds: int, size: int, on_postgres: bool) -> Iterator[str]:

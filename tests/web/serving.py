@@ -15,10 +15,10 @@ _QUIET = ["--disable-background-networking", "--disable-component-update", "--di
 
 @contextmanager
 def command(*arguments, env=None):
-    """Gives `link` and `root`. Once it has stopped, `output` is all else that it wrote."""
+    """Gives `link`, `root` and `pid`. Once it has stopped, `output` is all else that it wrote."""
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     process = subprocess.Popen([*COMMAND, "review", "--port", "0", *arguments], env=env, **pipes)
-    running = SimpleNamespace(link=process.stdout.readline().strip())
+    running = SimpleNamespace(link=process.stdout.readline().strip(), pid=process.pid)
     try:
         assert running.link, process.stderr.read()
         running.root, running.token = re.fullmatch(r"(.*)#token=(.*)", running.link).groups()
