@@ -44,7 +44,8 @@ def quote(
     pen = _Pen(layout.text, marks)
 
     def between(start: int, end: int) -> str:
-        found, reached = [], start
+        found: list[str] = []
+        reached = start
         for run in _touching(layout.runs, start, end):
             apart = any(c.isspace() or c in "|," for c in layout.text[reached : run.start])
             inside = run._replace(start=max(run.start, start), end=min(run.end, end))
