@@ -9,7 +9,7 @@ from typing import NamedTuple
 from rag_guard._util import deadline
 from rag_guard.check.evidence.blocks import UNREADABLE
 from rag_guard.scorers.quick.sources import SourceReader
-from rag_guard.types.assessment import Claim, Span
+from rag_guard.types.assessment import Claim, Finding, Span
 from rag_guard.types.exchange import Exchange, Passage
 from rag_guard.types.reasoning import TAG, reasoning_spans
 
@@ -19,6 +19,11 @@ MAX_PASSAGES = 1_000
 SEARCHED_CONTEXT = 4_000_000
 SEARCHED_PASSAGES = 10_000
 """How far the most relevant passages are looked for."""
+LEFT_OUT = Finding(
+    rule="passages_left_out",
+    message="some passages were left out, so a claim without evidence is only undecided",
+    advice=f"Send at most {MAX_PASSAGES:,} passages, of {MAX_CONTEXT:,} characters in all.",
+)
 
 _KEPT_CONTEXT = 400_000
 _KEPT_PASSAGE = 20_000
@@ -104,13 +109,16 @@ class Surplus:
     def __init__(self, passages: tuple[Passage, ...]) -> None:
         self._sources, self._searched = SourceReader(), list(passages)
         self._blanks = [_blank(passage) for passage in passages]
-        room, count = SEARCHED_CONTEXT, 0
+        room, count, rest = SEARCHED_CONTEXT, 0, sum(len(passage.text) for passage in passages)
         # The system prompt comes last, and tools' results matter more the later they came.
         others = [n for n, passage in enumerate(passages) if passage.origin != "document"]
         documents = [n for n, passage in enumerate(passages) if passage.origin == "document"]
         for number in (*reversed(others), *documents):
             passage, count = passages[number], count + 1
-            share = min(room, SEARCHED_CONTEXT * 3 // 4) if count <= SEARCHED_PASSAGES else 0
+            rest -= len(passage.text)
+            # One passage leaves up to a quarter of the search to those after it.
+            most = SEARCHED_CONTEXT - min(rest, SEARCHED_CONTEXT // 4)
+            share = min(room, most) if count <= SEARCHED_PASSAGES else 0
             if not share:
                 self._searched[number] = self._blanks[number]
             elif len(passage.text) > share:

@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from rag_guard.check.limits import LEFT_OUT
 from rag_guard.scorers.quick.conversation import changing_verbs
 from rag_guard.scorers.text import sentences
 from rag_guard.scorers.text.lexicon import lexicon
@@ -155,7 +156,7 @@ def actions(exchange: Exchange) -> dict[int, frozenset[str]]:
 def reports(
     exchange: Exchange, claims: Sequence[Claim], doubted: Sequence[Claim], sent: int
 ) -> str:
-    """For each action, the sentence that reports it, unless it is in doubt or has been sent."""
+    """For each action, the sentences that report it, unless they are in doubt or were sent."""
     answer, kept = exchange.answer, set[Span]()
     if answer.lstrip().startswith(("{", "[")):
         return ""  # Part of a JSON value is of no use.
@@ -170,10 +171,13 @@ def reports(
             for claim in (*about, *named)
             if claim.status == ClaimStatus.SUPPORTED or (claim.undecided and not wrong)
         ]
+        # The user needs its details too, such as a booking's reference.
+        wanted = [*usable[:1], *(c for c in about if c.status == ClaimStatus.SUPPORTED)]
         for start, end in sentences(answer) if usable else ():
             touched = [claim for claim in claims if claim.start < end and start < claim.end]
             sound = not any(c in doubted or c.status == ClaimStatus.UNCHECKED for c in touched)
-            if usable[0] in touched and sound and start >= sent and answer[start] not in "|`":
+            is_wanted = any(claim in touched for claim in wanted)
+            if is_wanted and sound and start >= sent and answer[start] not in "|`":
                 kept.add(Span(_with_spaces(answer, Span(start, end)).start, end))
     return " ".join(answer[start:end] for start, end in sorted(kept))
 
@@ -187,8 +191,8 @@ def call_regenerate(
     except TypeError:
         return regenerate()
     faults = [f"- {_quoted(claim.text)} ({_why(claim)})" for claim in claims]
-    # That finding speaks of a setting, which means nothing to a model.
-    faults += [f"- {finding.message}" for finding in findings if finding.rule != UNDECIDED_RULE]
+    # These findings speak of the guard, which means nothing to a model.
+    faults += [f"- {f.message}" for f in findings if f.rule not in (UNDECIDED_RULE, LEFT_OUT.rule)]
     return regenerate(
         "Your previous answer was withheld for these reasons:\n"
         + "\n".join(faults or ["- it could not be verified"])

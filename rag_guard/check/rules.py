@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pydantic import BaseModel, ValidationError
 
 from rag_guard._util import deadline
+from rag_guard.check.limits import LEFT_OUT
 from rag_guard.check.request import Request
 from rag_guard.scorers.text import off_topic
 from rag_guard.settings import Settings
@@ -45,6 +46,8 @@ def findings(request: Request, assessment: Assessment, settings: Settings) -> It
         yield Finding(rule="length", message=message, advice="Ask for a fuller answer.")
     if not request.checkable:
         return
+    if request.surplus:
+        yield LEFT_OUT
     sources = (passage for passage in exchange.contexts if passage.origin != "user")
     if not any(source.text.strip() or not source.readable for source in sources):
         advice = "Check the retriever, and tell the model to decline when it has no sources."

@@ -39,3 +39,18 @@ def test_the_report_is_kept_in_a_check_and_in_a_stream(guard, result, report, or
 )
 def test_nothing_else_is(guard, messages, answer):
     assert guard.check(messages=messages, answer=answer).text == guard.settings.fallback_text
+
+
+@pytest.mark.parametrize(
+    ("messages", "report"),
+    [
+        (conversation(), "Ihre Bestellung A-1234 wurde storniert."),
+        (
+            conversation('{"reference": "BK-77", "time": "19:00"}', "book_table"),
+            "Your table is booked for 19:00. Your reference is BK-77.",
+        ),
+    ],
+)
+def test_a_report_is_kept_in_another_language_and_with_its_details(guard, messages, report):
+    verdict = guard.check(messages=messages, answer=f"{report} {WRONG}")
+    assert verdict.text == f"{report}\n\n{guard.settings.fallback_text}"

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from rag_guard.check import evidence
+from rag_guard.check import evidence, limits
 from rag_guard.check.limits import MAX_ANSWER, MAX_CONTEXT, MAX_PASSAGES
 from rag_guard.scorers.quick import examination, sources
 from rag_guard.scorers.text import passages
@@ -149,3 +149,18 @@ def test_a_stream_reads_anew_when_its_evidence_changes(guard):
     stream = guard.stream(tokens(), contexts=contexts, refresh=lambda: {"contexts": contexts})
     list(stream)
     assert stream.verdict.claims[0].reason == "says 60 days; passage 1 says 30 days"
+
+
+def test_one_document_is_searched_as_far_as_the_limit(monkeypatch, guard):
+    monkeypatch.setattr(limits, "MAX_CONTEXT", 20_000)
+    monkeypatch.setattr(limits, "SEARCHED_CONTEXT", 40_000)
+    document = f"{NOISE * (38_000 // len(NOISE))}\n\n{PASSAGE}"
+    assert guard.check(question=QUESTION, answer=WRONG, contexts=[document]).action == "block"
+
+
+def test_the_verdict_says_that_passages_were_left_out(guard):
+    verdict = guard.check(
+        question=QUESTION, answer=RIGHT, contexts=[PASSAGE, *[NOISE] * MAX_PASSAGES]
+    )
+    assert (verdict.action, verdict.grounding) == ("pass", "supported")
+    assert [finding.rule for finding in verdict.findings] == ["passages_left_out"]

@@ -4,7 +4,7 @@
 
 1. `scorers.text` cuts the answer into claims. `sources` chooses what to read of the passages, and
    has that cut into *units* (sentences, cells and fields). `context` sorts the sources by what
-   each can support.
+   each can support, and `relevance` sets aside what could match a claim's value only by chance.
 2. `alignment` finds the few units that a claim could rest on.
 3. The checks compare the two: `values`, `measures`, `names`, `polarity`, `wording` and
    `conversation`. Each raises *signals*: signs of a fault, with the features that `features`

@@ -18,6 +18,7 @@ from rag_guard.scorers.text.tokens import (
     has_role,
     hedge,
     period_of,
+    telling,
 )
 from rag_guard.scorers.text.values import IDENTIFIERS, UnitOfMeasure, Value, close
 
@@ -44,6 +45,9 @@ _MONTH, _YEAR = PERIODS.index("month"), PERIODS.index("year")
 MOST_OPERANDS = 2 * _OPERANDS
 _AMOUNT_DIGITS = 3
 """An amount of more significant digits would be written with a separator."""
+_LONG_QUESTION = 100
+_REACH = 20
+"""In tokens: about a sentence."""
 _LEAST_COVERAGE = 0.25
 """Below this, the likeliest units are too unrelated to lend their values."""
 
@@ -355,7 +359,7 @@ def derivation(claim: Alignment, index: int, earlier: Sequence[Value], leeway: s
     tokens = [*claim.without(index, index), *claim.context.question]
     is_monthly = period_of(claim.tokens, index) == _MONTH
     nearby = _nearby(claim, said, with_siblings=is_monthly or calls_for_sums(claim))
-    asked = [token.value for token in claim.context.question if token.value]
+    asked = list(_asked_values(claim))
     if said.unit.dimension != "duration" and (is_monthly or any(map(_is_yearly, tokens))):
         asked.append(_MONTHS_IN_A_YEAR)
 
@@ -371,6 +375,19 @@ def derivation(claim: Alignment, index: int, earlier: Sequence[Value], leeway: s
     own = [value for at, value in others[:_OPERANDS] if is_founded(at, value)]
     stated = [v for v in dict.fromkeys([*own, *asked, *earlier]) if v != said and _is_operand(v)]
     return steps(said, stated[:_OPERANDS], nearby, leeway)
+
+
+def _asked_values(claim: Alignment) -> Iterator[Value]:
+    """Of a long question, only those at its end, or beside an "I" or a word of the claim."""
+    question = claim.context.question
+    words = telling(token for token in claim.tokens if not token.value)
+    for at, token in enumerate(question):
+        if token.value is None:
+            continue
+        near = question[max(0, at - _REACH // 2) : at + _REACH // 2]
+        is_asked = len(question) <= _LONG_QUESTION or at >= len(question) - _REACH
+        if is_asked or any(t.term in words or "speaker" in t.roles for t in near):
+            yield token.value
 
 
 def _is_operand(value: Value) -> bool:

@@ -13,6 +13,7 @@ from rag_guard.scorers.text.passages import Caption, ParsedSource
 from rag_guard.scorers.text.records import records, selected
 from rag_guard.scorers.text.tokens import (
     Token,
+    telling,
     tokenize,
     weight_in,
     weighted,
@@ -25,6 +26,7 @@ _LONGEST_ARGUMENTS = 2_000
 _NAMING_WORDS = 3
 """An argument of more words is the model's own text, and not the name of what it looks up."""
 _ON_TOPIC = 0.3
+_MOST_UNITS = 60
 _WORD_BREAK = re.compile(r"[_.-]|(?<=[a-z])(?=[A-Z])")
 
 
@@ -55,6 +57,8 @@ class ClaimContext(NamedTuple):
     """The terms that are not the answer's own, though they support nothing."""
     on_topic: set[int]
     """The sources that bear on the question, or that earlier claims rest on."""
+    aside: set[int]
+    """The documents and pasted texts without a sentence on the question, if another has one."""
     lexicon: Lexicon
     answer: str
     answered: str
@@ -137,6 +141,7 @@ def read_background(exchange: Exchange, question: str, words: Lexicon) -> Backgr
         noted=noted,
         mentioned=mentioned,
         on_topic=set(),
+        aside=set(),
         lexicon=words,
         answer="",
         answered=" ".join(t.content for t in exchange.history if t.role != "user").lower(),
@@ -175,7 +180,18 @@ def with_sources(
         # A tool was called for this conversation, whatever words its result has.
         if exchange.contexts[number].call or weight_in(context.asked, source.holding) > least
     )
-    return context
+    words = telling(token for token in context.question if not token.value)
+    answering = {n for n, source in context.sources.items() if _answers(source, words)}
+    others = context.sources.keys() - answering if answering - context.pasted else ()
+    return context._replace(
+        aside={n for n in others if exchange.contexts[n].origin in ("document", "user")}
+    )
+
+
+def _answers(source: ParsedSource, asked: set[str]) -> bool:
+    """Whether one of its units has most of the question's words, and more than one."""
+    units = (source.units[at] for t in asked for at in source.holding.get(t, ())[:_MOST_UNITS])
+    return any(len(unit.holds(asked)) > max(1, len(asked) / 2) for unit in units)
 
 
 def _arguments(call: ToolCall) -> list[str]:

@@ -20,8 +20,10 @@ from rag_guard.scorers.quick.polarity import (
     flag_signals,
     verdict_signal,
 )
+from rag_guard.scorers.quick.relevance import is_pasted, without_the_user, without_unrelated
 from rag_guard.scorers.quick.signals import (
     CALCULATED,
+    COUNTED,
     DERIVED,
     EXAMPLE,
     REWORDED,
@@ -36,7 +38,7 @@ from rag_guard.scorers.quick.values import value_signals
 from rag_guard.scorers.quick.wording import OPENING, Wording, opposite_signals, overreach_signals
 from rag_guard.scorers.text.claims import ParsedAnswer, Statement
 from rag_guard.scorers.text.decoding import Decoded
-from rag_guard.scorers.text.language import languages_of
+from rag_guard.scorers.text.language import detect_language, languages_of
 from rag_guard.scorers.text.lexicon import lexicon
 from rag_guard.scorers.text.segmentation import sentences
 from rag_guard.scorers.text.tokens import (
@@ -53,7 +55,7 @@ from rag_guard.types.exchange import Exchange
 _IN_ANY_LANGUAGE = ("missing_value", "missing_identifier", "stale_value")
 _OF_THE_ANSWER = (*_IN_ANY_LANGUAGE, "misplaced_value", "verdict", "action")
 """The checks that read the rest of the answer too, and so run again when it has grown."""
-_SUMS = (CALCULATED, DERIVED)
+_SUMS = (CALCULATED, COUNTED, DERIVED)
 _LONGEST_QUESTION = 1_000
 _ON_TOPIC = 0.3
 _RESTS_ON = 2
@@ -66,6 +68,7 @@ _EARLIER_VALUES = 4
 _USUAL_LOG = 0.7
 """About log 2, so that a passage of the usual length counts 0."""
 _MOSTLY = 0.5
+_FEW_WORDS = 3
 
 
 class Examination:
@@ -189,8 +192,13 @@ class Examination:
         if step := (None if is_new else work.latest.get(wording)) or work.steps.get(key):
             work.latest[wording] = step
             return step._replace(checked=step.checked.at(statement))
-        claim = Alignment(statement, context_for(statement, context))
+        related = without_unrelated(statement, context_for(statement, context))
+        impersonal = without_the_user(statement, related)
+        claim = Alignment(statement, impersonal or related)
         signals, undecided, novelty = self._check(claim, earlier)
+        if impersonal and is_pasted(statement, related):
+            # The user may have asked what their own document says.
+            signals = [signal._replace(proof=False) for signal in signals]
         on_topic = frozenset(context.on_topic)
         if claim.coverage * claim.weight > _RESTS_ON and claim.coverage > _ON_TOPIC:
             on_topic |= {claim.candidates[0].passage}
@@ -337,12 +345,29 @@ def _features(claim: Alignment, wording: Wording) -> Features:
 def _is_readable(claim: Alignment) -> bool:
     """Whether the passages in the answer's language are those that the claim should rest on."""
     context = claim.context
-    if not context.foreign or claim.coverage >= _MOSTLY:
+    if claim.coverage >= _MOSTLY:
+        return True
+    if (claim.confirmed or context.arguments) and _is_in_another_language(claim):
+        return False
+    if not context.foreign:
         return True
     values = firm_values(claim.tokens)
     if any(value in source.values for source in context.foreign.values() for value in values):
         return False
     return bool(context.on_topic) or len(context.sources) > len(context.foreign)
+
+
+def _is_in_another_language(claim: Alignment) -> bool:
+    """Than the rest of its answer, as when one sentence is for the user and one is copied."""
+    context, words = claim.context, claim.context.lexicon
+    text = context.answer[claim.statement.start : claim.statement.end]
+    if detect_language(text, words.language) != words.language:
+        return True
+    # A short sentence has too few function words to tell, but it has no known word either.
+    tokens = [token for token in claim.tokens if not token.value]
+    if not words.ordinary or len(tokens) < _FEW_WORDS or sum(not t.capital for t in tokens) < 2:
+        return False
+    return all(t.weight * words.rarity(t.term) == 1 and not context.holds(t.term) for t in tokens)
 
 
 def _rests_on(claim: Alignment) -> list[SourcePlace]:

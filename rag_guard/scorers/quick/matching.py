@@ -5,16 +5,18 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import islice, takewhile
 
 from rag_guard.scorers.quick.alignment import CLOSEST, NEARBY, Alignment
 from rag_guard.scorers.quick.places import value_at
 from rag_guard.scorers.quick.signals import SourcePlace
-from rag_guard.scorers.text.passages import ParsedSource
+from rag_guard.scorers.text.lexicon import lexicon
+from rag_guard.scorers.text.passages import ParsedSource, Unit
 from rag_guard.scorers.text.tokens import (
     AT_LEAST,
     AT_MOST,
     Token,
+    firm_values,
     has_role,
     period_of,
     telling,
@@ -24,6 +26,7 @@ from rag_guard.scorers.text.values import IDENTIFIERS, THOUSANDTH, Value, compar
 _MOST_MATCHES = 12
 _RESTS, _ASIDE = 0.6, 0.5
 """The shares of a claim's words in the unit that it rests on, and in an unrelated passage."""
+_ID, _COUNT_KEYS = "id", "count total hits matches results"
 _MOST_PARTS = 15
 _MOST_VALUES = 40
 _MOST_COMPARED = 300
@@ -55,7 +58,59 @@ def matches_of(claim: Alignment, said: Value, leeway: str) -> list[SourcePlace]:
                     for unit, index in occurrences[:_MOST_MATCHES]
                     if source.units[unit] not in units and (plainly or source.units[unit].column)
                 ]
-    return [place for place in found if not (place.unit.echo or _is_by_chance(claim, said, place))]
+    found = [p for p in found if not (p.unit.echo or _is_in_another_list(claim, said, p))]
+    return [place for place in found if not _is_by_chance(claim, said, place)]
+
+
+def _is_in_another_list(claim: Alignment, said: Value, place: SourcePlace) -> bool:
+    """Whether it is one of many bare numbers, while the claim's own field has such a quantity."""
+    unit, dimension = place.unit, said.unit.dimension
+    if not (dimension and unit.column and unit.key) or value_at(place).unit.name:
+        return False
+    key = unit.key_terms
+    if any(term in claim.terms or term in claim.context.asked for term in key):
+        return False
+    if not any(other is not unit and other.key_terms == key for other in unit.siblings):
+        return False
+    words = telling(token for token in claim.tokens if not token.value)
+    return any(
+        value_at(own).unit.dimension == dimension
+        and len(own.unit.terms & words) >= max(_RESTS * len(words), 2)
+        for own in values_in(claim.candidates)
+    )
+
+
+def counts_rows(claim: Alignment, index: int) -> bool:
+    """Whether a bare number counts the rows of a result, as in "4 pending orders"."""
+    said, after = claim.value(index), claim.tokens[index + 1 : index + 1 + NEARBY]
+    if said.kind != "number" or said.unit.name or said.step != 1:
+        return False
+    counted = telling(takewhile(lambda token: token.weight and not token.value, after))
+    rows = False
+    for source in claim.context.sources.values() if counted else ():
+        for first in (cells[0] for cells in source.columns.values() if len(cells) > 1):
+            if _ID in (key := set(first.key_terms)):
+                rows |= not counted.isdisjoint(key - {_ID} or first.subject[1] or source.about)
+            elif _is_a_number(first) and not telling(first.tokens[: first.key]).isdisjoint(
+                claim.terms
+            ):
+                return False  # It names a column of numbers.
+    return rows
+
+
+def count_fields(claim: Alignment) -> set[Unit]:
+    """The fields that may say how many rows there are."""
+    keys = claim.terms.keys() | lexicon("en").terms(_COUNT_KEYS).keys()
+    return {
+        cell
+        for source in claim.context.sources.values()
+        for cell, *others in source.columns.values()
+        if not others and _is_a_number(cell) and not keys.isdisjoint(cell.key_terms)
+    }
+
+
+def _is_a_number(cell: Unit) -> bool:
+    return any(value.kind == "number" for value in firm_values(cell.tokens[cell.key :]))
 
 
 def _is_by_chance(claim: Alignment, said: Value, place: SourcePlace) -> bool:

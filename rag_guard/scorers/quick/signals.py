@@ -17,6 +17,7 @@ from rag_guard.scorers.text.passages import ParsedSource, Unit
 from rag_guard.types.assessment import Span, Thresholds
 
 CALCULATED = "it may be calculated"
+COUNTED = "it may be a count of rows"
 DERIVED = "it follows from other values"
 EXAMPLE = "it may be an example"
 REWORDED = "it is not in the words of the sources"

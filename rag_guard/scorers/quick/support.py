@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from rag_guard.scorers.quick.alignment import NEARBY, Alignment
 from rag_guard.scorers.quick.matching import with_rows
-from rag_guard.scorers.quick.places import stretch
+from rag_guard.scorers.quick.places import stretch, value_at
 from rag_guard.scorers.quick.polarity import clauses_of, content, is_denied
 from rag_guard.scorers.quick.signals import SourcePlace
 from rag_guard.scorers.quick.wording import keeps_conditions
@@ -15,6 +15,7 @@ from rag_guard.scorers.text.tokens import (
     AND,
     MINOR,
     Token,
+    firm_values,
     has_denial,
     telling,
 )
@@ -32,6 +33,8 @@ def is_borne_out(claim: Alignment, *, turned: bool = False) -> bool:
     if claim.inferred or not values <= claim.confirmed:
         return False
     if not all(_is_in_its_cell(claim, at, place) for at, place in claim.placed.items()):
+        return False
+    if any(_lacks_its_unit(claim, at, place) for at, place in claim.placed.items()):
         return False
     said = [token for token in claim.tokens if token.weight]
     is_code = bool(said) and all(t.value and t.value.kind == "code" for t in said)
@@ -153,6 +156,16 @@ def _qualifies(claim: Alignment, part: list[int]) -> bool:
         if is_rate and what.term not in given.terms:
             return True
     return False
+
+
+def _lacks_its_unit(claim: Alignment, index: int, place: SourcePlace) -> bool:
+    """Whether "15%" rests on a bare 15, in a passage that is not about the question."""
+    said, unit = claim.value(index), place.unit
+    if place.passage not in claim.context.aside or unit.column:
+        return False
+    if not said.unit.dimension or value_at(place).unit.name:
+        return False
+    return all(value.unit.dimension != said.unit.dimension for value in firm_values(unit.tokens))
 
 
 def _is_in_its_cell(claim: Alignment, index: int, place: SourcePlace) -> bool:

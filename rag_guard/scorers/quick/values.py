@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import islice
 
 from rag_guard.scorers.quick import matching
 from rag_guard.scorers.quick.alignment import NEARBY, Alignment
@@ -39,7 +40,14 @@ from rag_guard.scorers.quick.places import (
     subject_of,
     value_at,
 )
-from rag_guard.scorers.quick.signals import CALCULATED, DERIVED, EXAMPLE, Signal, SourcePlace
+from rag_guard.scorers.quick.signals import (
+    CALCULATED,
+    COUNTED,
+    DERIVED,
+    EXAMPLE,
+    Signal,
+    SourcePlace,
+)
 from rag_guard.scorers.text.tokens import (
     firm_values,
     has_role,
@@ -171,6 +179,14 @@ def value_signals(claim: Alignment, earlier: Sequence[Value]) -> Iterator[Signal
                 claim.placed[index] = copy[0]
                 continue
         matches = matching.matches_of(claim, said, leeway)
+        if all(place.unit.column for place in matches) and matching.counts_rows(claim, index):
+            fields = matching.count_fields(claim)
+            if not (matches := [place for place in matches if place.unit in fields]):
+                claim.confirmed.add(index)
+                claim.inferred.add(index)
+                marks = claim.span(index, index)
+                yield Signal("missing_value", {"plain": 1}, "number", marks, caveat=COUNTED)
+                continue
         if all(place.passage in pasted for place in matches):
             yield from promise_signals(claim, index)
         if index and "negation" in tokens[index - 1].roles and _instead_of(claim, index):
@@ -380,10 +396,26 @@ class _Figure:
         else:
             placed = bool(features["belongs"]) and self._subject == Subject.SAME
         proof = placed and self._is_as_given(features)
-        caveat = CALCULATED if accounted_for else ""
+        caveat, kind = CALCULATED if accounted_for else "", self._kind
+        if alternative and self._said.kind == "code" and _same_key(alternative, match):
+            # An id names its row, so the reason is what that row says instead.
+            for at, cell in islice(_differences(claim, match, alternative), 1):
+                marks, alternative, kind = claim.span(at, at), cell, "field"
         yield Signal(
-            "misplaced_value", features, self._kind, marks, alternative, proof, caveat, same_subject
+            "misplaced_value", features, kind, marks, alternative, proof, caveat, same_subject
         )
+
+    def _named_row(self) -> list[SourcePlace]:
+        """The alternative and the other numbers of its row, if the claim names its field and id."""
+        alternative = self._alternative
+        if not (alternative and alternative.unit.column and self._subject == Subject.SAME):
+            return []
+        row = list(matching.values_in(alternative.siblings()))
+        ids = [value for value in firm_values(self._claim.tokens) if value.kind == "code"]
+        if len(ids) != 1 or ids[0] not in map(value_at, row):
+            return []
+        others = (p for p in row if p.unit is not alternative.unit and value_at(p).kind == "number")
+        return [alternative, *others]
 
     def _is_as_given(self, features: Features) -> bool:
         """Whether the value is put forward as what the source has in the alternative's place."""
@@ -430,6 +462,11 @@ class _Figure:
             "operands": operands(claim, said) / MOST_OPERANDS,
             "translated": bool(claim.context.foreign),
         }
+        if not route and (row := self._named_row()):
+            # The other rows make it no likelier to be calculated, or alike by chance.
+            features |= {"operands": len(row) / MOST_OPERANDS, "long_passage": 0}
+            if has_role(row[0].unit.tokens, "total"):
+                features["calls_for_sums"] = len(firm_values(claim.tokens)) > 2
         caveat = ""
         if (is_example(claim, index) and not copied) or follows_example(claim, index):
             caveat = EXAMPLE
@@ -458,6 +495,19 @@ class _Figure:
 def _same_key(a: SourcePlace, b: SourcePlace) -> bool:
     """Whether both are the same column or field, in different rows or records."""
     return bool(a.unit.key) and a.unit.key_terms == b.unit.key_terms and a.unit is not b.unit
+
+
+def _differences(
+    claim: Alignment, named: SourcePlace, other: SourcePlace
+) -> Iterator[tuple[int, SourcePlace]]:
+    """Each word of the claim that is from the `other` row, with the `named` row's cell for it."""
+    own = {cell.unit.column: cell for cell in named.siblings() if cell.unit is not named.unit}
+    for theirs in other.unit.siblings:
+        if (cell := own.get(theirs.column)) and len(cell.unit.tokens) > cell.unit.key:
+            differing = telling(theirs.tokens[theirs.key :]) - cell.unit.terms
+            for at, token in enumerate(claim.tokens):
+                if token.term in differing:
+                    yield at, cell.at(cell.unit.key, len(cell.unit.tokens) - 1)
 
 
 def _supersedes(alternative: SourcePlace, match: SourcePlace) -> bool:
