@@ -55,7 +55,7 @@ class ShownSource(NamedTuple):
     """The claims whose evidence is the call itself."""
 
 
-class Reading(NamedTuple):
+class ShownAnswer(NamedTuple):
     answer: Markup
     said: str
     """The answer's own text, without its reasoning."""
@@ -68,7 +68,7 @@ class Reading(NamedTuple):
         return [claim for claim in self.claims if claim.kind == kind]
 
 
-def reading(record: Record) -> Reading:
+def reading(record: Record) -> ShownAnswer:
     """The answer as generated, with what every check of that text found."""
     decisions = [each for each in record.assessments if each.answer is None]
     ever = (*record.labels, *record.undone_labels)
@@ -76,7 +76,7 @@ def reading(record: Record) -> Reading:
     return _reading(record.answer or "", record.contexts or (), decisions, labelled)
 
 
-def reading_apart(record: Record, decision: Decision) -> Reading:
+def reading_apart(record: Record, decision: Decision) -> ShownAnswer:
     """The other text that `decision` assessed, such as a repaired answer."""
     contexts = (record.contexts or ()) if decision.contexts is None else decision.contexts
     return _reading(decision.answer or "", contexts, [decision], ())
@@ -87,7 +87,7 @@ def _reading(
     contexts: Sequence[Passage],
     decisions: Sequence[Decision],
     labelled: Sequence[Span],
-) -> Reading:
+) -> ShownAnswer:
     laid_out = layout.markdown(without_reasoning(answer))
     claims = _claims(laid_out, decisions, labelled)
     in_answer: list[Mark] = []
@@ -106,7 +106,7 @@ def _reading(
         shown.quotes = [
             _quote(e, contexts[e.passage], layouts[e.passage]) for e in _quoted(shown, contexts)
         ]
-    return Reading(
+    return ShownAnswer(
         marks.html(laid_out, in_answer),
         laid_out.text.strip(),
         [answer[start:end].strip() for start, end in reasoning_spans(answer)],

@@ -10,7 +10,7 @@ from alembic import op
 revision = "0008"
 down_revision = "0007"
 
-Key = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
+_KEY = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 _HOUR = 3_600
 _MEASURES = ("faithfulness", "coverage", "check_ms", "latency_ms")
 _SUMS = (
@@ -64,9 +64,9 @@ def _items() -> None:
 def _causes() -> None:
     op.create_table(
         "rg_causes",
-        sa.Column("pk", Key, nullable=False),
+        sa.Column("pk", _KEY, nullable=False),
         sa.Column("guard", sa.Text(), nullable=False),
-        sa.Column("record", Key, nullable=False),
+        sa.Column("record", _KEY, nullable=False),
         sa.Column("created_at", sa.Double(), nullable=False),
         sa.Column("kind", sa.Text(), nullable=False),
         sa.Column("digest", sa.Text(), nullable=False),
