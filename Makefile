@@ -66,6 +66,12 @@ bench-load: .venv/with-dev
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
+# uv installs these many packages several times faster than pip.
+.venv/with-dev: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check uv
+	$(BIN)/python -m uv pip install --quiet --python $(BIN)/python --editable ".[dev]"
+	touch $@
+
 .venv/with-%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile --editable ".[$*]"
 	touch $@

@@ -10,6 +10,7 @@ from rag_guard import Masker
 from rag_guard.evaluation import Run, journal
 from rag_guard.privacy.redaction import pseudonym
 from tests.evaluation.support import BAD, GOOD, saved
+from tests.judge.openai_server import ruling, verdicts
 from tests.review.traffic import DAY, later
 
 
@@ -171,7 +172,8 @@ def test_a_damaged_run_is_named_and_does_not_stop_the_purge(cli, guard):
 
 
 def test_what_a_judge_said_of_a_file_is_purged_too(cli, guard, server):
-    rows = saved("a.jsonl", [about("Zebrawood") | {"answer": about("Zebrawood")["contexts"][0]}])
+    server.chat = verdicts(ruling(1, "invented", reason="No source names Zebrawood."))
+    rows = saved("a.jsonl", [about("Zebrawood") | {"answer": "It is made of gold."}])
     cli("eval", rows, "--scorer", "openai:judge", "--metrics", "faithfulness", "--save", "own.run")
     assert holders(b"Zebrawood")
     assert cli("purge", "--older-than", "0").code == 0
