@@ -11,7 +11,7 @@ import sqlalchemy as sa
 
 from rag_guard.errors import InputError, StoreError
 from rag_guard.privacy.redaction import Redact, spellings, users_in
-from rag_guard.store import ledger, migrations, queue, records, rollups, tables
+from rag_guard.store import ledger, migrations, queue, records, reviews, rollups, tables
 from rag_guard.store.counters import DAY
 from rag_guard.store.database import Store, make_room, upsert
 
@@ -79,6 +79,7 @@ def purge(store: Store, which: Which, *, guard: str | None = None, own_tags: boo
     for pks in _batches(store, which):
         began = time.monotonic()
         with store.write() as connection:
+            reviews.forget_labels(connection, pks)
             queue.forget(connection, pks)
             deleted += connection.execute(sa.delete(_rows).where(_rows.c.pk.in_(pks))).rowcount
         make_room(store, began)

@@ -175,10 +175,13 @@ def _causes(record: Record) -> Iterator[tuple[CauseKind, str, str]]:
     had_it = any(finding.rule == WRONG_REFUSAL_RULE for finding in check.findings)
     declined = check.grounding == Grounding.ABSTAINED and not had_it
     invented = bool(faults) and all(each.status == ClaimStatus.UNSUPPORTED for each in faults)
+    backed = any(
+        judged.get((c.start, c.end), c.status == ClaimStatus.SUPPORTED) for c in check.claims
+    )
 
     words = " ".join(re.findall(r"[^\s!-/:-@¿¡？。，！؟]+", (record.question or "").casefold()))
     asks = len(words) >= (_SHORTEST_QUESTION if record.history else 1)
-    if asks and (declined or (faulty and invented)):
+    if asks and (declined or (faulty and invented and not backed)):
         yield CauseKind.QUESTION, words, record.question or ""
     if not faulty:
         return

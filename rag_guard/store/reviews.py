@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
@@ -95,6 +96,18 @@ def relabelled(connection: sa.Connection, pk: int) -> dict[int, Record]:
     given_on = sa.select(labels.c.record).distinct()
     given_on = given_on.where(labels.c.guard == guard, labels.c.fingerprint == fingerprint)
     return records.load(connection, connection.scalars(given_on).all())
+
+
+def forget_labels(connection: sa.Connection, pks: Sequence[int]) -> None:
+    """Call before deleting records. To the repeats that stay, it is an undo of their labels."""
+    theirs = sa.delete(labels).where(labels.c.record.in_(pks))
+    gone = connection.execute(theirs.returning(*labels.c["record", "guard", "fingerprint"])).all()
+    leaving = set(pks)
+    for pk, guard, fingerprint in {*gone}:
+        repeats = records.repeats(guard, fingerprint)
+        if set(connection.scalars(repeats.limit(len(pks) + 1)).all()) - leaving:
+            queue.after_undo(connection, pk)
+            causes.after_label(connection, _rows.c.pk.in_(repeats))
 
 
 def close_if_judged(connection: sa.Connection, guard: str, item: int) -> bool:

@@ -1,5 +1,7 @@
+import re
+
 from rag_guard import Assessment, Claim, ClaimLabel, Evidence, Passage, ToolCall
-from rag_guard.store import bulk, causes, rollups, tables
+from rag_guard.store import audits, bulk, causes, rollups, tables
 from rag_guard.store.browse import Filter, browse
 from tests.core.doubles import Calls
 from tests.review.traffic import DAY, store_at
@@ -68,6 +70,35 @@ def test_what_stands_behind_faults_follows_checks_labels_and_purges(database, ma
     assert ranked(guard)[1:] == [{}, {}]
     with store.read() as connection:
         assert "policy" not in str(connection.execute(tables.causes.select()).all())
+
+
+def test_a_question_with_a_supported_claim_found_evidence(make):
+    def by_word(exchange):
+        words = re.finditer(r"\w+", exchange.answer)
+        return Assessment.of(
+            [Claim(text=m[0], start=m.start(), end=m.end(), status=m[0]) for m in words]
+        )
+
+    guard = make(inline=Calls(by_word), off_topic=False)
+    for question, first in [("Found?", "supported"), ("Missing?", "undecided")]:
+        guard.check(question=question, answer=f"{first} unsupported", contexts=[POLICY])
+    assert ranked(guard)[2] == {"Missing?": 1}
+
+
+def test_repeats_wait_again_when_their_label_is_purged(database, make):
+    guard = make(inline=Calls(by_first_word), off_topic=False, audit_rate=1)
+    store = store_of(guard)
+    for user in ("leaves", "stays"):
+        guard.check(id=user, user_id=user, answer="contradicted 0", contexts=[POLICY])
+    guard.queue.resolve("leaves", grounded=True, reviewer="a")
+    assert ranked(guard)[0] == {}
+    bulk.purge(store, bulk.of_user(store, "leaves"))
+    assert [(item.id, item.count, item.label) for item in guard.queue.pending()] == [
+        ("stays", 1, None)
+    ]
+    assert ranked(guard)[0] == {"policy.md: Thirty days.": 1}
+    with store.read() as connection:
+        assert [each.grounded for each in audits.audits_since(connection, "default", 0)] == [None]
 
 
 def test_a_later_check_has_the_last_word(make):
