@@ -162,6 +162,14 @@ def test_audits_measure_and_else_all_labels_do_by_their_action(make_guard):
     assert [(e.weight, e.chosen) for e in stored_labels(1)[0]] == [(3, True), (1, True)]
 
 
+def test_labels_on_doubted_answers_alone_are_counted_and_refused(cli, make_guard):
+    guard = make_guard(audit_rate=0)
+    guard.check(**ASKED, answer=RIGHT)
+    guard.queue.resolve(guard.check(**ASKED, answer=WRONG).id, grounded=False, reviewer="a")
+    said = cli("learn").err
+    assert "on answers that passed: it takes 30" in said and "Labels in all: 1." in said
+
+
 def test_labels_that_the_queue_chose_never_add_blocks(cli):
     file = saved("a.jsonl", [each | {"origin": "reviewed"} for each in rows()])
     shown = cli("learn", file, "--max-false-block", "0.1").out

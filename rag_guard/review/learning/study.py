@@ -130,15 +130,16 @@ def caught(risks: Floats, faulty: Mask, weights: Floats, false_flags: float) -> 
 
 def _refuse_too_few(sample: WeightedAnswers, groups: Floats, labels: int) -> None:
     good, bad, count = sample.good.sum(), sample.bad.sum(), len(set(groups))
-    if min(good, bad) < FEWEST or count < _FEWEST_GROUPS:
-        others = (
-            f" Another {labels - len(sample):,} cannot measure, since too few are on answers that "
-            "passed. Review the audits, or set a judge as `background`."
+    if labels and not len(sample):
+        raise InputError(
+            f"too few labels on answers that passed: it takes {FEWEST}, since doubted answers "
+            f"say nothing of the rest. Labels in all: {labels:,}. Review the audits or other "
+            "passed answers, or set a judge as `background`."
         )
+    if min(good, bad) < FEWEST or count < _FEWEST_GROUPS:
         raise InputError(
             f"too few labels: there are {good:,} grounded and {bad:,} ungrounded ones, from "
-            f"{count:,} conversations. It takes {FEWEST} of each, from "
-            f"{_FEWEST_GROUPS}.{others * (labels > len(sample))}"
+            f"{count:,} conversations. It takes {FEWEST} of each, from {_FEWEST_GROUPS}."
         )
 
 
