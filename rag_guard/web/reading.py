@@ -23,6 +23,7 @@ from rag_guard.web.marks import Mark
 _MOST_QUOTES, _GAP = 3, 4
 # Beyond so many, only doubts can be chosen.
 _MOST_CLAIMS = 400
+_EVIDENCE = {"doubt": "evidence", "supported": "support"}
 
 
 class EvidenceQuote(NamedTuple):
@@ -98,13 +99,15 @@ def _reading(
         in_answer += [Mark(*shown.span, shown.kind, index, shown.number), *words]
         shown.html = marks.quote(laid_out, *shown.span, words)
         for each in _evidence(shown, contexts):
-            kind = {"doubt": "evidence", "supported": "support"}.get(shown.kind, "near")
+            kind = _EVIDENCE.get(shown.kind, "near")
             in_sources[each.passage].append(Mark(each.start, each.end, kind, index))
 
     layouts = [_laid_out(passage, in_sources[n]) for n, passage in enumerate(contexts)]
     for shown in claims:
+        kind = _EVIDENCE.get(shown.kind, "evidence")
         shown.quotes = [
-            _quote(e, contexts[e.passage], layouts[e.passage]) for e in _quoted(shown, contexts)
+            _quote(e, kind, contexts[e.passage], layouts[e.passage])
+            for e in _quoted(shown, contexts)
         ]
     return ShownAnswer(
         marks.html(laid_out, in_answer),
@@ -202,10 +205,10 @@ def _laid_out(passage: Passage, cited: Sequence[Mark]) -> Layout:
     return layout.source(passage.text, [(mark.start, mark.end) for mark in cited], columns)
 
 
-def _quote(evidence: Evidence, passage: Passage, laid_out: Layout) -> EvidenceQuote:
+def _quote(evidence: Evidence, kind: str, passage: Passage, laid_out: Layout) -> EvidenceQuote:
     start, end = evidence.start, evidence.end
     if end:
-        found = marks.quote(laid_out, start, end, [Mark(start, end, "evidence")], lead=True)
+        found = marks.quote(laid_out, start, end, [Mark(start, end, kind)], lead=True)
     else:
         found = Markup("<p>The call itself.</p>") + _arguments(passage)
     return EvidenceQuote(evidence.passage + 1, passage, found)

@@ -238,6 +238,15 @@ def test_every_link_of_the_dashboard_lists_what_it_counts(guard, client):
         assert all(count(link) == int(value) for link, value in cells)
 
 
+def test_the_queue_and_its_list_say_why_their_counts_differ(make_guard):
+    guard = make_guard(inline=Days())
+    ask(guard, 60), ask(guard, 60)
+    client = client_of(guard)
+    assert re.search(r"Queue ?1 ?repeats count once", text_of(client.get("/dashboard")))
+    listed = text_of(client.get("/answers?review=pending"))
+    assert re.search(r"2 answers ?In the queue, repeats count as one item", listed)
+
+
 def test_the_judge_s_findings_and_its_spend_are_shown(server, judged):
     server.chat = verdicts(
         ruling(1, "contradicted", ["30 days"], reason="It says 30."),

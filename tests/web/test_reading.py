@@ -155,6 +155,15 @@ def test_a_huge_passage_is_folded_around_its_evidence_and_loses_nothing():
     assert "It is 30 days." in unfolded and len(unfolded) < 2_000
 
 
+def test_the_evidence_of_a_supported_claim_does_not_look_like_that_of_a_doubt():
+    said = claim(
+        "It is 30 days.", "30 days", "supported", evidence=[Evidence(passage=0, start=0, end=2)]
+    )
+    found = read("It is 30 days.", [said], contexts=[Passage(text="30 days.")])
+    quoted = found.claims[0].quotes[0].html
+    assert 'class="support"' in quoted and not marked(quoted)
+
+
 def test_overlapping_and_stray_offsets_keep_the_text_whole():
     answer = "Yes. It is 60 days."
     stray = [Evidence(passage=7, start=0, end=5), Evidence(passage=0, start=6, end=999)]
