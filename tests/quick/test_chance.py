@@ -56,6 +56,7 @@ def test_a_pasted_text_with_the_changed_rule_leaves_a_flag(quick, claim):
     ("source", "typed", "answer"),
     [
         (POLICY, f"I bought it 60 days ago. {QUESTION}", "You bought it 60 days ago."),
+        ("The annual rate is 4%.", "Assume a rate of 6% for my loan.", "The annual rate is 6%."),
         (
             "The price of the blue jacket is $100.",
             "What is the price of the blue jacket with a 20% discount?",
@@ -80,6 +81,17 @@ def test_an_unrelated_passage_changes_nothing(score, other, answer):
     beside = score(answer, POLICY, other, question=QUESTION).claims[0]
     assert alone.faulty
     assert (beside.reason, beside.risk) == (alone.reason, alone.risk)
+
+
+@pytest.mark.parametrize(
+    ("source", "typed", "answer"),
+    [
+        ("The team meeting is on 3 May.", "Push it to 5 May.", "The team meeting is on 5 May."),
+        ("The delivery fee is $5.", "I send 3 parcels at 20% off.", "The delivery fee is $12."),
+    ],
+)
+def test_what_the_user_may_have_asked_for_is_not_blocked(quick, claim, source, typed, answer):
+    assert claim(answer, system(source), typed).risk < quick.thresholds.block_at
 
 
 def test_a_short_passage_may_give_the_value_in_other_words(score):

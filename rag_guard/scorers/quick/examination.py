@@ -20,7 +20,7 @@ from rag_guard.scorers.quick.polarity import (
     flag_signals,
     verdict_signal,
 )
-from rag_guard.scorers.quick.relevance import is_pasted, without_the_user, without_unrelated
+from rag_guard.scorers.quick.relevance import may_be_as_asked, without_the_user, without_unrelated
 from rag_guard.scorers.quick.signals import (
     CALCULATED,
     COUNTED,
@@ -196,8 +196,7 @@ class Examination:
         impersonal = without_the_user(statement, related)
         claim = Alignment(statement, impersonal or related)
         signals, undecided, novelty = self._check(claim, earlier)
-        if impersonal and is_pasted(statement, related):
-            # The user may have asked what their own document says.
+        if impersonal and may_be_as_asked(statement, related):
             signals = [signal._replace(proof=False) for signal in signals]
         on_topic = frozenset(context.on_topic)
         if claim.coverage * claim.weight > _RESTS_ON and claim.coverage > _ON_TOPIC:

@@ -17,6 +17,8 @@ _CHUNK = 8
 _SUBJECT = 2
 """How many words make a subject."""
 _MOST_UNITS = 60
+_OPERANDS = 4
+_BEFORE = 12
 _SHORT_QUESTION = 80
 """In more tokens, some value is an operand by chance."""
 
@@ -73,9 +75,11 @@ def without_the_user(statement: Statement, context: ClaimContext) -> ClaimContex
     said, given = change
     if mentions([*context.applied, *context.noted], said):
         return None  # A call may have changed it.
-    asked = firm_values(context.question) if len(context.question) <= _SHORT_QUESTION else []
-    if any(not same(said, v) and steps(said, (given, v), (), "").route for v in asked):
+    asked = [value for value in _asked(context) if not same(said, value)][:_OPERANDS]
+    if steps(said, [given, *asked], (), "").route and not steps(said, asked, (), "").route:
         return None  # As with a price after the user's discount.
+    if _is_stipulated(said, context):
+        return None
     return context._replace(
         sources={n: source for n, source in context.sources.items() if n not in context.pasted},
         question=[t for t in context.question if not (t.value or t.sides or "total" in t.roles)],
@@ -83,10 +87,38 @@ def without_the_user(statement: Statement, context: ClaimContext) -> ClaimContex
     )
 
 
-def is_pasted(statement: Statement, context: ClaimContext) -> bool:
-    """Whether a document that the user pasted has the claim's values."""
-    given = [v for n in context.pasted & context.sources.keys() for v in context.sources[n].values]
-    return all(value in given for value in firm_values(statement.tokens))
+def may_be_as_asked(statement: Statement, context: ClaimContext) -> bool:
+    """Whether the user may have asked for the claim's value, in a way that we cannot see.
+
+    A count or a percentage may call for a longer calculation than we follow. A pasted document may
+    be what the question is about, and a date is moved in many words.
+    """
+    if any(v.kind == "number" and v.unit.name in ("", "percent") for v in _asked(context)):
+        return True
+    pasted = context.pasted & context.sources.keys()
+    has_cues = bool(context.lexicon.group("stipulates"))
+    return any(
+        any(value in context.sources[number].values for number in pasted)
+        or (mentions(context.said_before, value) and not (has_cues and value.kind == "number"))
+        for value in firm_values(statement.tokens)
+        if not any(value in s.values for n, s in context.sources.items() if n not in pasted)
+    )
+
+
+def _asked(context: ClaimContext) -> list[Value]:
+    return firm_values(context.question) if len(context.question) <= _SHORT_QUESTION else []
+
+
+def _is_stipulated(said: Value, context: ClaimContext) -> bool:
+    """As in "Assume a rate of 6%"."""
+    cues = context.lexicon.group("stipulates")
+    return any(
+        token.term in cues
+        for message in (context.question, *context.typed)
+        for at, typed in enumerate(message)
+        if typed.value and same(said, typed.value)
+        for token in message[max(0, at - _BEFORE) : at]
+    )
 
 
 def _changes(tokens: Sequence[Token], context: ClaimContext) -> Iterator[tuple[Value, Value]]:
