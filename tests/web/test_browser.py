@@ -311,7 +311,7 @@ def test_a_failed_save_says_so_and_loses_nothing(guard, page, root):
     tokens.revoke(store_of(guard), "first")
     fails("You are not signed in.")
     page.reload()
-    page.get_by_label("Your personal token").fill(token_of(guard, "first"))
+    page.get_by_label("Your personal token").fill(token_of(guard, "second"))
     page.keyboard.press("Enter")
     shows(page, "Is it 90 days?")
     page.keyboard.press("u")

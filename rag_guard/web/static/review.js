@@ -12,7 +12,7 @@ const id = form && decodeURIComponent(form.dataset.id);
 const inQueue = !form || form.dataset.inQueue === "1";
 
 // Kept per tab, so that a draft outlives a reload and undo never reaches into another tab's work.
-const slot = (name) => `rag-guard ${JSON.stringify([root, visitor, name])}`;
+const slot = (name) => `rag-guard ${JSON.stringify([root, name])}`;
 const recall = (name) => JSON.parse(sessionStorage.getItem(slot(name)));
 const forget = (name) => sessionStorage.removeItem(slot(name));
 function keep(name, value) {
@@ -22,11 +22,12 @@ function keep(name, value) {
     // A full storage must not stop the review.
   }
 }
-const draft = `draft ${id}`;
+// A draft also outlives a change of name. Undo acts only on one's own labels.
+const [draft, ownTrail] = [`draft ${id}`, `trail ${visitor}`];
 const cameBack = Boolean(location.search);
 if (form) claims.restore(JSON.parse(form.dataset.judged));
 const filled = form && typed();
-const trail = (inQueue && recall("trail")) || [];
+const trail = (inQueue && recall(ownTrail)) || [];
 
 function typed() {
   const data = new FormData(form);
@@ -96,7 +97,7 @@ async function change(failure, work, atOnce = false) {
 function moveOn(did, seen) {
   if (!inQueue) return location.reload();
   const about = ($("#question") ?? $("#answer"))?.textContent ?? id;
-  keep("trail", [...trail.slice(-49), { id, did, seen, about: [...about].slice(0, 80).join("") }]);
+  keep(ownTrail, [...trail.slice(-49), { id, did, seen, about: [...about].slice(0, 80).join("") }]);
   open(root);
 }
 
@@ -136,7 +137,7 @@ async function goBack() {
     });
   }
   if (!inQueue) return location.reload();
-  keep("trail", trail.slice(0, -1));
+  keep(ownTrail, trail.slice(0, -1));
   open(`${root}?${new URLSearchParams({ id: last.id })}`);
 }
 
