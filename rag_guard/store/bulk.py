@@ -10,7 +10,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from rag_guard.errors import InputError, StoreError
-from rag_guard.privacy.redaction import Redact, spellings, users_in
+from rag_guard.privacy.redaction import Redact, pseudonym, spellings, users_in
 from rag_guard.store import ledger, migrations, queue, records, reviews, rollups, tables
 from rag_guard.store.counters import DAY
 from rag_guard.store.database import Store, make_room, upsert
@@ -100,9 +100,19 @@ def export(store: Store, which: Which) -> Iterator[dict[str, Any]]:
         with store.read() as connection:
             loaded = records.load(connection, pks)
             rows = connection.execute(about.where(_rows.c.pk.in_(loaded))).all()
+            repeats = {e.given_on for r in loaded.values() for e in (*r.labels, *r.undone_labels)}
+            among = sa.select(_rows.c.id).where(which, _rows.c.id.in_(repeats - {None}))
+            exported = {None, *connection.scalars(among)} if repeats - {None} else {None}
         for pk, guard, status, reason in rows:
-            review = status and {"status": status, "reason": reason}
-            yield {"guard": guard, **loaded[pk].model_dump(mode="json"), "review": review}
+            data = loaded[pk].model_dump(mode="json")
+            for label in (*data["labels"], *data["undone_labels"]):
+                if label["given_on"] not in exported:  # That repeat may be another user's.
+                    label.update(given_on=pseudonym(label["given_on"]), note=None, correction=None)
+            yield {
+                "guard": guard,
+                **data,
+                "review": status and {"status": status, "reason": reason},
+            }
 
 
 def move(source: Store, target: Store) -> dict[str, int]:

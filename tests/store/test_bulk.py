@@ -147,3 +147,13 @@ def test_a_store_moves_whole_and_goes_on_working(postgres, make_guard, monkeypat
     assert waiting in {score.record_id for score in sink.scores}
     again = run("move")
     assert (again.returncode, "holds records already" in again.stderr) == (2, True)
+
+
+def test_a_users_export_holds_nothing_that_was_written_about_anothers_repeat(database, make_guard):
+    guard, store = make_guard(), Store(database)
+    for user in ("first", "second"):
+        guard.check(**ASKED, answer=WRONG, id=f"of-{user}", user_id=user)
+    guard.queue.resolve("of-first", grounded=False, reviewer="a", note="The first has complained.")
+    (own,) = bulk.export(store, bulk.of_user(store, "second"))
+    assert ([each["grounded"] for each in own["labels"]], "first" in str(own)) == ([False], False)
+    assert str(list(bulk.export(store, bulk.selection(None)))).count("complained") == 2
