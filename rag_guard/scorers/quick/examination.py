@@ -197,7 +197,10 @@ class Examination:
         claim = Alignment(statement, impersonal or related)
         signals, undecided, novelty = self._check(claim, earlier)
         if impersonal and may_be_as_asked(statement, related):
-            signals = [signal._replace(proof=False) for signal in signals]
+            # A proof then stands only if it holds with the user's figures too.
+            usual, *_ = self._check(Alignment(statement, related), earlier)
+            if not any(signal.proof for signal in usual):
+                signals = [signal._replace(proof=False) for signal in signals]
         on_topic = frozenset(context.on_topic)
         if claim.coverage * claim.weight > _RESTS_ON and claim.coverage > _ON_TOPIC:
             on_topic |= {claim.candidates[0].passage}
