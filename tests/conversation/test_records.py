@@ -110,8 +110,9 @@ def test_the_console_and_the_queue_name_the_origin_and_the_tool(guard, cli):
     page = TestClient(console(guard), HOME, headers=bearer(guard, "first")).get("/").text
     shown = cli("queue", "show", id).out
     for words in ("tool result, failed: find", "system prompt", "typed by the user", "unreadable"):
-        assert words in page
         assert words in shown
+    for words in ("find</code>", ">Failed<", "System prompt", "Typed by the user"):
+        assert words in page
     assert "&lt;b&gt;[red]" in page
     assert "<b>[red]" in shown
 
