@@ -1,11 +1,13 @@
 """Keeps every test in a folder of its own and away from the cloud."""
 
+import gc
 import os
 from pathlib import Path
 
 import pytest
 
 from rag_guard import Guard
+from rag_guard.store import migrations
 from tests import postgres as postgres_server
 from tests import stores
 
@@ -34,6 +36,10 @@ def pytest_addoption(parser):
     parser.addoption("--update-snapshots", action="store_true", help="rewrite tests/snapshots")
 
 
+def pytest_collection_finish():
+    gc.freeze()  # Or each full collection would walk through all the frameworks again.
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     report = yield
@@ -42,6 +48,30 @@ def pytest_runtest_makereport(item):
         report.outcome = "failed"
         report.longrepr = f"skipped, which --complete forbids: {report.longrepr[2]}"
     return report
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _migrate_once():
+    """A new SQLite store gets what the migrations made of the first, ten times as fast."""
+    upgrade, made = migrations.upgrade, []
+
+    def replay(connection):
+        listing = "SELECT sql FROM sqlite_master WHERE name NOT LIKE 'sqlite_%' ORDER BY rowid"
+        run = connection.exec_driver_sql
+        if connection.dialect.name != "sqlite" or run(listing).all():
+            upgrade(connection)
+        elif made:
+            for statement in made:
+                run(statement)
+        else:
+            upgrade(connection)
+            version = run(f"SELECT version_num FROM {migrations.VERSION_TABLE}").scalar()
+            stamp = f"INSERT INTO {migrations.VERSION_TABLE} VALUES ('{version}')"
+            made[:] = [*run(listing).scalars(), stamp]
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(migrations, "upgrade", replay)
+        yield
 
 
 @pytest.fixture(autouse=True)

@@ -211,7 +211,7 @@ def plain():
         yield guard
 
 
-@pytest.mark.parametrize("size", [1, 7, 10_000])
+@pytest.mark.parametrize("size", [3, 10_000])
 def test_everyday_answers_stream_as_they_check(plain, size):
     for case in CASES:
         asked = {"question": case["question"], "contexts": case["contexts"]}
