@@ -69,11 +69,13 @@ def test_kills_lose_and_double_nothing(database, start):
 
     stored = everything(store)
     assert set(lines("acknowledged")) <= stored.keys()
-    assert all(len(stored[id]["labels"]) == 1 for id in lines("labelled"))
+    # A record also shows the labels that were given on its repeats.
+    own = {id: sum(not each["given_on"] for each in r["labels"]) for id, r in stored.items()}
+    assert all(own[id] == 1 for id in lines("labelled"))
     delivered = [line.split()[:2] for line in set(lines("delivered"))]
     for id, record in stored.items():
         assert [each["stage"] for each in record["assessments"]] == ["inline", "background"]
-        for name in ("risk", "background_risk", *["review_grounded"] * len(record["labels"])):
+        for name in ("risk", "background_risk", *["review_grounded"] * own[id]):
             assert delivered.count([id, name]) == 1
     assert set(lines("flagged")) == {id for id, r in stored.items() if r["action"] == "block"}
 
