@@ -57,7 +57,10 @@ def check(
         bool, typer.Option("--store", help="Record the answers, and queue the doubtful ones.")
     ] = False,
     fail_on: Annotated[
-        Level | None, typer.Option(help="Exit with 1 if an answer gets this action or a stricter.")
+        Level | None,
+        typer.Option(
+            help="Exit with 1 if an answer gets this action or a stricter, or its check fails."
+        ),
     ] = None,
     column: ColumnNames = None,
     name: GuardName = None,
@@ -94,6 +97,7 @@ def check(
                 _show(row, verdict, first=not seen["checked"])
             seen.update(["checked", verdict.action])
             seen["undecided"] += verdict.grounding == Grounding.UNDECIDED
+            seen["failed"] += verdict.grounding == Grounding.UNCHECKED and row.contexts is not None
             seen["uncaptured"] += row.contexts is None
             seen["unstored"] += store and not verdict.stored
             if as_json or not stdout.is_terminal:
@@ -101,7 +105,7 @@ def check(
     _sum_up(seen, as_json)
     if seen["bad"] or seen["unstored"]:
         raise typer.Exit(BAD_INPUT)
-    if fail_on and (seen[Action.BLOCK] or seen[fail_on]):
+    if fail_on and (seen[Action.BLOCK] or seen[fail_on] or seen["failed"]):
         raise GateFailed
 
 

@@ -78,6 +78,15 @@ def test_fail_on(cli, level, code):
     )
 
 
+def test_a_gate_fails_if_the_scorer_does(cli, monkeypatch):
+    with OpenAIServer("No verdicts.") as server:
+        for name, value in server.environment.items():
+            monkeypatch.setenv(name, value)
+        saved("a.jsonl", [GOOD | {"answer": "You have about a month."}])
+        done = cli("check", "a.jsonl", "--json", "--scorer", "openai:m", "--fail-on", "block")
+    assert (done.code, done.lines[0]["grounding"]) == (1, "unchecked")
+
+
 def test_a_judge_keeps_the_order_and_creates_no_folder(cli, monkeypatch):
     def slow_on_good(call):
         time.sleep(0.2 * ("30" in call.data["answer"]))

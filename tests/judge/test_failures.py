@@ -65,6 +65,7 @@ FAILURES = {
     "no choices": (Raw({"choices": []}), FORM, True),
     "no verdicts": (verdicts(), COUNT, True),
     "one verdict missing": (verdicts(FIRST), COUNT, True),
+    "one missing beside a minor fault": (verdicts(ruling(1, "invented", (), "minor")), COUNT, True),
     "one verdict twice": (verdicts(FIRST, FIRST), COUNT, True),
     "faulty and supported": (verdicts(FIRST, SECOND, ruling(2, "invented")), COUNT, True),
     "one verdict too many": (verdicts(FIRST, SECOND, ruling(3, quotes=[RETURNS])), COUNT, True),
@@ -134,6 +135,15 @@ def test_every_kind_of_judge_fails_alike(server, any_judge, monkeypatch, caplog)
     assert found == {name: failure[1:] for name, failure in FAILURES.items()}
     assert KEY not in caplog.text
     assert "30 days" not in caplog.text
+
+
+def test_a_major_fault_blocks_though_a_verdict_is_missing(server, judged):
+    server.chat = verdicts(ruling(2, "invented"))
+    guard = judged()
+    verdict = check(guard, f"{RETURNS} Refunds are quick.")
+    assert verdict.action == "block"
+    assert [claim.status for claim in verdict.claims] == ["unchecked", "unsupported"]
+    assert not rows(guard, cache)
 
 
 @pytest.mark.parametrize("name", ["refusal", "prose", "no line", "401", "500", "hang"])

@@ -144,8 +144,8 @@ class BaseJudge:
         fields["findings"] = (*analysis.assessment.findings, *refusals[:1])
         if errors := [opinion.error for opinion in opinions if opinion.error]:
             fields |= {"cause": errors[0].cause, "retryable": all(e.retryable for e in errors)}
-        elif any(claim.status == ClaimStatus.UNCHECKED for claim in claims):
-            fields["cause"] = _NO_LINE
+        elif unchecked := [claim for claim in claims if claim.status == ClaimStatus.UNCHECKED]:
+            fields["cause"] = unchecked[0].reason
         elif claims and len(by_batch) == 1 and exchange.question.strip():
             relevancy = fmean(prompt.RELEVANCY[each.relevancy or "none"] for each in opinions)
             fields |= {"relevancy": relevancy, "relevancy_method": "judge"}
@@ -216,12 +216,15 @@ class BaseJudge:
             data,
             prompt.Reply,
             check=lambda reply: reply.check(len(asked)),
-            keep=lambda reply: all(
-                shown.evidence(each[1:]) is not None for each in reply.supported
+            keep=lambda reply: (
+                len(reply.numbers()) == len(asked)
+                and all(shown.evidence(each[1:]) is not None for each in reply.supported)
             ),
             repeat=repeat,
         )
-        claims = [_as(each, ClaimStatus.SUPPORTED, "", kind=_NO_CLAIM) for each in asked]
+        claims = [_as(each, ClaimStatus.UNCHECKED, prompt.NO_VERDICT) for each in asked]
+        for number in reply.no_claim:
+            claims[number - 1] = _as(asked[number - 1], ClaimStatus.SUPPORTED, "", kind=_NO_CLAIM)
         for number, *lines in reply.supported:
             if (evidence := shown.evidence(lines)) is None:
                 claims[number - 1] = _as(asked[number - 1], ClaimStatus.UNCHECKED, _NO_LINE)
