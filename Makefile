@@ -3,10 +3,11 @@ PYTHON ?= python3
 DATA ?= ../shared/data
 FUZZ_SECONDS ?= 600
 BIN := .venv/bin
+TORCH ?= torch==2.13.0
 # The tests start many processes, and each would compile the package anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo docs test test-phoenix lint floors fuzz soak bench bench-accuracy bench-learning bench-speed bench-load
+.PHONY: demo docs test test-transformers test-phoenix lint floors fuzz soak bench bench-accuracy bench-languages bench-learning bench-speed bench-load
 
 demo: .venv/with-demo
 	$(BIN)/python examples/demo.py
@@ -16,6 +17,9 @@ docs: .venv/with-dev
 
 test: .venv/with-dev
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal --data=$(DATA) $(ARGS)
+
+test-transformers: .venv-transformers/installed
+	OMP_NUM_THREADS=1 .venv-transformers/bin/python -m pytest -p no:cacheprovider tests/hf $(ARGS)
 
 test-phoenix: .venv/with-dev .venv-phoenix/installed
 	PHOENIX_PYTHON=.venv-phoenix/bin/python $(BIN)/pytest tests/sinks/real_phoenix.py $(ARGS)
@@ -37,10 +41,13 @@ soak: .venv/with-dev
 	$(BIN)/python -m tests.soak postgres $(ARGS)
 	$(BIN)/python -m tests.soak sqlite $(ARGS)
 
-bench: bench-accuracy bench-learning bench-speed bench-load
+bench: bench-accuracy bench-languages bench-learning bench-speed bench-load
 
 bench-accuracy: .venv/with-dev
 	$(BIN)/python -m benchmarks.accuracy $(DATA) $(ARGS)
+
+bench-languages: .venv-transformers/installed
+	.venv-transformers/bin/python -m benchmarks.languages $(DATA) $(ARGS)
 
 bench-learning: .venv/with-dev
 	$(BIN)/python -m benchmarks.learning $(DATA) $(ARGS)
@@ -61,6 +68,17 @@ bench-load: .venv/with-dev
 	$(PYTHON) -m venv .venv-phoenix
 	.venv-phoenix/bin/python -m pip install --quiet --disable-pip-version-check \
 		arize-phoenix==20.26.1 opentelemetry-sdk==1.45.0
+	touch $@
+
+# Apart from .venv, so that the other tests show that nothing else needs torch. pip fetches torch,
+# since its settings may name a build without CUDA, which is far smaller.
+.venv-transformers/installed: pyproject.toml | .venv/with-dev
+	$(BIN)/python -m uv venv --quiet --clear --python $(BIN)/python $(@D)
+	$(BIN)/python -m pip download --quiet --disable-pip-version-check --no-deps --dest $(@D) "$(TORCH)"
+	$(BIN)/python -m uv pip install --quiet --python $(@D) $(@D)/torch-*.whl \
+		--editable ".[transformers,langchain]" pytest pytest-asyncio pytest-timeout
+	$(BIN)/python -m uv pip install --quiet --python $(@D) --no-deps lettucedetect==0.2.3
+	rm $(@D)/torch-*.whl
 	touch $@
 
 $(BIN)/python:

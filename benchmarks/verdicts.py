@@ -6,6 +6,7 @@ import hashlib
 import multiprocessing
 import os
 import pkgutil
+import re
 import sqlite3
 import sys
 import time
@@ -26,6 +27,7 @@ from rag_guard.types.verdict import Verdict
 DEADLINE = 600.0
 """Generous, so that a busy machine changes no verdict."""
 _PACKAGE = Path(rag_guard.__file__).parent
+_PINNED = re.compile(r"hf:.+@[0-9a-f]{40}")
 
 Input = Exchange | Conversation
 
@@ -81,7 +83,7 @@ def collect(scorer: str, exchanges: Sequence[Input], workers: int = 1) -> list[V
 
 
 def _is_object(scorer: str) -> bool:
-    return ":" in scorer and not scorer.startswith("openai:")
+    return ":" in scorer and not (scorer.startswith("openai:") or _PINNED.fullmatch(scorer))
 
 
 def _open_cache(scorer: str) -> sqlite3.Connection:

@@ -98,8 +98,8 @@ class Settings(BaseSettings):
 
     inline: Annotated[tuple[str | InstanceOf[Scorer], ...], NoDecode] = ("quick",)
     """The scorer, or list of tiers, that runs before serving. `quick` always runs first. Each is
-    `"quick"`, `"local"`, `"openai:<model>"`, `"module:object"`, the name of an entry point, or a
-    `Scorer`.
+    `"quick"`, `"local"`, `"hf:<repository or folder>"`, `"openai:<model>"`, `"module:object"`, the
+    name of an entry point, or a `Scorer`.
     """
     background: Annotated[tuple[str | InstanceOf[Scorer], ...], NoDecode] = ()
     """The scorer, or list of tiers, that runs after serving. The choices are those of `inline`."""
@@ -111,7 +111,7 @@ class Settings(BaseSettings):
     """Picks answers that are always scored in the background. It runs within the `deadline`."""
     deadline: float = Field(3.0, gt=0)
     """Seconds for one inline check, including masking and the wait behind other checks. Loading a
-    model and `regenerate` do not count. With an inline judge, the default is 20.
+    model and `regenerate` do not count. With an inline judge or `hf:`, the default is 20.
     """
     local_model: DirectoryPath | None = None
     """A folder with your own English model for `local`: `model.onnx`, `tokenizer.json`, and a

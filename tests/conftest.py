@@ -2,6 +2,7 @@
 
 import gc
 import os
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,8 @@ from tests import stores
 ROOT = Path(__file__).parent.parent
 NEVER_SKIPPED_IN_CI = ("model", "postgres", "browser")
 _NOWHERE = "http://127.0.0.1:9"
+# `make test-transformers` runs them, in an environment of their own.
+collect_ignore = [] if find_spec("transformers") else ["hf"]
 
 for _name in list(os.environ):
     if _name.startswith(("RAG_GUARD_", "OPENAI_", "AZURE_OPENAI_", "OTEL_", "LANGFUSE_")):

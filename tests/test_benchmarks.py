@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
-from benchmarks import accuracy, figures, judge, speed, stats, verdicts
+from benchmarks import accuracy, figures, judge, languages, speed, stats, verdicts
 from benchmarks.cases import ROOT, SETS, Case, load
 from benchmarks.report import Target
 from rag_guard.types.assessment import Assessment, Claim, Span, Thresholds
@@ -282,6 +282,15 @@ def test_new_weights_or_settings_empty_the_cache(tmp_path, monkeypatch):
         prints.append(verdicts.fingerprint("quick"))
     monkeypatch.setenv("RAG_GUARD_FLAG_AT", "0.1")
     assert prints[0] == prints[2] not in (prints[1], verdicts.fingerprint("quick"))
+
+
+def test_cases_across_languages_never_repeat_their_source(data_dir, capsys):
+    cases = languages.across_languages(data_dir, 40)
+    assert len(cases) == 40
+    assert {case.language for case in cases} == {"en", "de", "es", "zh"}
+    assert not any(case.exchange.answer in case.exchange.passages[0] for case in cases)
+    languages.main([str(data_dir), "--limit", "8", "--scorer", "quick", "--scorer", "quick"])
+    assert capsys.readouterr().out.count("| gain in AUC | – | 0.000 |") == 4
 
 
 def test_the_baseline_counts_distinct_unseen_words():

@@ -25,7 +25,7 @@ with needs_extra("otel"):
 EVENT = "gen_ai.evaluation.result"
 PROJECT = "openinference.project.name"
 _SCOPE = "rag-guard"
-_ANNOTATORS = {"quick": "CODE", "local": "CODE", "openai": "LLM"}
+_ANNOTATORS = {"quick": "CODE", "local": "CODE", "hf": "CODE", "openai": "LLM"}
 _REJECTED = ("rejectedLogRecords", "rejectedSpans")
 
 Attributes = Mapping[str, str | float | None]

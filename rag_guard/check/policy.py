@@ -104,11 +104,13 @@ class Policy:
         """For a live guard, where a threshold under a misspelt name would never act."""
         # One settings file may serve guards with any built-in scorer.
         known = {*(scorer.name for scorer in self._scorers.values()), "quick", "local", "learned"}
+        has_hf = any(name.startswith("hf:") for name in known)
         by_tag = {f"tag_thresholds.{tag}.": t for tag, t in self._settings.tag_thresholds.items()}
         for place, chosen in {"": self._settings, **by_tag}.items():
             for setting in ("flag_at", "block_at"):
                 value = getattr(chosen, setting)
-                if isinstance(value, dict) and (unknown := value.keys() - known):
+                others = value.keys() - known if isinstance(value, dict) else ()
+                if unknown := [name for name in others if has_hf or not name.startswith("hf:")]:
                     lacking = f"this guard has no scorer {min(unknown)!r}"
                     raise ConfigError(f"{place}{setting}: {lacking}")
 

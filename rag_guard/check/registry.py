@@ -18,6 +18,8 @@ from rag_guard.settings import Settings
 from rag_guard.types.assessment import Scorer
 from rag_guard.types.sinks import Sink
 
+_BUILT_IN = ("quick", "local", "hf:<repository or folder>", "openai:<model>", "module:object")
+
 
 def find_scorers(
     setting: Literal["inline", "background"], settings: Settings, ledger: Ledger
@@ -42,7 +44,9 @@ def find_learned(settings: Settings, deeper: Sequence[Scorer]) -> LearnedTier | 
 def find_judge(settings: Settings, ledger: Ledger, choice: object = None) -> BaseJudge | None:
     """`choice`, or else the guard's own judge if it has one."""
     for each in [choice] if choice else [*settings.background, *settings.inline]:
-        if each != "local" and is_judge(judge := _scorer(each, settings)):
+        # These may need an extra that is not installed where a file is judged.
+        is_model = isinstance(each, str) and (each == "local" or each.startswith("hf:"))
+        if not is_model and is_judge(judge := _scorer(each, settings)):
             return _metered(judge, settings, ledger)
     if choice:
         raise ConfigError('judge: give "openai:<model>" or a Judge object')
@@ -83,6 +87,10 @@ def _named(name: str, settings: Settings) -> object:
         from rag_guard.scorers.local import LocalScorer
 
         return LocalScorer(settings.local_model)
+    if name.startswith("hf:"):
+        from rag_guard.scorers.hf import HfScorer
+
+        return HfScorer(name.removeprefix("hf:"), settings.settings_file)
     if name.startswith("openai:"):
         return Judge(name.removeprefix("openai:"))
     try:
@@ -104,7 +112,7 @@ def _installed(kind: str, name: str) -> Any:
     """What a package registered in the entry-point group `rag_guard.<kind>`."""
     installed = entry_points(group=f"rag_guard.{kind}")
     if name not in installed.names:
-        built_in = ["quick", "local", "openai:<model>", "module:object"] * (kind == "scorers")
+        built_in = _BUILT_IN if kind == "scorers" else ()
         known = ", ".join([*built_in, *sorted(installed.names)])
         raise ConfigError(f"no {kind.removesuffix('s')} {name!r}; there are: {known}")
     return installed[name].load()

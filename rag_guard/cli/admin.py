@@ -13,10 +13,19 @@ import typer
 
 from rag_guard._util import locations
 from rag_guard._util.display import counted
-from rag_guard.cli.common import AsJson, existing_store, print_json, say, settings_of, stderr, warn
+from rag_guard.cli.common import (
+    AsJson,
+    existing_store,
+    listed,
+    print_json,
+    say,
+    settings_of,
+    stderr,
+    warn,
+)
 from rag_guard.errors import InputError
 from rag_guard.files.writer import line_of, private
-from rag_guard.settings import Settings
+from rag_guard.settings import Settings, scorer_name
 from rag_guard.store import Store, bulk
 from rag_guard.store.counters import DAY
 from rag_guard.store.database import DEFAULT_PATH
@@ -107,11 +116,46 @@ def move(
     return say(done)
 
 
-def pull(as_json: AsJson = False) -> None:
-    """Download and build the model of the `local` scorer, which then works offline."""
+def pull(
+    scorers: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--scorer", help="local or hf:REPOSITORY. Default: those in the settings, or local."
+        ),
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Download the scorers' models, which then work offline."""
+    settings = Settings.load()
+    names = listed(scorers) or map(scorer_name, (*settings.inline, *settings.background))
+    models = dict.fromkeys(name for name in names if name == "local" or name.startswith("hf:"))
+    if other := [name for name in listed(scorers) if name not in (*models, "quick")]:
+        raise InputError(f"--scorer: {other[0]} has no model; give local or hf:REPOSITORY")
+    for name in models or ["local"] * (not scorers):
+        if name == "local":
+            _pull_local(settings.local_model, as_json)
+        else:
+            _pull_published(name.removeprefix("hf:"), settings, as_json)
+
+
+def _pull_published(model: str, settings: Settings, as_json: bool) -> None:
+    from rag_guard.scorers.hf import HfScorer
+
+    scorer = HfScorer(model, settings.settings_file)
+    scorer.load()
+    found = scorer.checkpoint
+    if as_json:
+        about = {"model": found.repository, "revision": found.commit, "folder": found.folder}
+        return print_json(about | {"built": False})
+    say(f"The model is ready in {found.folder}")
+    if found.repository and not model.endswith(f"@{found.commit}"):
+        say(f"To pin it, name it hf:{found.version()}")
+    return None
+
+
+def _pull_local(own: Path | None, as_json: bool) -> None:
     from rag_guard.scorers.local import LocalScorer, hub
 
-    own = Settings.load().local_model
     scorer = LocalScorer(own)
     folder = own.resolve() if own else hub.cache_folder()
     built = not folder.exists()

@@ -40,8 +40,8 @@ ScorerName = Annotated[
     str | None,
     typer.Option(
         "--scorer",
-        help="quick, local, openai:MODEL or module:object; several, with commas, are tiers. "
-        "Default: the inline setting.",
+        help="quick, local, hf:REPOSITORY, openai:MODEL or module:object; several, with commas, "
+        "are tiers. Default: the inline setting.",
     ),
 ]
 ColumnNames = Annotated[

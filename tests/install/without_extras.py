@@ -22,6 +22,8 @@ def test_a_guard_checks_streams_and_stores(guard):
         ("review", {}, "[web]"),
         ("pull", {}, "[local]"),
         ("check rows.jsonl --scorer local", {}, "[local]"),
+        ("check rows.jsonl --scorer hf:owner/name", {}, "[transformers]"),
+        ("pull", {"BACKGROUND": "hf:owner/name"}, "[transformers]"),
         ("check rows.parquet", {}, "[data]"),
         ("eval rows.jsonl --metrics code", {}, "[data]"),
         ("calibrate rows.jsonl --plot plot.png", {}, "[plot]"),

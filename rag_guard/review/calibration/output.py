@@ -95,15 +95,19 @@ def _set(table: Any, name: str, scorer: str, value: float, inline: str) -> None:
     old = table.get(name)
     if isinstance(old, MutableMapping):
         old[scorer] = value
-    elif scorer not in _BUILT_IN:
+    elif not _is_built_in(scorer):
         # Commands cannot know the application's own scorer by name. It is the inline one.
         table[name] = value
     else:
         # Under the scorer's name, so that a change of scorer does not inherit it.
         by_scorer = tomlkit.inline_table()
-        by_scorer.update({inline: float(old)} if old is not None and inline in _BUILT_IN else {})
+        by_scorer.update({inline: float(old)} if old is not None and _is_built_in(inline) else {})
         by_scorer[scorer] = value
         table[name] = by_scorer
+
+
+def _is_built_in(scorer: str) -> bool:
+    return scorer in _BUILT_IN or scorer.startswith("hf:")
 
 
 def check_plot_path(path: Path) -> None:
